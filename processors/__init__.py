@@ -1,0 +1,1 @@
+"""The gate that every span passes, and its stages."""

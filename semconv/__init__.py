@@ -1,0 +1,1 @@
+"""The span contract: attribute names, the 12 span types and the records that carry them."""

@@ -1,0 +1,67 @@
+"""A finished span as plain, mutable data: what the gate's stages, the backends and the workbench work on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Final, NamedTuple
+
+# Span kinds and status codes are numbered as in OTLP.
+INTERNAL: Final = 1
+SERVER: Final = 2
+CLIENT: Final = 3
+UNSET: Final = 0
+OK: Final = 1
+ERROR: Final = 2
+
+
+class Scope(NamedTuple):
+    name: str
+    version: str = ""
+    schema_url: str = ""
+
+
+class Event(NamedTuple):
+    name: str
+    time_ns: int
+    attributes: dict[str, Any]
+
+
+class Link(NamedTuple):
+    trace_id: int
+    span_id: int
+    attributes: dict[str, Any]
+
+
+@dataclass(slots=True)
+class SpanRecord:
+    trace_id: int
+    span_id: int
+    parent_id: int  # 0 for a root
+    name: str
+    start_ns: int
+    end_ns: int
+    attributes: dict[str, Any]
+    resource: Mapping[str, Any]  # shared between records: replace it, never change it
+    scope: Scope
+    kind: int = INTERNAL
+    content: dict[str, Any] = field(default_factory=dict)
+    """Private text by attribute name. It is held beside the span, and leaves only if a stage moves it across."""
+    events: tuple[Event, ...] = ()
+    links: tuple[Link, ...] = ()
+    status_code: int = UNSET
+    status_message: str = ""
+    flags: int = 1  # W3C trace flags; a record whose lowest bit is clear feeds metrics but is not exported
+    trace_state: str = ""
+    remote_parent: bool = False
+    native: bool = False
+    """True if Spanloom's driver made the span in this process, so it already follows the contract."""
+    claimed_ids: Mapping[str, str] | None = None
+    """Ids from incoming baggage. They correlate, but never switch capture on."""
+    dropped: tuple[int, int, int] = (0, 0, 0)  # attributes, events, links
+
+    @property
+    def seconds(self) -> float:
+        return (self.end_ns - self.start_ns) / 1e9
+
+    @property
+    def is_local_root(self) -> bool:
+        return not self.parent_id or self.remote_parent

@@ -1,0 +1,43 @@
+"""The closed vocabularies of the span contract. They are plain strings, which every exporter accepts."""
+
+from typing import Final, Literal, get_args
+
+SpanType = Literal[
+    "llm_call",
+    "tool_call",
+    "tool_result",
+    "agent_step",
+    "rag_query",
+    "approval",
+    "security_event",
+    "stage_transition",
+    "checkpoint",
+    "evaluation",
+    "error",
+    "custom",
+]
+Status = Literal["success", "failed", "blocked", "pending", "cancelled"]
+StepKind = Literal["task", "agent", "workflow", "node", "step", "plan", "answer"]
+FailureMode = Literal["retrieval", "tool", "argument", "hallucination", "permission", "format", "safety", "provider"]
+LinkKind = Literal["previous_task", "pause", "write", "evidence"]
+
+SPAN_TYPES: Final[tuple[SpanType, ...]] = get_args(SpanType)
+STATUSES: Final[tuple[Status, ...]] = get_args(Status)
+FAILURE_MODES: Final[tuple[FailureMode, ...]] = get_args(FailureMode)
+
+MEMORY_WRITES: Final = ("create_memory", "update_memory", "upsert_memory", "delete_memory")
+MEMORY_READ: Final = "search_memory"
+
+TYPE_OF_OPERATION: Final[dict[str, SpanType]] = {
+    "chat": "llm_call",
+    "generate_content": "llm_call",
+    "text_completion": "llm_call",
+    "embeddings": "llm_call",
+    "execute_tool": "tool_call",
+    "retrieval": "rag_query",
+    "create_agent": "agent_step",
+    "invoke_agent": "agent_step",
+    "invoke_workflow": "agent_step",
+    "plan": "agent_step",
+    **dict.fromkeys((*MEMORY_WRITES, MEMORY_READ), "custom"),
+}

@@ -1,0 +1,5 @@
+import sys
+
+from spanloom.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""What instrumentation and processors share."""

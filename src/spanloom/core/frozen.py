@@ -1,0 +1,80 @@
+"""Content as it was at call time, in UTF-8 JSON."""
+
+import json
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import orjson
+
+_OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
+
+
+def _plain(value: Any) -> Any:
+    """Data for an object that JSON lacks. It never iterates an unknown object, which might be consumed."""
+    if hasattr(type(value), "model_fields") or hasattr(type(value), "__fields__"):
+        fields = {**vars(value), **(getattr(value, "__pydantic_extra__", None) or {})}
+        return {name: field for name, field in fields.items() if field is not None}
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, tuple | set | frozenset | deque):
+        return list(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return {"type": "blob", "size": len(value)}
+    if isinstance(value, float):
+        return float(value)
+    if type(value).__module__.partition(".")[0] in ("decimal", "pathlib", "datetime", "ipaddress", "fractions"):
+        return str(value)
+    return f"<{type(value).__name__}>"  # repr() could run the application's code, or a query
+
+
+def dumps(value: Any, sort_keys: bool = False) -> bytes:
+    """JSON for any value. A lone surrogate becomes `?`, and a cycle or extreme nesting becomes a note."""
+    try:
+        return orjson.dumps(value, _plain, _OPTIONS | orjson.OPT_SORT_KEYS if sort_keys else _OPTIONS)
+    except TypeError:
+        try:  # orjson refuses lone surrogates and integers beyond 64 bits
+            text = json.dumps(value, default=_plain, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+        except (TypeError, ValueError, RecursionError):
+            text = f'"<{type(value).__name__} that JSON cannot hold>"'
+        return text.encode("utf-8", "replace")
+
+
+def parsed(value: Any) -> Any:
+    """The object or list that a string holds as JSON; any other value as it is."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+        try:
+            return orjson.loads(value)
+        except ValueError:
+            pass
+    return value
+
+
+class Frozen:
+    """A copy that the application cannot change. `convert` reshapes it to the conventions, only if it is exported.
+
+    For a list of messages, `convert` must treat each one alone: a history that grows is converted piece by piece.
+    """
+
+    __slots__ = ("convert", "data")
+
+    def __init__(self, value: Any, convert: Callable[[Any], Any] | None = None) -> None:
+        self.data = dumps(value)
+        self.convert = convert
+
+    def thaw(self, start: int = 0) -> Any:
+        """The value; or, given the offset of an item in a list, the list from that item on."""
+        value = orjson.loads(b"[" + self.data[start:] if start else self.data)
+        return self.convert(value) if self.convert else value
+
+
+def thaw(content: Any) -> Any:
+    return content.thaw() if isinstance(content, Frozen) else content
+
+
+def size_of(content: Mapping[str, Any]) -> int:
+    """About how many bytes a span's content holds."""
+    size = 0
+    for value in content.values():
+        size += len(value.data if type(value) is Frozen else value if type(value) is str else dumps(value))
+    return size

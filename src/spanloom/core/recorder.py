@@ -1,0 +1,51 @@
+"""Where instrumentation meets the gate. Neither imports the other."""
+
+from collections.abc import Callable, Mapping
+from enum import IntEnum
+from typing import Protocol, cast
+
+from opentelemetry.context import Context, create_key
+from opentelemetry.trace import Span
+
+from spanloom import settings
+from spanloom.core.guard import contained
+from spanloom.semconv.operation import Operation
+
+Ids = Mapping[str, str]
+"""Correlation ids by attribute name."""
+IDS_KEY = create_key("spanloom-ids")
+
+
+def ids_in(context: Context) -> Ids:
+    return cast(Ids, context.get(IDS_KEY)) or settings.current().ids
+
+
+class Recorder(Protocol):
+    """Turns operations into spans."""
+
+    def open(self, op: Operation, context: Context, ids: Ids, start_ns: int) -> Span:
+        """Start a span under the one in `context`."""
+
+    def enclose(self, child: Span, op: Operation, ids: Ids) -> Span | None:
+        """Start a span between an open one and its parent, or return None if that cannot be done."""
+
+    def close(self, span: Span, op: Operation, ids: Ids, end_ns: int) -> None: ...
+
+    def wants_content(self, span: Span) -> bool:
+        """Whether this span's content may be needed. If not, it is not even copied."""
+
+
+class Sweep(IntEnum):
+    DUE = 0  # end what has timed out
+    FLUSH = 1  # also what is finished and only waits for more evidence
+    EXIT = 2  # end everything
+
+
+sweepers: list[Callable[[Sweep], None]] = []
+"""Owners of spans that end by themselves. The gate calls them about once a second, at a flush and at exit."""
+
+
+def sweep(level: Sweep) -> None:
+    for sweeper in sweepers:
+        with contained:
+            sweeper(level)

@@ -1,0 +1,1 @@
+"""The optional workbench: store, diagnosis, evaluation, review, datasets and pages."""
