@@ -1,0 +1,1 @@
+"""Metrics from finished spans, and the redaction of every metric that leaves."""
