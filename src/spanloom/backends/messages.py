@@ -1,0 +1,93 @@
+"""The rare work that needs OTLP messages parsed: halving a request, and reading a partial success."""
+
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any
+
+from spanloom.backends.destination import Signal
+from spanloom.backends.transport import loading
+from spanloom.core.guard import lost
+from spanloom.semconv import attributes as A
+
+_NAMES = {
+    "traces": ("trace", "spans", "spans"),
+    "metrics": ("metrics", "metrics", "metrics"),
+    "logs": ("logs", "logs", "log_records"),
+}
+_SMALLEST_CUT = 256
+
+
+def _parse(signal: Signal, kind: str, data: bytes) -> Any:
+    name = _NAMES[signal][0]
+    with loading.lock:
+        module = import_module(f"opentelemetry.proto.collector.{name}.v1.{name}_service_pb2")
+    return getattr(module, f"Export{name.title()}Service{kind}").FromString(data)
+
+
+def _item_lists(signal: Signal, request: Any) -> Iterator[Any]:
+    _, plural, items = _NAMES[signal]
+    for resource in getattr(request, f"resource_{plural}"):
+        for scope in getattr(resource, f"scope_{plural}"):
+            yield getattr(scope, items)
+
+
+def _slice(signal: Signal, body: bytes, start: int, stop: int) -> tuple[bytes, int]:
+    request, seen = _parse(signal, "Request", body), 0
+    plural, field = _NAMES[signal][1:]
+    for items in _item_lists(signal, request):
+        count = len(items)
+        del items[max(stop - seen, 0) :]
+        del items[: max(start - seen, 0)]
+        seen += count
+    resources = getattr(request, f"resource_{plural}")
+    for index in reversed(range(len(resources))):
+        if not any(getattr(scope, field) for scope in getattr(resources[index], f"scope_{plural}")):
+            del resources[index]
+    return request.SerializeToString(), stop - start
+
+
+def smaller(signal: Signal, body: bytes) -> list[tuple[bytes, int]]:
+    """A request's two halves, each with its item count; or its lone item, shrunk; or nothing, if it cannot shrink."""
+    request = _parse(signal, "Request", body)
+    items = [item for group in _item_lists(signal, request) for item in group]
+    if len(items) > 1:
+        middle = len(items) // 2
+        return [_slice(signal, body, 0, middle), _slice(signal, body, middle, len(items))]
+    if signal == "metrics" or not items or not _shrink(items[0]):
+        return []
+    return [(request.SerializeToString(), 1)]
+
+
+def _shrink(item: Any) -> bool:
+    """Halve the largest values of a span or log record."""
+    holders = [item, *getattr(item, "events", ()), *getattr(item, "links", ())]
+    values = [pair.value for holder in holders for pair in holder.attributes]
+    if hasattr(item, "body"):
+        values.append(item.body)
+    limit = max((value.ByteSize() for value in values), default=0) // 2
+    if limit < _SMALLEST_CUT:
+        return False
+    for value in values:
+        if (size := value.ByteSize()) > limit:
+            value.string_value = _cut(value.string_value, size, limit)
+    if not any(pair.key == A.TRUNCATED for pair in item.attributes):
+        item.attributes.add(key=A.TRUNCATED).value.bool_value = True
+        lost("attribute", "too large for the backend")
+    return True
+
+
+def _cut(text: str, size: int, limit: int) -> str:
+    return text.encode()[:limit].decode(errors="ignore") + "…"
+
+
+def rejected(signal: Signal, reply: bytes) -> int:
+    """How many items an accepting reply says were not taken."""
+    if not reply.startswith(b"\x0a") or reply == b"\x0a\x00":  # empty, or a vendor's JSON
+        return 0
+    with loading.lock:
+        from google.protobuf.message import DecodeError
+    try:
+        partial = _parse(signal, "Response", reply).partial_success
+    except DecodeError:
+        return 0
+    return int(getattr(partial, partial.DESCRIPTOR.fields_by_number[1].name))

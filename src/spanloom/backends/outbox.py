@@ -1,0 +1,246 @@
+"""One destination's queue and thread: bounded in bytes, patient through an outage, and quiet after one warning."""
+
+import math
+import os
+import time
+
+# Bound now, before gevent can patch them: a green thread would stall the application inside a gRPC call.
+from _thread import allocate_lock, start_new_thread
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+from weakref import WeakSet
+
+from spanloom.backends import messages
+from spanloom.backends.destination import Destination, number
+from spanloom.backends.transport import Outcome, Reply, Transport
+from spanloom.core.guard import contained, losses, lost, warn_once
+from spanloom.semconv.record import SpanRecord
+
+QUEUE_BYTES = 64 * 2**20
+_GIVE_UP_AFTER = 300.0
+_FIRST_BACKOFF, _LONGEST_BACKOFF, _LONGEST_RETRY_AFTER = 0.1, 5.0, 60.0
+_FAILURES_IN_AN_OUTAGE = 4
+_WORKER_PATIENCE = 0.25  # how long a flush waits for the worker to take up a request, before it sends it itself
+_THINGS = {"traces": "span", "metrics": "metric", "logs": "log"}
+
+
+class _Parcel(NamedTuple):
+    body: bytes
+    items: int
+    queued_at: float
+    records: Sequence[SpanRecord] = ()  # kept only for a fallback
+    alone: bool = False  # a piece of a request that was too large, which must not be joined again
+
+
+class Outbox:
+    """Takes serialized OTLP requests. `fallback` gets the spans that a guessed endpoint does not take."""
+
+    def __init__(self, destination: Destination, fallback: Callable[[Sequence[SpanRecord]], None] | None = None):
+        self.destination = destination
+        self.max_bytes = destination.max_bytes
+        self.max_items = self._max_queued_items = math.inf
+        self._delay, self._timeout = 0.0, destination.timeout
+        if prefix := {"traces": "OTEL_BSP", "logs": "OTEL_BLRP"}.get(destination.signal):
+            self._max_queued_items = number(math.inf, f"{prefix}_MAX_QUEUE_SIZE")
+            self.max_items = min(number(512, f"{prefix}_MAX_EXPORT_BATCH_SIZE"), self._max_queued_items)
+            self._delay = number(0, f"{prefix}_SCHEDULE_DELAY") / 1000
+            self._timeout = min(self._timeout, number(math.inf, f"{prefix}_EXPORT_TIMEOUT") / 1000)
+        self._fallback = fallback
+        self._thing = _THINGS[destination.signal]
+        self._closed = False
+        self._reset()
+        _outboxes.add(self)
+
+    def _reset(self) -> None:
+        """Start empty, as a forked child must: what is queued is the parent's to send."""
+        self._transport = Transport(self.destination)
+        self._lock = allocate_lock()  # guards the queue and its totals
+        self._sending = allocate_lock()
+        self._bell = allocate_lock()  # released to wake the worker
+        self._queue: deque[_Parcel] = deque()
+        self._bytes = self._items = self._in_flight = self._failures = self._drops = 0
+        self._retry_at = self._throttled_until = self._flushed_at = 0.0
+        self._working = self._explained = False
+
+    def put(self, body: bytes, count: int, records: Sequence[SpanRecord] = ()) -> None:
+        """Queue a request of `count` items. It never waits; a full queue drops its oldest."""
+        if self._closed:
+            if not self.destination.optional:
+                self._drop(count, "after shutdown")
+            return
+        overflow = 0
+        with self._lock:
+            self._queue.append(_Parcel(body, count, time.monotonic(), records if self._fallback else ()))
+            self._bytes += len(body)
+            self._items += count
+            while len(self._queue) > 1 and (self._bytes > QUEUE_BYTES or self._items > self._max_queued_items):
+                overflow += self._pop().items
+            if not self._working:
+                with suppress(RuntimeError):  # no new threads at interpreter shutdown; the flush sends instead
+                    start_new_thread(self._work, ())
+                    self._working = True
+        self._wake()
+        if overflow:
+            self._drop(overflow, "queue full")
+
+    def flush(self, deadline: float) -> bool:
+        """Deliver what is queued now. It gives up early in an outage, and leaves the rest queued."""
+        started = waiting_since = self._flushed_at = time.monotonic()
+        drops, enough = self._drops, max(self._failures + 1, _FAILURES_IN_AN_OUTAGE)
+        self._retry_at = self._throttled_until
+        self._wake()
+        while self._holds_any_from(started):
+            now = time.monotonic()
+            if max(now, self._retry_at) >= deadline or self._failures >= enough:
+                return False
+            if self._sending.locked() or now < self._retry_at:
+                waiting_since = now
+            elif not self._working or now - waiting_since > _WORKER_PATIENCE:
+                self._send_next(min(self._timeout, deadline - now))
+                continue
+            time.sleep(0.002)
+        return self._drops == drops
+
+    def close(self, deadline: float) -> None:
+        self.flush(deadline)
+        self._closed = True
+        with self._lock:
+            unsent = [self._pop() for _ in range(len(self._queue))]
+            count, self._in_flight = self._in_flight + sum(parcel.items for parcel in unsent), 0
+        self._wake()
+        if count:
+            self._warn("did not answer before exit", "what was queued is lost")
+            self._drop(count, "backend unavailable")
+
+    def _holds_any_from(self, moment: float) -> bool:
+        with self._lock:
+            return bool(self._in_flight and self._oldest_in_flight <= moment) or bool(
+                self._queue and self._queue[0].queued_at <= moment
+            )
+
+    def _wake(self) -> None:
+        with suppress(RuntimeError):  # rung already
+            self._bell.release()
+
+    def _work(self) -> None:
+        while not self._closed:
+            if (wait := self._next_send() - time.monotonic()) > 0:
+                self._bell.acquire(timeout=min(wait, 3600))
+            else:
+                self._send_next(self._timeout)
+
+    def _next_send(self) -> float:
+        with self._lock:
+            if not self._queue:
+                return math.inf
+            oldest = self._queue[0].queued_at
+            due = self._items >= self.max_items or self._bytes >= self.max_bytes or oldest <= self._flushed_at
+            return max(self._retry_at, 0 if due else oldest + self._delay)
+
+    def _pop(self) -> _Parcel:
+        parcel = self._queue.popleft()
+        self._bytes -= len(parcel.body)
+        self._items -= parcel.items
+        return parcel
+
+    def _take(self) -> list[_Parcel]:
+        """The oldest parcels that fit one request."""
+        with self._lock:
+            batch = [self._pop()] if self._queue else []
+            size, items = sum(len(parcel.body) for parcel in batch), sum(parcel.items for parcel in batch)
+            while self._queue and not (batch[0].alone or (following := self._queue[0]).alone):
+                size, items = size + len(following.body), items + following.items
+                if size > self.max_bytes or items > self.max_items:
+                    break
+                batch.append(self._pop())
+            self._in_flight = sum(parcel.items for parcel in batch)
+            self._oldest_in_flight = batch[0].queued_at if batch else 0.0
+        return batch
+
+    def _send_next(self, timeout: float) -> None:
+        with self._sending:
+            if time.monotonic() < self._retry_at or not (batch := self._take()):
+                return
+            again = None
+            with contained:
+                body = b"".join(parcel.body for parcel in batch)  # joined requests are one request
+                again = self._settle(batch, body, self._transport.send(body, timeout))
+            if again is None:
+                self._drop(self._in_flight, "fault")
+            with self._lock:
+                self._in_flight = 0
+                for parcel in reversed(again or ()):
+                    self._queue.appendleft(parcel)
+                    self._bytes += len(parcel.body)
+                    self._items += parcel.items
+        self._wake()
+
+    def _settle(self, batch: list[_Parcel], body: bytes, reply: Reply) -> list[_Parcel]:
+        """Act on a reply, and return what must be sent again."""
+        to, count = self.destination, self._in_flight
+        if self._closed:
+            return []
+        if reply.outcome is Outcome.ACCEPTED:
+            self._failures, self._explained = 0, False
+            if rejected := messages.rejected(to.signal, reply.body):
+                self._drop(rejected, "rejected by the backend")
+        elif reply.outcome is Outcome.TOO_LARGE:
+            if pieces := messages.smaller(to.signal, body):
+                return [_Parcel(piece, items, batch[0].queued_at, alone=True) for piece, items in pieces]
+            self._drop(count, "too large for the backend")
+        elif self._fallback:
+            self._warn(f"does not take spans ({reply.detail})", "no endpoint is set, so they are printed here")
+            self._fallback([record for parcel in batch for record in parcel.records])
+        elif to.optional and reply.outcome is Outcome.UNSUPPORTED:
+            self._closed = True
+            with self._lock:
+                self._queue.clear()
+        elif to.optional and to.guessed:
+            pass  # nobody asked for this signal, and the traces give the warning
+        elif reply.outcome is Outcome.UNAVAILABLE:
+            return self._back_off(batch, reply)
+        else:
+            self._warn(f"refuses {to.signal} ({reply.detail})", "they are dropped")
+            self._drop(count, "refused by the backend")
+        return []
+
+    def _back_off(self, batch: list[_Parcel], reply: Reply) -> list[_Parcel]:
+        now = time.monotonic()
+        jitter = 0.8 + os.urandom(1)[0] / 640  # not from `random`, whose sequence is the application's
+        backoff = min(_FIRST_BACKOFF * 2 ** min(self._failures, 10), _LONGEST_BACKOFF) * jitter
+        self._throttled_until = now + min(reply.retry_after, _LONGEST_RETRY_AFTER)
+        self._retry_at = max(now + backoff, self._throttled_until)
+        if self._failures + 1 >= _FAILURES_IN_AN_OUTAGE:
+            self._warn(f"is unavailable ({reply.detail})", "data waits for it while there is room and time")
+        self._failures += 1
+        if expired := sum(parcel.items for parcel in batch if now - parcel.queued_at > _GIVE_UP_AFTER):
+            self._drop(expired, "backend unavailable")
+        return [parcel for parcel in batch if now - parcel.queued_at <= _GIVE_UP_AFTER]
+
+    def _warn(self, problem: str, consequence: str) -> None:
+        """One warning for a backend, whichever of its signals meets trouble first."""
+        self._explained = True
+        to = self.destination
+        message = "%s at %s %s; %s. Run `spanloom doctor` for the fix"
+        warn_once(("backend", to.backend), message, to.backend, to.address, problem, consequence)
+
+    def _drop(self, count: int, reason: str) -> None:
+        self._drops += 1
+        if self._explained:
+            losses[self._thing, reason] += count
+        else:
+            lost(self._thing, reason, count)
+
+
+_outboxes: WeakSet[Outbox] = WeakSet()
+
+
+def _after_fork() -> None:
+    for outbox in _outboxes:
+        outbox._reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
