@@ -1,0 +1,104 @@
+"""Who is measured, how each is switched, and their virtual environments."""
+
+import os
+import subprocess
+import sys
+import tomllib
+import venv
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+BUILD = ROOT / "build" / "bench"
+TRACED = ("openai", "anthropic", "langchain", "langchain-openai", "langgraph")
+DISTRO = ("opentelemetry-distro", "opentelemetry-exporter-otlp")
+CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+# Anthropic's SDK would add a span of its own, and its cost, to each of a peer's.
+NO_NATIVE_SPAN = {"ANTHROPIC_OPEN_TELEMETRY": "false"}
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    packages: tuple[str, ...]
+    content: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """The environment for content "on" and "off"."""
+
+    @property
+    def home(self) -> Path:
+        return BUILD / self.name
+
+    @property
+    def python(self) -> list[str]:
+        return [str(self.home / "bin" / "python")]
+
+    @property
+    def launched(self) -> list[str]:
+        return [str(self.home / "bin" / "opentelemetry-instrument"), *self.python]
+
+
+def _peer(name: str, prefix: str, on: dict[str, str], off: dict[str, str]) -> Contender:
+    packages = tuple(prefix + library for library in ("openai", "anthropic", "langchain"))
+    return Contender(name, DISTRO + packages, {"on": on | NO_NATIVE_SPAN, "off": off | NO_NATIVE_SPAN})
+
+
+STOCK = Contender("stock", DISTRO, {"off": {}})
+SPANLOOM = Contender("spanloom", ("--editable", str(ROOT)), {"on": {CAPTURE: "SPAN_ONLY"}, "off": {}})
+PEERS = (
+    _peer("otel-genai", "opentelemetry-instrumentation-genai-", {CAPTURE: "SPAN_ONLY"}, {}),
+    _peer(
+        "openinference",
+        "openinference-instrumentation-",
+        {},
+        {
+            f"OPENINFERENCE_HIDE_{what}": "true"
+            for what in ("INPUTS", "OUTPUTS", "EMBEDDINGS_TEXT", "EMBEDDINGS_VECTORS")
+        },
+    ),
+    _peer("openllmetry", "opentelemetry-instrumentation-", {}, {"TRACELOOP_TRACE_CONTENT": "false"}),
+)
+CONTENDERS = {contender.name: contender for contender in (SPANLOOM, *PEERS)}
+
+
+def environment() -> dict[str, str]:
+    """This process's environment, without what would configure or redirect a contender."""
+    ambient = (
+        "OTEL_",
+        "SPANLOOM_",
+        "OPENINFERENCE_",
+        "TRACELOOP_",
+        "OPENAI_",
+        "ANTHROPIC_",
+        "LANGCHAIN_",
+        "LANGSMITH_",
+    )
+    kept = {name: value for name, value in os.environ.items() if not name.startswith((*ambient, "PYTHON"))}
+    # tests/ has the builders of the provider's replies.
+    return kept | {"PYTHONPATH": str(ROOT / "tests"), "PYTHONHASHSEED": "0", "no_proxy": "127.0.0.1"}
+
+
+def install(contenders: list[Contender]) -> dict[str, list[str]]:
+    """Build the venvs that are missing or stale, and return the packages that each adds to the stock one."""
+    shared = _install(STOCK, [], "")
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    packaging = repr([project["dependencies"], project["entry-points"]])
+    versions = {STOCK.name: shared}
+    for contender in contenders:
+        frozen = _install(contender, shared, packaging if contender is SPANLOOM else "")
+        versions[contender.name] = [package for package in frozen if package not in shared]
+    return versions
+
+
+def _install(contender: Contender, pinned: list[str], packaging: str) -> list[str]:
+    recipe = repr([TRACED, contender.packages, pinned, packaging])
+    stamp, frozen, constraints = (contender.home / name for name in ("recipe.txt", "frozen.txt", "constraints.txt"))
+    if not stamp.exists() or stamp.read_text() != recipe:
+        print(f"Installing {contender.name} into {contender.home}", file=sys.stderr)
+        venv.create(contender.home, with_pip=True, symlinks=True)
+        constraints.write_text("\n".join(pinned))
+        pip = [*contender.python, "-m", "pip", "--disable-pip-version-check"]
+        subprocess.run([*pip, "install", "-q", "-c", constraints, *TRACED, *contender.packages], check=True)
+        frozen.write_bytes(subprocess.check_output([*pip, "freeze", "--exclude-editable"]))
+        stamp.write_text(recipe)
+    return frozen.read_text().split()

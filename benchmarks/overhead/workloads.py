@@ -1,0 +1,193 @@
+"""The workloads. Each is a generator that prepares a step and yields it; only the step itself is timed.
+
+The SDKs are imported where they are used, since only the workers have them.
+"""
+
+import asyncio
+import json
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from benchmarks.overhead.prose import Prose
+
+Steps = Iterator[Callable[[], object]]
+MODEL = "gpt-4o-mini"
+LOOP_TURNS = 50
+
+
+class Scene:
+    """The text of one workload, and real clients whose transport plays queued replies."""
+
+    def __init__(self) -> None:
+        import httpx2
+
+        from support import provider
+
+        self.httpx, self.build, self.prose = httpx2, provider, Prose()
+        self.system = self.prose.text(240)
+        self._replies: deque[Any] = deque()
+        self._transport = httpx2.MockTransport(lambda request: self._replies.popleft())
+
+    def will_reply(self, reply: Any) -> None:
+        if isinstance(reply, dict):
+            response = self.httpx.Response(200, json=reply)
+        else:
+            pieces = iter([piece.encode() for piece in reply.body])
+            response = self.httpx.Response(200, content=pieces, headers={"content-type": reply.content_type})
+        self._replies.append(response)
+
+    def will_say(self, build: Callable[..., Any], text: str | None = None, **options: Any) -> None:
+        count = len(self.prose.text(800))  # token counts vary too
+        self.will_reply(build(text, usage=self.build.Usage(count, len(text or "") // 4 + count % 40), **options))
+
+    def will_search(self) -> None:
+        self.will_say(self.build.chat, tool_calls=[self.build.ToolCall("search", {"query": self.prose.marked(80)})])
+
+    def connection(self, asynchronous: bool = False) -> dict[str, Any]:
+        client = self.httpx.AsyncClient if asynchronous else self.httpx.Client
+        return {"api_key": "bench", "max_retries": 0, "http_client": client(transport=self._transport)}
+
+    def openai(self) -> Any:
+        from openai import OpenAI
+
+        return OpenAI(**self.connection())
+
+    def messages(self, earlier: int = 0) -> list[dict[str, Any]]:
+        history = [{"role": ("user", "assistant")[n % 2], "content": self.prose.text(3000)} for n in range(earlier)]
+        return [
+            {"role": "system", "content": self.system},
+            *history,
+            {"role": "user", "content": self.prose.marked(160)},
+        ]
+
+
+def chat(scene: Scene, earlier: int = 0, client: Any = None) -> Steps:
+    client = client or scene.openai()
+    while True:
+        scene.will_say(scene.build.chat, scene.prose.marked(240))
+        yield partial(client.chat.completions.create, model=MODEL, messages=scene.messages(earlier), temperature=0.2)
+
+
+def async_chat(scene: Scene) -> Steps:
+    from openai import AsyncOpenAI
+
+    async def call(create: Callable[[], Any]) -> None:
+        await create()
+
+    loop = asyncio.new_event_loop()
+    for create in chat(scene, client=AsyncOpenAI(**scene.connection(asynchronous=True))):
+        yield partial(loop.run_until_complete, call(create))
+
+
+def responses(scene: Scene) -> Steps:
+    client = scene.openai()
+    while True:
+        scene.will_say(scene.build.response, scene.prose.marked(240))
+        yield partial(client.responses.create, model=MODEL, instructions=scene.system, input=scene.messages()[1:])
+
+
+def _read_stream(create: Callable[..., Any], **request: Any) -> None:
+    for _ in create(stream=True, **request):
+        pass
+
+
+def openai_stream(scene: Scene) -> Steps:
+    read = partial(_read_stream, scene.openai().chat.completions.create, model=MODEL)
+    while True:
+        scene.will_say(scene.build.chat_stream, scene.prose.words(300))
+        yield partial(read, messages=scene.messages(), stream_options={"include_usage": True})
+
+
+def anthropic_stream(scene: Scene) -> Steps:
+    from anthropic import Anthropic
+
+    read = partial(_read_stream, Anthropic(**scene.connection()).messages.create, model="claude-haiku-4-5")
+    while True:
+        scene.will_say(scene.build.message_stream, scene.prose.words(300), model="claude-haiku-4-5-20251001")
+        yield partial(read, system=scene.system, messages=scene.messages()[1:], max_tokens=1024)
+
+
+def langgraph_agent(scene: Scene) -> Steps:
+    from langchain.agents import create_agent
+    from langchain_openai import ChatOpenAI
+
+    results: list[str] = []
+
+    def search(query: str) -> str:
+        """Search the knowledge base."""
+        return results.pop()
+
+    agent = create_agent(ChatOpenAI(model=MODEL, **scene.connection()), [search], system_prompt=scene.system)
+    while True:
+        for _ in range(3):
+            scene.will_search()
+            results.append(scene.prose.text(500))
+        scene.will_say(scene.build.chat, scene.prose.marked(240))
+        yield partial(agent.invoke, {"messages": scene.messages()[1:]})
+
+
+def tool_loop(scene: Scene) -> Steps:
+    client = scene.openai()
+    parameters = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
+    tools = [{"type": "function", "function": {"name": "search", "description": "Search.", "parameters": parameters}}]
+
+    def turn(messages: list[dict[str, Any]], result: str) -> None:
+        reply = client.chat.completions.create(model=MODEL, messages=messages, tools=tools).choices[0].message
+        for call in reply.tool_calls or ():
+            messages.append({"role": "assistant", "tool_calls": [call.model_dump()]})
+            messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+
+    while True:
+        messages = scene.messages()
+        for _ in range(LOOP_TURNS - 1):
+            scene.will_search()
+            yield partial(turn, messages, json.dumps({"text": scene.prose.text(500)}))
+        scene.will_say(scene.build.chat, scene.prose.marked(240))
+        yield partial(turn, messages, "")
+
+
+def embeddings(scene: Scene) -> Steps:
+    client = scene.openai()
+    reply = scene.build.embeddings(100, dimensions=1536, tokens=12_500, as_base64=True)
+    while True:
+        scene.will_reply(reply)
+        yield partial(client.embeddings.create, model=reply["model"], input=[scene.prose.text(500) for _ in range(100)])
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str
+    steps: Callable[[Scene], Steps]
+    turn: int = 1
+    """Steps in one worker's turn: about ten milliseconds, where a step is shorter than that."""
+    share: float = 1.0
+    """Scales the number of rounds, so that slow workloads fit the run."""
+    steps_per_operation: int = 1
+    model_calls: int = 1
+    marks: int = 2
+    """Marked prompts and replies in one operation."""
+
+
+WORKLOADS = {
+    "chat": Workload("Small chat", chat, turn=16),
+    "chat-60k": Workload("60 kB chat", partial(chat, earlier=20), turn=4),
+    "responses": Workload("Responses", responses, turn=16),
+    "async-chat": Workload("Async chat", async_chat, turn=16),
+    "openai-stream": Workload("OpenAI stream, 300 chunks", openai_stream),
+    "anthropic-stream": Workload("Anthropic stream, 300 chunks", anthropic_stream),
+    "langgraph": Workload("LangGraph agent, 3 tool turns", langgraph_agent, model_calls=4, marks=5),
+    "tool-loop": Workload(
+        "Tool loop, 50 turns",
+        tool_loop,
+        turn=2,
+        share=0.08,
+        steps_per_operation=LOOP_TURNS,
+        model_calls=LOOP_TURNS,
+        marks=LOOP_TURNS + 1,
+    ),
+    # The conventions have no attribute for embedded text, so none is demanded.
+    "embeddings": Workload("Embeddings, 100 x 1,536", embeddings, share=0.4, marks=0),
+}
