@@ -59,5 +59,14 @@ def _point(series: Series, totals: Totals, start: int, now: int) -> export.Numbe
         return export.NumberDataPoint(dict(series.labels), start, now, totals.sum, exemplars)
     counts = tuple(totals.counts)
     return export.HistogramDataPoint(
-        dict(series.labels), start, now, sum(counts), totals.sum, counts, series.bounds, totals.min, totals.max, exemplars
+        dict(series.labels),
+        start,
+        now,
+        sum(counts),
+        totals.sum,
+        counts,
+        series.bounds,
+        totals.min,
+        totals.max,
+        exemplars,
     )

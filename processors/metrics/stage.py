@@ -78,7 +78,7 @@ class SpanMetrics:
     def __call__(self, record: SpanRecord) -> None:
         attributes = record.attributes
         kind = attributes.get(A.SPAN_TYPE)
-        if kind is None or kind == "tool_result":
+        if kind is None or kind == "tool_result" or not self.inboxes:
             return
         if not record.native and kind != "custom" and len(self.foreign_scopes) < _MAX_SCOPES:
             self.foreign_scopes.add(record.scope.name)

@@ -1,0 +1,1 @@
+"""Log records and events: their export, the content rule for them, and their redaction."""

@@ -1,0 +1,90 @@
+"""Sends the standard library's log records to OpenTelemetry.
+
+It adds no handler: one on the root logger would switch off `logging.basicConfig` and the last-resort handler, and
+`dictConfig` would remove it.
+"""
+
+import logging
+from contextvars import ContextVar
+from typing import Any
+
+from opentelemetry.context import _SUPPRESS_INSTRUMENTATION_KEY, get_value
+from opentelemetry.logs import LoggerProvider, SeverityNumber
+
+from spanloom.core.frozen import Frozen
+from spanloom.core.guard import contained, lost
+
+current_record: ContextVar[logging.LogRecord | None] = ContextVar("spanloom-log-record", default=None)
+"""The record that is being handled, whichever handler turns it into an OpenTelemetry one."""
+
+_STANDARD_FIELDS = frozenset((*vars(logging.makeLogRecord({})), "message", "asctime"))
+_SEVERITY_TEXT = {"WARNING": "WARN", "CRITICAL": "FATAL"}
+# Exporting what the export path logs would feed on itself.
+_EXPORT_PATH = ("opentelemetry", "spanloom")
+
+
+def install(provider: LoggerProvider | None) -> None:
+    """Watch every record that reaches the handlers and, given a provider, export it."""
+    call_handlers = logging.Logger.callHandlers
+
+    def call_handlers_and_export(self: logging.Logger, record: logging.LogRecord) -> None:
+        nested = current_record.get() is not None
+        token = current_record.set(record)
+        try:
+            call_handlers(self, record)  # first, so that their filters have had their say
+            if provider and not nested:
+                with contained:
+                    if _is_for_us(self):
+                        _emit(provider, record)
+        finally:
+            current_record.reset(token)
+
+    logging.Logger.callHandlers = call_handlers_and_export  # type: ignore[method-assign]
+
+
+def is_from_export_path(logger_name: str) -> bool:
+    return logger_name.partition(".")[0] in _EXPORT_PATH or bool(get_value(_SUPPRESS_INSTRUMENTATION_KEY))
+
+
+def _is_for_us(logger: logging.Logger) -> bool:
+    """Whether a record would reach a handler on the root logger, and meets no OpenTelemetry handler on its way."""
+    if is_from_export_path(logger.name):
+        return False
+    while not any(hasattr(handler, "_logger_provider") for handler in logger.handlers):
+        if not logger.parent:
+            return True
+        if not logger.propagate:
+            break
+        logger = logger.parent
+    return False
+
+
+def _emit(provider: LoggerProvider, record: logging.LogRecord) -> None:
+    try:
+        body = record.msg if isinstance(record.msg, dict) and not record.args else record.getMessage()
+    except Exception:  # the application's mistake, which `logging` has reported
+        lost("log record", "bad format")
+        return
+    attributes: dict[str, Any] = {key: value for key, value in vars(record).items() if key not in _STANDARD_FIELDS}
+    attributes["code.file.path"] = record.pathname
+    attributes["code.function.name"] = record.funcName
+    attributes["code.line.number"] = record.lineno
+    provider.get_logger(record.name).emit(
+        timestamp=int(record.created * 1e9),
+        severity_number=_severity(record.levelno),
+        severity_text=_SEVERITY_TEXT.get(record.levelname, record.levelname),
+        body=body,
+        attributes=plain(attributes),
+        exception=record.exc_info[1] if record.exc_info else None,
+    )
+
+
+def _severity(level: int) -> SeverityNumber:
+    """Each of Python's levels is ten wide, and each of OpenTelemetry's four."""
+    tens, rest = divmod(max(0, min(level, 59)), 10)
+    return SeverityNumber(1 + 4 * tens + min(rest, 3))
+
+
+def plain(value: Any) -> Any:
+    """A copy that holds only what OTLP can carry, made without running the application's code."""
+    return Frozen(value).thaw()

@@ -1,0 +1,93 @@
+"""The content rule for log records: what is taken out of those whose trace has no snapshot."""
+
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from opentelemetry.logs import LogRecord, SeverityNumber
+
+from spanloom.processors.logs.bridge import current_record
+from spanloom.semconv import attributes as A
+
+WITHHELD = "[content withheld]"
+# These quote requests, replies and documents in their messages, often in f-strings that cannot be taken apart.
+_LIBRARIES = re.compile(
+    r"(openai|anthropic|langchain|langgraph|langsmith|mcp|fastmcp|chromadb|qdrant_client|pydantic_ai|litellm|llama_index"
+    r"|crewai|autogen|strands|agent_framework|google[._](genai|adk)|groq|cohere|mistralai|ollama|instructor|botocore"
+    r"|httpcore2?|hpack|websockets|sse_starlette)($|[._ ])",
+    re.IGNORECASE,
+)
+_FRAME = re.compile(r'^[ |]*(File "[^"\n]*", line \d+, in [\w<>.]+)$', re.MULTILINE)
+_SAFE = frozenset(A.REGISTRY) - A.CONTENT - {A.OUTPUT_SCHEMA} | {
+    "code.file.path",
+    "code.function.name",
+    "code.line.number",
+    "event.name",
+    "gen_ai.system",
+}
+_SHORTEST_QUOTE = 8  # a shorter message, such as a KeyError's, would also match the application's own words
+_MAX_EXCEPTIONS = 50
+
+
+def without_content(record: LogRecord, scope: str, body: Any, attributes: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The body and attributes that may leave."""
+    quotes = _quotes(record, attributes)
+    if A.EXCEPTION_STACKTRACE in attributes:
+        frames = _FRAME.findall(str(attributes[A.EXCEPTION_STACKTRACE]))
+        attributes = {**attributes, A.EXCEPTION_STACKTRACE: "\n".join(f"  {frame}" for frame in frames)}
+    if _LIBRARIES.match(scope) or _is_genai_event(record, attributes):
+        return body and WITHHELD, {key: value for key, value in attributes.items() if key in _SAFE}
+    kept = {key: value for key, value in attributes.items() if key not in A.CONTENT}
+    if not quotes:
+        return body, kept
+    return _unquoted(body, quotes), {k: v if k in _SAFE else _unquoted(v, quotes) for k, v in kept.items()}
+
+
+def is_only_content(record: LogRecord, scope: str) -> bool:
+    """True for a traced library's debug output, of which nothing useful would be left."""
+    return 0 < (record.severity_number or 0) < SeverityNumber.INFO and bool(_LIBRARIES.match(scope))
+
+
+def _is_genai_event(record: LogRecord, attributes: Mapping[str, Any]) -> bool:
+    return str(record.event_name or attributes.get("event.name", "")).startswith("gen_ai.")
+
+
+def _quotes(record: LogRecord, attributes: Mapping[str, Any]) -> list[str]:
+    """The ways in which the exceptions at hand may be quoted, longest first."""
+    texts = {str(attributes.get(A.EXCEPTION_MESSAGE, ""))}
+    for error in _exceptions(record):
+        parts = (error, *error.args, getattr(error, "body", None))  # the model SDKs keep the reply in `body`
+        for text in (str(part) for part in parts if part):
+            texts |= {text, repr(text)[1:-1]}
+    return sorted((text for text in texts if len(text) >= _SHORTEST_QUOTE), key=len, reverse=True)
+
+
+def _exceptions(record: LogRecord) -> Iterator[BaseException]:
+    """Those that are attached, being handled or passed as arguments, with their causes."""
+    found: list[object] = [record.exception, sys.exception()]
+    if standard := current_record.get():
+        arguments = standard.args.values() if isinstance(standard.args, Mapping) else standard.args or ()
+        found += (standard.msg, *arguments, *(standard.exc_info or ()))
+    seen: set[int] = set()
+    while found and len(seen) < _MAX_EXCEPTIONS:
+        error = found.pop()
+        if type(error) in (list, tuple):  # such as what asyncio.gather returns
+            found += (item for item in error if isinstance(item, BaseException))  # type: ignore[attr-defined]
+        elif isinstance(error, BaseException) and id(error) not in seen:
+            seen.add(id(error))
+            found += (error.__cause__, error.__context__)
+            if isinstance(error, BaseExceptionGroup):
+                found += error.exceptions
+            yield error
+
+
+def _unquoted(value: Any, quotes: list[str]) -> Any:
+    if isinstance(value, str):
+        for quote in quotes:
+            value = value.replace(quote, WITHHELD)
+    elif isinstance(value, dict):
+        return {key: _unquoted(item, quotes) for key, item in value.items()}
+    elif isinstance(value, list):
+        return [_unquoted(item, quotes) for item in value]
+    return value

@@ -1,0 +1,31 @@
+"""Log records over OTLP, through a backend's outbox, which batches them and is bounded in bytes."""
+
+import time
+from typing import TYPE_CHECKING, Any
+
+from opentelemetry.sdk.logs import LogRecordProcessor, ReadableLogRecord, ReadWriteLogRecord
+from opentelemetry.sdk.resources import Resource
+
+from spanloom.core.guard import contained
+
+if TYPE_CHECKING:
+    from spanloom.backends.outbox import Outbox
+
+
+class OutboxProcessor(LogRecordProcessor):
+    def __init__(self, outbox: "Outbox") -> None:
+        self._outbox = outbox
+
+    def on_emit(self, log_record: ReadWriteLogRecord) -> None:
+        with contained:
+            from opentelemetry.exporter.otlp.proto.common.log_encoder import encode_logs  # slow to import
+
+            resource = log_record.resource or Resource.get_empty()
+            readable = ReadableLogRecord(log_record.log_record, resource, log_record.instrumentation_scope)
+            self._outbox.put(encode_logs([readable]).SerializeToString(), 1)
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        return self._outbox.flush(time.monotonic() + timeout_millis / 1000)
+
+    def shutdown(self, timeout_millis: float = 30_000, **kwargs: Any) -> None:
+        """The outbox stays open: it is closed at exit, after the last spans' events were sent."""

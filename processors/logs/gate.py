@@ -1,0 +1,82 @@
+"""The gate that every log record passes before any processor sees it."""
+
+from collections.abc import Callable
+from copy import copy
+from typing import Any
+
+from opentelemetry.context import Context, create_key
+from opentelemetry.sdk.logs import LoggerProvider, LogRecordLimits, ReadWriteLogRecord
+from opentelemetry.trace import NonRecordingSpan, get_current_span, set_span_in_context
+
+from spanloom import settings
+from spanloom.core.guard import contained, lost
+from spanloom.core.recorder import Ids, ids_in
+from spanloom.processors import redaction, snapshots
+from spanloom.processors.logs.bridge import current_record, is_from_export_path, plain
+from spanloom.processors.logs.content import is_only_content, without_content
+from spanloom.processors.logs.origin import clean_resource, clean_scope
+from spanloom.semconv import attributes as A
+
+ALREADY_CLEAN = create_key("spanloom-already-clean")
+"""Set in the context of an event that is made from a span that has passed the span gate."""
+
+IdsFor = Callable[[int], Ids | None]
+
+
+def join(provider: LoggerProvider, ids_for: IdsFor, limits: LogRecordLimits | None = None) -> None:
+    """Put the gate before all of a provider's processors, present or future. `limits` apply after redaction."""
+    processors = provider._multi_log_record_processor  # the SDK has no public way to go first in a built provider
+    forward = processors.on_emit
+
+    def on_emit(log_record: ReadWriteLogRecord) -> None:
+        clean, failed = None, True
+        with contained:
+            clean, failed = _cleaned(log_record, ids_for, limits or log_record.limits), False
+        if failed:
+            lost("log record", "redaction failed")
+        elif clean:
+            forward(clean)
+
+    processors.on_emit = on_emit  # type: ignore[method-assign]
+
+
+def has_processors(provider: LoggerProvider) -> bool:
+    return bool(provider._multi_log_record_processor._log_record_processors)
+
+
+def _cleaned(item: ReadWriteLogRecord, ids_for: IdsFor, limits: LogRecordLimits) -> ReadWriteLogRecord | None:
+    record, scope = copy(item.log_record), item.instrumentation_scope
+    if not record.context.get(ALREADY_CLEAN):
+        if (standard := current_record.get()) and is_from_export_path(standard.name):
+            return None
+        ids = {**(ids_for(record.trace_id) or {} if record.trace_id else {}), **ids_in(record.context)}
+        scope_name = scope.name if scope else ""
+        captured = _captured(record.trace_id, ids)
+        if not captured and is_only_content(record, scope_name):
+            return None
+        body, attributes = plain((record.body, record.attributes or {}))
+        if not captured:
+            body, attributes = without_content(record, scope_name, body, attributes)
+        if A.SESSION_ID in ids:
+            ids.setdefault(A.CONVERSATION_ID, ids[A.SESSION_ID])
+        redactor = redaction.current()
+        record.body = _redacted_body(body)
+        record.attributes = redactor.attributes({**ids, **attributes})
+        record.event_name = record.event_name and redactor.text(record.event_name)
+        record.exception = None
+        # A processor could read raw ids or a live span out of the context.
+        span = NonRecordingSpan(get_current_span(record.context).get_span_context())
+        record.context = set_span_in_context(span, Context())
+    return ReadWriteLogRecord(
+        record, item.resource and clean_resource(item.resource), scope and clean_scope(scope), limits
+    )
+
+
+def _captured(trace_id: int, ids: Ids) -> bool:
+    """A log line may quote either side of a call, so it needs both to be allowed."""
+    config = settings.current()
+    return config.capture_input and config.capture_output and snapshots.captured(trace_id, ids)
+
+
+def _redacted_body(body: Any) -> Any:
+    return redaction.current().attributes({"body": body}).get("body")

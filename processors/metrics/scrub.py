@@ -1,0 +1,119 @@
+"""Redacts collected metrics, whoever recorded them."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from opentelemetry.sdk.metrics import export
+
+from spanloom.core.frozen import dumps
+from spanloom.core.guard import contained, lost
+from spanloom.processors import redaction
+from spanloom.processors.logs.bridge import plain
+from spanloom.processors.logs.origin import clean_resource, clean_scope
+from spanloom.processors.metrics.table import METRICS
+from spanloom.semconv import attributes as A
+
+_OURS = frozenset(metric.name for metric in METRICS)
+
+
+def scrubbed(data: export.MetricsData, counted_scopes: Collection[str]) -> export.MetricsData:
+    """A redacted copy. What cannot be redacted is left out.
+
+    `counted_scopes` are instrumentations whose spans feed our metrics; their own copies of those would count twice.
+    """
+    resources = []
+    for resource in data.resource_metrics:
+        with contained:
+            scopes = [
+                replace(scope, scope=clean_scope(scope.scope), metrics=metrics)
+                for scope in resource.scope_metrics
+                if (metrics := list(_metrics(scope, _OURS if scope.scope.name in counted_scopes else ())))
+            ]
+            resources.append(replace(resource, resource=clean_resource(resource.resource), scope_metrics=scopes))
+    return export.MetricsData(resources)
+
+
+def _metrics(scope: export.ScopeMetrics, copies: Collection[str]) -> Iterator[export.Metric]:
+    for metric in scope.metrics:
+        if metric.name not in copies:
+            clean = None
+            with contained:
+                clean = _metric(metric)
+            if clean:
+                yield clean
+            else:
+                lost("metric", "redaction failed")
+
+
+def _metric(metric: export.Metric) -> export.Metric:
+    # Series that differed only in a private value are now one series, and a backend would keep just one of the points.
+    merge = _MERGERS[type(metric.data)]
+    points: dict[bytes, Any] = {}
+    for point in metric.data.data_points:
+        exemplars = [replace(e, filtered_attributes=_labels(e.filtered_attributes)) for e in point.exemplars]
+        point = replace(point, attributes=_labels(point.attributes), exemplars=exemplars)
+        key = dumps(point.attributes, sort_keys=True)
+        points[key] = merge(points[key], point) if key in points else point
+    text = redaction.current().text
+    data = replace(metric.data, data_points=list(points.values()))
+    return export.Metric(text(metric.name), text(metric.description or ""), metric.unit, data)
+
+
+def _labels(labels: Mapping[str, Any] | None) -> dict[str, Any]:
+    return redaction.current().attributes(plain({k: v for k, v in (labels or {}).items() if k not in A.CONTENT}))
+
+
+def _joined(one: Any, other: Any, **fields: Any) -> Any:
+    start = min(one.start_time_unix_nano, other.start_time_unix_nano)
+    return replace(one, start_time_unix_nano=start, exemplars=[*one.exemplars, *other.exemplars], **fields)
+
+
+def _sums(one: Any, other: Any) -> Any:
+    return _joined(one, other, value=one.value + other.value)
+
+
+def _distributions(one: Any, other: Any, **fields: Any) -> Any:
+    for name, pick in (("min", min), ("max", max)):
+        values = getattr(one, name), getattr(other, name)
+        fields[name] = None if None in values else pick(values)
+    return _joined(one, other, count=one.count + other.count, sum=one.sum + other.sum, **fields)
+
+
+def _histograms(one: Any, other: Any) -> Any:
+    return _distributions(
+        one, other, bucket_counts=tuple(map(sum, zip(one.bucket_counts, other.bucket_counts, strict=True)))
+    )
+
+
+def _exponential_histograms(one: Any, other: Any) -> Any:
+    scale = min(one.scale, other.scale)
+    while True:
+        sides = {side: _rescaled((one, other), side, scale) for side in ("positive", "negative")}
+        if all(not counts or max(counts) - min(counts) < 160 for counts in sides.values()):  # the SDK's own size
+            break
+        scale -= 1
+    buckets = {}
+    for side, counts in sides.items():
+        first, last = min(counts, default=0), max(counts, default=0)
+        buckets[side] = export.Buckets(first, [counts.get(index, 0) for index in range(first, last + 1)])
+    return _distributions(one, other, scale=scale, zero_count=one.zero_count + other.zero_count, **buckets)
+
+
+def _rescaled(points: tuple[Any, ...], side: str, scale: int) -> dict[int, int]:
+    counts: dict[int, int] = {}
+    for point in points:
+        buckets = getattr(point, side)
+        for index, count in enumerate(buckets.bucket_counts, buckets.offset):
+            if count:
+                coarse = index >> (point.scale - scale)
+                counts[coarse] = counts.get(coarse, 0) + count
+    return counts
+
+
+_MERGERS: dict[type, Callable[[Any, Any], Any]] = {
+    export.Sum: _sums,
+    export.Gauge: lambda one, other: other,
+    export.Histogram: _histograms,
+    export.ExponentialHistogram: _exponential_histograms,
+}

@@ -1,0 +1,190 @@
+"""Sets up metrics and logs beside the traces, or joins the providers that exist."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.metadata import entry_points
+from typing import Any
+
+from opentelemetry import logs, metrics
+from opentelemetry.sdk.logs import LoggerProvider, LogRecordLimits
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
+from opentelemetry.sdk.resources import Resource, ServiceInstanceIdResourceDetector
+from wrapt import wrap_function_wrapper
+
+from spanloom import backends, settings
+from spanloom.backends.destination import Signal, number, variable
+from spanloom.backends.outbox import Outbox
+from spanloom.core.guard import contained, warn_once
+from spanloom.core.sink import Stage
+from spanloom.processors.logs import bridge
+from spanloom.processors.logs import gate as log_gate
+from spanloom.processors.logs.events import Events
+from spanloom.processors.logs.export import OutboxProcessor
+from spanloom.processors.metrics import join as meters
+from spanloom.processors.metrics.export import OutboxExporter
+from spanloom.processors.metrics.stage import SpanMetrics
+
+# If the traces used up the deadline, the metrics of a healthy backend still get this long.
+_GRACE = 0.3
+
+
+def start(resource: Resource, ids_for: log_gate.IdsFor) -> "Signals":
+    """Call once in a process. `ids_for` gives the correlation ids that a trace has learned."""
+    return Signals(resource, ids_for)
+
+
+class Signals:
+    """Deadlines are on the `time.monotonic` clock. Flush and close the gate first, so that its last spans count."""
+
+    def __init__(self, resource: Resource, ids_for: log_gate.IdsFor) -> None:
+        self._outboxes: list[Outbox] = []
+        self._installed_readers: list[MetricReader] = []
+        self._owns_logs = False
+        totals = SpanMetrics()
+        self._meters = self._start_metrics(resource, totals)
+        self._loggers = self._start_logs(resource, ids_for)
+        self.stages: list[Stage] = [totals, Events(self._loggers)]
+        # A provider that the application builds for itself gets none of our data, but is redacted too.
+        _after_init(MeterProvider, lambda provider: meters.join(provider, None))
+        _after_init(LoggerProvider, lambda provider: log_gate.join(provider, ids_for))
+
+    def _start_metrics(self, resource: Resource, totals: SpanMetrics) -> MeterProvider:
+        provider = metrics.get_meter_provider()
+        _in_forked_child(totals.after_fork)
+        if not isinstance(provider, MeterProvider):
+            vacant = _is_placeholder(provider)
+            provider = MeterProvider(self._readers(), _of_this_process(resource), shutdown_on_exit=False)
+            _in_forked_child(partial(meters.forget_parent, provider))
+            meters.join(provider, totals)
+            if vacant:
+                metrics.set_meter_provider(provider)
+        else:
+            meters.join(provider, totals)
+            for reader in () if meters.readers_of(provider) else self._readers():
+                provider.add_metric_reader(reader)
+        return provider
+
+    def _readers(self) -> list[MetricReader]:
+        def periodic(exporter: Any) -> MetricReader:
+            interval, timeout = (
+                number(60_000, "OTEL_METRIC_EXPORT_INTERVAL"),
+                number(30_000, "OTEL_METRIC_EXPORT_TIMEOUT"),
+            )
+            return PeriodicExportingMetricReader(exporter, interval, timeout)
+
+        self._installed_readers = [it if isinstance(it, MetricReader) else periodic(it) for it in _installed("metrics")]
+        return [*(periodic(OutboxExporter(outbox)) for outbox in self._open("metrics")), *self._installed_readers]
+
+    def _start_logs(self, resource: Resource, ids_for: log_gate.IdsFor) -> LoggerProvider:
+        provider = logs.get_logger_provider()
+        export_logs = settings.current().export_logs
+        if isinstance(provider, LoggerProvider):
+            log_gate.join(provider, ids_for)
+        else:
+            vacant = _is_placeholder(provider)
+            # A value that was cut before redaction could hold half a secret.
+            uncut = LogRecordLimits(max_log_record_attribute_length=LogRecordLimits.UNSET)
+            provider = LoggerProvider(resource, shutdown_on_exit=False, log_record_limits=uncut)
+            log_gate.join(provider, ids_for, LogRecordLimits())
+            self._owns_logs = True
+            if vacant:
+                logs.set_logger_provider(provider)
+            # Only here does the variable show the user's wish: the stock distro sets it for everyone.
+            if not variable("SPANLOOM_EXPORT_LOGS") and variable("OTEL_LOGS_EXPORTER").lower() not in ("", "none"):
+                export_logs = True
+        if not log_gate.has_processors(provider):
+            for outbox in self._open("logs"):
+                provider.add_log_record_processor(OutboxProcessor(outbox))
+            for exporter in _installed("logs"):
+                from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
+
+                provider.add_log_record_processor(BatchLogRecordProcessor(exporter))
+        bridge.install(provider if export_logs else None)
+        return provider
+
+    def _open(self, signal: Signal) -> list[Outbox]:
+        outboxes = backends.outboxes(signal, settings.current().exporters)
+        self._outboxes += outboxes
+        return outboxes
+
+    def flush(self, deadline: float) -> bool:
+        """Deliver the metrics and logs so far, and say whether that worked."""
+        jobs: list[Callable[..., object]] = [reader.collect for reader in meters.readers_of(self._meters)]
+        done = _run([*jobs, self._loggers.force_flush], deadline)
+        return all([done, *(outbox.flush(deadline) for outbox in self._outboxes)])
+
+    def close(self, deadline: float) -> None:
+        """What belongs to the application is only flushed; it shuts that down itself."""
+        deadline = max(deadline, time.monotonic() + _GRACE)
+        ours = self._installed_readers
+        jobs = [reader.shutdown if reader in ours else reader.collect for reader in meters.readers_of(self._meters)]
+        _run([*jobs, self._loggers.shutdown if self._owns_logs else self._loggers.force_flush], deadline)
+        for outbox in self._outboxes:  # each has its own thread, so one that hangs holds up no other's data
+            outbox.close(deadline)
+
+
+def _run(jobs: list[Callable[..., object]], deadline: float) -> bool:
+    """Run SDK calls side by side, and leave at the deadline those that ignore their timeout."""
+    results: list[bool] = []
+
+    def work(job: Callable[..., object]) -> None:
+        try:
+            results.append(job(timeout_millis=max(1, int((deadline - time.monotonic()) * 1000))) is not False)
+        except Exception as error:  # an exporter's or a callback's, so no fault of ours
+            warn_once("flush", "flushing metrics or logs raised %s", type(error).__name__)
+
+    threads = [threading.Thread(target=work, args=(job,), name="spanloom-flush", daemon=True) for job in jobs]
+    for thread in threads:
+        try:
+            thread.start()
+        except RuntimeError:  # Python 3.12 starts no threads at exit
+            thread.run()
+    for thread in threads:
+        if thread.is_alive():
+            thread.join(max(0, deadline - time.monotonic()))
+    return results.count(True) == len(jobs)
+
+
+def _installed(signal: Signal) -> Iterator[Any]:
+    """The exporters and readers of other packages that the signal's variable names."""
+    setting = f"OTEL_{signal.upper()}_EXPORTER"
+    for name in dict.fromkeys(name.strip().lower() for name in variable(setting).split(",")):
+        if not name or name in backends.OWN_NAMES:
+            continue
+        if not (found := entry_points(group=f"opentelemetry_{signal}_exporter", name=name)):
+            warn_once((setting, name), "%s names %r, which is not installed", setting, name)
+            continue
+        try:
+            yield found[name].load()()
+        except Exception as error:  # such as Prometheus's port, taken by another worker
+            warn_once((setting, name), "the %s exporter %r cannot start: %s", signal, name, error)
+
+
+def _of_this_process(resource: Resource) -> Resource:
+    """Workers that shared an instance id would overwrite each other's series. The SDK renews it only after a fork."""
+    own = ServiceInstanceIdResourceDetector().detect()
+    return resource.merge(own) if "--multiprocessing-fork" in sys.orig_argv else own.merge(resource)
+
+
+def _is_placeholder(provider: object) -> bool:
+    """True for the API's stand-in, which is there until someone sets a provider."""
+    return "Proxy" in type(provider).__name__ and type(provider).__module__.startswith("opentelemetry.")
+
+
+def _after_init(kind: Any, then: Callable[[Any], None]) -> None:
+    def init(wrapped: Callable[..., None], instance: object, args: Any, kwargs: Any) -> None:
+        wrapped(*args, **kwargs)
+        with contained:
+            then(instance)
+
+    wrap_function_wrapper(kind, "__init__", init)
+
+
+def _in_forked_child(action: Callable[[], None]) -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=action)
