@@ -54,8 +54,6 @@ class SpanRecord:
     remote_parent: bool = False
     native: bool = False
     """True if Spanloom's driver made the span in this process, so it already follows the contract."""
-    claimed_ids: Mapping[str, str] | None = None
-    """Ids from incoming baggage. They correlate, but never switch capture on."""
     dropped: tuple[int, int, int] = (0, 0, 0)  # attributes, events, links
 
     @property

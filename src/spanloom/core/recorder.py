@@ -1,6 +1,7 @@
 """Where instrumentation meets the gate. Neither imports the other."""
 
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
 from typing import Protocol, cast
 
@@ -26,13 +27,19 @@ class Recorder(Protocol):
     def open(self, op: Operation, context: Context, ids: Ids, start_ns: int) -> Span:
         """Start a span under the one in `context`."""
 
-    def enclose(self, child: Span, op: Operation, ids: Ids) -> Span | None:
-        """Start a span between an open one and its parent, or return None if that cannot be done."""
+    def enclose(self, children: Sequence[Span], op: Operation, start_ns: int) -> Span | None:
+        """Start a span between open siblings and their parent, or return None if that cannot be done."""
 
     def close(self, span: Span, op: Operation, ids: Ids, end_ns: int) -> None: ...
 
     def wants_content(self, span: Span) -> bool:
         """Whether this span's content may be needed. If not, it is not even copied."""
+
+
+foreign_tools: deque[tuple[int, object, int]] = deque(maxlen=1024)
+"""Trace id, tool name and start of the latest tool spans that others emitted. No span is inferred for these calls."""
+implied_contexts: list[Callable[[], Context | None]] = []
+"""Each may name the task that the running code serves, where no span is current: a hand-written loop's tools."""
 
 
 class Sweep(IntEnum):

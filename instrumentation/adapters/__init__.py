@@ -1,0 +1,1 @@
+"""One folder for each traced library. Each has an `install()` that patches it."""

@@ -1,0 +1,199 @@
+"""The one driver: starts an operation under the right parent, and ends it exactly once.
+
+Adapters call it inside `with contained:`. It never attaches a context by itself; `with call.current():` does, for one block.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from time import time_ns
+from typing import TYPE_CHECKING, Any
+
+from opentelemetry import baggage
+from opentelemetry.context import Context, attach, create_key, detach, get_current
+from opentelemetry.trace import INVALID_SPAN, Span, SpanContext, set_span_in_context
+
+from spanloom import settings
+from spanloom.core.frozen import Frozen
+from spanloom.core.guard import contained
+from spanloom.core.recorder import IDS_KEY, Ids, Recorder, ids_in
+from spanloom.instrumentation import failures
+from spanloom.semconv import attributes as A
+from spanloom.semconv.operation import Operation
+from spanloom.semconv.types import LinkKind
+
+if TYPE_CHECKING:
+    from spanloom.instrumentation.run import Run
+
+CALL_KEY = create_key("spanloom-call")
+(SPAN_KEY,) = set_span_in_context(INVALID_SPAN, Context())
+
+recorder: Recorder | None = None
+"""None while Spanloom is not active: adapters then pass straight through."""
+foster: Callable[[Operation, Context], Call | None] | None = None
+"""Finds the inferred parent of an operation that starts outside any task."""
+
+
+class Call:
+    """An operation in progress."""
+
+    __slots__ = (
+        "_recorder",
+        "capture",
+        "ended",
+        "ids",
+        "op",
+        "owner",
+        "parent",
+        "parent_context",
+        "run",
+        "span",
+        "start_ns",
+    )
+
+    def __init__(self, by: Recorder, op: Operation, span: Span, base: Context, ids: Ids, start_ns: int) -> None:
+        self._recorder = by
+        self.parent_context = base
+        self.op = op
+        self.span = span
+        self.ids = ids
+        self.start_ns = start_ns
+        self.capture = by.wants_content(span)
+        self.ended = False
+        self.parent: Call | None = None
+        self.run: Run | None = None
+        self.owner: Any = None  # whatever the code that started it needs to find again
+
+    @property
+    def context(self) -> Context:
+        """The context in which this call is current."""
+        context = Context({**self.parent_context, SPAN_KEY: self.span, CALL_KEY: self, IDS_KEY: self.ids})
+        return with_baggage(context, self.ids) if settings.current().propagate_ids else context
+
+    def current(self) -> Attached:
+        """`with call.current():` makes it the parent for one block. Never hold that across a yield or callbacks."""
+        return Attached(self.context)
+
+    def keep(self, value: Any, convert: Callable[[Any], Any] | None = None) -> Frozen | None:
+        """A value for a content field: a frozen copy, or None where content is not needed."""
+        return Frozen(value, convert) if self.capture and value is not None else None
+
+    def link(self, to: SpanContext, kind: LinkKind) -> None:
+        self.span.add_link(to, {A.LINK_KIND: kind})
+
+    def fail(self, error: BaseException) -> None:
+        failures.record(self.op, self.span, error, self.capture)
+
+    def end(self, error: BaseException | None = None, end_ns: int = 0) -> None:
+        """End the span, once. A cancellation or exit is `cancelled`; any other exception is `failed`."""
+        if self.ended:
+            return
+        self.ended = True
+        end_ns = end_ns or time_ns()
+        with contained:
+            if error is not None:
+                self.fail(error)
+            if self.run is not None and self.run.task is self:
+                self.run.finish(error, end_ns)
+        self.owner = None
+        with contained:
+            self._recorder.close(self.span, self.op, self.ids, end_ns)
+
+
+class Attached:
+    __slots__ = ("_context", "_token")
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def __enter__(self) -> None:
+        self._token = attach(self._context)
+
+    def __exit__(self, *_: object) -> None:
+        # A coroutine that the garbage collector closes leaves its block in some other context.
+        if get_current() is self._context:
+            detach(self._token)
+
+
+def with_baggage(context: Context, ids: Ids) -> Context:
+    for name, value in ids.items():
+        context = baggage.set_baggage(name, value, context)
+    return context
+
+
+def call_in(context: Context) -> Call | None:
+    """The innermost call of ours in a context, unless a span of another trace has been made current since."""
+    call: Any = context.get(CALL_KEY)
+    if call is None:
+        return None
+    span: Any = context.get(SPAN_KEY)
+    same = span is call.span or span.get_span_context().trace_id == call.span.get_span_context().trace_id
+    return call if same else None
+
+
+def current_call() -> Call | None:
+    return call_in(get_current())
+
+
+def start(op: Operation, context: Context | None = None, *, ids: Ids | None = None, start_ns: int = 0) -> Call:
+    """Start an operation under the current span, or under `context` (pass `parent.context`).
+
+    `ids` are correlation ids found in the request; those that the application declared around it win.
+    The outermost `agent_step` becomes the task.
+    """
+    assert recorder is not None
+    if context is None:
+        context = get_current()
+    parent = call_in(context) if context else None
+    run = parent.run if parent is not None and parent.run is not None and parent.run.open else None
+    if run is None and foster is not None and not op.inferred and (adopter := foster(op, context)) is not None:
+        parent, run, context = adopter, adopter.run, adopter.context
+    known = ids_in(context)
+    if ids:
+        known = {**known, **ids} if known is settings.current().ids else {**ids, **known}
+    start_ns = start_ns or time_ns()
+    call = Call(recorder, op, recorder.open(op, context, known, start_ns), context, known, start_ns)
+    call.parent, call.run = parent, run
+    if run is None and op.type == "agent_step" and op.step_kind != "answer":
+        _begin_task(call)
+    return call
+
+
+def enclose(children: Sequence[Call], op: Operation) -> Call | None:
+    """Put a new span around open siblings, once it is known what they were part of. Only the gate can do this."""
+    first, last = children[0], children[-1]
+    span = first._recorder.enclose([child.span for child in children], op, first.start_ns)
+    if span is None:
+        return None
+    call = Call(first._recorder, op, span, first.parent_context, last.ids, first.start_ns)
+    call.parent, call.run = first.parent, first.run
+    if call.run is None:
+        _begin_task(call)
+    for child in children:
+        child.parent, child.run = call, call.run
+    return call
+
+
+def emit(op: Operation, context: Context | None = None, *, at_ns: int = 0) -> Call:
+    """Record something that takes no time and has no content."""
+    call = start(op, context, start_ns=at_ns)
+    call.end(end_ns=call.start_ns)
+    return call
+
+
+def correlation_ids(source: Any, **aliases: str) -> Ids:
+    """The ids in a request's metadata, by attribute name. `aliases` add other keys, such as thread_id="session_id"."""
+    if not isinstance(source, dict):
+        return {}
+    names = {**{alias: A.CORRELATION[name] for alias, name in aliases.items()}, **_ID_NAMES} if aliases else _ID_NAMES
+    return {name: str(source[key]) for key, name in names.items() if key in source and source[key] not in (None, "")}
+
+
+_ID_NAMES = {"conversation_id": A.SESSION_ID, **A.CORRELATION}
+
+
+def _begin_task(call: Call) -> None:
+    from spanloom.instrumentation.run import Run  # a run records spans of its own, through this module
+
+    call.op.task = True
+    call.run = Run(call)

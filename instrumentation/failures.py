@@ -1,0 +1,53 @@
+"""What an exception says about an operation, without its message unless content may be captured."""
+
+from traceback import walk_tb
+
+from opentelemetry.trace import Span
+
+from spanloom.semconv import attributes as A
+from spanloom.semconv.operation import Operation
+
+_MAX_FRAMES = 64
+
+
+def is_cancellation(error: BaseException) -> bool:
+    return not isinstance(error, Exception) or type(error).__name__ == "CancelledError"
+
+
+def record(op: Operation, span: Span, error: BaseException, capture: bool) -> None:
+    if is_cancellation(error):
+        op.status = "cancelled"
+        return
+    kind = type(error)
+    op.status = "failed"
+    op.error_type = kind.__qualname__
+    fields = getattr(error, "__dict__", {})  # not getattr: a property could do anything
+    if type(status := fields.get("status_code")) is int:
+        op.http_status = status
+    if op.type == "llm_call":
+        op.error_code = provider_code(fields.get("body")) or op.error_code
+    # Source lines are left out: they can hold literals.
+    frames = [
+        f'  File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_name}\n'
+        for frame, line in walk_tb(error.__traceback__)
+    ]
+    name = kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"
+    stack = f"Traceback (most recent call last):\n{''.join(frames[-_MAX_FRAMES:])}{name}"
+    span.add_event(A.EXCEPTION_EVENT, {A.EXCEPTION_TYPE: name, A.EXCEPTION_STACKTRACE: stack})
+    if capture:
+        op.error_message = str(error)
+
+
+def provider_code(body: object) -> str | None:
+    """The code in a provider's error body. Anything that is not a short token could be content, and is left out."""
+    if isinstance(body, list) and body:
+        body = body[0]
+    if not isinstance(body, dict):
+        return None
+    if isinstance(body.get("error"), dict):
+        body = body["error"]
+    for key in ("code", "type", "status"):
+        code = str(body.get(key) or "")
+        if 0 < len(code) <= 64 and code.isascii() and " " not in code and code != "error":
+            return code
+    return None

@@ -1,0 +1,50 @@
+"""The traced libraries. Each is patched when the application imports it, never before."""
+
+from importlib import import_module
+from typing import NamedTuple
+
+from wrapt import register_post_import_hook
+
+from spanloom import settings
+from spanloom.core.guard import contained
+
+
+class Library(NamedTuple):
+    name: str  # of its adapter, and in OTEL_PYTHON_DISABLED_INSTRUMENTATIONS
+    distribution: str
+    module: str  # the import that triggers the patch
+    rivals: tuple[str, ...] = ()  # other vendors' entry points for it, which the distro skips
+
+
+LIBRARIES = (
+    Library("openai", "openai", "openai._base_client", ("openai", "openai_v2")),
+    Library("anthropic", "anthropic", "anthropic._base_client", ("anthropic",)),
+    Library("langchain", "langchain-core", "langchain_core.callbacks.manager", ("langchain",)),
+    Library("langgraph", "langgraph", "langgraph.pregel", ("langgraph",)),
+    Library("openai_agents", "openai-agents", "agents", ("openai_agents", "openai-agents")),
+    Library("mcp", "mcp", "mcp", ("mcp",)),
+    Library("chroma", "chromadb", "chromadb", ("chromadb",)),
+    Library("qdrant", "qdrant-client", "qdrant_client", ("qdrant_client", "qdrant")),
+)
+_watched: set[str] = set()
+
+
+def enabled() -> list[Library]:
+    disabled = settings.current().disabled_libraries
+    return [each for each in LIBRARIES if not disabled & {each.name, f"spanloom_{each.name}", "spanloom", "*"}]
+
+
+def watch_imports() -> None:
+    for library in enabled():
+        _when_imported(library.module, f"spanloom.instrumentation.adapters.{library.name}")
+    _when_imported("concurrent.futures.thread", "spanloom.instrumentation.pools")
+
+
+def _when_imported(module: str, adapter: str) -> None:
+    def install(_: object) -> None:
+        with contained:
+            import_module(adapter).install()
+
+    if adapter not in _watched:
+        _watched.add(adapter)
+        register_post_import_hook(install, module)

@@ -1,0 +1,50 @@
+"""Memory reads and writes, and the lineage between them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from opentelemetry.context import Context
+from opentelemetry.trace import SpanContext
+
+from spanloom.core.bounded import Recent
+from spanloom.core.frozen import dumps
+from spanloom.core.keys import keyed_hash
+from spanloom.instrumentation import driver
+from spanloom.instrumentation.driver import Call
+from spanloom.semconv.operation import Operation
+from spanloom.semconv.types import MEMORY_READ
+
+_MAX_RECORDS = 100
+_writes: Recent[str, SpanContext] = Recent(20_000)
+
+
+def start_memory(
+    operation: str, store: str, context: Context | None = None, *, query: Any = None, **fields: Any
+) -> Call:
+    """`operation` is one of the conventions' memory operations. `fields` are further `Operation` fields."""
+    op = Operation(type="custom", name=operation, operation=operation, memory_store=store, **fields)
+    call = driver.start(op, context)
+    op.memory_query = call.keep(query)
+    if operation != MEMORY_READ and op.memory_source is None and call.parent is not None:
+        op.memory_source = call.parent.op.name
+    return call
+
+
+def end_memory(call: Call, records: Iterable[tuple[str, str, Any]] = (), error: BaseException | None = None) -> None:
+    """End with the store, key and value of each record that was read or written.
+
+    A read links to the write that it saw in this process. `spanloom.memory.versions` joins them across processes.
+    """
+    op = call.op
+    if error is None:
+        found = list(records)
+        op.memory_count = len(found)
+        del found[_MAX_RECORDS:]
+        op.memory_versions = tuple(keyed_hash(dumps(record, sort_keys=True)) for record in found) or None
+        op.memory_records = call.keep([{"id": key, "content": value} for _, key, value in found] or None)
+        for version in op.memory_versions or ():
+            if op.operation != MEMORY_READ:
+                _writes.put(version, call.span.get_span_context())
+            elif write := _writes.get(version):
+                call.link(write, "write")
+    call.end(error)

@@ -1,0 +1,111 @@
+"""The conventions' message shape, and a view of a request that is the same for every provider."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from spanloom.core.frozen import parsed
+
+Part = dict[str, Any]
+_FINISH_REASONS = {
+    "tool_calls": "tool_call",
+    "function_call": "tool_call",
+    "tool_use": "tool_call",
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "max_tokens": "length",
+    "refusal": "content_filter",
+}
+
+
+class Dialect(NamedTuple):
+    """How one API writes messages."""
+
+    role: Callable[[Any], str]
+    """`user` only for a user's turn, `tool` for results, `assistant` or `system`. It must be cheap."""
+    parts: Callable[[Any], list[Part]]
+
+    def convert(self, messages: Any) -> list[dict[str, Any]]:
+        """For `Call.keep`: messages, as JSON gives them back, in the conventions' shape."""
+        role, parts = self
+        return [{"role": role(each), "parts": parts(each)} for each in messages if isinstance(each, dict)]
+
+
+@dataclass(slots=True)
+class Prompt:
+    messages: Sequence[Any]
+    dialect: Dialect
+    tools: Sequence[Any] | None = None  # definitions as sent: each has `name`, or `function.name`
+    system: Any = None  # instructions sent apart from the messages
+    forced: bool = False  # one named tool is forced: structured output, not a loop
+    previous: str | None = None  # the id of a history that the provider keeps
+
+
+@dataclass(slots=True)
+class Reply:
+    """The first choice of a reply."""
+
+    text: str
+    calls: Sequence[tuple[str, str, Any]] = ()  # id, name and arguments of each tool that it asks for
+
+    @classmethod
+    def of(cls, parts: list[Part]) -> "Reply":
+        calls = [(part["id"] or "", part["name"], part["arguments"]) for part in parts if part["type"] == "tool_call"]
+        return cls(text_in(parts), calls)
+
+
+def text_in(parts: list[Part]) -> str:
+    if len(parts) == 1 and parts[0]["type"] == "text":
+        return str(parts[0]["content"])
+    return "".join([str(part["content"]) for part in parts if part["type"] == "text"])
+
+
+def text_part(text: Any, kind: str = "text") -> Part:
+    return {"type": kind, "content": text or ""}
+
+
+def tool_call_part(call_id: Any, name: Any, arguments: Any) -> Part:
+    return {"type": "tool_call", "id": call_id, "name": str(name or "unknown"), "arguments": parsed(arguments)}
+
+
+def tool_result_part(call_id: Any, response: Any, is_error: Any = False, name: Any = None) -> Part:
+    part = {"type": "tool_call_response", "id": call_id, "response": response}
+    if is_error:
+        part["is_error"] = True
+    if name:
+        part["name"] = name
+    return part
+
+
+def server_call_part(call_id: Any, name: Any, call: Any) -> Part:
+    return {"type": "server_tool_call", "id": call_id, "name": name, "server_tool_call": call}
+
+
+def media_part(modality: str, *, url: Any = None, data: Any = None, mime_type: Any = None, file_id: Any = None) -> Part:
+    """Inline media becomes its type and size; its bytes are never recorded."""
+    if isinstance(url, str) and url.startswith("data:"):
+        mime_type, data = url[5:100].partition(";")[0].partition(",")[0], url[url.find(",") + 1 :]
+    if isinstance(data, str):
+        size = len(data) * 3 // 4 - data[-2:].count("=")
+        return {"type": "blob", "modality": modality, "mime_type": mime_type, "content": "", "size": size}
+    if url is not None:
+        return {"type": "uri", "modality": modality, "uri": url}
+    return {"type": "file", "modality": modality, "file_id": file_id or ""}
+
+
+def output_message(parts: list[Part], finish_reason: Any) -> dict[str, Any]:
+    # Phoenix drops a whole list if one message has no reason; a reply without one was cut off.
+    reason = str(finish_reason or "error")
+    return {"role": "assistant", "parts": parts, "finish_reason": _FINISH_REASONS.get(reason, reason)}
+
+
+def tool_definition(tool: dict[str, Any]) -> dict[str, Any]:
+    kind = tool.get("type") or "function"
+    inner = tool[kind] if isinstance(tool.get(kind), dict) else tool
+    schema = inner.get("parameters") or inner.get("input_schema")
+    named = {"type": kind, "name": inner.get("name") or kind, "description": inner.get("description")}
+    return {name: value for name, value in (*named.items(), ("parameters", schema)) if value is not None}
+
+
+def tool_definitions(tools: Any) -> list[dict[str, Any]]:
+    return [tool_definition(tool) for tool in tools if isinstance(tool, dict)]

@@ -1,0 +1,127 @@
+"""Model calls: one span for each, however many layers see it, in the task that it belongs to."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from time import time_ns
+from typing import Any
+
+from opentelemetry.context import Context, get_current
+
+from spanloom.core.frozen import dumps
+from spanloom.core.guard import contained
+from spanloom.core.keys import version_hash
+from spanloom.core.recorder import Ids
+from spanloom.instrumentation import driver, loops, tools
+from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.loops.history import last_turn
+from spanloom.instrumentation.messages import Prompt, Reply, tool_definition
+from spanloom.instrumentation.run import Request, Run
+from spanloom.semconv.operation import Operation
+
+
+@lru_cache(maxsize=32)
+def prompt_version(system_prompt: str) -> str:
+    return version_hash(system_prompt.encode("utf-8", "replace"))
+
+
+class ModelCall:
+    """An `llm_call` span. `prompt` is None for calls that are not conversations, such as embeddings."""
+
+    __slots__ = ("_loop", "_tools", "call", "claimed")
+
+    def __init__(
+        self, op: Operation, prompt: Prompt | None, context: Context | None = None, *, ids: Ids | None = None
+    ) -> None:
+        context = get_current() if context is None else context
+        self.claimed = False
+        """True once a provider's SDK reports this call. The framework that started it then leaves it alone."""
+        self._tools = prompt.tools if prompt else None
+        self._loop: loops.Loop | None = None
+        if prompt is not None:
+            with contained:
+                self._loop, context = loops.join(op, prompt, context, ids)
+        self.call = call = driver.start(op, context, ids=ids)
+        call.owner = self
+        if prompt is not None:
+            with contained:
+                if self._loop is not None:
+                    self._loop.began(call)
+                if call.run is not None:
+                    _observe(call.run, call, prompt, settled=self._loop is not None)
+
+    @classmethod
+    def for_request(cls, op: Operation, prompt: Prompt | None, ids: Ids | None) -> "ModelCall":
+        """For an SDK's adapter: takes over the span of a framework that is making this request, or starts one."""
+        context = get_current()
+        outer = driver.call_in(context) if context else None
+        if outer is not None and outer.op.type == "llm_call" and outer.op.operation == op.operation:
+            model = outer.owner
+            if isinstance(model, cls) and not model.claimed:
+                vars(outer.op).update((field, value) for field, value in vars(op).items() if value is not None)
+                outer.ids = {**ids, **outer.ids} if ids else outer.ids
+                model.claimed = True
+                return model
+            if outer.parent is not None:  # a further request of the same framework call is its sibling
+                context = outer.parent.context
+        model = cls(op, prompt, context, ids=ids)
+        model.claimed = True
+        return model
+
+    def finish(self, reply: Reply | None = None, error: BaseException | None = None, end_ns: int = 0) -> None:
+        call = self.call
+        if call.ended:
+            return
+        end_ns = end_ns or time_ns()
+        with contained:
+            if error is not None:
+                call.fail(error)
+            if reply is not None and reply.calls:
+                call.op.requested_tools = tuple([name for _, name, _ in reply.calls])
+            if call.op.status in ("failed", "cancelled"):
+                reply = None
+            if self._loop is not None:
+                self._loop.replied(call, reply, end_ns)
+            if reply is not None and call.run is not None and call.run.open:
+                _note_reply(call.run, call, reply, self._tools, end_ns)
+            if self._loop is not None:
+                self._loop.rest()
+        self._loop = self._tools = None
+        call.end(end_ns=end_ns)
+
+
+def _observe(run: Run, call: Call, prompt: Prompt, settled: bool) -> None:
+    assert run.task is not None
+    task = run.task.op
+    task.task_steps = (task.task_steps or 0) + 1
+    task.prompt_version = task.prompt_version or call.op.prompt_version
+    if run.requests and not settled:
+        tools.settle(run, last_turn(prompt).results, call.start_ns)
+    if run.retrievals:
+        text = dumps((prompt.messages, prompt.system))
+        for retrieval in run.retrievals:
+            retrieval.look_in(text)
+
+
+def _note_reply(run: Run, call: Call, reply: Reply, offered: Sequence[Any] | None, end_ns: int) -> None:
+    if not reply.calls:
+        if not _inside_tool(call, run):
+            run.answer, run.answered_ns = reply.text, end_ns
+        return
+    run.answer = None
+    definitions = {each["name"]: each for each in map(tool_definition, filter(_is_dict, offered or ()))}
+    for call_id, name, arguments in reply.calls:
+        version = tools.definition_version(definitions[name]) if name in definitions else None
+        run.requests.append(Request(call_id, name, arguments, version, call.parent, end_ns, len(reply.calls) > 1))
+
+
+def _is_dict(value: object) -> bool:
+    return isinstance(value, dict)
+
+
+def _inside_tool(call: Call, run: Run) -> bool:
+    parent = call.parent
+    while parent is not None and parent is not run.task:
+        if parent.op.type in ("tool_call", "rag_query"):
+            return True
+        parent = parent.parent
+    return False

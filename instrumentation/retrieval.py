@@ -1,0 +1,154 @@
+"""Retrievals, and the evidence of what became of each document."""
+
+import json
+import math
+import re
+from collections.abc import Iterable
+from time import time_ns
+from typing import Any, NamedTuple
+
+from opentelemetry.context import Context
+
+from spanloom.core.frozen import dumps
+from spanloom.core.keys import keyed_hash
+from spanloom.core.recorder import Ids
+from spanloom.instrumentation import driver, loops
+from spanloom.instrumentation.tools import query_fingerprint
+from spanloom.semconv.operation import Operation
+
+_MAX_DOCUMENTS = 200
+_UNESCAPED = re.compile(r"""[^"'\\\x00-\x1f]+""")
+_SENTENCE = re.compile(r"[^.!?。！？\n]{30,}|[^\x00-\x7f。！？]{12,}")
+
+
+class Document(NamedTuple):
+    id: Any = None
+    score: Any = None
+    source: Any = None
+    text: str | None = None
+
+
+class Retrieval:
+    """A `rag_query` span. The outermost one is held back until the task has answered."""
+
+    def __init__(
+        self, source: str, query: Any, context: Context | None = None, *, ids: Ids | None = None, **fields: Any
+    ) -> None:
+        """`query` is text or a vector. `fields` are further `Operation` fields, such as `retrieval_top_k`."""
+        op = Operation(
+            type="rag_query", name=f"retrieval {source}", operation="retrieval", data_source=source, **fields
+        )
+        if query is not None:
+            op.fingerprint = query_fingerprint(query)
+        self.call = call = driver.start(op, context, ids=ids)
+        self.query = query if isinstance(query, str) else None
+        self.documents: list[Document] = []
+        self.inner: list[Document] = []
+        """What a store beneath this retrieval returned; it lends ids and scores to documents that lack them."""
+        self.end_ns = 0
+        self._in_prompt: set[int] | None = None  # None until a later prompt is seen
+        call.owner = self
+        op.query = call.keep(self.query)
+        self._nested = call.parent is not None and call.parent.op.type == "rag_query"
+        self._awaits_task = call.run is None and not self._nested and loops.offer(self)
+
+    def finish(self, documents: Iterable[Document] = (), error: BaseException | None = None) -> None:
+        call = self.call
+        if self.end_ns or call.ended:
+            return
+        if error is not None:
+            call.end(error)
+            return
+        found = list(documents)
+        known = {document.text: document for document in self.inner if document.text}
+        self.documents = [_normal(document, known.get(document.text or "")) for document in found[:_MAX_DOCUMENTS]]
+        self.inner = []
+        call.op.result_items = len(found)
+        if call.capture:
+            texts = [_present(id=each.id, score=each.score, content=each.text) for each in self.documents]
+            call.op.document_texts = call.keep(texts)
+        self.end_ns = time_ns()
+        if call.run is not None and call.run.open and not self._nested:
+            call.run.hold(self)
+        elif not self._awaits_task:
+            self.release(None)
+
+    def look_in(self, prompt: bytes) -> bool:
+        """Note which documents are in a prompt, given as JSON, and say whether any is."""
+        seen = self._in_prompt or set()
+        seen.update(n for n, document in enumerate(self.documents) if n not in seen and _appears(document, prompt))
+        self._in_prompt = seen
+        return bool(seen)
+
+    def forget_prompts(self) -> None:
+        self._in_prompt = None
+
+    def give_up_waiting(self) -> None:
+        """No task came for it."""
+        self._awaits_task = False
+        if self.end_ns and not self.call.ended:
+            self.release(None)
+
+    def release(self, answer: str | None) -> bool:
+        """End the span with what is known by now, and say whether a document reached a prompt."""
+        op, seen = self.call.op, self._in_prompt
+        rows = [
+            _present(
+                id=document.id,
+                rank=n + 1,
+                score=document.score,
+                source=document.source,
+                in_prompt=None if seen is None else n in seen,
+                cited=None if seen is None or answer is None else n in seen and _cited(document, n + 1, answer),
+            )
+            for n, document in enumerate(self.documents)
+        ]
+        op.documents = dumps(rows).decode()
+        if seen is not None:
+            op.documents_in_prompt = len(seen)
+            op.documents_cited = None if answer is None else sum(row["cited"] for row in rows)
+        self.documents, self.query = [], None
+        self.call.end(end_ns=self.end_ns)
+        return bool(seen)
+
+
+def enclosing_retrieval() -> Retrieval | None:
+    """The retrieval in progress, if any. A store that is called beneath one adds to its `inner` and makes no span."""
+    call = driver.current_call()
+    return call.owner if call is not None and isinstance(call.owner, Retrieval) and not call.owner.end_ns else None
+
+
+def _present(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _normal(document: Document, inner: Document | None) -> Document:
+    if inner is not None:
+        document = Document(*(theirs if own is None else own for own, theirs in zip(document, inner, strict=True)))
+    key, score, source, text = document
+    text = text if isinstance(text, str) else None
+    score = float(score) if hasattr(score, "__float__") and math.isfinite(score) else None
+    if key is None:
+        key = keyed_hash(text or "")
+    return Document(str(key), score, None if source is None else str(source), text)
+
+
+def _appears(document: Document, prompt: bytes) -> bool:
+    # The longest early stretch that no quoting changes: prompts hold documents cut short, and as JSON or a repr.
+    probe = max(_UNESCAPED.findall((document.text or document.id)[:400]), key=len, default="").strip()[:160]
+    if len(probe) < (1 if document.text else 4):
+        return False
+    if probe.encode("utf-8", "replace") in prompt:
+        return True
+    return not probe.isascii() and json.dumps(probe)[1:-1].replace("\\", "\\\\").encode() in prompt
+
+
+def _cited(document: Document, rank: int, answer: str) -> bool:
+    """Whether the answer names a document by id, source or rank in brackets, or quotes a sentence of it."""
+    if f"[{document.id}]" in answer or (f"[{rank}]" in answer and not document.id.isdigit()):
+        return True
+    for name in (document.id, document.source, (document.source or "").rpartition("/")[2]):
+        if name and len(name) > 3 and name in answer and not (name.isalpha() and f"[{name}]" not in answer):
+            if re.search(rf"(?<![A-Za-z0-9_-]){re.escape(name)}(?![A-Za-z0-9_-])", answer):
+                return True
+    return any(sentence.strip() in answer for sentence in _SENTENCE.findall((document.text or "")[:4000]))

@@ -1,0 +1,83 @@
+"""What one task has done so far: the state from which its evidence and its answer span are made."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from opentelemetry.trace import Span
+
+from spanloom.instrumentation import driver
+from spanloom.instrumentation.driver import Call
+from spanloom.semconv.operation import Operation
+
+if TYPE_CHECKING:
+    from spanloom.instrumentation.retrieval import Retrieval
+
+_MAX_HELD = 32
+_MAX_LINKS = 64
+
+
+@dataclass(slots=True)
+class Request:
+    """A tool call that the model asked for, and whose result has not been seen."""
+
+    id: str
+    name: str
+    arguments: Any
+    version: str | None = None
+    parent: Call | None = None
+    asked_ns: int = 0
+    parallel: bool = False
+    call: Call | None = None  # its inferred span, if something had to nest under it early
+
+
+class Run:
+    __slots__ = ("answer", "answered_ns", "approvals", "failures", "open", "requests", "results", "retrievals", "task")
+
+    def __init__(self, task: Call) -> None:
+        self.task: Call | None = task
+        self.open = True
+        self.requests: deque[Request] = deque(maxlen=256)
+        self.retrievals: list[Retrieval] = []
+        self.results: deque[Span] = deque(maxlen=_MAX_LINKS)
+        self.failures: dict[str, int] = {}
+        """Failures in a row, by tool."""
+        self.approvals: dict[str | None, str] = {}
+        """Decisions that wait for their tool call, by tool; None stands for whichever tool runs next."""
+        self.answer: str | None = None
+        self.answered_ns = 0
+
+    def hold(self, retrieval: Retrieval) -> None:
+        """Keep a retrieval's span back until it is known what became of its documents."""
+        self.retrievals.append(retrieval)
+        if len(self.retrievals) > _MAX_HELD:
+            self.retrievals.pop(0).release(None)
+
+    def finish(self, error: BaseException | None, end_ns: int) -> None:
+        task = self.task
+        assert task is not None
+        failed = task.op.status == "failed"
+        answer = None if failed else self.answer
+        for request in self.requests:
+            if request.call is not None:
+                request.call.op.status = "cancelled"
+                request.call.end(end_ns=end_ns)
+        used = [retrieval.call.span for retrieval in self.retrievals if retrieval.release(answer)]
+        if answer is not None and task.op.status == "success":
+            op = Operation(type="agent_step", name="answer", step_kind="answer", inferred=True)
+            span = driver.start(op, task.context, start_ns=self.answered_ns)
+            op.output = span.keep(answer)
+            for evidence in (*used, *self.results):
+                span.link(evidence.get_span_context(), "evidence")
+            span.end(end_ns=self.answered_ns)
+            task.op.output = task.op.output or op.output
+        if failed and error is not None:
+            op = Operation(type="error", name=f"error {task.op.error_type}")
+            driver.start(op, task.context, start_ns=end_ns).end(error, end_ns)
+        # What is left could keep private text, and the task itself, alive.
+        self.open, self.task, self.answer = False, None, None
+        self.requests.clear()
+        self.retrievals.clear()
+        self.results.clear()

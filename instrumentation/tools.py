@@ -1,0 +1,154 @@
+"""Tool calls: the ones that a library runs in view, and the ones rebuilt from a model's traffic."""
+
+import re
+from time import time_ns
+from typing import Any
+
+from opentelemetry.context import Context
+
+from spanloom import settings
+from spanloom.core.frozen import dumps, parsed
+from spanloom.core.keys import keyed_hash, version_hash
+from spanloom.core.recorder import Ids, foreign_tools
+from spanloom.instrumentation import driver
+from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.run import Request, Run
+from spanloom.semconv.operation import Operation
+
+_ERROR_TEXT = re.compile(r"\s*(?:Error(?!s\b)|ERROR\b|error:)")
+
+
+def definition_version(definition: Any) -> str:
+    return version_hash(dumps(definition, sort_keys=True))
+
+
+def query_fingerprint(query: Any) -> str:
+    """Equal for texts that differ only in case and spacing."""
+    return keyed_hash(" ".join(query.lower().split()) if isinstance(query, str) else dumps(query))
+
+
+def start_tool(
+    name: str,
+    arguments: Any,
+    context: Context | None = None,
+    *,
+    ids: Ids | None = None,
+    start_ns: int = 0,
+    **fields: Any,
+) -> Call:
+    """Start an `execute_tool` span. `fields` are further `Operation` fields, such as `tool_call_id`."""
+    arguments = parsed(arguments)
+    op = Operation(
+        type="tool_call", name=f"execute_tool {name}", operation="execute_tool", tool_name=name, tool_type="function"
+    )
+    op.fingerprint = _fingerprint(name, arguments)
+    vars(op).update(fields)
+    call = driver.start(op, context, ids=ids, start_ns=start_ns)
+    op.tool_arguments = call.keep(arguments)
+    if run := call.run:
+        if not op.inferred and (request := find_request(run, op)):
+            run.requests.remove(request)
+            op.tool_call_id = op.tool_call_id or request.id or None
+            op.tool_version = op.tool_version or request.version
+        op.retries = run.failures.get(name)
+        if run.approvals:
+            op.tool_approval = op.tool_approval or run.approvals.pop(name, None) or run.approvals.pop(None, None)
+    return call
+
+
+def end_tool(
+    call: Call, result: Any = None, error: BaseException | None = None, *, is_error: bool = False, end_ns: int = 0
+) -> None:
+    """End a tool's span and add its `tool_result`. To end one that was paused or blocked, set `op.status` first."""
+    if call.ended:
+        return
+    op = call.op
+    op.tool_result = call.keep(result)
+    if error is not None:
+        call.fail(error)
+    elif op.status == "success" and (is_error or _reports_error(result)):
+        op.status, op.error_type = "failed", op.error_type or "tool_error"
+    evidence = call
+    end_ns = end_ns or time_ns()
+    if op.status in ("success", "failed") and settings.current().tool_result_spans:
+        outcome = Operation(type="tool_result", name=f"tool_result {op.tool_name}", status=op.status)
+        outcome.inferred, outcome.error_type = op.inferred, op.error_type
+        if result is not None:
+            outcome.result_size, outcome.result_items = _measure(result)
+        evidence = driver.emit(outcome, call.context, at_ns=end_ns)
+    if (run := call.run) and run.open and op.tool_name:
+        if op.status == "failed":
+            run.failures[op.tool_name] = run.failures.get(op.tool_name, 0) + 1
+        elif op.status == "success":
+            run.failures.pop(op.tool_name, None)
+            run.results.append(evidence.span)
+    call.end(end_ns=end_ns)
+
+
+def find_request(run: Run, op: Operation) -> Request | None:
+    """The model's request that a real tool call carries out."""
+    named = [request for request in run.requests if request.name == op.tool_name]
+    if op.tool_call_id:
+        for request in run.requests:
+            if request.id == op.tool_call_id:
+                return request
+    if len(named) > 1:
+        named.sort(key=lambda request: _fingerprint(request.name, parsed(request.arguments)) != op.fingerprint)
+    return named[0] if named and named[0].call is None else None
+
+
+def inferred_call(request: Request) -> Call:
+    """The span of a tool that ran out of view, from the moment when the model asked for it."""
+    if request.call is None:
+        assert request.parent is not None
+        request.call = start_tool(
+            request.name,
+            request.arguments,
+            request.parent.context,
+            start_ns=request.asked_ns,
+            inferred=True,
+            tool_call_id=request.id or None,
+            tool_version=request.version,
+            shared_window=request.parallel or None,
+        )
+    return request.call
+
+
+def settle(run: Run, results: list[dict[str, Any]], now_ns: int) -> None:
+    """Give a span to each requested tool whose result, a `tool_call_response` part, is in the next request."""
+    for result in results:
+        call_id = result.get("id") or ""
+        request = next((each for each in run.requests if each.id == call_id or not each.id), None)
+        if request is not None:
+            run.requests.remove(request)
+            if not _traced_by_others(request):
+                end_tool(inferred_call(request), result.get("response"), is_error="is_error" in result, end_ns=now_ns)
+
+
+def _traced_by_others(request: Request) -> bool:
+    if not foreign_tools or request.call is not None or request.parent is None:
+        return False
+    wanted = request.parent.span.get_span_context().trace_id, request.name
+    return any(span[:2] == wanted and span[2] >= request.asked_ns for span in tuple(foreign_tools))
+
+
+def _fingerprint(name: str, arguments: Any) -> str:
+    return keyed_hash(dumps((name, arguments), sort_keys=True))
+
+
+def _reports_error(result: Any) -> bool:
+    if isinstance(result, list) and len(result) == 1 and isinstance(result[0], dict):
+        result = result[0].get("text") or result[0].get("content")
+    if isinstance(result, str):
+        if _ERROR_TEXT.match(result):
+            return True
+        result = parsed(result) if '"error"' in result else None
+    return isinstance(result, dict) and bool(result.get("error"))
+
+
+def _measure(result: Any) -> tuple[int, int | None]:
+    if not isinstance(result, str):
+        return len(dumps(result)), len(result) if isinstance(result, list | tuple) else None
+    items = parsed(result) if result[:1] == "[" else None
+    size = len(result) if result.isascii() else len(result.encode("utf-8", "replace"))
+    return size, len(items) if isinstance(items, list) else None
