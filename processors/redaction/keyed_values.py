@@ -1,0 +1,78 @@
+"""Where the value of a sensitive key ends, in JSON that may have been encoded several times, or in plain text."""
+
+import re
+
+from spanloom.processors.redaction.checks import before
+
+_QUOTES = re.compile(rb'(?<!\\)(\\*+)"')
+_SINGLE_QUOTED = re.compile(rb"(?:[^'\\\n]|\\+[^\n])*+")
+_STRUCTURE = re.compile(rb'[{}\[\]"]')
+_SPACE = rb"(?:\s|\\+[nrt])*+"
+_SCHEMA = re.compile(
+    rb'\{%s\\*"(?:type\\*": ?(?:\[|\\*"(?:string|integer|number|object|array|boolean)\b)|(?:anyOf|\$ref|description|title'
+    rb'|m(?:in|ax)Length|format)\\*":)|\{%s\}|\[%s\]' % (_SPACE, _SPACE, _SPACE)
+)
+_NO_VALUE = re.compile(rb"(?i)(?:null|none|nil|true|false|str|string|int|required|optional|bearer|basic|=.*|\*+)[.)]*")
+_TOKEN_KEY = re.compile(rb"(?i)(?:(page|next|first|last|max|per|stop|eos|bos|pad)[_ -]?)?token(?:\W|\\[nrt])*$")
+_NUMBER = re.compile(rb"-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?")
+_NEXT_PAIR = re.compile(rb"[,;&][\w.-]+=|</")
+
+
+def _backslashes_before(data: bytes, place: int) -> int:
+    lead = before(data, place, 64)
+    return len(lead) - len(lead.rstrip(b"\\"))
+
+
+def _string_end(data: bytes, start: int) -> int:
+    """The end of the text that a double quote opens just before `start`. Each encoding doubles the backslashes."""
+    level = _backslashes_before(data, start - 1)
+    for quote in _QUOTES.finditer(data, start):
+        count = len(quote[1])
+        if count % (2 * level + 2) == level:
+            return quote.end() - 1 - level
+        if count % (level + 1) != level:  # the string around this one ends first
+            return quote.start()
+    return len(data)
+
+
+def _is_language_token(data: bytes, start: int, end: int) -> bool:
+    """In this field a `token` is as often a count, a piece of a word or a page cursor as a credential."""
+    key = _TOKEN_KEY.search(before(data, start))
+    if not key:
+        return False
+    is_count = end - start < 12 and _NUMBER.fullmatch(data, start, end)
+    is_short = end - start < 6 and not re.search(rb"[\w-]$", before(data, start)[: key.start()])
+    return bool(key[1] or is_count or is_short)
+
+
+def quoted(data: bytes, start: int, end: int) -> int | None:
+    if data[start - 1] == ord('"'):
+        end = _string_end(data, start)
+    elif found := _SINGLE_QUOTED.match(data, start):
+        end = found.end()
+    return None if end == start or _is_language_token(data, start, end) else end
+
+
+def bracketed(data: bytes, start: int, end: int) -> int | None:
+    if _SCHEMA.match(data, start) or data.startswith(b"[REDACTED:", start):
+        return None  # a tool's definition describes a password, and holds none
+    depth, end = 0, start
+    while mark := _STRUCTURE.search(data, end):
+        end = mark.end()
+        if mark[0] == b'"':
+            end = data.find(b'"', _string_end(data, end)) + 1 or len(data)
+        elif not (depth := depth + (1 if mark[0] in b"{[" else -1)):
+            return end
+    return len(data)
+
+
+def bare(data: bytes, start: int, end: int) -> int | None:
+    in_json = re.search(rb"""["'] *:%s$""" % _SPACE, before(data, start))
+    if cut := (re.compile(b",") if in_json else _NEXT_PAIR).search(data, start, end):
+        end = cut.start()
+    return None if _NO_VALUE.fullmatch(data, start, end) or _is_language_token(data, start, end) else end
+
+
+def spoken(data: bytes, start: int, end: int) -> int | None:
+    end = start + len(data[start:end].rstrip(b".)"))
+    return end if end - start >= 3 and data[start] not in b":=" else None

@@ -1,0 +1,90 @@
+"""Redacts content: text, and data on its way to JSON."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from spanloom.core.frozen import dumps
+from spanloom.core.guard import contained, lost
+from spanloom.core.keys import keyed_hash
+from spanloom.policy import Redaction, is_pseudonym, pseudonym
+from spanloom.policy.rules import compile_pattern
+from spanloom.processors.redaction.custom import Custom, TextFunction, Unavailable
+from spanloom.processors.redaction.metadata import Metadata
+from spanloom.processors.redaction.rules import RULES, key_pattern, sensitive_key_rules
+from spanloom.processors.redaction.scanner import Finding, Scanner
+from spanloom.processors.redaction.splice import splice
+
+DROPPED = b"[REDACTED:failed]"
+_ENDS_KEY = re.compile(rb'[^"\n]{0,64}" ?:')
+_ROUNDS = 8
+
+
+class Redactor:
+    """No method raises: text that cannot be redacted is dropped and counted."""
+
+    def __init__(self, config: Redaction = Redaction(), functions: Sequence[TextFunction] = ()) -> None:  # noqa: B008
+        self._hash_markers = config.hash_markers
+        self._allowed_values = {value.encode().lower() for value in config.allow}
+        self._allowed_patterns = [compile_pattern(pattern) for pattern in config.allow_patterns]
+        rules = [rule for rule in RULES if rule.name not in config.disable]
+        if config.sensitive_keys:
+            rules += sensitive_key_rules(key_pattern(config.sensitive_keys))
+        self.scanner = Scanner(rules, self._is_allowed)
+        has_custom = config.rules or config.callable or config.presidio or functions
+        self._custom = Custom(config, functions, self._marker, self._is_allowed) if has_custom else None
+        self._metadata = Metadata(self)
+
+    def text(self, text: str) -> str:
+        """Content. If the text is JSON, it stays valid."""
+        data = text.encode("utf-8", "replace")
+        redacted = self.redact(data)
+        return text if redacted is data and text.isascii() else redacted.decode(errors="replace")
+
+    def json(self, value: Any) -> str:
+        """Content, as compact JSON."""
+        return self.redact(dumps(value), is_json=True).decode(errors="replace")
+
+    def attributes(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
+        """A redacted copy of the attributes of a span, event, link, resource, log record or metric point."""
+        return self._metadata.attributes(attributes)
+
+    def label(self, text: str) -> str:
+        """Metadata that has no key, such as a span's name."""
+        return self._metadata.label(text)
+
+    def identity(self, identity: str) -> str:
+        """The id itself or, if it is personal data, its pseudonym."""
+        data = identity.encode("utf-8", "replace")
+        return identity if is_pseudonym(identity) or self.redact(data, content=False) == data else pseudonym(identity)
+
+    def redact(self, data: bytes, is_json: bool = False, skip: Collection[str] = (), content: bool = True) -> bytes:
+        """UTF-8 text without private values. Rules of a kind in `skip` are left out."""
+        with contained:
+            try:
+                if self._custom and "custom" not in skip:
+                    data = self._custom.redact(self._built_in(data, is_json, skip), is_json, content)
+                return self._built_in(data, is_json, skip)
+            except Unavailable:
+                pass  # the user was told at loading, and it is no fault of ours
+        lost("text", "redaction failed")
+        return b'"%s"' % DROPPED if is_json else DROPPED
+
+    def _built_in(self, data: bytes, is_json: bool, skip: Collection[str]) -> bytes:
+        for _ in range(_ROUNDS):  # a marker may uncover the edge of a value that touched the one it replaced
+            if not (found := self.scanner.find(data, skip)):
+                return data
+            redacted = splice(data, found, self._marker, lambda inner: self._built_in(inner, True, skip), is_json)
+            if redacted == data:
+                return data
+            data = redacted
+        raise Unavailable
+
+    def _marker(self, data: bytes, finding: Finding) -> bytes:
+        start, end, rule = finding
+        if self._hash_markers or _ENDS_KEY.match(data, end):  # two keys of one object must stay different
+            rule += "#" + keyed_hash(data[start:end])[:8]
+        return b"[REDACTED:%s]" % rule.encode()
+
+    def _is_allowed(self, value: bytes) -> bool:
+        return value.lower() in self._allowed_values or any(each.fullmatch(value) for each in self._allowed_patterns)

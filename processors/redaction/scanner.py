@@ -1,0 +1,94 @@
+"""Finds private values. One RE2 pass says which rules may match, and only those run."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import re2
+
+from spanloom.processors.redaction.rules import Rule
+from spanloom.processors.redaction.views import DISGUISED, PERCENT_ENCODED, View
+
+MARKER = re.compile(rb"\[REDACTED:[\w.\x80-\xff-]{1,200}(?:#[0-9a-f]{8})?\]")
+
+
+class Finding(NamedTuple):
+    start: int
+    end: int
+    rule: str
+
+
+class PatternSet:
+    """Says in one pass which of many patterns occur in a text."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        options = re2.Options()
+        options.max_mem = 32 * 2**20  # a ceiling: states are built as texts need them
+        options.log_errors = False
+        self._set = re2.Set.SearchSet(options)
+        for pattern in patterns:
+            self._set.Add(pattern)
+        self._proof = self._set.Add(r"\z")  # RE2 reports a failed search as no match, so one pattern always matches
+        self._set.Compile()
+
+    def matching(self, data: bytes) -> list[int]:
+        found: list[int] = self._set.Match(data)
+        found.remove(self._proof)
+        return found
+
+
+class Scanner:
+    def __init__(self, rules: Sequence[Rule], allowed: Callable[[bytes], bool]) -> None:
+        self._rules = rules
+        self._allowed = allowed
+        self._disguised, self._percent_encoded = len(rules), len(rules) + 1
+        self.matching = PatternSet([*(rule.pattern for rule in rules), DISGUISED, PERCENT_ENCODED]).matching
+        self._compiled: dict[int, Any] = {}
+
+    def find(self, data: bytes, skip: Collection[str] = ()) -> list[Finding]:
+        """The values in `data`, in order and without overlaps, by all rules but those whose kind is in `skip`."""
+        if not (hits := self.matching(data)):
+            return []
+        found = self._in_view(View(data), skip) if self._disguised in hits else self._run(hits, data, skip)
+        if self._percent_encoded in hits:
+            found += self._in_view(View(data, percent=True), skip)
+        return merged(found)
+
+    def _in_view(self, view: View, skip: Collection[str]) -> list[Finding]:
+        found = self._run(self.matching(view.data), view.data, skip)
+        return [Finding(*view.original(start, end), rule) for start, end, rule in found]
+
+    def _run(self, hits: list[int], data: bytes, skip: Collection[str]) -> list[Finding]:
+        return [
+            finding
+            for index in sorted(hits)
+            if index < self._disguised and self._rules[index].kind not in skip
+            for finding in self._matches(index, data)
+        ]
+
+    def _matches(self, index: int, data: bytes) -> Iterator[Finding]:
+        rule = self._rules[index]
+        if index not in self._compiled:
+            self._compiled[index] = re2.compile(rule.pattern.encode())
+        search, place = self._compiled[index].search, 0
+        while match := search(data, place):
+            start, place = match.span(1)
+            end = rule.check(data, start, place) if rule.check else place
+            if end is None:
+                if rule.kind == "number":  # a real one may begin at the next group of digits
+                    place = start + 1
+                continue
+            place = end
+            if not MARKER.fullmatch(data, start, end) and not self._allowed(data[start:end]):
+                yield Finding(start, end, rule.name)
+
+
+def merged(found: list[Finding]) -> list[Finding]:
+    """Overlapping findings become one, named after the first; of two that start together, after the longer."""
+    result: list[Finding] = []
+    for finding in sorted(found, key=lambda finding: (finding.start, -finding.end)):
+        if not result or finding.start >= result[-1].end:
+            result.append(finding)
+        elif finding.end > result[-1].end:
+            result[-1] = result[-1]._replace(end=finding.end)
+    return result
