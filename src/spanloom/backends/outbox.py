@@ -30,16 +30,28 @@ class _Parcel(NamedTuple):
     body: bytes
     items: int
     queued_at: float
-    records: Sequence[SpanRecord] = ()  # kept only for a fallback
+    records: Sequence[SpanRecord] = ()  # kept only for a fallback or an exporter
     alone: bool = False  # a piece of a request that was too large, which must not be joined again
 
 
-class Outbox:
-    """Takes serialized OTLP requests. `fallback` gets the spans that a guessed endpoint does not take."""
+def _count(batch: Sequence[_Parcel]) -> int:
+    return sum(parcel.items for parcel in batch)
 
-    def __init__(self, destination: Destination, fallback: Callable[[Sequence[SpanRecord]], None] | None = None):
+
+def _records(batch: Sequence[_Parcel]) -> list[SpanRecord]:
+    return [record for parcel in batch for record in parcel.records]
+
+
+class Outbox:
+    """Takes serialized OTLP requests, and sends them joined up to the destination's limits."""
+
+    fallback: Callable[[Sequence[SpanRecord]], None] | None = None
+    """If set, it gets the spans that the destination does not take, and they are not retried."""
+    export: Callable[[Sequence[SpanRecord]], Reply] | None = None
+    """If set, it gets the spans in place of OTLP."""
+
+    def __init__(self, destination: Destination) -> None:
         self.destination = destination
-        self.max_bytes = destination.max_bytes
         self.max_items = self._max_queued_items = math.inf
         self._delay, self._timeout = 0.0, destination.timeout
         if prefix := {"traces": "OTEL_BSP", "logs": "OTEL_BLRP"}.get(destination.signal):
@@ -47,7 +59,6 @@ class Outbox:
             self.max_items = min(number(512, f"{prefix}_MAX_EXPORT_BATCH_SIZE"), self._max_queued_items)
             self._delay = number(0, f"{prefix}_SCHEDULE_DELAY") / 1000
             self._timeout = min(self._timeout, number(math.inf, f"{prefix}_EXPORT_TIMEOUT") / 1000)
-        self._fallback = fallback
         self._thing = _THINGS[destination.signal]
         self._closed = False
         self._reset()
@@ -60,7 +71,8 @@ class Outbox:
         self._sending = allocate_lock()
         self._bell = allocate_lock()  # released to wake the worker
         self._queue: deque[_Parcel] = deque()
-        self._bytes = self._items = self._in_flight = self._failures = self._drops = 0
+        self._in_flight: list[_Parcel] = []
+        self._bytes = self._items = self._failures = self._drops = 0
         self._retry_at = self._throttled_until = self._flushed_at = 0.0
         self._working = self._explained = False
 
@@ -72,7 +84,7 @@ class Outbox:
             return
         overflow = 0
         with self._lock:
-            self._queue.append(_Parcel(body, count, time.monotonic(), records if self._fallback else ()))
+            self._queue.append(_Parcel(body, count, time.monotonic(), records if self.fallback or self.export else ()))
             self._bytes += len(body)
             self._items += count
             while len(self._queue) > 1 and (self._bytes > QUEUE_BYTES or self._items > self._max_queued_items):
@@ -107,18 +119,18 @@ class Outbox:
         self.flush(deadline)
         self._closed = True
         with self._lock:
-            unsent = [self._pop() for _ in range(len(self._queue))]
-            count, self._in_flight = self._in_flight + sum(parcel.items for parcel in unsent), 0
+            unsent, self._in_flight = [*self._in_flight, *(self._pop() for _ in range(len(self._queue)))], []
+        count = _count(unsent)
         self._wake()
-        if count:
+        if self.fallback and count:
+            self._fall_back(unsent, "no answer")
+        elif count and not (self.destination.optional and self.destination.guessed):
             self._warn("did not answer before exit", "what was queued is lost")
             self._drop(count, "backend unavailable")
 
     def _holds_any_from(self, moment: float) -> bool:
         with self._lock:
-            return bool(self._in_flight and self._oldest_in_flight <= moment) or bool(
-                self._queue and self._queue[0].queued_at <= moment
-            )
+            return any(parcels and parcels[0].queued_at <= moment for parcels in (self._in_flight, self._queue))
 
     def _wake(self) -> None:
         with suppress(RuntimeError):  # rung already
@@ -136,7 +148,9 @@ class Outbox:
             if not self._queue:
                 return math.inf
             oldest = self._queue[0].queued_at
-            due = self._items >= self.max_items or self._bytes >= self.max_bytes or oldest <= self._flushed_at
+            due = (
+                self._items >= self.max_items or self._bytes >= self.destination.max_bytes or oldest <= self._flushed_at
+            )
             return max(self._retry_at, 0 if due else oldest + self._delay)
 
     def _pop(self) -> _Parcel:
@@ -149,14 +163,13 @@ class Outbox:
         """The oldest parcels that fit one request."""
         with self._lock:
             batch = [self._pop()] if self._queue else []
-            size, items = sum(len(parcel.body) for parcel in batch), sum(parcel.items for parcel in batch)
+            size, items = sum(len(parcel.body) for parcel in batch), _count(batch)
             while self._queue and not (batch[0].alone or (following := self._queue[0]).alone):
                 size, items = size + len(following.body), items + following.items
-                if size > self.max_bytes or items > self.max_items:
+                if size > self.destination.max_bytes or items > self.max_items:
                     break
                 batch.append(self._pop())
-            self._in_flight = sum(parcel.items for parcel in batch)
-            self._oldest_in_flight = batch[0].queued_at if batch else 0.0
+            self._in_flight = batch
         return batch
 
     def _send_next(self, timeout: float) -> None:
@@ -166,11 +179,12 @@ class Outbox:
             again = None
             with contained:
                 body = b"".join(parcel.body for parcel in batch)  # joined requests are one request
-                again = self._settle(batch, body, self._transport.send(body, timeout))
+                reply = self.export(_records(batch)) if self.export else self._transport.send(body, timeout)
+                again = self._settle(batch, body, reply)
             if again is None:
-                self._drop(self._in_flight, "fault")
+                self._drop(_count(batch), "fault")
             with self._lock:
-                self._in_flight = 0
+                self._in_flight = []
                 for parcel in reversed(again or ()):
                     self._queue.appendleft(parcel)
                     self._bytes += len(parcel.body)
@@ -179,7 +193,7 @@ class Outbox:
 
     def _settle(self, batch: list[_Parcel], body: bytes, reply: Reply) -> list[_Parcel]:
         """Act on a reply, and return what must be sent again."""
-        to, count = self.destination, self._in_flight
+        to, count = self.destination, _count(batch)
         if self._closed:
             return []
         if reply.outcome is Outcome.ACCEPTED:
@@ -190,9 +204,8 @@ class Outbox:
             if pieces := messages.smaller(to.signal, body):
                 return [_Parcel(piece, items, batch[0].queued_at, alone=True) for piece, items in pieces]
             self._drop(count, "too large for the backend")
-        elif self._fallback:
-            self._warn(f"does not take spans ({reply.detail})", "no endpoint is set, so they are printed here")
-            self._fallback([record for parcel in batch for record in parcel.records])
+        elif self.fallback:
+            self._fall_back(batch, reply.detail)
         elif to.optional and reply.outcome is Outcome.UNSUPPORTED:
             self._closed = True
             with self._lock:
@@ -205,6 +218,11 @@ class Outbox:
             self._warn(f"refuses {to.signal} ({reply.detail})", "they are dropped")
             self._drop(count, "refused by the backend")
         return []
+
+    def _fall_back(self, batch: list[_Parcel], detail: str) -> None:
+        assert self.fallback
+        self._warn(f"does not take spans ({detail})", "no endpoint is set, so they are printed here")
+        self.fallback(_records(batch))
 
     def _back_off(self, batch: list[_Parcel], reply: Reply) -> list[_Parcel]:
         now = time.monotonic()
@@ -223,8 +241,8 @@ class Outbox:
         """One warning for a backend, whichever of its signals meets trouble first."""
         self._explained = True
         to = self.destination
-        message = "%s at %s %s; %s. Run `spanloom doctor` for the fix"
-        warn_once(("backend", to.backend), message, to.backend, to.address, problem, consequence)
+        place = f"{to.backend} at {to.address}" if to.url else to.backend
+        warn_once(("backend", to.backend), "%s %s; %s. Run `spanloom doctor` for the fix", place, problem, consequence)
 
     def _drop(self, count: int, reason: str) -> None:
         self._drops += 1

@@ -2,8 +2,8 @@
 
 import os
 from _thread import allocate_lock
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -77,6 +77,16 @@ class _Loading:
 loading = _Loading()
 
 
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Keep the HTTP and gRPC instrumentors from tracing an export, which would have to be exported in turn."""
+    token = context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True, context.Context()))
+    try:
+        yield
+    finally:
+        context.detach(token)
+
+
 class Transport:
     """Connects at the first send, and again after a failure, so that no client's own back-off delays a retry."""
 
@@ -85,16 +95,14 @@ class Transport:
         self._send: Send | None = None
 
     def send(self, body: bytes, timeout: float) -> Reply:
-        token = context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True, context.Context()))
         try:
-            if not self._send:
-                with loading.lock:
-                    self._send = (_grpc if self._destination.protocol == GRPC else _http)(self._destination)
-            reply = self._send(body, timeout)
+            with untraced():
+                if not self._send:
+                    with loading.lock:
+                        self._send = (_grpc if self._destination.protocol == GRPC else _http)(self._destination)
+                reply = self._send(body, timeout)
         except Exception as error:  # an unreadable certificate, a broken credential provider, an illegal header
             reply = Reply(Outcome.REFUSED, str(error) if isinstance(error, UserError) else type(error).__name__)
-        finally:
-            context.detach(token)
         if reply.outcome is Outcome.UNAVAILABLE:
             self._send = None
         return reply

@@ -1,0 +1,151 @@
+"""Delivers what is queued however the process ends: normal exit, `os._exit` (forked workers) and SIGTERM."""
+
+import _signal  # type: ignore[import-not-found]
+import atexit
+import os
+import signal
+
+# Bound now, before gevent can patch them: a signal handler may run in its hub, where no greenlet can wait.
+from _thread import allocate_lock, get_ident, start_new_thread
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, NoReturn
+
+from spanloom.core.guard import contained
+
+EXIT_SECONDS = 1.8
+_SERVERLESS = (
+    "AWS_LAMBDA_FUNCTION_NAME",
+    "FUNCTION_TARGET",  # Google Cloud Functions
+    "FUNCTIONS_WORKER_RUNTIME",  # Azure Functions
+    "FC_FUNCTION_NAME",  # Alibaba Function Compute
+    "SCF_FUNCTIONNAME",  # Tencent Serverless Cloud Function
+)
+_set_handler, _get_handler, _exit = _signal.signal, _signal.getsignal, os._exit
+
+
+def is_serverless() -> bool:
+    """Whether the platform may freeze this process as soon as a handler returns."""
+    return any(os.environ.get(name) for name in _SERVERLESS)
+
+
+def _bounded(work: Callable[[], object]) -> None:
+    """Run work on another thread, since a signal may have stopped this one with a lock in hand."""
+    done = allocate_lock()
+    done.acquire()
+
+    def run() -> None:
+        with contained:
+            work()
+        done.release()
+
+    try:
+        start_new_thread(run, ())
+    except RuntimeError:  # no new threads at interpreter shutdown
+        run()
+    done.acquire(timeout=EXIT_SECONDS)
+
+
+class _Ending:
+    def __init__(self, flush: Callable[[float], object], shutdown: Callable[[], object]) -> None:
+        self.flush, self.shutdown = flush, shutdown
+        self._forking: set[int] = set()
+        self._begin()
+
+    def _begin(self) -> None:
+        self._pid = os.getpid()
+        self._started = self._finished = self._terminated = False
+
+    def finish(self, run: Callable[[Callable[[], object]], object] = _bounded) -> None:
+        # A child that native code forked has had no reset, and holds a copy of its parent's spans.
+        if self._started or self._pid != os.getpid():
+            return
+        self._started = True
+        try:
+            with contained:
+                run(self.shutdown)
+        finally:
+            self._finished = True
+            if self._terminated:
+                _die()
+
+    def on_sigterm(self, number: int, frame: object) -> None:
+        if os.getpid() == 1:  # a container's first process does not die of a SIGTERM that it does not handle
+            _bounded(lambda: self.flush(EXIT_SECONDS))
+        elif self._started and not self._finished:  # a pool terminates workers that are already on their way out
+            self._terminated = True
+        else:
+            self.finish()
+            _die()
+
+    def before_fork(self) -> None:
+        """Python forgets a handled signal that reaches a child just after the fork, so hold it until then."""
+        if signal.SIGTERM not in signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM]):
+            self._forking.add(get_ident())
+
+    def after_fork(self) -> None:
+        if get_ident() in self._forking:
+            self._forking.remove(get_ident())
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+
+    def in_child(self) -> None:
+        self.after_fork()
+        self._begin()
+
+
+def _die() -> None:
+    try:
+        _set_handler(signal.SIGTERM, _signal.SIG_DFL)
+    except ValueError:  # not the main thread: this is `os._exit`, which goes on to end the process
+        return
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _stand_in_for_default(handler: Callable[[int, Any], None]) -> None:
+    """Run `handler` wherever SIGTERM would have its default effect, while `signal` still reports the default.
+
+    Applications ask for the default before they install a handler, and restore it to die with the right status.
+    """
+
+    def seen(current: Any) -> Any:
+        return _signal.SIG_DFL if current is handler else current
+
+    def set_handler(number: int, new: Any, /) -> Any:
+        return seen(_set_handler(number, handler if number == signal.SIGTERM and new == _signal.SIG_DFL else new))
+
+    try:
+        if _get_handler(signal.SIGTERM) == _signal.SIG_DFL:
+            _set_handler(signal.SIGTERM, handler)
+    except ValueError:  # only the main thread may set a handler
+        return
+    # `signal` looks these up at each call, so this also reaches `from signal import signal`.
+    _signal.signal = set_handler
+    _signal.getsignal = lambda number, /: seen(_get_handler(number))
+
+
+_ending: _Ending | None = None
+
+
+def install(flush: Callable[[float], object], shutdown: Callable[[], object]) -> None:
+    """Call `shutdown` once as this process, or any forked from it, ends. A later call replaces the callables."""
+    global _ending
+    if _ending:
+        _ending.flush, _ending.shutdown = flush, shutdown
+        return
+    ending = _ending = _Ending(flush, shutdown)
+    atexit.register(ending.finish, lambda work: work())
+
+    @wraps(_exit, assigned=("__name__", "__qualname__", "__doc__"))
+    def exit_now(status: int) -> NoReturn:
+        try:
+            ending.finish()
+        finally:
+            _exit(status)
+
+    exit_now.__module__ = "os"  # so that it still pickles as `os._exit`
+    os._exit = exit_now
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=ending.before_fork, after_in_parent=ending.after_fork, after_in_child=ending.in_child
+        )
+        _stand_in_for_default(ending.on_sigterm)
