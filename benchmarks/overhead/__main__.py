@@ -24,7 +24,7 @@ def parse() -> argparse.Namespace:
     option("-w", "--workloads", nargs="*", choices=WORKLOADS, metavar="NAME", help=f"of: {' '.join(WORKLOADS)}")
     option("-c", "--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     option("--content", nargs="+", choices=("on", "off"), default=["on", "off"])
-    option("-r", "--rounds", type=int, default=80, help="default: 80; slow workloads take a share of them")
+    option("-r", "--rounds", type=int, default=150, help="default: 150; slow workloads take a share of them")
     option("--start-ups", type=int, metavar="N", help="runs of the empty script; default: 5, or 0 if -w names any")
     option("--protocol", choices=("http/protobuf", "grpc"), default="http/protobuf")
     option("--profile", choices=WORKLOADS, metavar="WORKLOAD", help="profile the first contender and content mode")

@@ -16,6 +16,8 @@ DISTRO = ("opentelemetry-distro", "opentelemetry-exporter-otlp")
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 # Anthropic's SDK would add a span of its own, and its cost, to each of a peer's.
 NO_NATIVE_SPAN = {"ANTHROPIC_OPEN_TELEMETRY": "false"}
+# Left to itself, glibc tunes these from a process's history, and two like processes then differ in page faults.
+STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ def environment() -> dict[str, str]:
     )
     kept = {name: value for name, value in os.environ.items() if not name.startswith((*ambient, "PYTHON"))}
     # tests/ has the builders of the provider's replies.
-    return kept | {"PYTHONPATH": str(ROOT / "tests"), "PYTHONHASHSEED": "0", "no_proxy": "127.0.0.1"}
+    return kept | STEADY_HEAP | {"PYTHONPATH": str(ROOT / "tests"), "PYTHONHASHSEED": "0", "no_proxy": "127.0.0.1"}
 
 
 def install(contenders: list[Contender]) -> dict[str, list[str]]:

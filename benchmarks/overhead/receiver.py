@@ -31,6 +31,9 @@ class HttpHandler(BaseHTTPRequestHandler):
         self.send_header("content-length", "0")
         self.end_headers()
 
+    def log_message(self, *args: object) -> None:
+        """Requests are not worth a line each."""
+
 
 def grpc_export(signal: str, body: bytes, context: grpc.ServicerContext) -> bytes:
     bodies[dict(context.invocation_metadata())["worker"], signal].append(body)

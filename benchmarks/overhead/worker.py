@@ -5,14 +5,14 @@ import gc
 import os
 import time
 
-from opentelemetry import _logs, metrics, trace
+from opentelemetry import logs, metrics, trace
 
 from benchmarks.overhead.channel import serve
 from benchmarks.overhead.workloads import WORKLOADS, Scene
 
 
 def flush() -> None:
-    for provider in (trace.get_tracer_provider(), _logs.get_logger_provider(), metrics.get_meter_provider()):
+    for provider in (trace.get_tracer_provider(), logs.get_logger_provider(), metrics.get_meter_provider()):
         if hasattr(provider, "force_flush"):
             provider.force_flush()
 

@@ -7,6 +7,7 @@ import asyncio
 import json
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -77,9 +78,9 @@ def async_chat(scene: Scene) -> Steps:
     async def call(create: Callable[[], Any]) -> None:
         await create()
 
-    loop = asyncio.new_event_loop()
-    for create in chat(scene, client=AsyncOpenAI(**scene.connection(asynchronous=True))):
-        yield partial(loop.run_until_complete, call(create))
+    with closing(asyncio.new_event_loop()) as loop:
+        for create in chat(scene, client=AsyncOpenAI(**scene.connection(asynchronous=True))):
+            yield partial(loop.run_until_complete, call(create))
 
 
 def responses(scene: Scene) -> Steps:
@@ -150,11 +151,12 @@ def tool_loop(scene: Scene) -> Steps:
 
 
 def embeddings(scene: Scene) -> Steps:
-    client = scene.openai()
+    # Decoding 150,000 floats in the SDK varies between processes by more than a light contender adds.
+    create = partial(scene.openai().embeddings.create, encoding_format="base64")
     reply = scene.build.embeddings(100, dimensions=1536, tokens=12_500, as_base64=True)
     while True:
         scene.will_reply(reply)
-        yield partial(client.embeddings.create, model=reply["model"], input=[scene.prose.text(500) for _ in range(100)])
+        yield partial(create, model=reply["model"], input=[scene.prose.text(500) for _ in range(100)])
 
 
 @dataclass(frozen=True)
@@ -189,5 +191,5 @@ WORKLOADS = {
         marks=LOOP_TURNS + 1,
     ),
     # The conventions have no attribute for embedded text, so none is demanded.
-    "embeddings": Workload("Embeddings, 100 x 1,536", embeddings, share=0.4, marks=0),
+    "embeddings": Workload("Embeddings, 100 x 1,536, base64", embeddings, turn=4, share=0.4, marks=0),
 }
