@@ -1,9 +1,11 @@
 """The example agent, run as a user runs it."""
 
+import importlib
 import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -57,3 +59,16 @@ def test_with_a_key_it_calls_that_provider_and_reports_a_failed_tool_to_the_mode
     assert first["metadata"] == second["metadata"]
     assert second["messages"][-1]["tool_call_id"] == call.id
     assert second["messages"][-1]["content"].startswith("Error: There is no order 9")
+
+
+@pytest.mark.parametrize(("version", "searches", "cites"), [("v1", 1, True), ("v2", 4, False)])
+def test_the_second_prompt_searches_repeatedly_and_skips_the_citation(monkeypatch, version, searches, cites):
+    monkeypatch.syspath_prepend(AGENT.parent)
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    monkeypatch.setenv("SUPPORT_PROMPT", version)
+    agent = importlib.import_module("support_agent")
+    run_tool = Mock(wraps=agent.run_tool)
+    monkeypatch.setattr(agent, "run_tool", run_tool)
+    assert ("[kb-refunds]" in agent.answer(agent.QUESTION)) is cites
+    names = [call.args[1] for call in run_tool.call_args_list]
+    assert names == ["search_knowledge_base"] * searches + ["look_up_order", "look_up_order", "issue_refund"]

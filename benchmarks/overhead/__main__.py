@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks import overhead
 from benchmarks.overhead import report
 from benchmarks.overhead.contenders import BUILD, CONTENDERS, Contender, install
-from benchmarks.overhead.measure import QUEUE_SIZE, Bench, plan, warm_up_steps
+from benchmarks.overhead.measure import QUEUE_SIZE, Bench, Figures, plan, warm_up_steps
 from benchmarks.overhead.workloads import WORKLOADS
 
 
@@ -46,7 +46,7 @@ def profile(bench: Bench, contender: Contender, options: argparse.Namespace) -> 
     print(f"{rounds * steps // workload.steps_per_operation} operations. The whole profile is in {path}")
 
 
-def compare(bench: Bench, contenders: list[Contender], options: argparse.Namespace) -> dict[str, object]:
+def compare(bench: Bench, contenders: list[Contender], options: argparse.Namespace) -> Figures:
     started = time.monotonic()
     runs = options.start_ups if options.start_ups is not None else 0 if options.workloads else 5
     start_up = bench.start_up(contenders, runs) if runs > 0 else {}

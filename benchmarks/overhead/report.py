@@ -10,7 +10,7 @@ from benchmarks.overhead.workloads import WORKLOADS
 
 def standings(workloads: Figures, content: str) -> Figures:
     """The best peer's added CPU over Spanloom's. There is no ratio where either is lost in the noise."""
-    rows = {}
+    rows: Figures = {}
     for key, result in workloads.items():
         added = result["added"]
         peers = {peer.name: added[name] for peer in PEERS if (name := f"{peer.name}.{content}") in added}
