@@ -1,0 +1,109 @@
+"""Options and output that the workbench's commands share."""
+
+import argparse
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+from unicodedata import combining, east_asian_width
+
+import orjson
+
+from spanloom import settings
+from spanloom.core.terminal import printable
+from spanloom.workbench.store.csv_export import to_csv
+from spanloom.workbench.store.scope import Scope, open_store
+from spanloom.workbench.store.search import Filter
+
+_CELL_WIDTH = 60
+
+
+def add_db(parser: argparse.ArgumentParser) -> None:
+    # No default here, so that the option can stand before or after a subcommand.
+    meaning = "the store (default: SPANLOOM_DB, or spanloom.db)"
+    parser.add_argument("--db", metavar="FILE", default=argparse.SUPPRESS, help=meaning)
+
+
+def add_json(parser: argparse.ArgumentParser, csv: bool = False) -> None:
+    formats = parser.add_mutually_exclusive_group()
+    formats.add_argument("--json", action="store_true", help="print JSON")
+    if csv:
+        formats.add_argument("--csv", action="store_true", help="print CSV")
+
+
+def add_filters(parser: argparse.ArgumentParser, without: Sequence[str] = ()) -> None:
+    group = parser.add_argument_group("which tasks")
+    for field in fields(Filter):
+        if field.name not in without:
+            group.add_argument(f"--{field.name.replace('_', '-')}", metavar="X", help=field.metadata["help"])
+
+
+def whole_number(text: str) -> int:
+    """An argparse type."""
+    if not text.strip().isdecimal() or int(text) >= 2**63:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+def db_path(args: argparse.Namespace) -> Path:
+    return Path(os.path.expanduser(args.db)) if getattr(args, "db", None) else settings.current().db
+
+
+def store(args: argparse.Namespace, create: bool = False) -> AbstractContextManager[Scope]:
+    """Every tenant's scope: whoever can open the file can read all of it anyway."""
+    account = os.environ.get("USER") or os.environ.get("USERNAME")
+    return open_store(db_path(args), actor=f"cli:{account}" if account else "cli", create=create)
+
+
+def wanted(args: argparse.Namespace) -> Filter:
+    return Filter.parse({field.name: getattr(args, field.name, None) for field in fields(Filter)})
+
+
+def note(message: str) -> None:
+    """A line for the person, apart from the result."""
+    print(printable(message), file=sys.stderr)
+
+
+def print_json(value: Any) -> None:
+    text = orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_NON_STR_KEYS).decode()
+    # JSON leaves these bare, and a terminal would act on them.
+    print(text.translate({code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), *range(0x202A, 0x202F))}))
+
+
+def print_rows(args: argparse.Namespace, rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> None:
+    """A listing in the format that was asked for."""
+    if args.json:
+        print_json(rows)
+    elif getattr(args, "csv", False):
+        sys.stdout.write(to_csv(rows, columns))
+    else:
+        print_table(columns, [[row[column] for column in columns] for row in rows], limit=None)
+
+
+def print_table(
+    headings: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    right: Sequence[str] = (),
+    limit: int | None = _CELL_WIDTH,
+) -> None:
+    """Columns that line up, also with Chinese text. None is `-`. Those named in `right` are set flush right."""
+    lines = [[_cell(value, limit) for value in row] for row in (headings, *rows)]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        gaps = [" " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True)]
+        cells = zip(headings, line, gaps, strict=True)
+        print("  ".join(gap + cell if heading in right else cell + gap for heading, cell, gap in cells).rstrip())
+
+
+def _cell(value: object, limit: int | None) -> str:
+    text = "-" if value is None else printable(value)
+    return text[: limit - 1] + "…" if limit and len(text) > limit else text
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(0 if combining(char) else 2 if east_asian_width(char) in "WF" else 1 for char in text)

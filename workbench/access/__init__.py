@@ -1,0 +1,1 @@
+"""Who may see what, and for how long: tokens, routes, retention, erasure and the audit log."""

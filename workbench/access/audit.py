@@ -1,0 +1,19 @@
+"""Reads the audit log, which `Scope.audit` writes."""
+
+from typing import Any
+
+from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.times import format_time
+
+
+def entries(store: Scope, action: str | None = None, since_ns: int = 0, limit: int = 1000) -> list[dict[str, Any]]:
+    """Newest first."""
+    found = store.query(
+        "SELECT time_ns, owner, actor, action, subject FROM audit"
+        " WHERE time_ns >= ? AND action = coalesce(?, action) ORDER BY id DESC LIMIT ?",
+        (since_ns, action, limit),
+    )
+    return [
+        {"time": format_time(time_ns), "tenant": owner, "actor": actor, "action": done, "subject": subject}
+        for time_ns, owner, actor, done, subject in found
+    ]

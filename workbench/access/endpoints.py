@@ -1,0 +1,70 @@
+"""Signing in and out, and what an admin can do to their own tenant."""
+
+import re
+from html import escape
+
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
+
+from spanloom.core.errors import UserError
+from spanloom.workbench.access import audit, erasure, retention, tokens
+from spanloom.workbench.access.door import SESSION_SECONDS, cookie_name
+from spanloom.workbench.access.routes import Call, Job, Route
+from spanloom.workbench.store.scope import open_store
+
+
+def plain_page(title: str, markup: str, status: int = 200) -> Response:
+    return HTMLResponse(
+        '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="color-scheme" content="light dark">'
+        f'<meta name="viewport" content="width=device-width"><title>{escape(title)} · Spanloom</title>'
+        f'<link rel="stylesheet" href="/static/style.css"><main><h1>{escape(title)}</h1>{markup}</main></html>',
+        status,
+    )
+
+
+def sign_in_page(then: str, problem: str = "", status: int = 200) -> Response:
+    form = (
+        (f'<p role="alert">{escape(problem)}</p>' if problem else "")
+        + f'<form method="post" action="/sign-in"><input type="hidden" name="next" value="{escape(then)}">'
+        '<label>Token <input name="token" type="password" autocomplete="off" required autofocus></label> '
+        "<button>Sign in</button></form><p><code>spanloom token create --role read</code> makes one.</p>"
+    )
+    return plain_page("Sign in", form, status)
+
+
+def _sign_in(call: Call) -> Response:
+    then, hashed = call.form.get("next", ""), tokens.digest(call.form.get("token", ""))
+    then = then if re.fullmatch(r"/(?![/\\])[!-~]*", then) else "/"  # never another site
+    with open_store(call.request.app.state.path) as store:
+        caller = tokens.holder(store, hashed)
+    if not caller or not caller.may("read"):
+        return sign_in_page(then, "That token can only send spans." if caller else "That token is not valid.", 401)
+    response = RedirectResponse(then, 303)
+    secure = call.request.scope["scheme"] == "https" or call.request.headers.get("origin", "").startswith("https:")
+    session = call.door.open_session(hashed)
+    response.set_cookie(cookie_name(call.request), session, SESSION_SECONDS, secure=secure, httponly=True)
+    return response
+
+
+def _sign_out(call: Call) -> Response:
+    call.door.close_session(call.request.cookies.get(cookie_name(call.request), ""))
+    response = RedirectResponse("/sign-in", 303)
+    response.delete_cookie(cookie_name(call.request))
+    return response
+
+
+def _erase(call: Call) -> Response:
+    match list(call.json.items()):
+        case [(kind, str(value))] if kind in erasure.KEYS:
+            return JSONResponse(erasure.erase(call.scope, kind, value)._asdict())
+    raise UserError('send {"user": "ID"} or {"session": "ID"}')
+
+
+ROUTES = [
+    Route("GET", "/healthz", "public", lambda call: JSONResponse({"ready": True})),
+    Route("GET", "/sign-in", "public", lambda call: sign_in_page(call.query.get("next", "/"))),
+    Route("POST", "/sign-in", "public", _sign_in, max_bytes=2**14),
+    Route("POST", "/sign-out", "public", _sign_out, max_bytes=2**14),
+    Route("GET", "/api/audit", "admin", lambda call: JSONResponse(audit.entries(call.scope))),
+    Route("POST", "/api/erase", "admin", _erase),
+]
+JOBS = [Job("retention", retention.apply, every=600)]

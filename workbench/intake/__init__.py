@@ -1,0 +1,1 @@
+"""The ways in: OTLP requests, files, other backends and the local exporter."""

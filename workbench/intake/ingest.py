@@ -1,0 +1,23 @@
+"""The one way in for spans from outside: the SDK's own stages, then the store."""
+
+from collections.abc import Sequence
+from threading import Lock
+
+from spanloom.semconv.record import SpanRecord
+from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.writer import Receipt
+
+_STEP = 2000  # spans in a transaction, so that other writers get their turn
+_stages = Lock()
+
+
+def ingest(store: Scope, records: Sequence[SpanRecord], owner: str | None = None) -> Receipt:
+    """Classify, price, redact and store records, which it may change. When it returns, they are durable."""
+    from spanloom.processors.pipeline import intake
+
+    receipt = Receipt()
+    for start in range(0, len(records), _STEP):
+        with _stages:
+            cleared = intake(records[start : start + _STEP])
+        receipt.add(store.add(cleared, owner))
+    return receipt

@@ -1,0 +1,149 @@
+"""The workbench's web application: one table of routes behind one door, and its background jobs."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, nullcontext
+from html import escape
+from http import HTTPStatus
+from pathlib import Path
+
+from google.rpc.status_pb2 import Status
+from starlette import routing
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+
+from spanloom.core.errors import UserError
+from spanloom.core.guard import contained
+from spanloom.workbench.access import endpoints
+from spanloom.workbench.access.door import Door
+from spanloom.workbench.access.routes import Call, Job, Refusal, Route
+from spanloom.workbench.access.tokens import Caller
+from spanloom.workbench.intake import receiver
+from spanloom.workbench.pages import routes as pages
+from spanloom.workbench.review import routes as review
+from spanloom.workbench.store.database import StoreError, storable
+from spanloom.workbench.store.scope import NotFound, open_store
+
+ROUTES = [*receiver.ROUTES, *endpoints.ROUTES, *review.ROUTES, *pages.ROUTES]
+JOBS = [*endpoints.JOBS, *review.JOBS]
+_HEADERS = {
+    "content-security-policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "cache-control": "no-store",
+}
+_LARGE_BODIES_AT_ONCE = 4
+_BODY_SECONDS = 30
+logger = logging.getLogger("spanloom")
+
+
+def build_app(path: Path, jobs: Sequence[Job] = JOBS, locked: bool = False) -> Starlette:
+    """`locked` asks for a token even if the store has none by the time that the server starts."""
+
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        stop = threading.Event()
+        # While this connection is open, the end of a request does not fold the log back into the file.
+        with open_store(path, create=True) as store:
+            app.state.door = Door(store, locked)
+            app.state.large_bodies = asyncio.Semaphore(_LARGE_BODIES_AT_ONCE)
+            for job in jobs:
+                threading.Thread(target=_repeat, args=(job, path, stop), name=job.name, daemon=True).start()
+            yield
+            stop.set()
+
+    app = Starlette(
+        routes=[routing.Route(route.path, _endpoint(route), methods=[route.method]) for route in ROUTES],
+        exception_handlers={UserError: _refuse, HTTPException: _refuse},
+        lifespan=lifespan,
+    )
+    app.state.path = path
+    return app
+
+
+def _repeat(job: Job, path: Path, stop: threading.Event) -> None:
+    complaint = ""
+    while not stop.is_set():
+        with contained:
+            try:
+                with open_store(path, actor=job.name) as store:
+                    job.run(store)
+            except UserError as error:
+                if complaint != (complaint := str(error)):
+                    logger.warning("spanloom: %s: %s", job.name, complaint)
+        stop.wait(job.every)
+
+
+def _endpoint(route: Route) -> Callable[[Request], Awaitable[Response]]:
+    async def endpoint(request: Request) -> Response:
+        state = request.app.state
+        caller = state.door.admit(request, route)
+        async with state.large_bodies if route.max_bytes > Route.max_bytes else nullcontext():
+            call = Call(request, await _body(request, route.max_bytes), state.door)
+            return _secured(await run_in_threadpool(_handle, route, call, caller))
+
+    return endpoint
+
+
+def _handle(route: Route, call: Call, caller: Caller | None) -> Response:
+    if not caller:
+        return route.handler(call)
+    with open_store(call.request.app.state.path, caller.tenant, actor=caller.name) as scope:
+        call.caller, call.scope = caller, scope
+        return route.handler(call)
+
+
+async def _body(request: Request, limit: int) -> bytes:
+    too_large = Refusal(413, f"the body is larger than {limit:,} bytes")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    body = bytearray()
+    try:
+        async with asyncio.timeout(_BODY_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > limit:
+                    raise too_large
+    except (TimeoutError, ClientDisconnect):
+        raise Refusal(408, f"the body did not arrive within {_BODY_SECONDS} s") from None
+    return bytes(body)
+
+
+def _secured(response: Response) -> Response:
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
+    return response
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    """An error in the form that the sender reads: OTLP's status message, a page or JSON."""
+    status, message = 400, storable(str(error))
+    if isinstance(error, HTTPException):
+        status, message = error.status_code, f"{error.detail}; spans go to POST /v1/traces"
+    elif isinstance(error, Refusal):
+        status = error.status
+    elif isinstance(error, NotFound):
+        status = 404
+    elif isinstance(error, StoreError):
+        logger.warning("spanloom: %s", message)
+        status, message = 503, "the store is busy or cannot be written; the server's log has the cause"
+
+    if receiver.media_type(request) == receiver.PROTOBUF:
+        response = Response(Status(message=message).SerializeToString(), status, media_type=receiver.PROTOBUF)
+    elif "text/html" not in request.headers.get("accept", ""):
+        response = JSONResponse({"message": message}, status)
+    elif status == 401:
+        wanted = f"{request.url.path}?{request.url.query}".removesuffix("?") if request.method == "GET" else "/"
+        response = endpoints.sign_in_page(wanted, status=status)
+    else:
+        markup = f'<p role="alert">{escape(message)}</p><p><a href="/">Overview</a></p>'
+        response = endpoints.plain_page(HTTPStatus(status).phrase, markup, status)
+    response.headers.update({401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}.get(status, {}))
+    return _secured(response)

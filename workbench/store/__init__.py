@@ -1,0 +1,1 @@
+"""One SQLite file that holds spans, and a summary of each task."""

@@ -1,0 +1,218 @@
+"""A task as the rest of the workbench sees it: a summary, and its spans as a tree."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from spanloom.core.frozen import parsed
+from spanloom.semconv import attributes as A
+from spanloom.semconv.record import ERROR, SpanRecord
+from spanloom.semconv.types import SPAN_TYPES, STATUSES, SpanType, Status
+
+_MAX_NUMBER = 1e12  # far above any real count, and low enough that sums fit SQLite's integers
+
+
+@dataclass(slots=True, kw_only=True)
+class Summary:
+    """A row of `tasks`. None means unknown. Duplicate spans, agent-level totals and evaluators' calls never count."""
+
+    id: int = 0
+    owner: str = ""  # the tenant of the token that sent it
+    trace_id: str
+    span_id: str | None  # the span that stands for the whole task, if one does
+    start_ns: int
+    end_ns: int
+    seconds: float
+    name: str
+    status: Status
+    outcome: str | None
+    failure_mode: str | None
+    error_type: str | None
+    workflow: str | None
+    session: str | None
+    user: str | None
+    tenant: str | None  # the owner; in the default tenant, what the spans say
+    agent: str | None
+    prompt_version: str | None
+    agent_version: str | None
+    model: str | None  # the one that was asked for most
+    service: str | None
+    environment: str | None
+    input_tokens: int | None
+    output_tokens: int | None
+    tokens: int | None
+    cache_read_tokens: int | None
+    cost: float | None
+    unmetered_calls: int  # model calls that did not fail and are missing from `tokens`
+    unpriced_calls: int  # and from `cost`
+    spans: int  # without evaluations, so it changes only if the task itself does
+    steps: int  # model calls, embeddings aside
+    model_failures: int
+    tool_calls: int
+    tool_failures: int
+    retrievals: int
+    empty_retrievals: int
+    documents: int | None
+    documents_in_prompt: int | None
+    documents_cited: int | None
+    repeated_calls: int  # tool calls and retrievals whose fingerprint an earlier one had
+    security_events: int
+    model_seconds: float  # these three never overlap: model time wins over retrieval, and that over tool time
+    retrieval_seconds: float
+    tool_seconds: float
+    queue_seconds: float | None
+    evaluation_seconds: float | None
+    first_token_seconds: float | None
+    lowest_score: float | None
+    trajectory_score: float | None = None
+    findings: int = 0
+    root_cause: str | None = None
+    has_content: bool = False
+    change: int = 0
+    changed_ns: int = 0
+
+    @property
+    def ref(self) -> str:
+        """Names this task even where its trace holds several."""
+        return f"{self.trace_id}.{self.id}"
+
+
+class Span:
+    """A record and its place in the tree. Attributes are whatever the sender wrote: read them by type."""
+
+    __slots__ = ("attributes", "children", "depth", "evaluates", "parent", "record", "status", "type")
+
+    def __init__(self, record: SpanRecord) -> None:
+        self.record = record
+        self.attributes = record.attributes
+        kind: Any = record.attributes.get(A.SPAN_TYPE)
+        self.type: SpanType = kind if kind in SPAN_TYPES else "custom"
+        status: Any = record.attributes.get(A.STATUS)
+        self.status: Status = status if status in STATUSES else "failed" if record.status_code == ERROR else "success"
+        self.parent: Span | None = None
+        self.children: list[Span] = []
+        self.depth = 0
+        self.evaluates = self.type == "evaluation"
+        """True for an evaluation and for what is under one, such as a judge's model call."""
+
+    @property
+    def id(self) -> str:
+        return f"{self.record.span_id:016x}"
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def start_ns(self) -> int:
+        return self.record.start_ns
+
+    @property
+    def end_ns(self) -> int:
+        return self.record.end_ns
+
+    @property
+    def seconds(self) -> float:
+        return self.record.seconds
+
+    @property
+    def counts(self) -> bool:
+        """Whether this is the task's own work, seen once."""
+        return not self.evaluates and not self.attributes.get(A.DUPLICATE)
+
+    def text(self, key: str) -> str | None:
+        value = self.attributes.get(key)
+        return str(value) if type(value) in (str, int) and value != "" else None
+
+    def number(self, key: str) -> Any:
+        """An int or a float; None if the value is absent or is no usable number."""
+        value: Any = self.attributes.get(key)
+        return value if type(value) in (int, float) and math.fabs(value) < _MAX_NUMBER else None
+
+    def objects(self, key: str) -> list[dict[str, Any]]:
+        """The objects in a JSON list, such as messages or documents; empty if it is absent or was cut."""
+        value = parsed(self.attributes.get(key))
+        return [item for item in value if isinstance(item, dict)] if isinstance(value, list | tuple) else []
+
+
+def tree(records: Iterable[SpanRecord]) -> list[Span]:
+    """Spans depth first, siblings by start time. One whose parent is missing, or is its own descendant, is a root."""
+    spans = {r.span_id: Span(r) for r in sorted(records, key=lambda r: (r.start_ns, -r.end_ns, r.span_id))}
+    below: dict[int, list[Span]] = {}
+    for span in spans.values():
+        below.setdefault(span.record.parent_id, []).append(span)
+    roots = [span for span in spans.values() if span.record.parent_id not in spans]
+    ordered: dict[Span, None] = {}
+    for root in (*roots, *spans.values()):
+        stack = [] if root in ordered else [root]
+        while stack:
+            span = stack.pop()
+            ordered[span] = None
+            span.children = [child for child in below.get(span.record.span_id, ()) if child not in ordered]
+            for child in reversed(span.children):
+                child.parent, child.depth = span, span.depth + 1
+                child.evaluates |= span.evaluates
+                stack.append(child)
+    return list(ordered)
+
+
+@dataclass(slots=True)
+class Message:
+    role: str
+    parts: list[dict[str, Any]]
+    span: Span = field(compare=False)  # the model call that first sent or returned it
+
+    @property
+    def text(self) -> str:
+        return "\n".join(str(part.get("content", "")) for part in self.parts if part.get("type") == "text")
+
+
+@dataclass(slots=True)
+class Task:
+    summary: Summary
+    spans: list[Span]
+    """Depth first. In a trace with one task, this includes the spans around it, such as the HTTP request."""
+
+    @property
+    def root(self) -> Span | None:
+        return next((span for span in self.spans if span.id == self.summary.span_id), None)
+
+    @property
+    def evaluations(self) -> list[Span]:
+        return [span for span in self.spans if span.type == "evaluation"]
+
+    def of(self, *types: SpanType) -> list[Span]:
+        """The spans of these types that count, by start time."""
+        return sorted((s for s in self.spans if s.type in types and s.counts), key=lambda s: s.record.start_ns)
+
+    def conversation(self) -> list[Message]:
+        """What was said, without the history that each model call repeats. Empty without content."""
+        said: list[Message] = []
+        seen: set[tuple[str, int]] = set()
+        for call in self.of("llm_call"):
+            instructions = call.objects(A.SYSTEM_INSTRUCTIONS)
+            sent = [Message("system", instructions, call)] if instructions else []
+            sent += _messages(call, A.INPUT_MESSAGES)
+            occurrences: dict[str, int] = {}  # a user may say "yes" twice
+            for position, message in enumerate(sent + _messages(call, A.OUTPUT_MESSAGES)):
+                gist = _gist(message)
+                occurrences[gist] = occurrences.get(gist, 0) + 1
+                if position >= len(sent) or (gist, occurrences[gist]) not in seen:
+                    seen.add((gist, occurrences[gist]))
+                    said.append(message)
+        return said
+
+
+def _messages(call: Span, key: str) -> list[Message]:
+    return [
+        Message(str(message.get("role", "")), [part for part in parts if isinstance(part, dict)], call)
+        for message in call.objects(key)
+        if isinstance(parts := message.get("parts"), list)
+    ]
+
+
+def _gist(message: Message) -> str:
+    """Equal for a reply and for its copy in the next request, which may lack reasoning or respell arguments."""
+    parts = (part for part in message.parts if part.get("type") != "reasoning" and part.get("content") != "")
+    return repr((message.role, [(p.get("id"), p.get("name"), p.get("content"), p.get("response")) for p in parts]))

@@ -1,0 +1,242 @@
+"""Reduces a task's spans to the rows that lists and statistics read."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import Any
+
+from spanloom.semconv import attributes as A
+from spanloom.semconv.types import Status
+from spanloom.workbench.store.grouping import Part, part_of
+from spanloom.workbench.store.model import Span, Summary, Task
+
+Row = dict[str, Any]
+_SEARCHED = (A.ERROR_TYPE, A.ERROR_CODE, A.INTENT, A.TOOL_NAME, A.RESPONSE_MODEL, A.SECURITY_KIND, A.EVALUATION_LABEL)
+_MAX_WORDS = 500
+
+
+def summarize(spans: list[Span]) -> tuple[Task, dict[str, list[Row]]]:
+    """The task that a tree of spans makes, and its rows of `calls` and `scores`."""
+    own = [span for span in spans if not span.evaluates]
+    work = [span for span in own if part_of(span) >= Part.WORK] or spans
+    by_type: defaultdict[str, list[Span]] = defaultdict(list)
+    for span in sorted(own, key=lambda span: span.record.start_ns):
+        if span.counts:
+            by_type[span.type].append(span)
+    models, tools, retrievals = by_type["llm_call"], by_type["tool_call"], by_type["rag_query"]
+    steps = [call for call in models if call.attributes.get(A.OPERATION) != "embeddings"]
+    answered = [call for call in models if call.status != "failed"]
+    verdicts = sorted((span for span in spans if span.type == "evaluation"), key=lambda span: -span.end_ns)
+
+    tops = _tops(work)
+    root = _root(tops)
+    named = root or tops[0]
+    sources = [named, *steps, *work, *own]  # where to look for ids, best first
+    status = root.status if root else _status_without_root(tops)
+    # The span that ended last explains a failure best; a parent often only repeats what its child raised.
+    failures = sorted((s for s in work if s.status == "failed"), key=lambda s: -s.end_ns) if status == "failed" else []
+    start_ns, end_ns = min(s.record.start_ns for s in work), max(s.record.end_ns for s in work)
+    model_ns, waiting_ns = _covered(models), _covered(models + retrievals)
+    input_tokens, output_tokens = _total(models, A.INPUT_TOKENS), _total(models, A.OUTPUT_TOKENS)
+    repeats = _repeats(tools, retrievals)
+    scores = _scores(verdicts)
+    asked_for = Counter(name for call in steps or models if (name := _model(call)))
+    summary = Summary(
+        trace_id=f"{named.record.trace_id:032x}",
+        span_id=root.id if root else None,
+        start_ns=start_ns,
+        end_ns=end_ns,
+        seconds=(end_ns - start_ns) / 1e9,
+        name=named.name,
+        status=status,
+        outcome=_first([*verdicts, named], A.TASK_OUTCOME),
+        failure_mode=_first([*verdicts, named, *failures] if root else verdicts + failures, A.FAILURE_MODE),
+        error_type=_first(failures, A.ERROR_TYPE),
+        workflow=_id(sources, A.WORKFLOW_ID) or _first([named], A.WORKFLOW_NAME) or _first([named], A.AGENT_NAME),
+        session=_id(sources, A.SESSION_ID) or _first(sources, A.CONVERSATION_ID),
+        user=_id(sources, A.USER_ID),
+        tenant=_id(sources, A.TENANT_ID),
+        agent=_first(sources, A.AGENT_NAME),
+        prompt_version=_id(sources, A.PROMPT_VERSION),
+        agent_version=_id(sources, A.AGENT_VERSION),
+        model=max(asked_for, key=asked_for.__getitem__, default=None),
+        service=_id([named], "service.name"),
+        environment=_id([named], "deployment.environment.name"),
+        input_tokens=input_tokens,
+        output_tokens=output_tokens,
+        tokens=_sum((input_tokens, output_tokens)),
+        cache_read_tokens=_total(models, A.CACHE_READ_TOKENS),
+        cost=_total(models, A.COST),
+        unmetered_calls=sum(c.number(A.INPUT_TOKENS) is None and c.number(A.OUTPUT_TOKENS) is None for c in answered),
+        unpriced_calls=sum(call.number(A.COST) is None for call in answered),
+        spans=len(own),
+        steps=len(steps),
+        model_failures=len(models) - len(answered),
+        tool_calls=len(tools),
+        tool_failures=sum(call.status == "failed" for call in tools),
+        retrievals=len(retrievals),
+        empty_retrievals=sum(query.number(A.RESULT_ITEMS) == 0 for query in retrievals),
+        documents=_total(retrievals, A.RESULT_ITEMS),
+        documents_in_prompt=_total(retrievals, A.DOCUMENTS_IN_PROMPT),
+        documents_cited=_total(retrievals, A.DOCUMENTS_CITED),
+        repeated_calls=sum(call.parent not in repeats for call in repeats),  # a search inside a repeated tool is one
+        security_events=len(by_type["security_event"]),
+        model_seconds=model_ns / 1e9,
+        retrieval_seconds=(waiting_ns - model_ns) / 1e9,
+        tool_seconds=(_covered(models + retrievals + tools) - waiting_ns) / 1e9,
+        queue_seconds=_total(own, A.QUEUE_TIME),
+        evaluation_seconds=_covered(verdicts) / 1e9 if verdicts else None,
+        first_token_seconds=_total(steps[:1], A.TIME_TO_FIRST_TOKEN),
+        lowest_score=min((row["score"] for row in scores if row["score"] is not None), default=None),
+    )
+    return Task(summary, spans), {"calls": _calls(by_type, repeats), "scores": scores}
+
+
+def words(task: Task) -> str:
+    """What a text search finds where there is no content."""
+    summary = task.summary
+    found = [summary.workflow, summary.session, summary.user, summary.tenant, summary.outcome, summary.prompt_version]
+    for span in task.spans:
+        found.append(span.name)
+        found += [span.text(key) for key in _SEARCHED if key in span.attributes]
+    return "\n".join([word for word in dict.fromkeys(found) if word][:_MAX_WORDS]).casefold()
+
+
+def _tops(work: list[Span]) -> list[Span]:
+    """The work that is not inside other work."""
+    members, inside = set(work), set()
+    stack = [child for span in work for child in span.children]
+    while stack:
+        inside.add(span := stack.pop())
+        if span not in members:
+            stack += span.children
+    return [span for span in work if span not in inside]
+
+
+def _root(tops: list[Span]) -> Span | None:
+    marked = [span for span in tops if part_of(span) == Part.TASK]
+    agents = marked or [span for span in tops if part_of(span) == Part.AGENT]
+    if len(agents) == 1 and (marked or len(tops) == 1 or not _lacks_ancestor(agents[0])):
+        return agents[0]
+    if len(tops) == 1 and (tops[0].type == "llm_call" or not _lacks_ancestor(tops[0])):
+        return tops[0]
+    return None
+
+
+def _lacks_ancestor(span: Span) -> bool:
+    while span.parent:
+        span = span.parent
+    return not span.record.is_local_root
+
+
+def _status_without_root(tops: list[Span]) -> Status:
+    if any(span.type == "error" for span in tops):
+        return "failed"
+    if any(span.type != "llm_call" for span in tops) and _lacks_ancestor(tops[-1]):
+        return "pending"  # the span that says how it ended is sent last
+    return max(tops, key=lambda span: span.end_ns).status
+
+
+def _first(spans: Iterable[Span], key: str) -> str | None:
+    for span in spans:
+        if key in span.attributes and (text := span.text(key)):
+            return text
+    return None
+
+
+def _id(spans: Sequence[Span], key: str) -> str | None:
+    declared = spans[0].record.resource.get(key)
+    return _first(spans, key) or (declared if isinstance(declared, str) else None)
+
+
+def _sum(values: Iterable[Any]) -> Any:
+    known = [value for value in values if value is not None and value >= 0]
+    return sum(known) if known else None
+
+
+def _total(spans: Iterable[Span], key: str) -> Any:
+    return _sum([span.number(key) for span in spans if key in span.attributes])
+
+
+def _covered(spans: Iterable[Span]) -> int:
+    """Nanoseconds in which at least one of the spans was open."""
+    total = reached = 0
+    for start, end in sorted([(span.record.start_ns, span.record.end_ns) for span in spans]):
+        if end > reached:
+            total += end - max(start, reached)
+            reached = end
+    return total
+
+
+def _model(call: Span) -> str | None:
+    return call.text(A.REQUEST_MODEL) or call.text(A.RESPONSE_MODEL)
+
+
+def _repeats(*kinds: list[Span]) -> set[Span]:
+    """Calls that ask what an earlier one had already been answered. A retry after a failure is not one."""
+    repeats = set()
+    for calls in kinds:
+        answered = set()
+        for call in calls:
+            if fingerprint := call.text(A.FINGERPRINT):
+                question = (call.name, fingerprint)
+                if question in answered:
+                    repeats.add(call)
+                elif call.status == "success":
+                    answered.add(question)
+    return repeats
+
+
+def _calls(by_type: defaultdict[str, list[Span]], repeats: set[Span]) -> list[Row]:
+    groups: defaultdict[tuple[str, str, str], list[Span]] = defaultdict(list)
+    for call in by_type["llm_call"]:
+        groups["model", _model(call) or call.name, call.text(A.RESPONSE_MODEL) or ""].append(call)
+    for call in by_type["tool_call"]:
+        groups["tool", call.text(A.TOOL_NAME) or call.name, call.text(A.TOOL_VERSION) or ""].append(call)
+    for call in by_type["rag_query"]:
+        groups["retrieval", call.text(A.DATA_SOURCE) or call.name, ""].append(call)
+    for event in by_type["security_event"]:
+        groups["security", event.text(A.SECURITY_KIND) or event.name, event.text(A.SECURITY_RULE) or ""].append(event)
+    rows = []
+    for (kind, name, version), calls in groups.items():
+        metered = calls if kind == "model" else ()
+        durations = [round(call.record.seconds, 6) for call in calls]
+        rows.append(
+            {
+                "kind": kind,
+                "name": name,
+                "version": version,
+                "calls": len(calls),
+                "failures": sum(call.status == "failed" for call in calls),
+                "repeats": len(repeats.intersection(calls)),
+                "input_tokens": _total(metered, A.INPUT_TOKENS),
+                "output_tokens": _total(metered, A.OUTPUT_TOKENS),
+                "cost": _total(metered, A.COST),
+                "result_size": _sum(_result_size(call) for call in calls) if kind == "tool" else None,
+                "seconds": sum(durations),
+                "durations": str(durations),
+            }
+        )
+    return rows
+
+
+def _result_size(call: Span) -> Any:
+    results = [child for child in call.children if child.type == "tool_result"]
+    return _total(results or [call], A.RESULT_SIZE)
+
+
+def _scores(newest_first: list[Span]) -> list[Row]:
+    """One row for each name and source. The newest verdict on a span stands; those on several spans are averaged."""
+    standing: defaultdict[tuple[str, str], dict[int, Span]] = defaultdict(dict)
+    for verdict in newest_first:
+        key = (verdict.text(A.EVALUATION_NAME) or verdict.name, verdict.text(A.EVALUATION_SOURCE) or "")
+        standing[key].setdefault(verdict.record.parent_id, verdict)
+    rows = []
+    for (name, source), by_parent in standing.items():
+        verdicts = list(by_parent.values())
+        scored = [verdict for verdict in verdicts if verdict.number(A.EVALUATION_SCORE) is not None]
+        scored.sort(key=lambda verdict: verdict.number(A.EVALUATION_SCORE))
+        score = fmean(verdict.number(A.EVALUATION_SCORE) for verdict in scored) if scored else None
+        label = _first(scored + verdicts, A.EVALUATION_LABEL)
+        rows.append({"name": name, "source": source, "score": score, "label": label})
+    return rows
