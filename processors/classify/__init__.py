@@ -1,0 +1,7 @@
+"""Brings spans that others emit under the span contract: a type, our attribute names, and content held apart."""
+
+from spanloom.processors.classify.duplicates import covered
+from spanloom.processors.classify.kinds import is_agent_span
+from spanloom.processors.classify.stage import Classify
+
+__all__ = ["Classify", "covered", "is_agent_span"]

@@ -1,0 +1,85 @@
+"""Moves everything private on another instrumentation's span into `record.content`, one copy of each."""
+
+import re
+from typing import Any
+
+from spanloom.processors.classify import shapes
+from spanloom.processors.classify import tables as T
+from spanloom.semconv import attributes as A
+from spanloom.semconv.record import SpanRecord
+from spanloom.semconv.types import SpanType
+
+_INDEXED = re.compile(rf"({'|'.join(map(re.escape, T.INDEXED))})\.(\d.*)", re.DOTALL)
+_LABEL = re.compile(rf"[._](?:{'|'.join(T.LABEL_SUFFIXES)})$")
+
+
+def absorb_events(record: SpanRecord) -> None:
+    """Take the events that carry messages or documents off the span."""
+    lists: dict[str, list[Any]] = {}
+    for name, _, fields in record.events:
+        if name in T.MESSAGE_EVENTS:
+            lists.setdefault(A.INPUT_MESSAGES, []).append(shapes.message(fields, T.MESSAGE_EVENTS[name]))
+        elif name == T.CHOICE_EVENT:
+            lists.setdefault(A.OUTPUT_MESSAGES, []).append(shapes.choice(fields))
+        elif name in T.DOCUMENT_EVENTS:
+            lists.setdefault(A.DOCUMENT_TEXTS, []).append(shapes.document(fields))
+        elif name in T.ATTRIBUTE_EVENTS:
+            record.attributes = {**fields, **record.attributes}
+    record.attributes = {**lists, **record.attributes}
+    record.events = tuple(event for event in record.events if event.name not in T.CONTENT_EVENTS)
+
+
+def move_known(record: SpanRecord) -> None:
+    """Move the content that is already under our names."""
+    for name in A.CONTENT.intersection(record.attributes):
+        record.content[name] = record.attributes.pop(name)
+
+
+def move_all(record: SpanRecord, kind: SpanType) -> None:
+    attributes, content = record.attributes, record.content
+    move_known(record)
+    _gather_indexed(attributes, content)
+    for theirs, ours in T.CONTENT_RENAMES.items():
+        if theirs in attributes:
+            content.setdefault(ours, attributes.pop(theirs))
+    for general, specific in T.SPECIFIC.get(kind, {}).items():
+        if general in content and (specific in content or kind == "tool_call" or specific == A.QUERY):
+            content.setdefault(specific, content.pop(general))
+    content.update(_take_private(attributes))
+    for event in record.events:
+        # The gate has one rule for exceptions, whoever recorded them.
+        if event.name != A.EXCEPTION_EVENT:
+            content.update({f"{event.name}.{name}": value for name, value in _take_private(event.attributes).items()})
+    for link in record.links:
+        _take_private(link.attributes)
+
+
+def _gather_indexed(attributes: dict[str, Any], content: dict[str, Any]) -> None:
+    lists: dict[str, dict[str, Any]] = {}
+    for found in filter(None, map(_INDEXED.match, list(attributes))):
+        lists.setdefault(found[1], {})[found[2]] = attributes.pop(found[0])
+    for theirs, fields in lists.items():
+        if (ours := T.INDEXED[theirs]) not in content:
+            built = map(shapes.BUILDERS[ours], shapes.items(fields))
+            if listed := [each for each in built if each is not None]:
+                content[ours] = listed
+
+
+def _take_private(attributes: dict[str, Any]) -> dict[str, Any]:
+    for name in T.DISCARDED:
+        attributes.pop(name, None)
+    return {name: attributes.pop(name) for name, value in list(attributes.items()) if _is_private(name, value)}
+
+
+def _is_private(name: str, value: Any) -> bool:
+    if name in A.REGISTRY:
+        return name in A.CONTENT
+    if name in T.CONTENT_KEYS or name in T.CONTENT_RENAMES or name.startswith(T.CONTENT_PREFIXES):
+        return True
+    if isinstance(value, list | tuple):
+        return len(value) > T.MAX_LABEL or any(_is_private(name, each) for each in value)
+    if not isinstance(value, str):
+        return not isinstance(value, int | float | None)
+    if len(value) > T.MAX_LABEL or "\n" in value or value.startswith(("{", "[")):
+        return not name.startswith(A.METADATA_PREFIX)
+    return name.startswith(T.NAMESPACES) and not _LABEL.search(name)

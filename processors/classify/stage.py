@@ -1,0 +1,64 @@
+"""The gate's first stage."""
+
+from collections.abc import Container
+
+from spanloom.processors.classify import content, metadata
+from spanloom.processors.classify import tables as T
+from spanloom.processors.classify.duplicates import Layers, demote
+from spanloom.processors.classify.kinds import is_agent_span, kind_of, set_status
+from spanloom.semconv import attributes as A
+from spanloom.semconv.record import ERROR, SpanRecord
+from spanloom.semconv.types import SPAN_TYPES, SpanType
+
+
+class Classify:
+    """Types a span, renames its attributes and moves its content to `record.content`. A second pass changes nothing.
+
+    Give it spans in the order in which they ended. `traced` names the adapters that are at work in this process.
+    """
+
+    def __init__(self, traced: Container[str] = ()) -> None:
+        self._layers = Layers(traced)
+
+    def __call__(self, record: SpanRecord, /) -> None:
+        if record.native:
+            return
+        attributes = record.attributes
+        declared = attributes.get(A.SPAN_TYPE)
+        if declared in SPAN_TYPES and record.scope.name == "spanloom":
+            content.move_known(record)
+            self._layers.note(record, declared)
+        elif is_agent_span(record):
+            self._adopt(record, declared if declared in SPAN_TYPES else None)
+        else:
+            attributes[A.SPAN_TYPE] = "custom"
+            attributes.setdefault(A.STATUS, "failed" if record.status_code == ERROR else "success")
+
+    def _adopt(self, record: SpanRecord, declared: SpanType | None) -> None:
+        if record.events:
+            content.absorb_events(record)
+        kind = record.attributes[A.SPAN_TYPE] = declared or _set_operation(record)
+        set_status(record)
+        metadata.normalise(record.attributes, kind)
+        content.move_all(record, kind)
+        metadata.describe(record, kind)
+        is_copy = declared is None and self._layers.is_copy(record, kind)
+        self._layers.note(record, kind)
+        if is_copy:
+            demote(record)
+        elif kind == "agent_step" and not record.parent_id and record.attributes.get(A.OPERATION) != "create_agent":
+            record.attributes.setdefault(A.TASK, True)
+
+
+def _set_operation(record: SpanRecord) -> SpanType:
+    attributes = record.attributes
+    kind, operation = kind_of(attributes)
+    if kind == "custom" and attributes.keys().isdisjoint(T.KINDS):
+        # The first conventions had no operation name, and OpenLLMetry gives none to a vector store.
+        if A.DOCUMENT_TEXTS in attributes:
+            kind, operation = "rag_query", "retrieval"
+        elif A.REQUEST_MODEL in attributes and "gen_ai.system" in attributes:
+            kind, operation = "llm_call", "chat"
+    if operation:
+        attributes[A.OPERATION] = operation
+    return kind

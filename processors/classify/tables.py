@@ -1,0 +1,281 @@
+"""How other instrumentations' spans map to ours. Plain data: the Collector's rules are generated from it."""
+
+from spanloom.semconv import attributes as A
+from spanloom.semconv.types import TYPE_OF_OPERATION, SpanType, Status, StepKind
+
+OPENINFERENCE_KIND = "openinference.span.kind"
+TRACELOOP_KIND = "traceloop.span.kind"
+REQUEST_TYPE = "llm.request.type"
+MCP_METHOD = "mcp.method.name"
+MCP_SCOPE = "mcp-python-sdk"
+
+# Which spans are an agent's
+
+NAMESPACES = (
+    *("gen_ai.", "llm.", "openinference.", "traceloop.", "pydantic_ai.", "mcp.", "anthropic.", "litellm."),
+    *("embedding.", "reranker.", "retrieval.documents", "input.value", "output.value", "gcp.vertex.agent."),
+    *("ai.prompt", "ai.response.", "ai.toolCall.", "langfuse.observation.", "spanloom.input", "spanloom.output"),
+    *("db.chroma.", "db.milvus.", "db.marqo.", "db.vector.", "pinecone.", "qdrant."),
+)
+"""An attribute that starts with one of these makes a span an agent span, unless it is in `AMBIENT`."""
+AMBIENT = (
+    *(A.CONVERSATION_ID, A.PROMPT_VERSION, A.AGENT_VERSION, A.AGENT_NAME, "gen_ai.agent.call.id"),
+    *("traceloop.workflow.name", "traceloop.entity.path"),
+)
+"""Stamped on every span of a task, its HTTP and database spans too."""
+SCOPES = ("openinference.", "opentelemetry.instrumentation.genai", "pydantic-ai", "com.anthropic.sdk", MCP_SCOPE)
+"""So does an instrumentation scope that starts with one of these."""
+
+# Types
+
+KINDS: dict[str, dict[str, tuple[SpanType, str | None]]] = {
+    A.OPERATION: {
+        **{operation: (kind, operation) for operation, kind in TYPE_OF_OPERATION.items()},
+        "completion": ("llm_call", "text_completion"),
+        "embedding": ("llm_call", "embeddings"),
+        "llm_request": ("llm_call", "chat"),
+        "vector_db_retrieve": ("rag_query", "retrieval"),
+        "execute_task": ("agent_step", None),
+        "handoff": ("stage_transition", None),
+        "agent_handoff": ("stage_transition", None),
+    },
+    OPENINFERENCE_KIND: {
+        "LLM": ("llm_call", "chat"),
+        "EMBEDDING": ("llm_call", "embeddings"),
+        "TOOL": ("tool_call", "execute_tool"),
+        "RETRIEVER": ("rag_query", "retrieval"),
+        "RERANKER": ("rag_query", "retrieval"),
+        "AGENT": ("agent_step", "invoke_agent"),
+        "CHAIN": ("agent_step", None),
+        "EVALUATOR": ("evaluation", None),
+    },
+    REQUEST_TYPE: {
+        "chat": ("llm_call", "chat"),
+        "completion": ("llm_call", "text_completion"),
+        "embedding": ("llm_call", "embeddings"),
+        "rerank": ("rag_query", "retrieval"),
+    },
+    TRACELOOP_KIND: {
+        "workflow": ("agent_step", "invoke_workflow"),
+        "agent": ("agent_step", "invoke_agent"),
+        "task": ("agent_step", None),
+        "tool": ("tool_call", "execute_tool"),
+        "handoff": ("stage_transition", None),
+    },
+}
+"""By attribute and value: the type, and the operation to set if it has one. The first attribute that matches wins."""
+STEP_KINDS: dict[str, StepKind] = {"invoke_agent": "agent", "invoke_workflow": "workflow", "plan": "plan"}
+"""By operation. Any other `agent_step` is a `step`."""
+NOT_FAILURES: dict[str, Status] = {
+    **dict.fromkeys(("CancelledError", "GeneratorExit", "KeyboardInterrupt"), "cancelled"),
+    **dict.fromkeys(("GraphInterrupt", "NodeInterrupt", "ApprovalRequired", "CallDeferred"), "pending"),
+    "ParentCommand": "success",
+}
+"""Exceptions that are control flow, by class name."""
+DEFERRAL = "pydantic_ai.tool.deferral.name"
+
+# Metadata
+
+RENAMES = {
+    "llm.provider": A.PROVIDER,
+    "llm.system": A.PROVIDER,
+    "gen_ai.system": A.PROVIDER,
+    "llm.request.model_name": A.REQUEST_MODEL,
+    "llm.response.model_name": A.RESPONSE_MODEL,
+    "llm.model_name": A.RESPONSE_MODEL,
+    "embedding.model_name": A.RESPONSE_MODEL,
+    "gen_ai.usage.prompt_tokens": A.INPUT_TOKENS,
+    "llm.token_count.prompt": A.INPUT_TOKENS,
+    "gen_ai.usage.completion_tokens": A.OUTPUT_TOKENS,
+    "llm.token_count.completion": A.OUTPUT_TOKENS,
+    "gen_ai.usage.cache_read_input_tokens": A.CACHE_READ_TOKENS,
+    "gen_ai.usage.details.cache_read_tokens": A.CACHE_READ_TOKENS,
+    "llm.token_count.prompt_details.cache_read": A.CACHE_READ_TOKENS,
+    "gen_ai.usage.cache_creation.input_tokens": A.CACHE_WRITE_TOKENS,
+    "gen_ai.usage.cache_creation_input_tokens": A.CACHE_WRITE_TOKENS,
+    "gen_ai.usage.details.cache_write_tokens": A.CACHE_WRITE_TOKENS,
+    "llm.token_count.prompt_details.cache_write": A.CACHE_WRITE_TOKENS,
+    "gen_ai.usage.reasoning_tokens": A.REASONING_TOKENS,
+    "gen_ai.usage.details.reasoning_tokens": A.REASONING_TOKENS,
+    "llm.usage.reasoning_tokens": A.REASONING_TOKENS,
+    "llm.token_count.completion_details.reasoning": A.REASONING_TOKENS,
+    "gen_ai.usage.cost": A.COST,
+    "llm.cost.total": A.COST,
+    "operation.cost": A.COST,
+    "llm.finish_reason": A.FINISH_REASONS,
+    "gen_ai.response.finish_reason": A.FINISH_REASONS,
+    "llm.response.finish_reason": A.FINISH_REASONS,
+    "anthropic.message.stop_reason": A.FINISH_REASONS,
+    "gen_ai.is_streaming": A.STREAM,
+    "llm.is_streaming": A.STREAM,
+    "gen_ai.client.operation.time_to_first_chunk": A.TIME_TO_FIRST_CHUNK,
+    "gen_ai.openai.response.system_fingerprint": A.SYSTEM_FINGERPRINT,
+    "gen_ai.openai.system_fingerprint": A.SYSTEM_FINGERPRINT,
+    "gen_ai.openai.response.service_tier": A.SERVICE_TIER,
+    "llm.prompt_template.version": A.PROMPT_VERSION,
+    "tool.name": A.TOOL_NAME,
+    "tool.id": A.TOOL_CALL_ID,
+    "tool_call.id": A.TOOL_CALL_ID,
+    "agent.name": A.AGENT_NAME,
+    "agent_name": A.AGENT_NAME,
+    "gen_ai.handoff.from_agent": A.STAGE_FROM,
+    "gen_ai.handoff.to_agent": A.STAGE_TO,
+    "db.vector.query.top_k": A.RETRIEVAL_TOP_K,
+    "db.chroma.query.n_results": A.RETRIEVAL_TOP_K,
+    "reranker.top_k": A.RETRIEVAL_TOP_K,
+    "gen_ai.user": A.USER_ID,
+    "llm.user": A.USER_ID,
+    "pydantic_ai.run_user_id": A.USER_ID,
+    **{f"traceloop.association.properties.{key}": name for key, name in A.CORRELATION.items()},
+    "traceloop.association.properties.thread_id": A.SESSION_ID,
+}
+"""Their name to ours. Theirs is removed; a value that is already under our name wins, and then the first here."""
+PROVIDERS = {
+    "azure": "azure.ai.openai",
+    "az.ai.openai": "azure.ai.openai",
+    "az.ai.inference": "azure.ai.inference",
+    "aws": "aws.bedrock",
+    "bedrock": "aws.bedrock",
+    "google": "gcp.gen_ai",
+    "gemini": "gcp.gemini",
+    "google-gla": "gcp.gemini",
+    "vertexai": "gcp.vertex_ai",
+    "vertex_ai": "gcp.vertex_ai",
+    "google-vertex": "gcp.vertex_ai",
+    "mistral": "mistral_ai",
+    "mistralai": "mistral_ai",
+    "xai": "x_ai",
+    "moonshot": "moonshot_ai",
+}
+_PARAMETERS = {
+    "model": A.REQUEST_MODEL,
+    "temperature": A.TEMPERATURE,
+    "top_p": A.TOP_P,
+    "max_tokens": A.MAX_TOKENS,
+    "max_completion_tokens": A.MAX_TOKENS,
+    "max_output_tokens": A.MAX_TOKENS,
+    "seed": A.SEED,
+    "stream": A.STREAM,
+    "user": A.USER_ID,
+}
+LIFTED = {
+    "llm.invocation_parameters": _PARAMETERS,
+    "embedding.invocation_parameters": _PARAMETERS,
+    "metadata": {**A.CORRELATION, "thread_id": A.SESSION_ID, "conversation_id": A.SESSION_ID},
+}
+"""JSON objects that are content, and the fields in them that are metadata."""
+USAGE_PREFIXES = ("gen_ai.usage.", "gen_ai.cost.", "llm.token_count.", "llm.usage.", "llm.cost.", A.COST)
+TOTALS = ("gen_ai.usage.total_tokens", "llm.usage.total_tokens", "llm.token_count.total")
+"""Removed: a backend that adds up every count would take them for more tokens."""
+AGGREGATED = {
+    A.INPUT_TOKENS: "gen_ai.aggregated_usage.input_tokens",
+    A.OUTPUT_TOKENS: "gen_ai.aggregated_usage.output_tokens",
+}
+"""On a span that is no model call, these counts are renamed and all other usage is removed."""
+
+# Content
+
+CONTENT_RENAMES = {
+    "tool_arguments": A.TOOL_ARGUMENTS,
+    "gen_ai.tool.arguments": A.TOOL_ARGUMENTS,
+    "tool_response": A.TOOL_RESULT,
+    "anthropic.tool_result.content": A.TOOL_RESULT,
+    "pydantic_ai.all_messages": A.INPUT_MESSAGES,
+    "reranker.query": A.QUERY,
+    "db.marqo.search.query": A.QUERY,
+    "input.value": A.INPUT,
+    "traceloop.entity.input": A.INPUT,
+    "gen_ai.task.input": A.INPUT,
+    "gen_ai.prompt": A.INPUT,
+    "llm.prompts": A.INPUT,
+    "inputs": A.INPUT,
+    "output.value": A.OUTPUT,
+    "traceloop.entity.output": A.OUTPUT,
+    "gen_ai.task.output": A.OUTPUT,
+    "gen_ai.completion": A.OUTPUT,
+    "final_result": A.OUTPUT,
+}
+"""Their name to ours. Of several copies, the one under our name is kept, or else the first here."""
+SPECIFIC: dict[SpanType, dict[str, str]] = {
+    "llm_call": {A.INPUT: A.INPUT_MESSAGES, A.OUTPUT: A.OUTPUT_MESSAGES},
+    "tool_call": {A.INPUT: A.TOOL_ARGUMENTS, A.OUTPUT: A.TOOL_RESULT},
+    "rag_query": {A.INPUT: A.QUERY, A.OUTPUT: A.DOCUMENT_TEXTS},
+}
+"""The attribute that makes a span's general input or output a second copy."""
+INDEXED = {
+    "llm.input_messages": A.INPUT_MESSAGES,
+    "gen_ai.prompt": A.INPUT_MESSAGES,
+    "llm.prompts": A.INPUT_MESSAGES,
+    "llm.output_messages": A.OUTPUT_MESSAGES,
+    "gen_ai.completion": A.OUTPUT_MESSAGES,
+    "llm.choices": A.OUTPUT_MESSAGES,
+    "llm.tools": A.TOOL_DEFINITIONS,
+    "llm.request.functions": A.TOOL_DEFINITIONS,
+    "retrieval.documents": A.DOCUMENT_TEXTS,
+    "reranker.output_documents": A.DOCUMENT_TEXTS,
+    "embedding.embeddings": A.INPUT,
+}
+"""Lists that are spelled out as `{name}.0.field`, and the attribute that each is gathered into."""
+CONTENT_KEYS = (
+    *LIFTED,
+    *("model_request_parameters", "embedding_settings", "all_messages_events", "events", "logfire.msg"),
+    *("tool.description", "tool.parameters", "tool.json_schema", "system_prompt"),
+)
+CONTENT_PREFIXES = (
+    *("gen_ai.prompt.variable.", "llm.prompt_template.", "traceloop.prompt.template", "metadata."),
+    *("traceloop.association.properties.", "pydantic_ai.run.metadata.", "mcp.request.argument", "mcp.response."),
+    *("input.", "output.", "reranker.input_documents.", "ai.prompt", "ai.response.", "ai.toolCall.", "ai.value"),
+    *("db.query.", "db.search."),
+)
+"""With `CONTENT_KEYS`: content that keeps its own name, whatever its value."""
+DISCARDED = (
+    *("embeddings", "ai.embedding", "ai.embeddings", "db.query.embeddings.vector", "db.search.embeddings.vector"),
+    *("gen_ai.headers", "llm.headers", "input.mime_type", "output.mime_type", "logfire.json_schema"),
+)
+"""Never exported: vectors, request headers, and descriptions of attributes that have moved."""
+LABEL_SUFFIXES = (
+    *("id", "name", "type", "kind", "version", "status", "model", "provider", "tier", "stage", "method", "effort"),
+    *("level", "category", "decision", "cause", "path", "api_base", "source_node", "goto_node"),
+)
+"""Unknown text in `NAMESPACES` is content, unless it is short and its name ends with one of these words."""
+MAX_LABEL = 128
+"""Under any other name, unknown text is content if it is longer than this, has several lines, or is JSON."""
+
+MESSAGE_EVENTS = {
+    "gen_ai.system.message": "system",
+    "gen_ai.user.message": "user",
+    "gen_ai.assistant.message": "assistant",
+    "gen_ai.tool.message": "tool",
+}
+CHOICE_EVENT = "gen_ai.choice"
+DOCUMENT_EVENTS = ("db.query.result", "db.search.result")
+ATTRIBUTE_EVENTS = ("gen_ai.content.prompt", "gen_ai.content.completion", A.DETAILS_EVENT)
+"""Their attributes are read as the span's own."""
+DISCARDED_EVENTS = (
+    *("gen_ai.content.completion.chunk", "llm.content.completion.chunk"),
+    *("db.query.embeddings", "db.search.embeddings"),
+)
+CONTENT_EVENTS = (*MESSAGE_EVENTS, CHOICE_EVENT, *DOCUMENT_EVENTS, *ATTRIBUTE_EVENTS, *DISCARDED_EVENTS)
+"""Every event that is taken off the span."""
+
+# Counted once
+
+COUNTED: tuple[SpanType, ...] = ("llm_call", "tool_call", "rag_query")
+COUNTED_BY = (
+    *(*KINDS, A.PROVIDER, A.REQUEST_MODEL, A.RESPONSE_MODEL, A.RESPONSE_ID, A.FINISH_REASONS, A.TIME_TO_FIRST_CHUNK),
+    *(A.TOOL_NAME, A.TOOL_CALL_ID, A.FINGERPRINT, A.DOCUMENTS, A.RESULT_ITEMS, A.STEP_KIND, A.TASK),
+    *(A.STAGE_FROM, A.STAGE_TO, *AGGREGATED.values()),
+)
+"""What a backend could count a span by. A duplicate loses these, its usage and its content."""
+RIVAL_SCOPES = {
+    f"{vendor}.{suffix}": library
+    for vendor in (
+        "openinference.instrumentation",
+        "opentelemetry.instrumentation",
+        "opentelemetry.instrumentation.genai",
+    )
+    for suffix, library in (("langchain", "langchain"), ("openai_agents", "openai_agents"))
+}
+"""Instrumentations that build a tree of their own beside ours, and the adapter that makes all of it a copy."""
+TRACE_STATE_KEY = "spanloom"
+"""In an MCP request's `tracestate`, with the id of the sending span: the client has counted this tool call."""
