@@ -1,7 +1,7 @@
 """Removes personal data and secrets from everything that leaves the process."""
 
-from spanloom.processors.redaction.active import add_redactor, add_rule, allow, current, reset
+from spanloom.processors.redaction.active import add_redactor, add_rule, allow, current, reset, watch_for
 from spanloom.processors.redaction.redactor import Redactor
 from spanloom.processors.redaction.stage import Redact
 
-__all__ = ["Redact", "Redactor", "add_redactor", "add_rule", "allow", "current", "reset"]
+__all__ = ["Redact", "Redactor", "add_redactor", "add_rule", "allow", "current", "reset", "watch_for"]

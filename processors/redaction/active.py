@@ -17,6 +17,7 @@ _allowed: list[str] = []
 _allowed_patterns: list[str] = []
 _functions: list[TextFunction] = []
 _built: tuple[policy.Redaction, int, Redactor] | None = None
+_watched: tuple[str, ...] = ()
 _changes = 0
 
 
@@ -35,7 +36,7 @@ def current() -> Redactor:
             allow=(*section.allow, *_allowed),
             allow_patterns=(*section.allow_patterns, *_allowed_patterns),
         )
-        redactor = Redactor(config, tuple(_functions))
+        redactor = Redactor(config, tuple(_functions), _watched)
     _built = section, changes, redactor
     return redactor
 
@@ -80,6 +81,14 @@ def add_redactor(function: TextFunction) -> TextFunction:
         _functions.append(function)
         _changed()
     return function
+
+
+def watch_for(patterns: tuple[str, ...]) -> None:
+    """Have the scanner's one pass look for these too. The security scan asks it about them."""
+    global _watched
+    if patterns != _watched:
+        _watched = patterns
+        _changed()
 
 
 def reset() -> None:

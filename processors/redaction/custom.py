@@ -19,7 +19,7 @@ _FRAME = frozenset(
 
 
 class Unavailable(Exception):
-    """The policy asks for a redactor that could not be loaded."""
+    """The text cannot be redacted as the policy asks, so it must be dropped."""
 
 
 def _load(name: str) -> TextFunction | None:

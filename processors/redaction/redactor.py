@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from spanloom.core.frozen import dumps
+from spanloom.core.frozen import Frozen, dumps
 from spanloom.core.guard import contained, lost
 from spanloom.core.keys import keyed_hash
 from spanloom.policy import Redaction, is_pseudonym, pseudonym
@@ -18,19 +18,23 @@ from spanloom.processors.redaction.splice import splice
 DROPPED = b"[REDACTED:failed]"
 _ENDS_KEY = re.compile(rb'[^"\n]{0,64}" ?:')
 _ROUNDS = 8
+_DEFAULTS = Redaction()
+_REACH = 128  # no check looks further from a value than this
 
 
 class Redactor:
     """No method raises: text that cannot be redacted is dropped and counted."""
 
-    def __init__(self, config: Redaction = Redaction(), functions: Sequence[TextFunction] = ()) -> None:  # noqa: B008
+    def __init__(
+        self, config: Redaction = _DEFAULTS, functions: Sequence[TextFunction] = (), watched: Sequence[str] = ()
+    ) -> None:
         self._hash_markers = config.hash_markers
         self._allowed_values = {value.encode().lower() for value in config.allow}
         self._allowed_patterns = [compile_pattern(pattern) for pattern in config.allow_patterns]
         rules = [rule for rule in RULES if rule.name not in config.disable]
         if config.sensitive_keys:
             rules += sensitive_key_rules(key_pattern(config.sensitive_keys))
-        self.scanner = Scanner(rules, self._is_allowed)
+        self.scanner = Scanner(rules, self._is_allowed, watched)
         has_custom = config.rules or config.callable or config.presidio or functions
         self._custom = Custom(config, functions, self._marker, self._is_allowed) if has_custom else None
         self._metadata = Metadata(self)
@@ -41,9 +45,19 @@ class Redactor:
         redacted = self.redact(data)
         return text if redacted is data and text.isascii() else redacted.decode(errors="replace")
 
-    def json(self, value: Any) -> str:
-        """Content, as compact JSON."""
-        return self.redact(dumps(value), is_json=True).decode(errors="replace")
+    def json(self, value: Any, source: Frozen | None = None, start: int = 0) -> str:
+        """Content, as compact JSON.
+
+        If the value is `source.thaw(start)`, saying so saves the pass that the security scan has already made.
+        """
+        data = dumps(value)
+        hits = None
+        if source is not None:
+            with contained:
+                hits = self.scanner.screen(source.data, start)
+            if hits == [] and not self._custom:
+                return data.decode()
+        return self.redact(data, is_json=True, hits=hits).decode(errors="replace")
 
     def attributes(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
         """A redacted copy of the attributes of a span, event, link, resource, log record or metric point."""
@@ -58,27 +72,45 @@ class Redactor:
         data = identity.encode("utf-8", "replace")
         return identity if is_pseudonym(identity) or self.redact(data, content=False) == data else pseudonym(identity)
 
-    def redact(self, data: bytes, is_json: bool = False, skip: Collection[str] = (), content: bool = True) -> bytes:
+    def redact(
+        self,
+        data: bytes,
+        is_json: bool = False,
+        skip: Collection[str] = (),
+        content: bool = True,
+        hits: list[int] | None = None,
+    ) -> bytes:
         """UTF-8 text without private values. Rules of a kind in `skip` are left out."""
         with contained:
             try:
+                data = self._built_in(data, is_json, skip, hits)
                 if self._custom and "custom" not in skip:
-                    data = self._custom.redact(self._built_in(data, is_json, skip), is_json, content)
-                return self._built_in(data, is_json, skip)
+                    changed = self._custom.redact(data, is_json, content)
+                    return data if changed == data else self._built_in(changed, is_json, skip)
+                return data
             except Unavailable:
-                pass  # the user was told at loading, and it is no fault of ours
+                pass  # no fault of ours
         lost("text", "redaction failed")
         return b'"%s"' % DROPPED if is_json else DROPPED
 
-    def _built_in(self, data: bytes, is_json: bool, skip: Collection[str]) -> bytes:
+    def _built_in(self, data: bytes, is_json: bool, skip: Collection[str], hits: list[int] | None = None) -> bytes:
         for _ in range(_ROUNDS):  # a marker may uncover the edge of a value that touched the one it replaced
-            if not (found := self.scanner.find(data, skip)):
+            if not (found := self.scanner.find(data, skip, hits)):
                 return data
             redacted = splice(data, found, self._marker, lambda inner: self._built_in(inner, True, skip), is_json)
-            if redacted == data:
-                return data
-            data = redacted
+            if redacted == data or (len(data) > 8 * _REACH * len(found) and self._is_settled(redacted, skip)):
+                return redacted
+            data, hits = redacted, None
         raise Unavailable
+
+    def _is_settled(self, data: bytes, skip: Collection[str]) -> bool:
+        """Whether nothing is left near the markers. In a long text, that is cheaper to ask than a second pass."""
+        near = []
+        place = data.find(b"[REDACTED:")
+        while place >= 0:
+            near.append(data[max(0, place - _REACH) : place + 2 * _REACH])
+            place = data.find(b"[REDACTED:", place + 1)
+        return not self.scanner.find(b'"\n"'.join(near), skip)
 
     def _marker(self, data: bytes, finding: Finding) -> bytes:
         start, end, rule = finding

@@ -1,6 +1,7 @@
 """Finds private values. One RE2 pass says which rules may match, and only those run."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -38,16 +39,42 @@ class PatternSet:
 
 
 class Scanner:
-    def __init__(self, rules: Sequence[Rule], allowed: Callable[[bytes], bool]) -> None:
+    """`watched` patterns are no rules. They ride along in the same pass, so that the security scan needs none."""
+
+    def __init__(self, rules: Sequence[Rule], allowed: Callable[[bytes], bool], watched: Sequence[str] = ()) -> None:
         self._rules = rules
         self._allowed = allowed
-        self._disguised, self._percent_encoded = len(rules), len(rules) + 1
-        self.matching = PatternSet([*(rule.pattern for rule in rules), DISGUISED, PERCENT_ENCODED]).matching
+        self._disguised, self._percent_encoded, self._first_watched = range(len(rules), len(rules) + 3)
+        self._secrets = {index for index, rule in enumerate(rules) if rule.kind == "secret"}
+        self.matching = PatternSet([*(rule.pattern for rule in rules), DISGUISED, PERCENT_ENCODED, *watched]).matching
         self._compiled: dict[int, Any] = {}
+        self._screened: deque[tuple[bytes, int, list[int]]] = deque(maxlen=2)
 
-    def find(self, data: bytes, skip: Collection[str] = ()) -> list[Finding]:
+    def screen(self, data: bytes, start: int = 0) -> list[int]:
+        """The patterns that occur from `start` on. The answer is kept for the next stage that asks."""
+        for earlier, offset, hits in tuple(self._screened):
+            if earlier is data and offset <= start:
+                return hits
+        hits = self.matching(data[start:])
+        self._screened.append((data, start, hits))
+        return hits
+
+    def watched(self, hits: list[int]) -> list[int]:
+        return [index - self._first_watched for index in hits if index >= self._first_watched]
+
+    def may_hold_secret(self, hits: list[int]) -> bool:
+        return not self._secrets.isdisjoint(hits)
+
+    def undisguised(self, data: bytes, hits: list[int]) -> tuple[bytes, list[int]]:
+        """The text with escapes and full-width letters made plain, and the patterns that occur in that."""
+        if self._disguised not in hits:
+            return data, hits
+        plain = View(data).data
+        return plain, self.matching(plain)
+
+    def find(self, data: bytes, skip: Collection[str] = (), hits: list[int] | None = None) -> list[Finding]:
         """The values in `data`, in order and without overlaps, by all rules but those whose kind is in `skip`."""
-        if not (hits := self.matching(data)):
+        if not (hits := self.matching(data) if hits is None else hits):
             return []
         found = self._in_view(View(data), skip) if self._disguised in hits else self._run(hits, data, skip)
         if self._percent_encoded in hits:

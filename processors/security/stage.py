@@ -1,0 +1,194 @@
+"""Turns content filters, refusals, secrets and suspected injections into `security_event` spans."""
+
+import os
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from spanloom.core.bounded import Recent
+from spanloom.core.frozen import Frozen, dumps, parsed
+from spanloom.core.guard import lost
+from spanloom.processors import redaction
+from spanloom.processors.redaction.scanner import Scanner
+from spanloom.processors.security.injection import SIGNS, assess
+from spanloom.semconv import attributes as A
+from spanloom.semconv.record import SpanRecord
+
+# What providers call it, in lower case: OpenAI and Azure, Anthropic, Gemini, Bedrock, Qwen, Zhipu.
+FINISH_REASONS = {
+    "refusal": "refusal",
+    **dict.fromkeys(
+        (
+            *("content_filter", "safety", "prohibited_content", "blocklist", "spii", "image_safety"),
+            *("content_filtered", "guardrail_intervened", "sensitive"),
+        ),
+        "content_filter",
+    ),
+}
+ERROR_CODES = {"content_filter", "content_policy_violation", "responsibleaipolicyviolation", "data_inspection_failed"}
+
+_SOURCES = {
+    A.SYSTEM_INSTRUCTIONS: "system",
+    A.TOOL_RESULT: "tool_result",
+    A.DOCUMENT_TEXTS: "document",
+    A.MEMORY_RECORDS: "document",
+}
+_UNTRUSTED = ("user_input", "tool_result", "document")
+_SOURCE_OF_ROLE = {"system": "system", "developer": "system", "assistant": "output", "tool": "tool_result"}
+_INHERITED = (*A.CORRELATION.values(), A.CONVERSATION_ID)
+_NOT_SECRETS = ("text", "number", "content")
+_MAX_EVENTS = 32  # for one trace
+_MAX_HISTORY_BYTES = 8 * 2**20
+
+
+class _Finding(NamedTuple):
+    kind: str
+    rule: str
+    source: str
+    score: float | None = None
+    evidence: int = 0  # a hash of the text, to know it again
+
+
+class SecurityEvents:
+    """The stage. It runs while content is still beside the span, whether or not a snapshot will keep it."""
+
+    def __init__(self) -> None:
+        redaction.watch_for(tuple(sign.pattern for sign in SIGNS))
+        self._histories = _Histories()
+        self._reported: Recent[int, dict[tuple[str, int], set[str]]] = Recent(1024)
+
+    def __call__(self, record: SpanRecord, /) -> Sequence[SpanRecord] | None:
+        found = _blocked(record.attributes)
+        if record.content:
+            found += self._scan(record)
+        return [*(_event(record, finding) for finding in found), record] if found else None
+
+    def _scan(self, record: SpanRecord) -> list[_Finding]:
+        scanner = redaction.current().scanner
+        found: list[_Finding] = []
+        for key, content in record.content.items():
+            if key == A.INPUT_MESSAGES:
+                data = _bytes_of(content)
+                start = self._histories.advance(record.trace_id, data)
+                if start < len(data) and _is_suspect(scanner, data, start):
+                    messages = content.thaw(start) if type(content) is Frozen else parsed(content)
+                    for source, text in _texts(messages):
+                        found += _findings(scanner, text, source)
+            elif key in _SOURCES or (key == A.INPUT and type(content) is str and A.TASK in record.attributes):
+                if _is_suspect(scanner, data := _bytes_of(content), 0):
+                    found += _findings(scanner, data, _SOURCES.get(key, "user_input"))
+        return [finding for finding in found if self._is_new(record.trace_id, finding)]
+
+    def _is_new(self, trace_id: int, finding: _Finding) -> bool:
+        """A document or a result comes back in later prompts, under any role. That is still one finding."""
+        reported = self._reported.put(trace_id, self._reported.get(trace_id, {}))
+        key = finding.rule, finding.evidence
+        if sources := reported.get(key):
+            # Only a phrase that was first typed by the user, and then arrives from outside, is a second attack.
+            if finding.kind == "secret" or finding.source == "user_input" or sources != {"user_input"}:
+                return False
+        elif len(reported) >= _MAX_EVENTS:
+            lost("security event", "too many in one trace")
+            return False
+        reported.setdefault(key, set()).add(finding.source)
+        return True
+
+
+class _Histories:
+    """The last prompt of recent traces. A loop resends its history, and only what is new needs a scan."""
+
+    def __init__(self) -> None:
+        self._last: OrderedDict[int, bytes] = OrderedDict()
+        self._size = 0
+
+    def advance(self, trace_id: int, data: bytes) -> int:
+        """The offset of the first message that this trace's last prompt lacked."""
+        last = self._last.pop(trace_id, b"")
+        self._last[trace_id] = data
+        self._size += len(data) - len(last)
+        while self._size > _MAX_HISTORY_BYTES or len(self._last) > 256:
+            self._size -= len(self._last.popitem(last=False)[1])
+        if last.endswith(b"]") and data[len(last) - 1 : len(last)] in (b",", b"]"):
+            return len(last) if data.startswith(memoryview(last)[:-1]) else 0
+        return 0
+
+
+def _blocked(attributes: dict[str, Any]) -> list[_Finding]:
+    if attributes.get(A.SPAN_TYPE) != "llm_call" or A.DUPLICATE in attributes:
+        return []
+    if A.ERROR_CODE in attributes and (code := str(attributes[A.ERROR_CODE]).lower()) in ERROR_CODES:
+        return [_Finding("content_filter", code, "user_input")]
+    reasons = attributes.get(A.FINISH_REASONS) or ()
+    for reason in reasons if isinstance(reasons, tuple | list) else (reasons,):
+        if (word := str(reason).lower()) in FINISH_REASONS:
+            return [_Finding(FINISH_REASONS[word], word, "output")]
+    return []
+
+
+def _bytes_of(content: Any) -> bytes:
+    if type(content) is Frozen:
+        return content.data
+    return content.encode("utf-8", "replace") if isinstance(content, str) else dumps(content)
+
+
+def _is_suspect(scanner: Scanner, data: bytes, start: int) -> bool:
+    hits = scanner.screen(data, start)
+    if not hits:
+        return False
+    hits = scanner.undisguised(data[start:], hits)[1]
+    return bool(scanner.watched(hits)) or scanner.may_hold_secret(hits)
+
+
+def _texts(messages: Any) -> Iterator[tuple[str, bytes]]:
+    """The text of each message by its source. One that came from a tool may be a part of the user's message."""
+    for message in messages if isinstance(messages, list) else [messages]:
+        if not isinstance(message, dict):
+            yield "user_input", dumps(message)
+            continue
+        source = _SOURCE_OF_ROLE.get(str(message.get("role")), "user_input")
+        for part in parts if isinstance(parts := message.get("parts"), list) else [message]:
+            kind = str(part.get("type")) if isinstance(part, dict) else ""
+            is_document = kind in ("document", "file", "search_result")
+            yield (
+                "tool_result" if kind.endswith("tool_call_response") else "document" if is_document else source,
+                dumps(part),
+            )
+
+
+def _findings(scanner: Scanner, data: bytes, source: str) -> Iterator[_Finding]:
+    if not (hits := scanner.matching(data)):
+        return
+    for start, end, rule in scanner.find(data, _NOT_SECRETS, hits):
+        yield _Finding("secret", rule, source, evidence=hash(data[start:end].translate(None, b"\\nr\n\r")))
+    if source in _UNTRUSTED:
+        data, hits = scanner.undisguised(data, hits)
+        if suspicion := assess(data, [SIGNS[index] for index in scanner.watched(hits)]):
+            yield _Finding("prompt_injection", suspicion.kind, source, suspicion.score, hash(suspicion.phrase))
+
+
+def _event(parent: SpanRecord, finding: _Finding) -> SpanRecord:
+    attributes = {key: parent.attributes[key] for key in _INHERITED if key in parent.attributes}
+    attributes |= {
+        A.SPAN_TYPE: "security_event",
+        A.STATUS: "blocked" if finding.kind in ("content_filter", "refusal") else "success",
+        A.SECURITY_KIND: finding.kind,
+        A.SECURITY_RULE: finding.rule,
+        A.SECURITY_SOURCE: finding.source,
+    }
+    if finding.score is not None:
+        attributes |= {A.SECURITY_SCORE: finding.score, A.INFERRED: True}
+    return SpanRecord(
+        trace_id=parent.trace_id,
+        span_id=int.from_bytes(os.urandom(8)) or 1,  # `random` would disturb an application that seeds it
+        parent_id=parent.span_id,
+        name=f"security_event {finding.kind}",
+        start_ns=parent.end_ns,
+        end_ns=parent.end_ns,
+        attributes=attributes,
+        resource=parent.resource,
+        scope=parent.scope,
+        flags=parent.flags,
+        trace_state=parent.trace_state,
+        native=True,
+        claimed_ids=parent.claimed_ids,
+    )
