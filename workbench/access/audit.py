@@ -6,12 +6,14 @@ from spanloom.workbench.store.scope import Scope
 from spanloom.workbench.store.times import format_time
 
 
-def entries(store: Scope, action: str | None = None, since_ns: int = 0, limit: int = 1000) -> list[dict[str, Any]]:
+def entries(
+    store: Scope, action: str | None = None, tenant: str | None = None, since_ns: int = 0, limit: int = 1000
+) -> list[dict[str, Any]]:
     """Newest first."""
     found = store.query(
         "SELECT time_ns, owner, actor, action, subject FROM audit"
-        " WHERE time_ns >= ? AND action = coalesce(?, action) ORDER BY id DESC LIMIT ?",
-        (since_ns, action, limit),
+        " WHERE time_ns >= ? AND action = coalesce(?, action) AND owner = coalesce(?, owner) ORDER BY id DESC LIMIT ?",
+        (since_ns, action, tenant, limit),
     )
     return [
         {"time": format_time(time_ns), "tenant": owner, "actor": actor, "action": done, "subject": subject}

@@ -58,13 +58,17 @@ def apply(store: Scope) -> Counter[str]:
         if content:
             gone["snapshots"] = _expire_content(db, (owner, _ago(content)))
         if gone := +gone:
-            store.audit("retention", "deleted " + ", ".join(f"{count} {what}" for what, count in gone.items()), owner)
+            store.audit("retention", f"deleted {described(gone)}", owner)
             deleted += gone
     if deleted.keys() - {"snapshots"}:
         drop_unused_resources(db)
     if deleted:
         db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     return deleted
+
+
+def described(deleted: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {what}" for what, count in deleted.items())
 
 
 def drop_unused_resources(db: sqlite3.Connection) -> None:

@@ -18,6 +18,6 @@ def ingest(store: Scope, records: Sequence[SpanRecord], owner: str | None = None
     receipt = Receipt()
     for start in range(0, len(records), _STEP):
         with _stages:
-            cleared = intake(records[start : start + _STEP])
+            cleared = intake(list(records[start : start + _STEP]))
         receipt.add(store.add(cleared, owner))
     return receipt

@@ -31,9 +31,6 @@ class Decoded:
         """Keep a record whose `flags` are still OTLP's."""
         if not (record.trace_id and record.span_id):
             raise BadSpan(BAD_ID)
-        if not (0 < record.start_ns < 2**63 and record.end_ns < 2**63):
-            raise BadSpan("without a valid start and end time")
-        record.end_ns = max(record.start_ns, record.end_ns)  # a clock was set back
         record.remote_parent = bool(record.flags & _REMOTE_PARENT)
         record.flags = record.flags & 0xFF | 1  # it was exported, whether or not the sender set the bit
         self.records.append(record)

@@ -35,7 +35,7 @@ def _resources(request: Any) -> list[Any]:
         raise UserError("this is not OTLP JSON, which is an object with `resourceSpans`")
     request = request.get("result", request.get("trace", request))
     if key := next((key for key in ("resourceSpans", "resource_spans", "batches") if key in request), None):
-        return _list(request, key)
+        return list(_list(request, key))
     if request and _OTHER_SIGNALS.isdisjoint(request):
         hint = "; for a download from Jaeger's page, import from its API instead" if "data" in request else ""
         raise UserError(f"this is not OTLP JSON: it has no `resourceSpans`{hint}")

@@ -52,7 +52,7 @@ def _traces(call: Call) -> Response:
         receipt = ingest(call.scope, decoded.records)
     receipt.refused += decoded.refused
     message = f"spans refused: {receipt.reasons}"
-    if receipt.refused and not decoded.records:
+    if receipt.refused and not (receipt.stored or receipt.repeated):
         raise UserError(message)
     return _reply(call, receipt.refused.total(), message)
 

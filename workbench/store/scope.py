@@ -11,13 +11,14 @@ from typing import Any, Literal
 from spanloom.core.errors import UserError
 from spanloom.semconv.record import SpanRecord
 from spanloom.workbench.store import database, rows
-from spanloom.workbench.store.database import DEFAULT_TENANT
-from spanloom.workbench.store.model import Summary, Task, tree
+from spanloom.workbench.store.database import DEFAULT_TENANT, storable
+from spanloom.workbench.store.model import Span, Summary, Task, tree
 from spanloom.workbench.store.search import SORTS, Filter
 from spanloom.workbench.store.writer import Receipt, Writer
 
 Action = Literal["view", "export", "share", "erase", "retention", "token"]
-_SUMMARY = ", ".join(f"tasks.{column.name}" for column in fields(Summary))
+_FIELDS = [column.name for column in fields(Summary)]
+_SUMMARY = ", ".join(f"tasks.{name}" for name in _FIELDS)
 _EVERYTHING = Filter()
 
 
@@ -97,8 +98,11 @@ class Scope:
 
     def summaries(self, clauses: str, values: Sequence[Any] = ()) -> list[Summary]:
         """The tasks that `SELECT ... FROM tasks` yields when these clauses follow it."""
-        found = self.query(f"SELECT {_SUMMARY} FROM tasks {clauses}", values)
-        return [Summary(**dict(row) | {"has_content": bool(row["has_content"])}) for row in found]
+        cursor = self.query(f"SELECT {_SUMMARY} FROM tasks {clauses}", values)
+        found = [Summary(**dict(zip(_FIELDS, row, strict=True))) for row in cursor]
+        for summary in found:
+            summary.has_content = bool(summary.has_content)
+        return found
 
     def matching(self, ref: str, tenant: str | None = None) -> list[Summary]:
         """The tasks, oldest first, that a `Summary.ref`, a trace id or its first digits name."""
@@ -118,7 +122,7 @@ class Scope:
         return found[0]
 
     def changed(self, after: int = 0, quiet: float = 0.0, limit: int = 200) -> list[Summary]:
-        """Tasks that changed after a cursor, then not for `quiet` seconds. The last one's `change` is the next cursor."""
+        """Tasks that changed after a cursor, then not for `quiet` seconds. The last `change` is the next cursor."""
         found = self.summaries("WHERE change > ? ORDER BY change LIMIT ?", (after, limit))
         calm_ns = time.time_ns() - quiet * 1e9
         return found[: next((at for at, task in enumerate(found) if task.changed_ns > calm_ns), len(found))]
@@ -136,6 +140,11 @@ class Scope:
         if task.summary.has_content or action != "view":
             self.audit(action, task.summary.trace_id, task.summary.owner)
         return task
+
+    def outside_tasks(self, trace_id: str, tenant: str | None = None) -> list[Span]:
+        """The metadata of a trace's spans that are in no task. It takes a whole id."""
+        values = (storable(trace_id).strip().lower(), self._owner(tenant))
+        return tree(rows.load(self.unscoped, "s.trace_id = ? AND s.owner = ? AND +s.task IS NULL", values))
 
     def audit(self, action: Action, subject: str, owner: str | None = None) -> None:
         """Log what the actor did. The subject outlives erasure: trace ids and counts, never user ids or text."""

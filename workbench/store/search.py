@@ -61,7 +61,8 @@ class Filter:
         """From a query string or command line. Empty values and other keys are ignored."""
         texts = {f.name: storable(typed.get(f.name) or "").strip() for f in fields(cls)}
         given: dict[str, Any] = {name: text for name, text in texts.items() if text}
-        return cls(**given | {name: parse_time(given[name]) for name in ("since", "until") if name in given})
+        given |= {name: parse_time(given[name]) for name in ("since", "until") if name in given}
+        return cls(**given)
 
     def where(self) -> tuple[str, list[Any]]:
         """A condition on the view `tasks`, under that name, and its values."""
@@ -71,7 +72,7 @@ class Filter:
                 terms.append((f"tasks.{name} = ?", value))
         for name in ("workflow", "session", "user", "tenant"):
             if value := getattr(self, name):
-                terms.append((f"tasks.{name} IN (?, ?)", value, stored_form(name, value)))
+                terms.append((f"tasks.{name} IN (?, ?)", value, alias(value)))
         called = "EXISTS (SELECT 1 FROM calls c WHERE c.task = tasks.id AND {})".format
         if self.trace:
             terms.append(("tasks.trace_id BETWEEN ? AND ?", self.trace.lower(), self.trace.lower() + "g"))
@@ -104,6 +105,8 @@ def _escaped(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
-def stored_form(kind: str, raw: str) -> str:
-    """What intake makes of a workflow, session, user or tenant id: itself, or its pseudonym."""
-    return raw
+def alias(raw: str) -> str:
+    """What is stored in place of an id that is personal data."""
+    from spanloom.policy import pseudonym
+
+    return pseudonym(raw)

@@ -80,6 +80,8 @@ class Writer:
         for record in arrived:
             if (span_id := f"{record.span_id:016x}") in nodes:
                 self.receipt.repeated += 1
+            elif not (0 < record.start_ns < 2**63 and record.end_ns < 2**63):
+                self.receipt.refused["without a valid start and end time"] += 1
             elif len(nodes) >= MAX_TRACE_SPANS:
                 self.receipt.refused[f"past the limit of {MAX_TRACE_SPANS:,} spans in a trace"] += 1
             else:
@@ -91,6 +93,8 @@ class Writer:
     def _admit(self, span_id: str, record: SpanRecord) -> Node:
         if self.owner != DEFAULT_TENANT:
             record = replace(record, attributes={**record.attributes, A.TENANT_ID: self.owner})
+        if record.end_ns < record.start_ns:  # a clock was set back
+            record = replace(record, end_ns=record.start_ns)
         self._row += 1
         parent_id = f"{record.parent_id:016x}" if record.parent_id else None
         node = Node(self._row, span_id, parent_id, int(part_of(Span(record))), record.remote_parent, record.start_ns)

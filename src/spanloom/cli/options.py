@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -19,6 +20,7 @@ from spanloom.workbench.store.scope import Scope, open_store
 from spanloom.workbench.store.search import Filter
 
 _CELL_WIDTH = 60
+_TERMINAL_CONTROLS = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")  # those that JSON leaves bare
 
 
 def add_db(parser: argparse.ArgumentParser) -> None:
@@ -67,10 +69,13 @@ def note(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
+def as_json(value: Any, indent: bool = True) -> str:
+    text = orjson.dumps(value, option=orjson.OPT_NON_STR_KEYS | (orjson.OPT_INDENT_2 if indent else 0)).decode()
+    return _TERMINAL_CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
 def print_json(value: Any) -> None:
-    text = orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_NON_STR_KEYS).decode()
-    # JSON leaves these bare, and a terminal would act on them.
-    print(text.translate({code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), *range(0x202A, 0x202F))}))
+    print(as_json(value))
 
 
 def print_rows(args: argparse.Namespace, rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> None:

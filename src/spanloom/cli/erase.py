@@ -1,0 +1,28 @@
+"""`spanloom erase`: removes a user or a session from the store for good."""
+
+import argparse
+
+from spanloom.cli import options
+from spanloom.workbench.access.erasure import erase
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    whose = parser.add_mutually_exclusive_group(required=True)
+    whose.add_argument("--user", metavar="ID", help="as the application knows it, or its stored pseudonym")
+    whose.add_argument("--session", metavar="ID")
+    parser.add_argument("--tenant", help="needed where several tenants have that id")
+    options.add_db(parser)
+    options.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    kind = "session" if args.user is None else "user"
+    with options.store(args) as store:
+        erased = erase(store, kind, getattr(args, kind), args.tenant)
+    if args.json:
+        options.print_json(erased._asdict())
+    else:
+        print(f"Erased {erased.tasks:,} tasks and {erased.spans:,} spans.")
+    if not erased.spans:
+        options.note(f"No span has that {kind} id. If it is stored as a pseudonym, set the sender's SPANLOOM_HASH_KEY.")
+    return 0 if erased.spans else 1

@@ -1,0 +1,48 @@
+"""The `local` exporter: spans go straight to the workbench's file. It needs no server, and no extra."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from spanloom.backends.destination import Destination
+from spanloom.backends.sinks import OtlpSink
+from spanloom.backends.transport import Outcome, Reply, loading, untraced
+from spanloom.core.errors import UserError
+from spanloom.core.guard import lost
+from spanloom.semconv.record import SpanRecord
+
+_PATIENCE = 0.05  # for one try, during which a fork waits
+_TRY_FOR = 1.0
+
+
+class LocalSink(OtlpSink):
+    """Shares the queue of the other exporters, and so their bounds, retries and behaviour after a fork."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = Path(path).absolute()  # the application may change directory later
+        super().__init__(Destination("local", "traces", url=self._path.as_uri()))
+        self.outbox.export = self._export
+
+    def _export(self, records: Sequence[SpanRecord]) -> Reply:
+        deadline = time.monotonic() + _TRY_FOR
+        while (reply := self._write(records)).outcome is Outcome.UNAVAILABLE and time.monotonic() < deadline:
+            time.sleep(0.005)
+        return reply
+
+    def _write(self, records: Sequence[SpanRecord]) -> Reply:
+        # A child must not inherit an open SQLite file, whose locks it would believe that it holds.
+        # So the file is open only under the lock that a fork waits for.
+        with loading.lock, untraced():
+            from spanloom.workbench.store.database import StoreBusy
+            from spanloom.workbench.store.scope import open_store
+
+            try:
+                with open_store(self._path, create=True, patience=_PATIENCE) as store:
+                    refused = store.add(records).refused
+            except StoreBusy:
+                return Reply(Outcome.UNAVAILABLE, "another process is writing to it")
+            except (UserError, OSError) as error:
+                return Reply(Outcome.REFUSED, str(error))
+        for reason, count in refused.items():
+            lost("span", reason, count)
+        return Reply(Outcome.ACCEPTED)
