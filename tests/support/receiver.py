@@ -2,6 +2,7 @@
 
 import gzip
 import socket
+import ssl
 import threading
 import time
 import zlib
@@ -117,14 +118,18 @@ class Request:
 class Receiver:
     """Records every request. Statuses are HTTP's; the gRPC server answers with their counterparts.
 
-    With `listening=False` it holds its port and refuses connections until `listen()`.
+    With `listening=False` it holds its port and refuses connections until `listen()`. `tls` is the paths of a
+    certificate and its key; clients must show the same certificate.
     """
 
-    def __init__(self, protocol="http", *, status=200, signals=tuple(_MESSAGES), max_bytes=None, listening=True):
+    def __init__(
+        self, protocol="http", *, status=200, signals=tuple(_MESSAGES), max_bytes=None, listening=True, tls=None
+    ):
         self.protocol = protocol
         self.status = status
         self.signals = signals
         self.max_bytes = max_bytes
+        self.tls = tls
         self.reply = b""
         self.reply_headers = {}
         self.requests = []
@@ -134,7 +139,7 @@ class Receiver:
         self._socket = socket.socket()
         self._socket.bind(("127.0.0.1", 0))
         self.port = self._socket.getsockname()[1]
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
         if listening:
             self.listen()
 
@@ -232,6 +237,11 @@ class Receiver:
 
         server = ThreadingHTTPServer(("127.0.0.1", self.port), Handler, bind_and_activate=False)
         server.socket.close()
+        if self.tls:
+            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=self.tls[0])
+            context.load_cert_chain(*self.tls)
+            context.verify_mode = ssl.CERT_REQUIRED
+            self._socket = context.wrap_socket(self._socket, server_side=True)
         server.socket = self._socket
         self._socket.listen(128)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
@@ -252,6 +262,11 @@ class Receiver:
             methods = {"Export": grpc.unary_unary_rpc_method_handler(partial(export, signal, service))}
             server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, methods)])
         self._socket.close()
-        server.add_insecure_port(f"127.0.0.1:{self.port}")
+        if self.tls:
+            certificate, key = (path.read_bytes() for path in self.tls)
+            credentials = grpc.ssl_server_credentials([(key, certificate)], certificate, require_client_auth=True)
+            server.add_secure_port(f"127.0.0.1:{self.port}", credentials)
+        else:
+            server.add_insecure_port(f"127.0.0.1:{self.port}")
         server.start()
         return lambda: server.stop(0).wait()

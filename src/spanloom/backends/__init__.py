@@ -15,7 +15,7 @@ from spanloom.core.sink import Sink
 OWN_NAMES = frozenset({*OTLP_PROTOCOLS, *VENDORS, "tree", "local", "none"})
 
 
-def destination(name: str, signal: Signal) -> Destination | None:
+def destination_of(name: str, signal: Signal) -> Destination | None:
     """Where a backend takes a signal over OTLP; None if it does not. Wrong settings raise UserError."""
     if name in OTLP_PROTOCOLS:
         return otlp(name, signal)
@@ -49,7 +49,7 @@ def build_sinks(names: Iterable[str]) -> list[Sink]:
 
 
 def _sink(name: str) -> Sink:
-    if not (to := destination(name, "traces")):
+    if not (to := destination_of(name, "traces")):
         return ExporterSink(name, load_exporter(name))
     if name not in VENDORS:
         return OtlpSink(to)
@@ -65,7 +65,7 @@ def destinations(signal: Signal, trace_backends: Iterable[str]) -> list[Destinat
     found = []
     for name in dict.fromkeys(map(str.strip, chosen.split(",")) if chosen else trace_backends):
         try:
-            to = destination(name, signal)
+            to = destination_of(name, signal)
         except UserError as error:
             warn_once(("backend", name), "%s cannot take %s: %s", name, signal, error)
             continue

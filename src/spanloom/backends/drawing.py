@@ -9,6 +9,7 @@ from spanloom.semconv import attributes as A
 from spanloom.semconv.record import ERROR, SpanRecord
 
 _WIDTH = 100
+_DEEPEST_INDENT = 120  # more would make the text grow with the square of the nesting
 _INPUTS = (A.INPUT_MESSAGES, A.TOOL_ARGUMENTS, A.QUERY, A.MEMORY_QUERY, A.INPUT)
 _OUTPUTS = (A.OUTPUT_MESSAGES, A.TOOL_RESULT, A.MEMORY_RECORDS, A.OUTPUT)
 _FACTS = {
@@ -131,8 +132,28 @@ def _part(part: Any) -> str:
     return str(part)
 
 
+def take_rows(nodes: dict[int, Node], only_tasks: bool = False) -> list[tuple[str, Node]]:
+    """Remove whole subtrees from `nodes`, and return them in print order, each node with the branch to it."""
+    ordered = sorted(nodes.values(), key=lambda node: node.start_ns)
+    children: dict[int, list[Node]] = {}
+    for node in ordered:
+        children.setdefault(node.parent_id, []).append(node)
+    # Spans with no parent here come first; any that are left after them are in a cycle.
+    tops = sorted((node for node in ordered if node.is_task or not only_tasks), key=lambda it: it.parent_id in nodes)
+    stack = [("", "", top) for top in reversed(tops)]
+    rows = []
+    while stack:
+        branch, indent, node = stack.pop()
+        if nodes.pop(node.span_id, None):
+            rows.append((branch, node))
+            indent = indent[-_DEEPEST_INDENT:]
+            for place, child in enumerate(reversed(children.get(node.span_id, ()))):
+                twig, stem = ("├─ ", "│  ") if place else ("└─ ", "   ")
+                stack.append((indent + twig, indent + stem, child))
+    return rows
+
+
 def draw(trace_id: int, rows: Sequence[tuple[str, Node]]) -> str:
-    """A trace's text, from its nodes in order, each with the branch that leads to it."""
     nodes = [node for _, node in rows]
     lines = [f"trace {trace_id:032x}{max((node.ids for node in nodes), key=len, default='')}"]
     parents = {node.parent_id for node in nodes}

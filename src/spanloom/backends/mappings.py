@@ -54,7 +54,7 @@ _METADATA = {
     "agent_version": A.AGENT_VERSION,
     "inferred": A.INFERRED,
 }
-_OPENINFERENCE_KINDS = {
+_OPENINFERENCE_KINDS: dict[str, str] = {
     **dict.fromkeys(SPAN_TYPES, "CHAIN"),
     "llm_call": "LLM",
     "tool_call": "TOOL",

@@ -7,6 +7,7 @@ from typing import Any
 from spanloom.backends.destination import Signal
 from spanloom.backends.transport import loading
 from spanloom.core.guard import lost
+from spanloom.processors.limits import cut
 from spanloom.semconv import attributes as A
 
 _NAMES = {
@@ -69,15 +70,11 @@ def _shrink(item: Any) -> bool:
         return False
     for value in values:
         if (size := value.ByteSize()) > limit:
-            value.string_value = _cut(value.string_value, size, limit)
+            value.string_value = cut(value.string_value, limit) or f"[{size} bytes]"
     if not any(pair.key == A.TRUNCATED for pair in item.attributes):
         item.attributes.add(key=A.TRUNCATED).value.bool_value = True
         lost("attribute", "too large for the backend")
     return True
-
-
-def _cut(text: str, size: int, limit: int) -> str:
-    return text.encode()[:limit].decode(errors="ignore") + "…"
 
 
 def rejected(signal: Signal, reply: bytes) -> int:

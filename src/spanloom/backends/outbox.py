@@ -14,7 +14,7 @@ from weakref import WeakSet
 
 from spanloom.backends import messages
 from spanloom.backends.destination import Destination, number
-from spanloom.backends.transport import Outcome, Reply, Transport
+from spanloom.backends.transport import Outcome, Reply, Sender, Transport
 from spanloom.core.guard import contained, losses, lost, warn_once
 from spanloom.semconv.record import SpanRecord
 
@@ -50,7 +50,8 @@ class Outbox:
     export: Callable[[Sequence[SpanRecord]], Reply] | None = None
     """If set, it gets the spans in place of OTLP."""
 
-    def __init__(self, destination: Destination) -> None:
+    def __init__(self, destination: Destination, transport: Callable[[Destination], Sender] = Transport) -> None:
+        self._connect = transport
         self.destination = destination
         self.max_items = self._max_queued_items = math.inf
         self._delay, self._timeout = 0.0, destination.timeout
@@ -66,7 +67,7 @@ class Outbox:
 
     def _reset(self) -> None:
         """Start empty, as a forked child must: what is queued is the parent's to send."""
-        self._transport = Transport(self.destination)
+        self._transport = self._connect(self.destination)
         self._lock = allocate_lock()  # guards the queue and its totals
         self._sending = allocate_lock()
         self._bell = allocate_lock()  # released to wake the worker
@@ -74,7 +75,7 @@ class Outbox:
         self._in_flight: list[_Parcel] = []
         self._bytes = self._items = self._failures = self._drops = 0
         self._retry_at = self._throttled_until = self._flushed_at = 0.0
-        self._working = self._explained = False
+        self._working = self._explained = self._recovered = False
 
     def put(self, body: bytes, count: int, records: Sequence[SpanRecord] = ()) -> None:
         """Queue a request of `count` items. It never waits; a full queue drops its oldest."""
@@ -95,6 +96,7 @@ class Outbox:
                     self._working = True
         self._wake()
         if overflow:
+            self._warn("does not keep up", "the oldest data is dropped")
             self._drop(overflow, "queue full")
 
     def flush(self, deadline: float) -> bool:
@@ -197,6 +199,7 @@ class Outbox:
         if self._closed:
             return []
         if reply.outcome is Outcome.ACCEPTED:
+            self._recovered |= self._explained
             self._failures, self._explained = 0, False
             if rejected := messages.rejected(to.signal, reply.body):
                 self._drop(rejected, "rejected by the backend")
@@ -238,7 +241,12 @@ class Outbox:
         return [parcel for parcel in batch if now - parcel.queued_at <= _GIVE_UP_AFTER]
 
     def _warn(self, problem: str, consequence: str) -> None:
-        """One warning for a backend, whichever of its signals meets trouble first."""
+        """One warning for a backend, whichever of its signals meets trouble first.
+
+        Once it has recovered, that warning no longer explains a loss, and `lost` reports the next.
+        """
+        if self._recovered:
+            return
         self._explained = True
         to = self.destination
         place = f"{to.backend} at {to.address}" if to.url else to.backend

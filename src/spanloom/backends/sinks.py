@@ -1,23 +1,27 @@
 """The sinks that queue spans: for OTLP, and for any other installed exporter."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from spanloom.backends.destination import Destination
 from spanloom.backends.encoding import encode_batches
 from spanloom.backends.outbox import Outbox
-from spanloom.backends.transport import Outcome, Reply, untraced
+from spanloom.backends.transport import Outcome, Reply, Sender, Transport, untraced
 from spanloom.core.errors import UserError
 from spanloom.core.sink import Sink
+from spanloom.processors.readable import to_readable
 from spanloom.semconv.record import SpanRecord
-
-if TYPE_CHECKING:
-    from opentelemetry.sdk.trace.export import SpanExporter
 
 
 class OtlpSink:
-    def __init__(self, destination: Destination, translate: Callable[[SpanRecord], SpanRecord] | None = None) -> None:
-        self.outbox = Outbox(destination)
+    def __init__(
+        self,
+        destination: Destination,
+        translate: Callable[[SpanRecord], SpanRecord] | None = None,
+        transport: Callable[[Destination], Sender] = Transport,
+    ) -> None:
+        self.outbox = Outbox(destination, transport)
         self._translate = translate
         self._tree: Sink | None = None
 
@@ -45,16 +49,12 @@ class OtlpSink:
 class ExporterSink(OtlpSink):
     """Feeds a SpanExporter from the same queue. A span's encoded size stands for the memory that it holds."""
 
-    def __init__(self, name: str, exporter: "SpanExporter") -> None:
+    def __init__(self, name: str, exporter: SpanExporter) -> None:
         super().__init__(Destination(name, "traces", url=""))
         self._exporter = exporter
         self.outbox.export = self._export
 
     def _export(self, records: Sequence[SpanRecord]) -> Reply:
-        from opentelemetry.sdk.trace.export import SpanExportResult
-
-        from spanloom.processors.readable import to_readable
-
         spans = [to_readable(record) for record in records]
         try:
             with untraced():
@@ -68,7 +68,7 @@ class ExporterSink(OtlpSink):
         self._exporter.shutdown()
 
 
-def load_exporter(name: str) -> "SpanExporter":
+def load_exporter(name: str) -> SpanExporter:
     from importlib.metadata import entry_points
 
     for entry in entry_points(group="opentelemetry_traces_exporter"):

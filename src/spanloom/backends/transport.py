@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from enum import Enum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from opentelemetry import context
 
@@ -85,6 +85,10 @@ def untraced() -> Iterator[None]:
         yield
     finally:
         context.detach(token)
+
+
+class Sender(Protocol):
+    def send(self, body: bytes, timeout: float) -> Reply: ...
 
 
 class Transport:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from weakref import WeakSet
 
 from spanloom import settings
-from spanloom.backends.drawing import Node, draw
+from spanloom.backends.drawing import Node, draw, take_rows
 from spanloom.core.guard import contained
 from spanloom.semconv.record import SpanRecord
 
@@ -45,7 +45,7 @@ class TreeSink:
             for record in records:
                 with contained:
                     self._hold(record, now)
-            touched = dict.fromkeys(record.trace_id for record in records)
+            touched = dict.fromkeys(record.trace_id for record in records if record.trace_id in self._traces)
             text = [self._release(id_) for id_ in touched if not self._traces[id_].absent_parents]
             while self._held > MAX_HELD:
                 text.append(self._release(next(iter(self._traces))))
@@ -68,8 +68,8 @@ class TreeSink:
         self.flush(deadline)
 
     def _hold(self, record: SpanRecord, now: float) -> None:
-        trace = self._traces.setdefault(record.trace_id, _Trace())
         node = Node.of(record)
+        trace = self._traces.setdefault(record.trace_id, _Trace())
         self._held += record.span_id not in trace.nodes
         trace.nodes[record.span_id] = node
         trace.touched = now
@@ -96,26 +96,8 @@ class TreeSink:
 
     def _release(self, trace_id: int, only_tasks: bool = False) -> str:
         trace = self._traces[trace_id]
-        children: dict[int, list[Node]] = {}
-        for node in sorted(trace.nodes.values(), key=lambda node: node.start_ns):
-            children.setdefault(node.parent_id, []).append(node)
-        if only_tasks:
-            tops = [node for node in trace.nodes.values() if node.is_task]
-        else:  # spans with no parent here come first; any that are left after them are in a cycle
-            tops = sorted(trace.nodes.values(), key=lambda node: (node.parent_id in trace.nodes, node.start_ns))
-        rows: list[tuple[str, Node]] = []
-        for top in tops:
-            stack = [("", "", top)]
-            while stack:
-                branch, indent, node = stack.pop()
-                if trace.nodes.pop(node.span_id, None):
-                    rows.append((branch, node))
-                    self._printed[node.span_id] = None
-                    indent = indent[-120:]  # deeper nesting would make the text grow with its square
-                    for place, child in enumerate(reversed(children.get(node.span_id, ()))):
-                        stack.append(
-                            (indent + ("├─ " if place else "└─ "), indent + ("│  " if place else "   "), child)
-                        )
+        rows = take_rows(trace.nodes, only_tasks)
+        self._printed.update(dict.fromkeys(node.span_id for _, node in rows))
         self._held -= len(rows)
         trace.task_ended = 0.0
         if not trace.nodes:
@@ -123,6 +105,12 @@ class TreeSink:
         if len(self._printed) > 2 * MAX_HELD:
             self._printed = dict.fromkeys(list(self._printed)[-MAX_HELD:])
         return draw(trace_id, rows)
+
+
+def render(records: Sequence[SpanRecord]) -> str:
+    """The text of one trace."""
+    nodes = {record.span_id: Node.of(record) for record in records}
+    return draw(records[0].trace_id, take_rows(nodes)) if records else ""
 
 
 def _write(trees: list[str]) -> None:

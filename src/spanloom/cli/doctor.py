@@ -1,0 +1,219 @@
+"""`spanloom doctor`: what an application started from this environment would trace, capture and deliver."""
+
+import json
+import logging
+import os
+import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from importlib.metadata import PackageNotFoundError, entry_points, version
+from itertools import groupby
+from logging.handlers import BufferingHandler
+from typing import Literal, NamedTuple
+
+from spanloom import backends, policy, settings
+from spanloom.backends.destination import Destination
+from spanloom.backends.probe import probe
+from spanloom.backends.sinks import load_exporter
+from spanloom.backends.transport import Outcome
+from spanloom.core import keys
+from spanloom.core.errors import UserError
+from spanloom.core.guard import logger
+from spanloom.core.terminal import printable
+from spanloom.instrumentation import libraries
+
+_INSTRUMENTOR = "install an OpenTelemetry instrumentor for it; its spans pass the same gate"
+_WITHOUT_ADAPTER = {
+    **dict.fromkeys(("google-genai", "mistralai", "cohere", "groq", "ollama", "dashscope"), _INSTRUMENTOR),
+    **dict.fromkeys(("litellm", "llama-index-core", "crewai"), _INSTRUMENTOR),
+    "pydantic-ai-slim": "call Agent.instrument_all() to see its agents and tools",
+}
+
+
+class Check(NamedTuple):
+    name: str
+    status: Literal["ok", "note", "problem"]
+    detail: str
+    fix: str = ""
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the checks as JSON")
+
+
+def run(args: Namespace) -> int:
+    with _warnings() as said:
+        current = settings.current()
+        sections = {"traced": list(_traced(current, said)), "captured": list(_captured(current))}
+        said.clear()
+        sections["backends"] = list(_backends(current))
+        sections["settings"] = list(_settings(current, _drain(said)))
+    rows = [(section, check) for section, checks in sections.items() for check in checks]
+    if args.json:
+        print(json.dumps([{"section": section, **check._asdict()} for section, check in rows], indent=2))
+    else:
+        for section, group in groupby(rows, key=lambda row: row[0]):
+            print(section.capitalize())
+            for _, check in group:
+                print(f"  {check.status:8}{printable(check.name)}: {printable(check.detail)}")
+                if check.fix:
+                    print(f"  {'':8}fix: {printable(check.fix)}")
+    return int(any(check.status == "problem" for _, check in rows))
+
+
+@contextmanager
+def _warnings() -> Iterator[list[logging.LogRecord]]:
+    """What an application would log becomes part of the report."""
+    handler = BufferingHandler(capacity=10_000)
+    handler.setLevel(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield handler.buffer
+    finally:
+        logger.removeHandler(handler)
+
+
+def _drain(said: list[logging.LogRecord]) -> list[str]:
+    messages = [record.getMessage().removeprefix("spanloom: ") for record in said]
+    said.clear()
+    return messages
+
+
+def _version(distribution: str) -> str:
+    with suppress(PackageNotFoundError):
+        return version(distribution)
+    return ""
+
+
+def _traced(current: settings.Settings, said: list[logging.LogRecord]) -> Iterator[Check]:
+    if not current.enabled:
+        yield Check("tracing", "note", "off, so nothing is patched", "unset OTEL_TRACES_EXPORTER and OTEL_SDK_DISABLED")
+        return
+    for library in libraries.LIBRARIES:
+        name, installed = library.distribution, _version(library.distribution)
+        if not installed:
+            yield Check(name, "note", "not installed")
+        elif library not in libraries.enabled():
+            yield Check(
+                name, "note", f"{installed}, not traced", "take it out of OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"
+            )
+        elif faults := _patch(library, said):
+            yield Check(name, "problem", f"{installed}: {'; '.join(faults)}", f"upgrade {name} and spanloom")
+        else:
+            yield Check(name, "ok", f"{installed}, traced")
+    for name, fix in _WITHOUT_ADAPTER.items():
+        if installed := _version(name):
+            yield Check(name, "note", f"{installed}, traced only where it calls a library above", fix)
+    rivals = {rival for library in libraries.enabled() for rival in library.rivals}
+    for name in sorted(entry_points(group="opentelemetry_instrumentor").names - {"spanloom"}):
+        if name in rivals:
+            yield Check(f"{name} instrumentor", "note", "skipped, so that no call is counted twice")
+        elif not current.disabled_libraries & {name.lower(), "*"}:
+            yield Check(f"{name} instrumentor", "ok", "another package's; its spans pass the gate")
+
+
+def _patch(library: libraries.Library, said: list[logging.LogRecord]) -> list[str]:
+    """Patch the installed version for real, and return what went wrong."""
+    said.clear()
+    try:
+        import_module(library.module)
+        import_module(f"spanloom.instrumentation.adapters.{library.name}").install()
+    except Exception as error:
+        return [f"cannot be patched ({type(error).__name__}: {error})"]
+    return _drain(said)
+
+
+def _captured(current: settings.Settings) -> Iterator[Check]:
+    rules = policy.current()
+    yield Check("metadata", "ok", "models, tokens, cost, durations, errors and ids, redacted")
+    if not current.content_allowed:
+        yield Check("content", "ok", f"never: {settings.CAPTURE_MODE} forbids it")
+    elif rules.forbids_content:
+        yield Check("content", "note", "none until the policy can be read")
+    else:
+        live = [entry for entry in rules.capture if entry.expires > time.time()]
+        cases = {
+            f"{current.snapshot_rate * 100:g}% of traces": current.snapshot_rate,
+            "failed traces": current.snapshot_on_failure,
+            f"the policy's {len(live)} id{'s' * (len(live) > 1)}": live,
+            f"the high-risk workflows {', '.join(sorted(rules.high_risk_workflows))}": rules.high_risk_workflows,
+        }
+        sides = [side for side, on in (("inputs", current.capture_input), ("outputs", current.capture_output)) if on]
+        if sides and (chosen := [case for case, applies in cases.items() if applies]):
+            yield Check("content", "ok", f"{' and '.join(sides)}, redacted, for {'; '.join(chosen)}")
+        else:
+            yield Check("content", "ok", "none; SPANLOOM_SNAPSHOT_RATE or `spanloom snapshot` switches it on")
+    if rules.problem:
+        yield Check("policy", "problem", rules.problem, "correct the file, or unset SPANLOOM_POLICY")
+    else:
+        yield Check("policy", "ok", str(current.policy or "none; the built-in redaction rules apply"))
+    yield _hash_key(current)
+
+
+def _hash_key(current: settings.Settings) -> Check:
+    if current.hash_key:
+        return Check("hash key", "ok", "from SPANLOOM_HASH_KEY")
+    fix = "set SPANLOOM_HASH_KEY to one long random secret on every machine"
+    keys.keyed_hash("")  # makes the key file, as the first traced call would
+    with suppress(OSError, RuntimeError):
+        if keys.key_file().read_bytes():
+            return Check("hash key", "note", f"in {keys.key_file()}, so pseudonyms agree only on this machine", fix)
+    return Check("hash key", "problem", "cannot be kept, so each process has its own pseudonyms", fix)
+
+
+def _backends(current: settings.Settings) -> Iterator[Check]:
+    remote: list[Destination] = []
+    working: list[str] = []
+    for name in current.exporters:
+        try:
+            if to := backends.destination_of(name, "traces"):
+                remote.append(to)
+                working.append(name)
+            elif name == "tree":
+                yield Check(name, "ok", "prints each task to standard error")
+            elif name == "local":
+                yield _local(current)
+            elif name != "none":
+                load_exporter(name).shutdown()
+                yield Check(name, "note", "starts; it is another package's exporter, so it was not asked")
+        except UserError as error:
+            yield Check(name, "problem", "cannot start, so spans would be printed instead", str(error))
+    if current.enabled:
+        remote += [*backends.destinations("metrics", working), *backends.destinations("logs", working)]
+    with ThreadPoolExecutor(len(remote) or 1) as pool:
+        answers = list(pool.map(probe, remote))
+    failing = set()
+    for to, answer in zip(remote, answers, strict=True):
+        name, place = f"{to.backend} {to.signal}", f"{to.address} ({to.protocol})"
+        if answer.outcome is Outcome.ACCEPTED:
+            yield Check(name, "ok", f"{place} answers")
+        elif to.optional and answer.outcome is Outcome.UNSUPPORTED:
+            yield Check(name, "note", f"{place} takes no {to.signal}")
+        elif not (to.optional and to.backend in failing):
+            failing.add(to.backend)
+            yield Check(name, "problem", f"{place}: {answer.outcome.value} ({answer.detail})", answer.fix)
+
+
+def _local(current: settings.Settings) -> Check:
+    if os.access(current.db if current.db.exists() else current.db.absolute().parent, os.W_OK):
+        return Check("local", "ok", f"writes to {current.db.absolute()}")
+    return Check("local", "problem", f"cannot write {current.db.absolute()}", "set SPANLOOM_DB to a writable file")
+
+
+def _settings(current: settings.Settings, more_problems: list[str]) -> Iterator[Check]:
+    checks = [
+        Check("value", "problem", problem, "correct or unset the variable")
+        for problem in (*current.problems, *more_problems)
+    ]
+    distros = entry_points(group="opentelemetry_distro").names
+    if (chosen := os.environ.get("OTEL_PYTHON_DISTRO")) and chosen not in distros:
+        checks.append(Check("distro", "problem", f"{chosen} is not installed", "unset OTEL_PYTHON_DISTRO"))
+    elif chosen != "spanloom" and (others := sorted(distros - {"spanloom"})):
+        detail = f"{', '.join(others)} may set up the SDK instead; the gate then joins it"
+        checks.append(Check("distro", "note", detail, "set OTEL_PYTHON_DISTRO=spanloom"))
+    if not os.environ.get("OTEL_SERVICE_NAME") and "service.name" not in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", ""):
+        checks.append(Check("service", "note", "has no name", "set OTEL_SERVICE_NAME"))
+    yield from checks or [Check("values", "ok", "all are valid")]

@@ -1,0 +1,63 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from spanloom.instrumentation.libraries import LIBRARIES
+
+
+@pytest.fixture
+def doctor(tmp_path):
+    def run(*options, traced=(), **variables):
+        skipped = ",".join(library.name for library in LIBRARIES if library.name not in traced)
+        variables = {"XDG_STATE_HOME": str(tmp_path), "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": skipped, **variables}
+        command = [sys.executable, "-m", "spanloom.cli", "doctor", *options]
+        done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=120)
+        assert not done.stderr
+        return done.returncode, {it["name"]: it for it in json.loads(done.stdout)} if options else done.stdout
+
+    return run
+
+
+def test_a_healthy_set_up(doctor, serve):
+    jaeger = serve("grpc", signals=["traces"])
+    status, checks = doctor("--json", traced=["openai"], SPANLOOM_SNAPSHOT_RATE="0.1", **jaeger.env)
+    assert status == 0
+    statuses = {name: checks[name]["status"] for name in ("openai", "anthropic", "otlp traces", "otlp metrics")}
+    assert statuses == {"openai": "ok", "anthropic": "note", "otlp traces": "ok", "otlp metrics": "note"}
+    assert checks["content"]["detail"] == "inputs and outputs, redacted, for 10% of traces"
+    assert jaeger.spans == []
+
+
+def test_each_problem_has_its_fix(doctor, serve, tmp_path):
+    (tmp_path / "policy.toml").write_text("\n[redaction\n")
+    status, checks = doctor(
+        "--json",
+        OTEL_TRACES_EXPORTER="otlp,langsmith,langfuse,zipkn",
+        LANGSMITH_API_KEY="secret-key",
+        LANGSMITH_ENDPOINT=serve(status=403).url,
+        SPANLOOM_SNAPSHOT_RATE="ten",
+        SPANLOOM_POLICY=str(tmp_path / "policy.toml"),
+        **serve(listening=False).env,
+    )
+    problems = {name: f"{it['detail']} {it['fix']}" for name, it in checks.items() if it["status"] == "problem"}
+    causes = {
+        "policy": "line 2",
+        "langfuse": "LANGFUSE_PUBLIC_KEY",
+        "zipkn": "OTEL_TRACES_EXPORTER",
+        "otlp traces": "OTEL_EXPORTER_OTLP_ENDPOINT",
+        "langsmith traces": "LANGSMITH_API_KEY",
+        "value": "SPANLOOM_SNAPSHOT_RATE",
+    }
+    assert (status, set(problems)) == (1, set(causes))
+    assert all(cause in problems[name] for name, cause in causes.items()), problems
+    assert "secret-key" not in str(checks)
+
+
+def test_the_report_as_text(doctor):
+    status, text = doctor(OTEL_TRACES_EXPORTER="tree")
+    assert status == 0
+    assert [line for line in text.splitlines() if line[0] != " "] == ["Traced", "Captured", "Backends", "Settings"]
+    assert "  ok      content: none;" in text
