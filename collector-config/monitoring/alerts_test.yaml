@@ -1,8 +1,10 @@
 # promtool test rules alerts_test.yaml
 # In each test the service `sick` must fire, and the others must not.
 rule_files: [alerts.yaml]
+evaluation_interval: 1m
 tests:
   - name: failures
+    interval: 1m
     input_series:
       - {series: 'spanloom_llm_calls_total{service_name="sick",gen_ai_request_model="m",spanloom_status="failed"}', values: 0+2x30}
       - {series: 'spanloom_llm_calls_total{service_name="sick",gen_ai_request_model="m",spanloom_status="success"}', values: 0+8x30}
@@ -33,6 +35,7 @@ tests:
             exp_annotations: {summary: "25% of sick's tasks fail"}
 
   - name: latency
+    interval: 1m
     input_series:
       - {series: 'gen_ai_client_operation_duration_seconds_bucket{service_name="sick",gen_ai_request_model="m",le="20.48"}', values: 0+5x30}
       - {series: 'gen_ai_client_operation_duration_seconds_bucket{service_name="sick",gen_ai_request_model="m",le="40.96"}', values: 0+10x30}
@@ -48,6 +51,7 @@ tests:
             exp_annotations: {summary: P95 latency of m in sick is above 30 s}
 
   - name: cost
+    interval: 1m
     input_series:
       - {series: 'spanloom_llm_cost_total{service_name="sick"}', values: 0+0.1x1500 151+1x60}
       - {series: 'spanloom_llm_cost_total{service_name="steady"}', values: 0+1x1561}
@@ -60,6 +64,7 @@ tests:
             exp_annotations: {summary: sick spent over three times its usual cost in the last hour}
 
   - name: loops
+    interval: 1m
     input_series:
       - {series: 'spanloom_repeated_calls_total{service_name="sick",spanloom_span_type="tool_call"}', values: 0+5x30}
       - {series: 'spanloom_tool_calls_total{service_name="sick"}', values: 0+10x30}
@@ -73,6 +78,7 @@ tests:
             exp_annotations: {summary: "50% of sick's tool calls repeat an earlier one of their trace"}
 
   - name: security, the very first event included
+    interval: 1m
     input_series:
       - {series: 'spanloom_security_events_total{service_name="sick",spanloom_security_kind="secret"}', values: _x19 1+0x30}
       - {series: 'spanloom_security_events_total{service_name="sick",spanloom_security_kind="guardrail"}', values: 4+0x18 5+0x30}
@@ -88,6 +94,7 @@ tests:
       - {eval_time: 40m, alertname: SecurityEvent, exp_alerts: []}
 
   - name: collectors
+    interval: 1m
     input_series:
       - {series: 'otelcol_exporter_queue_size{instance="sick",exporter="e"}', values: 0+4x20}
       - {series: 'otelcol_exporter_queue_capacity{instance="sick",exporter="e"}', values: 100+0x20}

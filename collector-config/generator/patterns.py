@@ -1,0 +1,114 @@
+"""The SDK's redaction rules as plain replacements.
+
+A Python rule may have a check, such as Luhn's, which OTTL cannot run on a match inside a text. Most checks only
+spare false alarms, so without them the gateway redacts more. Those that find where a value ends have a stand-in here.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from spanloom.processors.redaction import checks, keyed_values
+from spanloom.processors.redaction.rules import Rule
+
+MARKER = r"\[REDACTED:\w+\]"
+_TOKENS = re.compile(r"\\.|\[\^?(?:\\.|[^\]\\])+\]|\(\??|.", re.DOTALL)  # an escape, a class, an opening, the rest
+
+
+class Parts(NamedTuple):
+    before: str
+    value: str
+    after: str
+
+
+class Replacement(NamedTuple):
+    pattern: str
+    result: str
+
+
+def _split(pattern: str) -> Parts:
+    """Cuts a pattern around its one capturing group."""
+    start, depth = None, 0
+    for token in _TOKENS.finditer(pattern):
+        if token[0] == "(" and depth == 0:
+            start = token.start()
+        depth += token[0].startswith("(") - (token[0] == ")")
+        if start is not None and depth == 0:
+            return Parts(pattern[:start], pattern[start + 1 : token.start()], pattern[token.end() :])
+    raise ValueError(f"no capturing group at the top level of {pattern}")
+
+
+def _quoted(parts: Parts) -> Iterator[Parts]:
+    before = parts.before.removesuffix(r"""\\*["']""")
+    if before == parts.before:
+        raise ValueError(f"{before} no longer ends with the opening quote")
+    for escapes in (0, 1, 3, 7):  # the backslashes before a quote, as JSON is encoded again and again
+        backslash = rf"(?:\\{{{2 * escapes + 2}}})"
+        text = rf'(?:[^"\\]|\\+[^"\\]|{backslash}*\\{{{2 * escapes + 1}}}")+{backslash}*'
+        yield Parts(rf'{before}\\{{{escapes}}}"', text, "")
+    yield Parts(rf"{before}\\*'", r"""(?:[^'"\\]|\\+.)+""", "")
+
+
+def _bracketed(parts: Parts) -> Iterator[Parts]:
+    nested = r"[{\[][^}\]]*[}\]]"
+    for _ in range(4):
+        nested = rf'[{{\[](?:"[^"]*"|[^"{{}}\[\]]|{nested})*[}}\]]'
+    yield parts._replace(value=nested)
+
+
+def _bare(parts: Parts) -> Iterator[Parts]:
+    yield parts._replace(value=f"(?:{parts.value}|{MARKER})+")  # an earlier rule may have taken a part of it
+
+
+def _iban(parts: Parts) -> Iterator[Parts]:
+    forms = (
+        rf"(?i:{'|'.join(country for country, own in checks.IBAN_LENGTHS.items() if own == length)})"
+        rf"\d\d(?:[ -]?[A-Za-z0-9]){{{length - 4}}}"
+        for length in sorted(set(checks.IBAN_LENGTHS.values()))
+    )
+    yield Parts(parts.before, "|".join(forms), r"\b")
+
+
+_STAND_INS: dict[object, Callable[[Parts], Iterator[Parts]]] = {
+    keyed_values.quoted: _quoted,
+    keyed_values.bracketed: _bracketed,
+    keyed_values.bare: _bare,
+    checks.iban: _iban,
+}
+
+
+def replacements(rule: Rule) -> Iterator[Replacement]:
+    parts = _split(rule.pattern)
+    for before, value, after in _STAND_INS[rule.check](parts) if rule.check in _STAND_INS else [parts]:
+        replacement = Replacement(f"({before})(?:{value})({after})", f"${{1}}[REDACTED:{rule.name}]${{2}}")
+        # A match uses up the character after it, which the next value may need as the one before it.
+        yield from [replacement] * (2 if before and after else 1)
+
+
+# Other encoders write these characters as escapes, where no pattern would know them.
+UNDISGUISE = (
+    Replacement(r"%40|＠|\\+u0040", "@"),
+    *(Replacement(rf"\\+u{ord(char):04x}", char) for char in "&<>"),
+)
+
+# While the number rules run, this breaks up what their checks would have spared: UUIDs, dates and timestamps.
+_BREAK = "a\ue000a"
+_HEX = "[0-9a-fA-F]"
+SHIELD = (
+    Replacement(
+        f"({_HEX}{{8}})-({_HEX}{{4}})-({_HEX}{{4}})-({_HEX}{{4}})-({_HEX}{{12}})",
+        f"{_BREAK}-{_BREAK}".join(f"${{{number}}}" for number in range(1, 6)),
+    ),
+    Replacement(r"\b((?:19|20)\d\d)-([01]\d)-([0-3]\d)(\D)", f"${{1}}{_BREAK}-${{2}}{_BREAK}-${{3}}{_BREAK}${{4}}"),
+    Replacement(r"\b(1[5-9])(\d{11}(?:\d{3}){0,2})\b", f"${{1}}{_BREAK}${{2}}"),
+)
+UNSHIELD = Replacement(_BREAK, "")
+
+# A marker in the place of a JSON number or object takes the quotes of its key.
+REQUOTE = Replacement(rf'(\\*")(\s*:\s*)-?({MARKER})', "${1}${2}${1}${3}${1}")
+
+# Go's regular expressions are slow. A rule runs only on a text whose lower case holds the hint for its name or kind.
+HINTS = {
+    "number": r"\d(?:[ .()-]{0,3}\d){6}",
+    "email": "@",
+}
