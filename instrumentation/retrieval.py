@@ -32,7 +32,14 @@ class Retrieval:
     """A `rag_query` span. The outermost one is held back until the task has answered."""
 
     def __init__(
-        self, source: str, query: Any, context: Context | None = None, *, ids: Ids | None = None, **fields: Any
+        self,
+        source: str,
+        query: Any,
+        context: Context | None = None,
+        *,
+        ids: Ids | None = None,
+        start_ns: int = 0,
+        **fields: Any,
     ) -> None:
         """`query` is text or a vector. `fields` are further `Operation` fields, such as `retrieval_top_k`."""
         op = Operation(
@@ -40,7 +47,7 @@ class Retrieval:
         )
         if query is not None:
             op.fingerprint = query_fingerprint(query)
-        self.call = call = driver.start(op, context, ids=ids)
+        self.call = call = driver.start(op, context, ids=ids, start_ns=start_ns)
         self.query = query if isinstance(query, str) else None
         self.documents: list[Document] = []
         self.inner: list[Document] = []
@@ -52,12 +59,12 @@ class Retrieval:
         self._nested = call.parent is not None and call.parent.op.type == "rag_query"
         self._awaits_task = call.run is None and not self._nested and loops.offer(self)
 
-    def finish(self, documents: Iterable[Document] = (), error: BaseException | None = None) -> None:
+    def finish(self, documents: Iterable[Document] = (), error: BaseException | None = None, end_ns: int = 0) -> None:
         call = self.call
         if self.end_ns or call.ended:
             return
         if error is not None:
-            call.end(error)
+            call.end(error, end_ns)
             return
         found = list(documents)
         known = {document.text: document for document in self.inner if document.text}
@@ -67,7 +74,7 @@ class Retrieval:
         if call.capture:
             texts = [_present(id=each.id, score=each.score, content=each.text) for each in self.documents]
             call.op.document_texts = call.keep(texts)
-        self.end_ns = time_ns()
+        self.end_ns = end_ns or time_ns()
         if call.run is not None and call.run.open and not self._nested:
             call.run.hold(self)
         elif not self._awaits_task:

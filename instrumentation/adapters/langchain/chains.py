@@ -1,0 +1,147 @@
+"""Chains: the outermost one, and those inside it that somebody named. The rest is plumbing."""
+
+import sys
+import weakref
+from collections.abc import Awaitable
+from functools import partial
+from types import FrameType
+from typing import Any
+
+from opentelemetry.context import Context, attach, get_current
+
+from spanloom.core.guard import contained
+from spanloom.instrumentation import driver
+from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.graphs import runs, state
+from spanloom.instrumentation.graphs.runs import RUN_KEY, OpenRun, open_runs
+from spanloom.instrumentation.graphs.wrapping import Watch, noticed, patch_family, watched
+from spanloom.instrumentation.patching import Function, patch
+from spanloom.semconv.operation import Operation
+
+_FORMATTERS = frozenset({"BasePromptTemplate", "BaseLLMOutputParser", "RunnablePassthrough", "RunnablePick"})
+_LIBRARY_NAMES = frozenset({"load_history", "insert_history", "check_sync_or_async", "format_inputs", "Prompt"})
+_MAX_NAMED_STEPS = 4
+
+
+def patch_managers(module: Any) -> None:
+    patch(module.CallbackManager, "on_chain_start", partial(_starting, _register))
+    patch(module.AsyncCallbackManager, "on_chain_start", partial(_starting, _register_awaited))
+    for run_manager in (module.CallbackManagerForChainRun, module.AsyncCallbackManagerForChainRun):
+        patch(run_manager, "on_chain_end", noticed(_ended))
+        patch(run_manager, "on_chain_error", noticed(_failed))
+
+
+def patch_config(module: Any) -> None:
+    patch(module, "_set_config_context", noticed(_make_current))
+
+
+def patch_classic_chains(module: Any) -> None:
+    patch_family(module.Chain, dict.fromkeys(("_call", "_acall"), watched(_ClassicBody)))
+
+
+def _starting(register: Function, original: Function) -> Function:
+    def wrapper(manager: Any, serialized: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        started = original(manager, serialized, inputs, *args, **kwargs)
+        if driver.recorder is None:
+            return started
+        # The callback is told only a name; the runnable itself is the caller.
+        return register(started, sys._getframe(1), inputs, kwargs.get("name"))
+
+    return wrapper
+
+
+async def _register_awaited(started: Awaitable[Any], *details: Any) -> Any:
+    return _register(await started, *details)
+
+
+def _register(run_manager: Any, caller: FrameType, inputs: Any, name: str | None) -> Any:
+    with contained:
+        run_id, call = run_manager.run_id, None
+        context = runs.context_under(run_manager.parent_run_id)
+        if not caller.f_globals.get("__name__", "").startswith("langgraph."):  # those have their own adapter
+            call = _start(run_manager, caller.f_locals, inputs, name, context)
+            context = Context({**(call.context if call else context), RUN_KEY: run_id})
+        open_runs[run_id] = OpenRun(context, call, weakref.ref(run_manager, partial(_abandoned, run_id)))
+    return run_manager
+
+
+def _start(run_manager: Any, scope: Any, inputs: Any, name: str | None, context: Context) -> Call | None:
+    runnable = scope.get("self")
+    runnable = getattr(runnable, "_agent_executor", runnable)  # a streamed AgentExecutor runs in an iterator
+    kinds = {kind.__name__ for kind in type(runnable).__mro__}
+    name = str(name or type(runnable).__name__)
+    unnamed = name.startswith("Runnable") or name in _LIBRARY_NAMES
+    parent = driver.call_in(context)
+    if kinds & _FORMATTERS or (parent is not None and (unnamed or name == parent.op.name)):
+        return None
+    if unnamed and "RunnableSequence" in kinds and _offers_tools(runnable.last):
+        return None  # one turn of a hand-written loop, whose task is inferred
+    if unnamed:
+        name = _describe(runnable) or name
+    if "AgentExecutor" in kinds:
+        op = Operation(type="agent_step", name=f"invoke_agent {name}", step_kind="agent", agent_name=name)
+        op.operation = "invoke_agent"
+    elif parent is None:
+        op = Operation(type="agent_step", name=f"invoke_workflow {name}", step_kind="workflow", workflow_name=name)
+        op.operation = "invoke_workflow"
+    else:
+        op = Operation(type="agent_step", name=name, step_kind="step")
+    call = driver.start(op, context, ids=runs.ids_of(run_manager.metadata, scope.get("config")))
+    if call.capture:
+        op.input = call.keep(state.task_input(inputs))
+    return call
+
+
+def _offers_tools(step: Any) -> bool:
+    bound = vars(step).get("kwargs")
+    return isinstance(bound, dict) and bool(bound.get("tools"))
+
+
+def _describe(runnable: Any) -> str | None:
+    """A pipeline that has no name, as it was written: `ChatPromptTemplate | ChatOpenAI`."""
+    if type(runnable).__name__ != "RunnableSequence":
+        return None
+    names = [step.get_name().partition("<")[0] for step in runnable.steps]
+    return " | ".join([name for name in names if not name.startswith("Runnable")][:_MAX_NAMED_STEPS])
+
+
+def _ended(run_manager: Any, outputs: Any, **kwargs: Any) -> None:
+    _end(run_manager.run_id, outputs, None, kwargs.get("inputs"))
+
+
+def _failed(run_manager: Any, error: BaseException, **kwargs: Any) -> None:
+    _end(run_manager.run_id, None, error, kwargs.get("inputs"))
+
+
+def _abandoned(run_id: Any, _: object) -> None:
+    with contained:
+        _end(run_id, None, GeneratorExit(), None)
+
+
+def _end(run_id: Any, outputs: Any, error: BaseException | None, streamed_inputs: Any) -> None:
+    run = open_runs.pop(run_id, None)
+    if run is None or (call := run.call) is None:
+        return
+    if call.capture:
+        call.op.output = call.keep(state.task_output(outputs))
+        call.op.input = call.keep(state.task_input(streamed_inputs)) or call.op.input
+    if error is not None and type(error).__name__ == "OutputParserException":
+        call.op.failure_mode = "format"
+    call.end(runs.real_error(call, error))
+
+
+def _make_current(config: Any) -> None:
+    # LangChain calls this in a copy of the context that it discards afterwards, so there is nothing to detach.
+    context = runs.context_of(config.get("callbacks"))
+    if context is not get_current():
+        attach(context)
+
+
+class _ClassicBody(Watch):
+    """Makes a classic `Chain` current while its body runs; it sets no config context."""
+
+    def __init__(self, _chain: Any, /, *_: Any, run_manager: Any = None, **__: Any) -> None:
+        self.context = runs.context_under(getattr(run_manager, "run_id", None))
+
+    def finish(self, result: Any, error: BaseException | None) -> None:
+        pass

@@ -1,0 +1,152 @@
+"""Chat and completion models of any provider."""
+
+from collections.abc import Sequence
+from time import time_ns
+from typing import Any
+
+from opentelemetry.context import Context
+
+from spanloom.core.recorder import Ids
+from spanloom.instrumentation.adapters.langchain import replies
+from spanloom.instrumentation.adapters.langchain.layers import Layer, current_layer, model_name
+from spanloom.instrumentation.adapters.langchain.messages import DIALECT, role
+from spanloom.instrumentation.adapters.langchain.requests import fill_request
+from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.graphs import runs
+from spanloom.instrumentation.graphs.state import text_of
+from spanloom.instrumentation.graphs.wrapping import noticed, watched
+from spanloom.instrumentation.messages import Prompt, Reply
+from spanloom.instrumentation.models import prompt_version
+from spanloom.instrumentation.patching import patch
+from spanloom.semconv.operation import Operation
+
+
+def patch_chat_models(module: Any) -> None:
+    base = module.BaseChatModel
+    for name in ("_generate_with_cache", "_agenerate_with_cache"):
+        patch(base, name, watched(_generate))
+    for name in ("stream", "astream"):
+        patch(base, name, watched(_stream))
+    for name in ("_iter_v2_events", "_aiter_v2_events"):
+        patch(base, name, watched(_stream_events), optional=True)
+    patch(base, "_convert_cached_generations", noticed(_cache_hit))
+
+
+def patch_completion_models(module: Any) -> None:
+    for name in ("_generate_helper", "_agenerate_helper"):
+        patch(module.BaseLLM, name, watched(_complete))
+    for name in ("stream", "astream"):
+        patch(module.BaseLLM, name, watched(_stream))
+
+
+def patch_managers(module: Any) -> None:
+    for run_manager in (module.CallbackManagerForLLMRun, module.AsyncCallbackManagerForLLMRun):
+        patch(run_manager, "on_llm_new_token", noticed(_token))
+        patch(run_manager, "on_stream_event", noticed(_event), optional=True)
+        patch(run_manager, "on_llm_end", noticed(_streamed))
+        patch(run_manager, "on_llm_error", noticed(_broke_off))
+
+
+class _Generation(Layer):
+    cached = False
+    streamed: Any = None  # LangChain's own sum of a stream's chunks
+    events: Any = None  # or its accumulator of a stream of events
+    first_chunk_ns = first_token_ns = 0
+
+    def __init__(self, llm: Any, messages: Sequence[Any], kwargs: dict[str, Any], context: Context, ids: Ids) -> None:
+        self.llm, self.messages, self.kwargs = llm, messages, kwargs
+        operation = "chat" if hasattr(type(llm), "_generate_with_cache") else "text_completion"
+        name = model_name(llm, kwargs)
+        op = Operation(type="llm_call", name=f"{operation} {name or type(llm).__name__}", operation=operation)
+        op.client, op.request_model = True, name
+        prompt = None
+        if operation == "chat":
+            prompt = Prompt(messages, DIALECT, kwargs.get("tools"), forced=_forces_a_tool(kwargs.get("tool_choice")))
+            if messages and role(messages[0]) == "system":
+                op.prompt_version = prompt_version(text_of(messages[0].content))
+        self.start(op, prompt, context, ids)
+
+    def saw_chunk(self, has_output: bool) -> None:
+        now = time_ns()
+        self.first_chunk_ns = self.first_chunk_ns or now
+        if has_output:
+            self.first_token_ns = now
+
+    def fill(self, call: Call, result: Any) -> Reply | None:
+        op = call.op
+        fill_request(call, self.llm, self.messages, self.kwargs)
+        if self.first_chunk_ns and not self.cached:
+            op.stream, op.time_to_first_chunk = True, (self.first_chunk_ns - call.start_ns) / 1e9
+            if self.first_token_ns:
+                op.time_to_first_token = (self.first_token_ns - call.start_ns) / 1e9
+        if self.events is not None:
+            message = self.events.output_message
+            return replies.fill_reply(call, [(message, {})] if message is not None else [], {})
+        if (result := result or self.streamed) is None:
+            return None
+        reply = replies.fill_reply(call, replies.choices_in(result), result.llm_output or {})
+        if self.cached:
+            replies.unbill(op)
+        return reply
+
+
+def _forces_a_tool(choice: Any) -> bool:
+    if isinstance(choice, dict):
+        return "function" in choice or "name" in choice
+    return isinstance(choice, str) and choice not in ("auto", "any", "none", "required")
+
+
+def _generate(llm: Any, /, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any) -> _Generation:
+    ids = runs.ids_of(run_manager.metadata) if run_manager else {}
+    return _Generation(llm, messages, {**kwargs, "stop": stop}, runs.context_of(run_manager), ids)
+
+
+def _stream(llm: Any, /, input: Any, config: Any = None, **kwargs: Any) -> _Generation | None:
+    try:
+        prompt = llm._convert_input(input)
+    except (ValueError, TypeError, NotImplementedError):
+        return None  # LangChain is about to raise the same
+    config = runs.full_config(config)
+    ids = runs.ids_of(config.get("metadata"), config)
+    return _Generation(llm, prompt.to_messages(), kwargs, runs.context_of(config.get("callbacks")), ids)
+
+
+def _stream_events(llm: Any, /, messages: Any, *, stream: Any, **kwargs: Any) -> _Generation | None:
+    if isinstance(outer := current_layer(), _Generation) and outer.llm is llm:
+        return None
+    generation = _generate(llm, messages, **kwargs)
+    generation.events = stream
+    return generation
+
+
+def _complete(llm: Any, /, prompts: Any, stop: Any, run_managers: Any, *_: Any, **kwargs: Any) -> _Generation:
+    messages = [{"role": "user", "content": prompt} for prompt in prompts]
+    return _generate(llm, messages, stop, run_managers[0] if run_managers else None, **kwargs)
+
+
+def _cache_hit(*_: Any) -> None:
+    if (layer := current_layer()) is not None:
+        layer.cached = True
+
+
+def _token(_manager: Any, /, token: Any, *, chunk: Any = None, **_: Any) -> None:
+    if isinstance(layer := current_layer(), _Generation) and not layer.first_token_ns:
+        layer.saw_chunk(bool(token) or replies.has_output(chunk))
+
+
+def _event(_manager: Any, /, event: Any, **_: Any) -> None:
+    if not isinstance(layer := current_layer(), _Generation):
+        return
+    if not layer.first_token_ns:
+        layer.saw_chunk(event.get("event") == "content-block-delta")
+    if layer.events is not None and layer.events.done:  # its reader stops here, and never exhausts the generator
+        layer.conclude(None, None)
+
+
+def _streamed(_manager: Any, /, response: Any, **_: Any) -> None:
+    if (layer := current_layer()) is not None:
+        layer.streamed = response
+
+
+def _broke_off(manager: Any, /, error: Any, *, response: Any = None, **_: Any) -> None:
+    _streamed(manager, response)

@@ -1,0 +1,71 @@
+"""LangChain's runs: which span a run belongs under, which ids it carries, and how it ended."""
+
+import sys
+from typing import Any, NamedTuple
+
+from opentelemetry.context import Context, create_key, get_current
+
+from spanloom.core.recorder import Ids
+from spanloom.instrumentation import driver
+from spanloom.instrumentation.driver import Call
+from spanloom.semconv import attributes as A
+
+RUN_KEY = create_key("spanloom-langchain-run")
+"""The id of the innermost chain run that a context belongs to."""
+
+
+class OpenRun(NamedTuple):
+    context: Context  # where its children go
+    call: Call | None  # None for plumbing
+    holder: object  # a weak reference that drops this entry if the run is abandoned
+
+
+open_runs: dict[Any, OpenRun] = {}
+"""Chain runs in progress, by LangChain's run id."""
+
+
+def context_under(parent_run_id: Any) -> Context:
+    """The context for a run's child: the ambient one if that is inside the run, since it may hold a user's span.
+
+    A batch, a streamed pipeline and a plain thread all run a child while something else is current.
+    """
+    ambient = get_current()
+    run = open_runs.get(parent_run_id) if parent_run_id is not None else None
+    if run is None:
+        return ambient
+    inside = ambient.get(RUN_KEY) is run.context.get(RUN_KEY) and driver.CALL_KEY in ambient
+    return ambient if inside or driver.CALL_KEY not in run.context else run.context
+
+
+def context_of(callbacks: Any) -> Context:
+    """`callbacks` is what a config holds: a manager, a list of handlers or None."""
+    return context_under(getattr(callbacks, "parent_run_id", None))
+
+
+def full_config(config: Any) -> dict[str, Any]:
+    """A call's config over the one that it inherits from the runnable around it."""
+    inherited = sys.modules["langchain_core.runnables.config"].var_child_runnable_config.get()
+    given = {key: value for key, value in config.items() if value is not None} if isinstance(config, dict) else {}
+    return {**inherited, **given} if inherited else given
+
+
+def ids_of(metadata: Any, config: Any = None) -> Ids:
+    """The correlation ids in a run's metadata and `configurable`. A thread is a session unless one is named."""
+    found = {**(config.get("configurable") or config), **(metadata or {})} if isinstance(config, dict) else metadata
+    if not found:
+        return {}
+    ids = driver.correlation_ids(found)
+    thread = found.get("thread_id")
+    return ids if thread in (None, "") else {A.SESSION_ID: str(thread), **ids}
+
+
+def real_error(call: Call, error: BaseException | None) -> BaseException | None:
+    """LangGraph pauses and jumps by raising. Such an exception sets the call's status, and is no error."""
+    if error is None:
+        return None
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    if "GraphBubbleUp" not in kinds:
+        return error
+    if "ParentCommand" not in kinds:
+        call.op.status = "pending"
+    return None

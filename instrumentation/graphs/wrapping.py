@@ -1,0 +1,201 @@
+"""Runs a library's function, coroutine or generator with a span current, and reports how it ended."""
+
+import inspect
+import sys
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping
+from typing import Any
+
+from opentelemetry.context import Context, attach, detach, get_current
+
+from spanloom.core.guard import contained
+from spanloom.instrumentation import driver
+from spanloom.instrumentation.patching import Function, patch
+
+
+class Watch:
+    """One execution of a wrapped function."""
+
+    context: Context
+    """Current while the function's own code runs, and never across a yield."""
+
+    def finish(self, result: Any, error: BaseException | None) -> None:
+        raise NotImplementedError
+
+
+Begin = Callable[..., Watch | None]
+"""Takes the wrapped function's arguments. None lets the call pass unobserved."""
+Wrap = Callable[[Function], Function]
+
+
+def watched(begin: Begin) -> Wrap:
+    """For `patch`. The wrapper is the same kind of function as the original."""
+
+    def wrap(original: Function) -> Function:
+        if inspect.isasyncgenfunction(original):
+            return _async_generator(original, begin)
+        if inspect.isgeneratorfunction(original):
+            return _generator(original, begin)
+        return (_coroutine if inspect.iscoroutinefunction(original) else _function)(original, begin)
+
+    return wrap
+
+
+def noticed(notice: Callable[..., None]) -> Wrap:
+    """For `patch`: shows `notice` the arguments of each call first, in the caller's context."""
+
+    def wrap(original: Function) -> Function:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if driver.recorder is not None:
+                with contained:
+                    notice(*args, **kwargs)
+            return original(*args, **kwargs)
+
+        return wrapper
+
+    return wrap
+
+
+def patch_family(base: Any, methods: Mapping[str, Wrap]) -> None:
+    """Patch methods on a class and on every subclass, present or future, that overrides them."""
+
+    def patch_class(cls: type) -> None:
+        for name, wrap in methods.items():
+            if inspect.isfunction(inspect.getattr_static(cls, name, None)):
+                patch(cls, name, wrap)
+        for subclass in type.__subclasses__(cls):
+            patch_class(subclass)
+
+    def init_subclass(cls: Any, /, **options: Any) -> None:
+        if own is not None:
+            own.__func__(cls, **options)
+        else:
+            super(base, cls).__init_subclass__(**options)
+        with contained:
+            patch_class(cls)
+
+    own = vars(base).get("__init_subclass__")
+    base.__init_subclass__ = classmethod(init_subclass)
+    patch_class(base)
+
+
+def _begin(begin: Begin, args: Any, kwargs: Any) -> Watch | None:
+    if driver.recorder is not None:
+        with contained:
+            return begin(*args, **kwargs)
+    return None
+
+
+def _finish(watch: Watch, result: Any, error: BaseException | None) -> None:
+    with contained:
+        watch.finish(result, error)
+
+
+def _function(original: Function, begin: Begin) -> Function:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if (watch := _begin(begin, args, kwargs)) is None:
+            return original(*args, **kwargs)
+        try:
+            with driver.Attached(watch.context):
+                result = original(*args, **kwargs)
+        except BaseException as error:
+            _finish(watch, None, error)
+            raise
+        _finish(watch, result, None)
+        return result
+
+    return wrapper
+
+
+def _coroutine(original: Function, begin: Begin) -> Function:
+    async def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if (watch := _begin(begin, args, kwargs)) is None:
+            return await original(*args, **kwargs)
+        try:
+            with driver.Attached(watch.context):
+                result = await original(*args, **kwargs)
+        except BaseException as error:
+            _finish(watch, None, error)
+            raise
+        _finish(watch, result, None)
+        return result
+
+    return wrapper
+
+
+class _Steps:
+    """The life of a watched generator. `with steps:` goes around each of its steps."""
+
+    __slots__ = ("_context", "_token", "_watch")
+
+    def __init__(self, watch: Watch | None) -> None:
+        self._watch = watch
+        self._context = watch.context if watch is not None else None
+
+    def __enter__(self) -> None:
+        if self._context is not None:
+            self._token = attach(self._context)
+
+    def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
+        if self._watch is None:
+            return
+        # A span that the generator itself holds across a yield is current again at its next step.
+        context = get_current()
+        if kind is not GeneratorExit or context is self._context:  # else the collector is closing it from elsewhere
+            detach(self._token)
+        self._context = context
+        if error is not None:
+            _finish(self._watch, None, None if isinstance(error, StopIteration | StopAsyncIteration) else error)
+
+
+def _generator(original: Function, begin: Begin) -> Function:
+    def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        inner = original(*args, **kwargs)
+        steps = _Steps(_begin(begin, args, kwargs))
+        advance, value = inner.send, None
+        while True:
+            try:
+                with steps:
+                    item = advance(value)
+            except StopIteration as stop:
+                return stop.value
+            finally:
+                value = None  # an exception thrown in must not form a cycle with this frame
+            try:
+                advance, value = inner.send, (yield item)
+            except BaseException as error:
+                advance, value = inner.throw, error
+
+    return wrapper
+
+
+def _async_generator(original: Function, begin: Begin) -> Function:
+    async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        inner = original(*args, **kwargs)
+        steps = _Steps(_begin(begin, args, kwargs))
+        step = _first_step(inner)
+        while True:
+            try:
+                with steps:
+                    item = await step
+            except StopAsyncIteration:
+                return
+            finally:
+                step = None
+            try:
+                sent = yield item
+            except BaseException as error:
+                step = inner.athrow(error)
+            else:
+                step = inner.asend(sent)
+
+    return wrapper
+
+
+def _first_step(generator: AsyncGenerator[Any, Any]) -> Any:
+    """Start a generator unseen by the event loop, which would close it and its wrapper at once and log the clash."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(None, lambda _: None)
+    try:
+        return generator.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
