@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry import baggage
 from opentelemetry.context import Context, attach, create_key, detach, get_current
-from opentelemetry.trace import INVALID_SPAN, Span, SpanContext, set_span_in_context
+from opentelemetry.trace import Span, SpanContext
 
 from spanloom import settings
 from spanloom.core.frozen import Frozen
 from spanloom.core.guard import contained
-from spanloom.core.recorder import IDS_KEY, Ids, Recorder, ids_in
+from spanloom.core.recorder import IDS_KEY, SPAN_KEY, Ids, Recorder, ids_in
 from spanloom.instrumentation import failures
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from spanloom.instrumentation.run import Run
 
 CALL_KEY = create_key("spanloom-call")
-(SPAN_KEY,) = set_span_in_context(INVALID_SPAN, Context())
 
 recorder: Recorder | None = None
 """None while Spanloom is not active: adapters then pass straight through."""

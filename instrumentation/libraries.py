@@ -7,6 +7,7 @@ from wrapt import register_post_import_hook
 
 from spanloom import settings
 from spanloom.core.guard import contained
+from spanloom.core.recorder import installed
 
 
 class Library(NamedTuple):
@@ -44,6 +45,7 @@ def _when_imported(module: str, adapter: str) -> None:
     def install(_: object) -> None:
         with contained:
             import_module(adapter).install()
+            installed.add(adapter.rpartition(".")[2])
 
     if adapter not in _watched:
         _watched.add(adapter)

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 from opentelemetry.context import Context
 
 from spanloom.core.frozen import dumps
-from spanloom.core.keys import keyed_hash
+from spanloom.core.keys import keyed_hash, query_fingerprint
 from spanloom.core.recorder import Ids
 from spanloom.instrumentation import driver, loops
-from spanloom.instrumentation.tools import query_fingerprint
 from spanloom.semconv.operation import Operation
 
 _MAX_DOCUMENTS = 200

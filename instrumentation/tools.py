@@ -8,7 +8,7 @@ from opentelemetry.context import Context
 
 from spanloom import settings
 from spanloom.core.frozen import dumps, parsed
-from spanloom.core.keys import keyed_hash, version_hash
+from spanloom.core.keys import tool_fingerprint, version_hash
 from spanloom.core.recorder import Ids, foreign_tools
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
@@ -20,11 +20,6 @@ _ERROR_TEXT = re.compile(r"\s*(?:Error(?!s\b)|ERROR\b|error:)")
 
 def definition_version(definition: Any) -> str:
     return version_hash(dumps(definition, sort_keys=True))
-
-
-def query_fingerprint(query: Any) -> str:
-    """Equal for texts that differ only in case and spacing."""
-    return keyed_hash(" ".join(query.lower().split()) if isinstance(query, str) else dumps(query))
 
 
 def start_tool(
@@ -41,7 +36,7 @@ def start_tool(
     op = Operation(
         type="tool_call", name=f"execute_tool {name}", operation="execute_tool", tool_name=name, tool_type="function"
     )
-    op.fingerprint = _fingerprint(name, arguments)
+    op.fingerprint = tool_fingerprint(name, arguments)
     vars(op).update(fields)
     call = driver.start(op, context, ids=ids, start_ns=start_ns)
     op.tool_arguments = call.keep(arguments)
@@ -93,7 +88,7 @@ def find_request(run: Run, op: Operation) -> Request | None:
             if request.id == op.tool_call_id:
                 return request
     if len(named) > 1:
-        named.sort(key=lambda request: _fingerprint(request.name, parsed(request.arguments)) != op.fingerprint)
+        named.sort(key=lambda request: tool_fingerprint(request.name, parsed(request.arguments)) != op.fingerprint)
     return named[0] if named and named[0].call is None else None
 
 
@@ -130,10 +125,6 @@ def _traced_by_others(request: Request) -> bool:
         return False
     wanted = request.parent.span.get_span_context().trace_id, request.name
     return any(span[:2] == wanted and span[2] >= request.asked_ns for span in tuple(foreign_tools))
-
-
-def _fingerprint(name: str, arguments: Any) -> str:
-    return keyed_hash(dumps((name, arguments), sort_keys=True))
 
 
 def _reports_error(result: Any) -> bool:

@@ -86,6 +86,7 @@ RESPONSE_ID = _define("gen_ai.response.id", _S, "The provider's id of the reply"
 RESPONSE_MODEL = _define("gen_ai.response.model", _M, "The model that answered")
 RESPONSE_STATUS = _define("gen_ai.response.status", _M, "Responses API status, such as `incomplete`")
 FINISH_REASONS = _define("gen_ai.response.finish_reasons", _M, "One for each choice, in the provider's words")
+RESPONSE_CACHED = _define("spanloom.response.cached", _S, "True if a framework's cache answered, so nothing was billed")
 SERVICE_TIER = _define("openai.response.service_tier", _M, "The tier that served the call")
 SYSTEM_FINGERPRINT = _define("openai.response.system_fingerprint", _M, "The provider's backend configuration")
 TIME_TO_FIRST_CHUNK = _define("gen_ai.response.time_to_first_chunk", _S, "Seconds to the first chunk")
@@ -96,7 +97,11 @@ INPUT_TOKENS = _define("gen_ai.usage.input_tokens", _S, "Input tokens, cached on
 OUTPUT_TOKENS = _define("gen_ai.usage.output_tokens", _S, "Output tokens, reasoning included")
 CACHE_READ_TOKENS = _define("gen_ai.usage.cache_read.input_tokens", _S, "Input tokens read from the cache")
 CACHE_WRITE_TOKENS = _define("gen_ai.usage.cache_write.input_tokens", _S, "Input tokens written to the cache")
+CACHE_WRITE_1H_TOKENS = _define("spanloom.usage.cache_write_1h_tokens", _S, "Those of them that are kept for an hour")
 REASONING_TOKENS = _define("gen_ai.usage.reasoning.output_tokens", _S, "Output tokens spent on reasoning")
+SIDE_CALLS = _define(
+    "spanloom.usage.side_calls", _M, "Billed apart, and in the cost: JSON rows of model and token counts"
+)
 USAGE_MISSING = _define("spanloom.usage.missing", _S, "True if a call that did not fail reported no usage")
 COST = _define("spanloom.cost.usd", _S, "Cost in US dollars; absent if the price or usage is unknown")
 INPUT_MESSAGES = _define("gen_ai.input.messages", _IN, "The messages sent, as JSON")

@@ -65,6 +65,7 @@ class Operation(_Sparse):
     response_model: Annotated[str | None, A.RESPONSE_MODEL] = None
     response_status: Annotated[str | None, A.RESPONSE_STATUS] = None
     finish_reasons: Annotated[tuple[str, ...] | None, A.FINISH_REASONS] = None
+    response_cached: Annotated[bool | None, A.RESPONSE_CACHED] = None
     service_tier: Annotated[str | None, A.SERVICE_TIER] = None
     system_fingerprint: Annotated[str | None, A.SYSTEM_FINGERPRINT] = None
     time_to_first_chunk: Annotated[float | None, A.TIME_TO_FIRST_CHUNK] = None
@@ -74,7 +75,9 @@ class Operation(_Sparse):
     output_tokens: Annotated[int | None, A.OUTPUT_TOKENS] = None
     cache_read_tokens: Annotated[int | None, A.CACHE_READ_TOKENS] = None
     cache_write_tokens: Annotated[int | None, A.CACHE_WRITE_TOKENS] = None
+    cache_write_1h_tokens: Annotated[int | None, A.CACHE_WRITE_1H_TOKENS] = None
     reasoning_tokens: Annotated[int | None, A.REASONING_TOKENS] = None
+    side_calls: Annotated[str | None, A.SIDE_CALLS] = None
     cost: Annotated[float | None, A.COST] = None  # only where the provider states it
     input_messages: Annotated[Any, A.INPUT_MESSAGES] = None
     output_messages: Annotated[Any, A.OUTPUT_MESSAGES] = None

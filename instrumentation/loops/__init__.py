@@ -17,7 +17,8 @@ from opentelemetry.trace import Span
 
 from spanloom import settings
 from spanloom.core.frozen import dumps
-from spanloom.core.recorder import Ids, ids_in, implied_contexts
+from spanloom.core.keys import query_fingerprint
+from spanloom.core.recorder import SPAN_KEY, Ids, ids_in, implied_contexts
 from spanloom.instrumentation import driver, tools
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.loops.history import Turn, last_turn, text_key
@@ -168,7 +169,7 @@ def _conflict(ours: Ids, theirs: Ids) -> bool:
 
 
 def _ambient(context: Context) -> Span | None:
-    span: Any = context.get(driver.SPAN_KEY)
+    span: Any = context.get(SPAN_KEY)
     return span if span is not None and span.get_span_context().is_valid else None
 
 
@@ -234,12 +235,12 @@ def _request_on_stack(requests: list[Request]) -> Request | None:
 
 def _asks_for(request: Request, op: Operation) -> bool:
     values = request.arguments.values() if isinstance(request.arguments, dict) else ()
-    return any(isinstance(value, str) and tools.query_fingerprint(value) == op.fingerprint for value in values)
+    return any(isinstance(value, str) and query_fingerprint(value) == op.fingerprint for value in values)
 
 
 def _foster(op: Operation, context: Context) -> Call | None:
     """The parent for an operation that runs while this loop waits for its tools."""
-    if latest.get() is None or op.type == "llm_call" and op.operation != "embeddings":
+    if latest.get() is None or (op.type == "llm_call" and op.operation != "embeddings"):
         return None
     ambient = _ambient(context)
     with registry.lock:

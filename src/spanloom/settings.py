@@ -39,6 +39,7 @@ class Settings:
     policy: Path | None = None
     prices: Path | None = None
     db: Path = Path("spanloom.db")
+    schedule_delay: float = 1000
     hash_key: str = field(default="", repr=False)
     disabled_libraries: frozenset[str] = frozenset()
     ids: Mapping[str, str] = field(default_factory=dict)
@@ -76,9 +77,12 @@ class Settings:
             name: read(f"SPANLOOM_{name.upper()}", parse, getattr(cls, name), False if parse is _switch else None)
             for name, parse in _PARSERS.items()
         }
+        for name in ("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", "OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT"):
+            own["max_content_bytes"] = min(own["max_content_bytes"], read(name, _length, own["max_content_bytes"]))
         return cls(
             exporters=("none",) if off else read("OTEL_TRACES_EXPORTER", _names, cls.exporters) or cls.exporters,
             environment=environment,
+            schedule_delay=max(read("OTEL_BSP_SCHEDULE_DELAY", _between(float, 0, 2**31, "milliseconds"), 1000), 10),
             content_mode=mode or cls.content_mode,
             snapshot_rate=0.0 if mode == "NO_CONTENT" else rate,
             disabled_libraries=frozenset(read("OTEL_PYTHON_DISABLED_INSTRUMENTATIONS", _names, ())),
@@ -128,6 +132,7 @@ def _path(text: str) -> Path:
 
 
 _share = _between(float, 0, 1, "a number")
+_length = _between(int, 32, 2**63, "a length")
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "snapshot_on_failure": _switch,
     "snapshot_budget": _between(int, 0, 2**34, "a number of bytes"),

@@ -6,8 +6,10 @@ from contextlib import suppress
 from functools import cache
 from hashlib import blake2b, sha256
 from pathlib import Path
+from typing import Any
 
 from spanloom import settings
+from spanloom.core.frozen import dumps
 from spanloom.core.guard import warn_once
 
 
@@ -46,3 +48,12 @@ def keyed_hash(value: str | bytes) -> str:
 def version_hash(value: bytes) -> str:
     """The version of a prompt or tool definition that declares none."""
     return sha256(value).hexdigest()[:8]
+
+
+def tool_fingerprint(name: str, arguments: Any) -> str:
+    return keyed_hash(dumps((name, arguments), sort_keys=True))
+
+
+def query_fingerprint(query: Any) -> str:
+    """Equal for texts that differ only in case and spacing."""
+    return keyed_hash(" ".join(query.lower().split()) if isinstance(query, str) else dumps(query))

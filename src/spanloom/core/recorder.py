@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import Protocol, cast
 
 from opentelemetry.context import Context, create_key
-from opentelemetry.trace import Span
+from opentelemetry.trace import INVALID_SPAN, Span, set_span_in_context
 
 from spanloom import settings
 from spanloom.core.guard import contained
@@ -15,6 +15,7 @@ from spanloom.semconv.operation import Operation
 Ids = Mapping[str, str]
 """Correlation ids by attribute name."""
 IDS_KEY = create_key("spanloom-ids")
+(SPAN_KEY,) = set_span_in_context(INVALID_SPAN, Context())
 
 
 def ids_in(context: Context) -> Ids:
@@ -36,6 +37,8 @@ class Recorder(Protocol):
         """Whether this span's content may be needed. If not, it is not even copied."""
 
 
+installed: set[str] = set()
+"""The adapters at work. Another vendor's spans for the same libraries are copies."""
 foreign_tools: deque[tuple[int, object, int]] = deque(maxlen=1024)
 """Trace id, tool name and start of the latest tool spans that others emitted. No span is inferred for these calls."""
 implied_contexts: list[Callable[[], Context | None]] = []

@@ -1,0 +1,38 @@
+"""The anthropic SDK, on its own API, Bedrock, Vertex AI and Foundry."""
+
+import sys
+from typing import Any
+
+from opentelemetry import trace
+
+from spanloom.instrumentation import exchange
+from spanloom.instrumentation.adapters.anthropic.messages import ENDPOINT
+from spanloom.instrumentation.patching import Function, patch
+
+ENDPOINTS = dict.fromkeys(("/v1/messages", "/v1/messages?beta=true"), ENDPOINT)
+
+
+def install() -> None:
+    base_client = sys.modules["anthropic._base_client"]
+    exchange.install(base_client, exchange.Sdk(ENDPOINTS, _provider))
+    patch(base_client, "start_api_call_span", _unless_traced, optional=True)
+
+
+def _provider(client: Any) -> str:
+    kinds = " ".join(kind.__name__ for kind in type(client).__mro__)
+    if "Bedrock" in kinds:
+        return "aws.bedrock"
+    return "gcp.vertex_ai" if "Vertex" in kinds else "anthropic"
+
+
+def _unless_traced(start_span: Function) -> Function:
+    """The SDK has a span of its own for each request. It stays for a tracer provider that the client was given."""
+
+    def wrapper(tracer: Any, *args: Any, **kwargs: Any) -> Any:
+        if exchange.current_exchange() is not None:
+            shared = getattr(trace.get_tracer_provider(), "_active_span_processor", None)
+            if getattr(tracer, "span_processor", shared) is shared:
+                return None
+        return start_span(tracer, *args, **kwargs)
+
+    return wrapper

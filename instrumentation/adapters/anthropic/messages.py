@@ -1,0 +1,137 @@
+"""The Messages API."""
+
+from typing import Any
+
+from spanloom.core.frozen import dumps, parsed
+from spanloom.core.recorder import Ids
+from spanloom.instrumentation import driver, fields
+from spanloom.instrumentation.adapters.anthropic.stream import MessageAssembler
+from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.exchange import Endpoint, Json
+from spanloom.instrumentation.fields import as_dict, count, dicts
+from spanloom.instrumentation.messages import (
+    Dialect,
+    Part,
+    Prompt,
+    Reply,
+    media_part,
+    output_message,
+    server_call_part,
+    text_in,
+    text_part,
+    tool_call_part,
+    tool_definitions,
+    tool_result_part,
+)
+from spanloom.instrumentation.models import prompt_version
+from spanloom.semconv.operation import Operation
+
+_PARAMETERS: fields.Table = {**fields.SAMPLING, "stop_sequences": ("stop_sequences", tuple)}
+_REPLY: fields.Table = {"id": ("response_id", str), "model": ("response_model", str)}
+
+
+def _role(message: Any) -> str:
+    if type(message) is not dict:
+        return "system"
+    role, content = message.get("role"), message.get("content")
+    if role == "user" and type(content) is list and content and as_dict(content[0]).get("type") == "tool_result":
+        return "tool"
+    return role if role in ("user", "assistant") else "system"
+
+
+def _blocks(content: Any) -> list[Part]:
+    return [text_part(content)] if type(content) is str else [_part(block) for block in dicts(content)]
+
+
+def _part(block: Json) -> Part:
+    get = block.get
+    kind = str(get("type"))
+    if kind == "text":
+        return text_part(get("text"))
+    if kind == "tool_use":
+        return tool_call_part(get("id"), get("name"), get("input"))
+    if kind == "tool_result":
+        parts = _blocks(get("content"))
+        result = text_in(parts) if all(part["type"] == "text" for part in parts) else parts
+        return tool_result_part(get("tool_use_id"), result, get("is_error"))
+    if kind in ("thinking", "redacted_thinking"):
+        return text_part(get("thinking"), "reasoning")
+    if kind in ("image", "document"):
+        source = as_dict(get("source"))
+        if source.get("type") in ("text", "content"):
+            return text_part(source.get("data") or text_in(_blocks(source.get("content"))))
+        place = {key: source.get(key) for key in ("url", "data", "file_id")}
+        return media_part(kind, mime_type=source.get("media_type"), **place)
+    if kind.endswith("_tool_use"):
+        return server_call_part(get("id"), get("name"), {"type": kind, "input": parsed(get("input"))})
+    if kind.endswith("_tool_result"):
+        result = {"type": kind, "content": get("content")}
+        return {"type": "server_tool_call_response", "id": get("tool_use_id"), "server_tool_call_response": result}
+    return {"type": kind, "content": get("content")} if get("content") else {"type": kind}
+
+
+DIALECT = Dialect(_role, lambda message: _blocks(as_dict(message).get("content")))
+
+
+def _format(body: Json) -> Json:
+    return as_dict(as_dict(body.get("output_config")).get("format") or body.get("output_format"))
+
+
+def _request(body: Json) -> tuple[Operation, Prompt | None, Ids | None]:
+    op = fields.model_operation("chat", body, _PARAMETERS)
+    if "output_config" in body or "output_format" in body:
+        fields.structured_output(op, _format(body).get("type"), _format(body).get("schema"))
+        fields.copy_fields(op, as_dict(body.get("output_config")), {"effort": ("reasoning_level", str)})
+    if (system := body.get("system")) and (text := text_in(_blocks(system))):
+        op.prompt_version = prompt_version(text)
+    messages, tools = body.get("messages"), body.get("tools")
+    forced = bool(tools) and len(dicts(tools)) == 1 and as_dict(body.get("tool_choice")).get("type") == "tool"
+    prompt = Prompt(messages, DIALECT, tools, system, forced) if isinstance(messages, list | tuple) else None
+    return op, prompt, driver.correlation_ids(body.get("metadata"))
+
+
+def _content(call: Call, body: Json) -> None:
+    op = call.op
+    if isinstance(messages := body.get("messages"), list | tuple):
+        op.input_messages = call.keep(messages, DIALECT.convert)
+    op.system_instructions = call.keep(body.get("system") or None, _blocks)
+    op.tool_definitions = call.keep(body.get("tools") or None, tool_definitions)
+    if op.output_schema:
+        op.full_output_schema = call.keep(_format(body)["schema"])
+
+
+def _reply(call: Call, body: Json) -> Reply | None:
+    op = call.op
+    fields.copy_fields(op, body, _REPLY)
+    _usage(op, as_dict(body.get("usage")))
+    if error := body.get("error"):
+        fields.failed_in_body(call, error)
+    reason = body.get("stop_reason")
+    fields.finished(op, [reason])
+    parts = _blocks(body.get("content"))
+    if call.capture and (parts or reason):
+        op.output_messages = call.keep([output_message(parts, reason)])
+    return Reply.of(parts)
+
+
+def _counts(usage: Json) -> tuple[int | None, int | None, int | None, int | None]:
+    """Input, output, cache read and cache write. The API's input count leaves the cache's out; ours has them."""
+    uncached, read, written = (
+        count(usage.get(key)) for key in ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    )
+    total = None if uncached is None else uncached + (read or 0) + (written or 0)
+    return total, count(usage.get("output_tokens")), read, written
+
+
+def _usage(op: Operation, usage: Json) -> None:
+    op.input_tokens, op.output_tokens, op.cache_read_tokens, op.cache_write_tokens = _counts(usage)
+    op.cache_write_1h_tokens = count(as_dict(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")) or None
+    op.reasoning_tokens = count(as_dict(usage.get("output_tokens_details")).get("thinking_tokens"))
+    # An advisor or a compaction is billed too, but is left out of the totals.
+    if aside := [
+        each for each in dicts(usage.get("iterations")) if each.get("type") in ("advisor_message", "compaction")
+    ]:
+        op.side_calls = dumps([[each.get("model") or op.response_model, *_counts(each)] for each in aside]).decode()
+
+
+ENDPOINT = Endpoint(_request, _content, _reply, MessageAssembler)

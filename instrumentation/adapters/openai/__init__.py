@@ -1,0 +1,27 @@
+"""The openai SDK, and every server that speaks its API."""
+
+import sys
+from typing import Any
+
+from spanloom import settings
+from spanloom.instrumentation import exchange
+from spanloom.instrumentation.adapters.openai import chat, completions, embeddings, providers, responses
+
+ENDPOINTS = {
+    "/chat/completions": chat.ENDPOINT,
+    "/completions": completions.ENDPOINT,
+    "/embeddings": embeddings.ENDPOINT,
+    "/responses": responses.ENDPOINT,
+    "/responses?beta=true": responses.ENDPOINT,
+    "/responses/compact": responses.ENDPOINT,
+}
+
+
+def install() -> None:
+    exchange.install(sys.modules["openai._base_client"], exchange.Sdk(ENDPOINTS, providers.of_client, _ask_for_usage))
+
+
+def _ask_for_usage(options: Any) -> None:
+    body = options.json_data
+    if "stream" in body and settings.current().stream_usage and body["stream"] and options.url.endswith("/completions"):
+        options.json_data = {**body, "stream_options": {"include_usage": True, **(body.get("stream_options") or {})}}

@@ -1,0 +1,123 @@
+"""Chat completions."""
+
+from typing import Any
+
+from spanloom.core.recorder import Ids
+from spanloom.instrumentation import fields
+from spanloom.instrumentation.adapters.openai import providers
+from spanloom.instrumentation.adapters.openai.chat_stream import ChatAssembler
+from spanloom.instrumentation.adapters.openai.common import (
+    PARAMETERS,
+    REPLY,
+    content_parts,
+    ids_of,
+    read_usage,
+    result_text,
+)
+from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.exchange import Endpoint, Json
+from spanloom.instrumentation.fields import as_dict, dicts
+from spanloom.instrumentation.messages import (
+    Dialect,
+    Part,
+    Prompt,
+    Reply,
+    media_part,
+    output_message,
+    text_in,
+    text_part,
+    tool_call_part,
+    tool_definitions,
+    tool_result_part,
+)
+from spanloom.instrumentation.models import prompt_version
+from spanloom.semconv.operation import Operation
+
+_ROLES = {"user": "user", "assistant": "assistant", "tool": "tool", "function": "tool"}
+
+
+def _role(message: Any) -> str:
+    return _ROLES.get(message.get("role"), "system") if type(message) is dict else "system"  # type: ignore[arg-type]
+
+
+def _parts(message: Any) -> list[Part]:
+    if type(message) is not dict:
+        return []
+    get = message.get
+    role = get("role")
+    if role in ("tool", "function"):
+        return [tool_result_part(get("tool_call_id"), result_text(get("content")), name=get("name"))]
+    parts = content_parts(get("content"))
+    if role == "user" or (len(message) == 2 and parts):
+        return parts
+    if reasoning := get("reasoning_content") or get("reasoning"):
+        parts.insert(0, text_part(reasoning, "reasoning"))
+    if refusal := get("refusal"):
+        parts.append(text_part(refusal))
+    if (audio := get("audio")) and as_dict(audio).get("data"):
+        parts += [media_part("audio", data=audio["data"]), text_part(audio.get("transcript"))]
+    if calls := get("tool_calls"):
+        for call in dicts(calls):
+            tool = as_dict(call.get("function") or call.get("custom"))
+            parts.append(tool_call_part(call.get("id"), tool.get("name"), tool.get("arguments", tool.get("input"))))
+    elif (function := get("function_call")) and as_dict(function).get("name"):
+        parts.append(tool_call_part(None, function["name"], function.get("arguments")))
+    return parts
+
+
+DIALECT = Dialect(_role, _parts)
+
+
+def _request(body: Json) -> tuple[Operation, Prompt | None, Ids | None]:
+    op = fields.model_operation("chat", body, PARAMETERS)
+    op.api_type = "chat_completions"
+    if "response_format" in body:
+        wanted = as_dict(body["response_format"])
+        fields.structured_output(op, wanted.get("type"), as_dict(wanted.get("json_schema")).get("schema"))
+    messages = body.get("messages")
+    if not isinstance(messages, list | tuple) or not messages:
+        return op, None, ids_of(body)
+    if _role(messages[0]) == "system" and (text := text_in(_parts(messages[0]))):
+        op.prompt_version = prompt_version(text)
+    tools = body.get("tools") or body.get("functions")
+    forced = (
+        bool(tools) and len(dicts(tools)) == 1 and isinstance(body.get("tool_choice", body.get("function_call")), dict)
+    )
+    return op, Prompt(messages, DIALECT, tools, None, forced), ids_of(body)
+
+
+def _content(call: Call, body: Json) -> None:
+    op = call.op
+    if isinstance(messages := body.get("messages"), list | tuple):
+        op.input_messages = call.keep(messages, DIALECT.convert)
+    if tools := body.get("tools") or body.get("functions"):
+        op.tool_definitions = call.keep(tools, tool_definitions)
+    if op.output_schema:
+        op.full_output_schema = call.keep(body["response_format"]["json_schema"]["schema"])
+
+
+def _reply(call: Call, body: Json) -> Reply | None:
+    op = call.op
+    choices = dicts(body.get("choices"))
+    first = choices[0] if choices else {}
+    fields.copy_fields(op, body, REPLY)
+    if op.provider == "openai" and op.server_address != "api.openai.com":
+        op.provider = providers.of_reply(body, first)
+    read_usage(op, body.get("usage") or as_dict(body.get("x_groq")).get("usage"))
+    if error := body.get("error") or first.get("error"):
+        fields.failed_in_body(call, error)
+    if not choices:
+        return None
+    fields.finished(op, [choice.get("finish_reason") for choice in choices])
+    message = as_dict(first.get("message"))
+    if message.get("refusal"):
+        fields.refused(op)
+    op.output_messages = call.keep(choices, _output)
+    return Reply.of(_parts(message))
+
+
+def _output(choices: list[Json]) -> list[Json]:
+    return [output_message(_parts(choice.get("message")), choice.get("finish_reason")) for choice in choices]
+
+
+ENDPOINT = Endpoint(_request, _content, _reply, ChatAssembler)

@@ -1,0 +1,98 @@
+"""What OpenAI's APIs share: ids, parameters, content parts and usage."""
+
+from typing import Any
+
+from spanloom.core.recorder import Ids
+from spanloom.instrumentation import driver, fields
+from spanloom.instrumentation.exchange import Json
+from spanloom.instrumentation.fields import as_dict, count
+from spanloom.instrumentation.messages import Part, media_part, text_part
+from spanloom.semconv import attributes as A
+from spanloom.semconv.operation import Operation
+
+PARAMETERS: fields.Table = {
+    **fields.SAMPLING,
+    "max_completion_tokens": ("max_tokens", int),
+    "max_output_tokens": ("max_tokens", int),
+    "frequency_penalty": ("frequency_penalty", float),
+    "presence_penalty": ("presence_penalty", float),
+    "seed": ("seed", int),
+    "n": ("choice_count", int),
+    "reasoning_effort": ("reasoning_level", str),
+    "previous_response_id": ("previous_response_id", str),
+    "dimensions": ("dimensions", int),
+    "encoding_format": ("encoding_formats", tuple),
+}
+REPLY: fields.Table = {
+    "id": ("response_id", str),
+    "model": ("response_model", str),
+    "service_tier": ("service_tier", str),
+    "system_fingerprint": ("system_fingerprint", str),
+}
+
+
+def ids_of(body: Json) -> Ids | None:
+    ids = driver.correlation_ids(body["metadata"]) if "metadata" in body else None
+    user = body.get("user") or body.get("safety_identifier")
+    return {A.USER_ID: str(user), **(ids or {})} if isinstance(user, str | int) else ids
+
+
+def content_parts(content: Any) -> list[Part]:
+    if type(content) is str:
+        return [{"type": "text", "content": content}] if content else []
+    return [_part(item) for item in content] if isinstance(content, list | tuple) else []
+
+
+def _part(item: Any) -> Part:
+    if not isinstance(item, dict):
+        return text_part(item if isinstance(item, str) else "")
+    kind = str(item.get("type"))
+    inner = item.get(kind)
+    if "text" in item:
+        return text_part(item["text"], "reasoning" if kind in ("summary_text", "reasoning_text") else "text")
+    if kind == "refusal":
+        return text_part(inner)
+    if kind == "thinking":
+        return text_part("".join([part["content"] for part in content_parts(inner) if "content" in part]), "reasoning")
+    if kind in ("image_url", "input_image", "video_url"):
+        url = item.get("image_url") or inner
+        url = url.get("url") if isinstance(url, dict) else url
+        return media_part("video" if kind == "video_url" else "image", url=url, file_id=item.get("file_id"))
+    if kind == "input_audio":
+        return media_part("audio", data=as_dict(inner).get("data"), mime_type=f"audio/{as_dict(inner).get('format')}")
+    if kind in ("file", "input_file"):
+        file = as_dict(inner) or item
+        data = file.get("file_data")
+        return media_part("document", url=file.get("file_url") or data, data=data, file_id=file.get("file_id"))
+    return {"type": kind}
+
+
+def result_text(output: Any) -> Any:
+    """A tool's result as the application gave it; parts are converted, so that media is not kept."""
+    if not isinstance(output, list | tuple):
+        return output
+    parts = content_parts(output)
+    return parts[0]["content"] if len(parts) == 1 and parts[0]["type"] == "text" else parts
+
+
+def read_usage(op: Operation, usage: Any, sent: str = "prompt_tokens", received: str = "completion_tokens") -> None:
+    if type(usage) is not dict:
+        return
+    given, produced, total = count(usage.get(sent)), count(usage.get(received)), count(usage.get("total_tokens"))
+    if not given and not produced:
+        return  # some servers write zeros for what they do not count
+    details = as_dict(usage.get(f"{sent}_details"))
+    reasoning = count(as_dict(usage.get(f"{received}_details")).get("reasoning_tokens"))
+    if given is not None and produced is not None and total and (unlisted := total - given - produced) > 0:
+        # Gemini and xAI bill reasoning as output, but count it only in the total.
+        produced, reasoning = produced + unlisted, reasoning or unlisted
+    op.input_tokens, op.output_tokens, op.reasoning_tokens = given, produced, reasoning
+    cached = details.get("cached_tokens")
+    op.cache_read_tokens = count(
+        usage.get("prompt_cache_hit_tokens", usage.get("cached_tokens")) if cached is None else cached
+    )
+    if details:
+        op.cache_write_tokens = count(details.get("cache_write_tokens", details.get("cache_creation_input_tokens")))
+    if "cost" in usage and op.provider == "openrouter" and type(usage["cost"]) in (int, float):
+        upstream = as_dict(usage.get("cost_details")).get("upstream_inference_cost") if usage.get("is_byok") else 0
+        op.cost = float(usage["cost"] + (upstream or 0))

@@ -1,0 +1,178 @@
+"""The Responses API."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from spanloom.core.recorder import Ids
+from spanloom.instrumentation import fields
+from spanloom.instrumentation.adapters.openai.common import (
+    PARAMETERS,
+    REPLY,
+    content_parts,
+    ids_of,
+    read_usage,
+    result_text,
+)
+from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.exchange import Endpoint, Json
+from spanloom.instrumentation.fields import as_dict, dicts
+from spanloom.instrumentation.messages import (
+    Dialect,
+    Part,
+    Prompt,
+    Reply,
+    media_part,
+    output_message,
+    server_call_part,
+    text_in,
+    tool_call_part,
+    tool_definitions,
+    tool_result_part,
+)
+from spanloom.instrumentation.models import prompt_version
+from spanloom.semconv import attributes as A
+from spanloom.semconv.operation import Operation
+
+_CLIENT_CALLS = (
+    "function_call",
+    "custom_tool_call",
+    "computer_call",
+    "local_shell_call",
+    "shell_call",
+    "apply_patch_call",
+)
+_REPLY: fields.Table = {**REPLY, "status": ("response_status", str)}
+_REASON_OF_INCOMPLETE = {"max_output_tokens": "length"}
+
+
+def _role(item: Any) -> str:
+    if type(item) is not dict:
+        return "system"
+    if role := item.get("role"):
+        return role if role in ("user", "assistant") else "system"
+    return "tool" if str(item.get("type")).endswith(("_output", "_response")) else "assistant"
+
+
+def _parts(item: Any) -> list[Part]:
+    if type(item) is not dict:
+        return []
+    kind = item.get("type") or "message"
+    if kind == "message":
+        return content_parts(item.get("content"))
+    if kind in _CLIENT_CALLS:
+        arguments = item.get("arguments", item.get("input", item.get("action", item.get("operation"))))
+        return [tool_call_part(item.get("call_id"), item.get("name") or kind.removesuffix("_call"), arguments)]
+    if kind == "reasoning":
+        return content_parts(item.get("summary") or item.get("content"))
+    if kind == "image_generation_call":
+        return [media_part("image", data=item.get("result") or "")]
+    if str(kind).endswith("_output"):
+        return [tool_result_part(item.get("call_id"), result_text(item.get("output")))]
+    details = {key: value for key, value in item.items() if key not in ("id", "encrypted_content")}
+    return [server_call_part(item.get("id"), item.get("name") or str(kind).removesuffix("_call"), details)]
+
+
+DIALECT = Dialect(_role, _parts)
+
+
+def _items(body: Json) -> Any:
+    given = body.get("input")
+    return [{"role": "user", "content": given}] if isinstance(given, str) else given if isinstance(given, list) else []
+
+
+def _request(body: Json) -> tuple[Operation, Prompt | None, Ids | None]:
+    op = fields.model_operation("chat", body, PARAMETERS)
+    op.api_type = "responses"
+    items, instructions, ids = _items(body), body.get("instructions"), ids_of(body)
+    if "text" in body:
+        wanted = as_dict(as_dict(body["text"]).get("format"))
+        fields.structured_output(op, wanted.get("type"), wanted.get("schema"))
+    if "reasoning" in body:
+        fields.copy_fields(op, as_dict(body["reasoning"]), {"effort": ("reasoning_level", str)})
+    system = instructions or (items and _role(items[0]) == "system" and text_in(_parts(items[0])))
+    if stored := as_dict(body.get("prompt")):
+        op.prompt_version = "@".join(str(stored[key]) for key in ("id", "version") if stored.get(key))
+    elif system and isinstance(system, str):
+        op.prompt_version = prompt_version(system)
+    if conversation := body.get("conversation"):
+        conversation = str(as_dict(conversation).get("id", conversation))
+        ids = {A.SESSION_ID: conversation, **(ids or {})}
+    tools = body.get("tools")
+    forced = bool(tools) and len(dicts(tools)) == 1 and isinstance(body.get("tool_choice"), dict)
+    return op, Prompt(items, DIALECT, tools, instructions, forced, op.previous_response_id or conversation), ids
+
+
+def _content(call: Call, body: Json) -> None:
+    op = call.op
+    op.input_messages = call.keep(_items(body), DIALECT.convert)
+    op.system_instructions = call.keep(body.get("instructions"), content_parts)
+    op.tool_definitions = call.keep(body.get("tools") or None, tool_definitions)
+    if op.output_schema:
+        op.full_output_schema = call.keep(body["text"]["format"]["schema"])
+
+
+def _reply(call: Call, body: Json) -> Reply | None:
+    op = call.op
+    fields.copy_fields(op, body, _REPLY)
+    read_usage(op, body.get("usage"), "input_tokens", "output_tokens")
+    items = dicts(body.get("output"))
+    parts = [part for item in items for part in _parts(item)]
+    reply, status, reason = Reply.of(parts), op.response_status, None
+    if body.get("error") or status == "failed":
+        fields.failed_in_body(call, body.get("error") or {})
+    elif status == "completed":
+        reason = "tool_calls" if reply.calls else "stop"
+    elif status == "incomplete":
+        reason = str(as_dict(body.get("incomplete_details")).get("reason") or "length")
+        reason = _REASON_OF_INCOMPLETE.get(reason, reason)
+    elif status == "cancelled":
+        op.status = "cancelled"
+    elif status in ("queued", "in_progress") and op.status == "success":
+        op.status = "pending"  # a background response
+    fields.finished(op, [reason])
+    if any(as_dict(part).get("type") == "refusal" for item in items for part in item.get("content") or ()):
+        fields.refused(op)
+    if parts and call.capture:
+        op.output_messages = call.keep([output_message(parts, reason)])
+    return reply
+
+
+class _Assembler:
+    """The last event holds the whole response. The deltas are kept for a stream that stops before it."""
+
+    def __init__(self) -> None:
+        self.has_output = self.complete = False
+        self._response: Json = {}
+        self._items: dict[Any, Json] = {}
+        self._deltas: dict[Any, list[str]] = {}
+
+    def feed(self, events: Iterable[Json]) -> None:
+        for event in events:
+            kind = event.get("type")
+            if type(delta := event.get("delta")) is str:
+                if delta and kind != "response.audio.delta":
+                    self.has_output = True
+                    self._deltas.setdefault(event.get("output_index"), []).append(delta)
+            elif type(event.get("response")) is dict:
+                self._response = {
+                    **event["response"],
+                    "error": event["response"].get("error") or self._response.get("error"),
+                }
+                self.complete |= kind in ("response.completed", "response.incomplete", "response.failed")
+            elif type(event.get("item")) is dict:
+                self._items[event.get("output_index")] = event["item"]
+                self._deltas.pop(event.get("output_index"), None)
+            elif kind == "error" or event.get("error"):
+                self._response["error"], self.complete = event.get("error") or event, True
+
+    def body(self) -> Json:
+        if self._response.get("output"):
+            return self._response
+        for index, pieces in self._deltas.items():
+            item = self._items.setdefault(index, {})
+            text = "".join(pieces)
+            item.update(content=text, arguments=text, summary=[{"type": "summary_text", "text": text}])
+        return {**self._response, "output": list(self._items.values())}
+
+
+ENDPOINT = Endpoint(_request, _content, _reply, _Assembler)

@@ -1,0 +1,117 @@
+"""Reads an operation's fields from a provider's JSON, in which anything may be missing, null or of another type."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import orjson
+
+from spanloom.core.frozen import dumps
+from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.failures import provider_code
+from spanloom.semconv.operation import Operation
+
+Table = Mapping[str, tuple[str, type]]
+"""For each key, the field that it fills and that field's type. Only what a table lists is ever recorded."""
+
+SAMPLING: Table = {
+    "model": ("request_model", str),
+    "max_tokens": ("max_tokens", int),
+    "temperature": ("temperature", float),
+    "top_p": ("top_p", float),
+    "top_k": ("top_k", int),
+    "stop": ("stop_sequences", tuple),
+    "stream": ("stream", bool),
+}
+_BLOCKED = frozenset(("content_filter", "refusal"))
+_SHAPE_KEYS = frozenset(("type", "required", "items", "prefixItems", "anyOf", "oneOf", "allOf", "$ref"))
+_NO_FIELDS: dict[str, Any] = {}
+
+
+def copy_fields(op: Operation, source: dict[str, Any], table: Table) -> None:
+    fields = op.__dict__
+    for key in source.keys() & table.keys():
+        field, kind = table[key]
+        value = source[key]
+        if type(value) is not kind:
+            value = _as(kind, value)
+        if value or (value is not None and kind in (int, float)):
+            fields[field] = value
+
+
+def _as(kind: type, value: Any) -> Any:
+    if kind is tuple:
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple([str.__str__(item) for item in items if isinstance(item, str)])
+    if kind is str:
+        return str.__str__(value) if isinstance(value, str) else None
+    return kind(value) if isinstance(value, int | float) and abs(value) < 2**63 else None
+
+
+def model_operation(operation: str, body: dict[str, Any], table: Table) -> Operation:
+    op = Operation(type="llm_call", name=operation, operation=operation)
+    copy_fields(op, body, table)
+    if op.request_model:
+        op.name = f"{operation} {op.request_model}"
+    return op
+
+
+def as_dict(value: Any) -> dict[str, Any]:
+    """`value` if it is an object, or else an empty one that must not be changed."""
+    return value if type(value) is dict else _NO_FIELDS
+
+
+def dicts(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if type(item) is dict] if isinstance(value, list | tuple) else []
+
+
+def count(value: Any) -> int | None:
+    return value if type(value) is int else int(value) if type(value) is float and value.is_integer() else None
+
+
+def finished(op: Operation, reasons: list[Any]) -> None:
+    if given := tuple([reason for reason in reasons if reason and type(reason) is str]):
+        op.finish_reasons = given
+        if not _BLOCKED.isdisjoint(given) and op.status == "success":
+            op.status = "blocked"
+
+
+def refused(op: Operation) -> None:
+    if op.status == "success":
+        op.status, op.error_code = "blocked", "refusal"
+
+
+def failed_in_body(call: Call, error: Any) -> None:
+    """An error that came with status 200, in a body or in a stream's event."""
+    op = call.op
+    op.status, op.error_code = "failed", provider_code(error)
+    op.error_type = op.error_code or "provider_error"
+    if call.capture:
+        op.error_message = str(as_dict(error).get("message") or error)
+
+
+def structured_output(op: Operation, kind: Any, schema: Any) -> None:
+    if kind in ("json_schema", "json_object", "text"):
+        op.output_type = "text" if kind == "text" else "json"
+    if isinstance(schema, dict):
+        op.output_schema = _outline(dumps(schema))
+
+
+@lru_cache(maxsize=64)
+def _outline(schema: bytes) -> str:
+    """A schema's shape. Descriptions, enumerations and defaults can be built from private data, so they are content."""
+
+    def shape(node: Any) -> Any:
+        if isinstance(node, list):
+            return [shape(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        kept = {key: shape(value) for key, value in node.items() if key in _SHAPE_KEYS}
+        for key in ("properties", "$defs"):
+            if isinstance(node.get(key), dict):
+                kept[key] = {name: shape(value) for name, value in node[key].items()}
+        return kept
+
+    whole = orjson.loads(schema)
+    title = {"title": whole["title"]} if isinstance(whole, dict) and "title" in whole else {}
+    return dumps({**title, **as_dict(shape(whole))}).decode()

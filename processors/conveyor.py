@@ -1,0 +1,160 @@
+"""Carries ended spans through the stages to the sinks, in batches, off the application's threads."""
+
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from time import monotonic
+from typing import Any
+
+from spanloom import settings
+from spanloom.core.guard import contained
+from spanloom.core.recorder import Sweep, sweep
+from spanloom.core.sink import Sink, Stage
+from spanloom.processors import pipeline
+from spanloom.semconv.record import SpanRecord
+
+SPAN_BYTES = 2048  # what a waiting span holds besides its content
+_WAKE_BYTES = 2**20
+_MAX_BYTES = 16 * 2**20  # beyond this the worker is not keeping up, and the caller does the work: nothing is dropped
+_BATCH = 256
+_LOCK_WAIT = 1.0  # a finaliser can end a span at any point, so no wait for the lock may be endless
+
+
+class Conveyor:
+    def __init__(self, to_record: Callable[[Any], SpanRecord], stages: Sequence[Stage], sinks: Sequence[Sink]) -> None:
+        self.stages = list(stages)
+        self.sinks = list(sinks)
+        self.listener: Callable[[list[SpanRecord]], None] | None = None
+        """Gets every record, unsampled ones too. With one, spans pass on the thread that ends them."""
+        self._to_record = to_record
+        self._closed = False
+        self._reset()
+        _conveyors.add(self)
+
+    def _reset(self) -> None:
+        self._queue: deque[Any] = deque()
+        self._bytes = 0
+        self._lock = threading.RLock()
+        self._draining = False
+        self._wake = threading.Event()
+        self._worker: threading.Thread | None = None
+
+    def put(self, span: Any, size: int) -> None:
+        self._queue.append(span)
+        self._bytes += size
+        if self.listener is not None or self._bytes > _MAX_BYTES or self._closed:
+            self.drain()
+        elif self._bytes > _WAKE_BYTES and not self._wake.is_set():
+            self._wake.set()
+        if self._worker is None:
+            self._start()
+
+    def drain(self, level: Sweep | None = None) -> None:
+        if not self._lock.acquire(timeout=_LOCK_WAIT):
+            return
+        try:
+            if not self._draining:  # otherwise this is a finaliser or signal handler inside the loop below
+                self._draining = True
+                try:
+                    self._drain(level)
+                finally:
+                    self._draining = False
+        finally:
+            self._lock.release()
+
+    def _drain(self, level: Sweep | None) -> None:
+        queue = self._queue
+        self._bytes = 0
+        # Bounded by what is there now, so that a busy application cannot keep one caller here.
+        for _ in range(len(queue) // _BATCH + 2):
+            records = []
+            for _ in range(min(len(queue), _BATCH)):
+                with contained:
+                    records.append(self._to_record(queue.popleft()))
+            self._pass_on(records, None)
+        self._pass_on([], level)
+
+    def _pass_on(self, records: list[SpanRecord], level: Sweep | None) -> None:
+        if (records or level is not None) and (records := pipeline.run(self.stages, records, level)):
+            sampled = [record for record in records if record.flags & 1]
+            for sink in self.sinks if sampled else ():
+                with contained:
+                    sink.accept(sampled)
+            if self.listener is not None:
+                self.listener(records)
+
+    def flush(self, deadline: float, level: Sweep = Sweep.FLUSH) -> bool:
+        sweep(level)
+        self.drain(level)
+        if level is Sweep.EXIT:
+            self._closed = True
+            self._wake.set()
+        return side_by_side(
+            [partial(sink.close if self._closed else sink.flush, deadline) for sink in self.sinks], deadline
+        )
+
+    def _start(self) -> None:
+        self._worker = threading.Thread(target=self._work, name="spanloom-gate", daemon=True)
+        with suppress(RuntimeError):  # no thread can start at exit; the final flush does the work
+            self._worker.start()
+
+    def _work(self) -> None:
+        swept = monotonic()
+        while not self._closed:
+            self._wake.wait(tick := min(settings.current().schedule_delay, 1000) / 1000)
+            self._wake.clear()
+            with contained:
+                if due := monotonic() - swept >= tick / 2:
+                    swept = monotonic()
+                    sweep(Sweep.DUE)
+                self.drain(Sweep.DUE if due else None)
+
+
+def side_by_side(jobs: Sequence[Callable[[], object]], deadline: float) -> bool:
+    """Run jobs so that one that hangs uses up no other's time. False if any said False or missed the deadline."""
+    results: list[bool] = []
+
+    def work(job: Callable[[], object]) -> None:
+        with contained:
+            results.append(job() is not False)
+
+    threads = [threading.Thread(target=work, args=(job,), name="spanloom-flush", daemon=True) for job in jobs]
+    for thread in threads:
+        try:
+            thread.start()
+        except RuntimeError:  # Python 3.12 starts no threads at exit
+            thread.run()
+    for thread in threads:
+        if thread.is_alive():
+            thread.join(max(0, deadline - monotonic()) + 0.1)
+    return results.count(True) == len(jobs)
+
+
+_conveyors: weakref.WeakSet[Conveyor] = weakref.WeakSet()
+_paused = threading.local()
+
+
+def _before_fork() -> None:
+    # A child must not inherit a half-changed stage, or a module that the worker was importing.
+    _paused.locks = [each._lock for each in list(_conveyors) if each._lock.acquire(timeout=_LOCK_WAIT)]
+
+
+def _in_parent() -> None:
+    for lock in vars(_paused).pop("locks", ()):
+        lock.release()
+
+
+def _in_child() -> None:
+    for conveyor in list(_conveyors):  # what is waiting is the parent's to send
+        conveyor._reset()
+        for stage in conveyor.stages:
+            if hasattr(stage, "after_fork"):
+                stage.after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)

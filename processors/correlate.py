@@ -1,0 +1,61 @@
+"""Gives every span of a trace the session, user, workflow and tenant ids and the versions that any of them knows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from spanloom.core.bounded import Recent
+from spanloom.core.recorder import Ids
+from spanloom.semconv import attributes as A
+from spanloom.semconv.record import SpanRecord
+
+_NAMES = tuple(A.CORRELATION.values())
+_TRACES = 10_000
+# None marks an id on which the trace's spans disagree, as in a batch job that serves many users.
+_known: Recent[int, dict[str, Any]] = Recent(_TRACES)
+_claimed: Recent[int, Ids] = Recent(_TRACES)
+
+
+def learn(trace_id: int, attributes: Mapping[str, Any]) -> None:
+    known = _known.get(trace_id)
+    for name in _NAMES:
+        if name in attributes:
+            if known is None:
+                known = _known.put(trace_id, {})
+            if known.setdefault(name, attributes[name]) != attributes[name] and name in A.IDENTITIES:
+                known[name] = None
+
+
+def claim(trace_id: int, ids: Ids) -> None:
+    """Note ids from incoming baggage. Anyone can send those, so they are added only after the snapshot decision."""
+    _claimed.put(trace_id, ids)
+
+
+def ids_for(trace_id: int) -> Ids:
+    return {name: value for name, value in tuple(_known.get(trace_id, {}).items()) if value is not None}
+
+
+class Correlate:
+    def __call__(self, record: SpanRecord) -> None:
+        attributes = record.attributes
+        if not record.native:
+            if A.CONVERSATION_ID in attributes:
+                attributes.setdefault(A.SESSION_ID, attributes[A.CONVERSATION_ID])
+            learn(record.trace_id, attributes)
+        if record.trace_id in _known:
+            _fill(attributes, ids_for(record.trace_id))
+        if A.SESSION_ID in attributes:
+            attributes[A.CONVERSATION_ID] = attributes[A.SESSION_ID]
+
+
+class AddClaimedIds:
+    def __call__(self, record: SpanRecord) -> None:
+        if _claimed and (ids := _claimed.get(record.trace_id)):
+            _fill(record.attributes, ids)
+            if A.SESSION_ID in ids:
+                record.attributes.setdefault(A.CONVERSATION_ID, ids[A.SESSION_ID])
+
+
+def _fill(attributes: dict[str, Any], ids: Ids) -> None:
+    for name, value in ids.items():
+        if name not in attributes:
+            attributes[name] = value

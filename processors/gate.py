@@ -1,0 +1,202 @@
+"""The gate: every span passes it before any exporter, the application's own included, sees it."""
+
+import os
+import random
+from collections.abc import Callable, Sequence
+from time import monotonic
+from typing import Any
+
+from opentelemetry import baggage
+from opentelemetry.context import Context, get_current
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, SynchronousMultiSpanProcessor, TracerProvider
+from opentelemetry.sdk.trace import Span as SdkSpan
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from opentelemetry.sdk.trace.sampling import DEFAULT_ON
+from opentelemetry.trace import SpanKind
+
+from spanloom import settings
+from spanloom.core.frozen import Frozen
+from spanloom.core.guard import contained
+from spanloom.core.recorder import SPAN_KEY, Ids, Sweep, foreign_tools, ids_in
+from spanloom.core.sink import Sink, Stage
+from spanloom.processors import correlate, pipeline, snapshots
+from spanloom.processors.classify import covered, note_start
+from spanloom.processors.conveyor import SPAN_BYTES, Conveyor
+from spanloom.processors.live import LiveSpan
+from spanloom.processors.readable import from_readable, resource_attributes, to_readable
+from spanloom.semconv import attributes as A
+from spanloom.semconv.operation import Operation
+from spanloom.semconv.record import SpanRecord
+
+EXIT_SECONDS = 1.5
+_SAMPLED, _RANDOM_ID = 1, 2
+# Not the global generator: an application that seeds that one must get its own numbers, and no repeated ids.
+_random = random.Random()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_random.seed)
+
+
+class PrivateIdGenerator(RandomIdGenerator):
+    def generate_span_id(self) -> int:
+        return _random.getrandbits(64) or 1
+
+    def generate_trace_id(self) -> int:
+        return _random.getrandbits(128) or 1
+
+
+class Gate(SynchronousMultiSpanProcessor):
+    """Pass it as a provider's `active_span_processor`, or put it into an existing provider with `Gate.install`.
+
+    It is also the driver's recorder: Spanloom's own spans skip the SDK's span objects, but follow the provider's
+    sampler, id generator and resource, and reach its processors.
+    """
+
+    def __init__(self, stages: Sequence[Stage] | None = None, sinks: Sequence[Sink] = ()) -> None:
+        super().__init__()
+        self.conveyor = Conveyor(self._to_record, pipeline.default_stages() if stages is None else stages, sinks)
+        self.after_root: Callable[[], object] | None = None
+        """Called when a local root span has ended; a serverless handler flushes there."""
+        self.companions: list[Sink] = []
+        """Flushed and closed after the spans: the metrics and logs that are made from them."""
+        self._provider: Any = None
+        self._closed = False
+
+    @classmethod
+    def install(cls, provider: TracerProvider) -> "Gate":
+        """The provider's gate. If it has none, its processors are moved behind a new one."""
+        active = provider._active_span_processor
+        gate = active if isinstance(active, cls) else getattr(active, "gate", None)
+        if gate is None:
+            # Tracers that exist hold this very object, so it is rewired, not replaced.
+            gate = cls()
+            for processor in active._span_processors:
+                gate.add_span_processor(processor)
+            vars(active).update(_span_processors=(gate,), add_span_processor=gate.add_span_processor, gate=gate)
+        gate._provider = provider
+        return gate
+
+    def add_span_processor(self, span_processor: SpanProcessor) -> None:
+        super().add_span_processor(span_processor)
+        self.conveyor.listener = self._hand_over
+
+    @property
+    def has_processors(self) -> bool:
+        return bool(self._span_processors)
+
+    def _hand_over(self, records: list[SpanRecord]) -> None:
+        for record in records:
+            if record.flags & _SAMPLED:
+                with contained:
+                    super().on_end(to_readable(record))
+
+    def _to_record(self, span: LiveSpan | ReadableSpan) -> SpanRecord:
+        if type(span) is LiveSpan:
+            return span.to_record(resource_attributes(self._provider.resource))
+        return from_readable(span)  # type: ignore[arg-type]
+
+    # Spans of other instrumentations
+
+    def on_start(self, span: SdkSpan, parent_context: Context | None = None) -> None:
+        with contained:
+            context = get_current() if parent_context is None else parent_context
+            if ids := ids_in(context):
+                span.set_attributes({name: value for name, value in ids.items() if name not in (span.attributes or ())})
+            note_start(span.context.span_id, context.get(SPAN_KEY))
+            self._read_baggage(span.context.trace_id, context)
+        super().on_start(span, parent_context)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        with contained:
+            attributes = span.attributes or {}
+            if (tool := attributes.get(A.TOOL_NAME) or attributes.get("tool.name")) is not None:
+                foreign_tools.append((span.context.trace_id, tool, span.start_time or 0))
+            size = sum([len(value) for value in attributes.values() if type(value) is str])
+            self.conveyor.put(span, SPAN_BYTES + size)
+            if self.after_root is not None and (span.parent is None or span.parent.is_remote):
+                self.after_root()
+
+    # Spans of the driver
+
+    def open(self, op: Operation, context: Context, ids: Ids, start_ns: int) -> LiveSpan:
+        provider = self._provider
+        generator = provider.id_generator
+        parent: Any = context.get(SPAN_KEY)
+        if type(parent) is LiveSpan:
+            span = LiveSpan(op, ids, parent.trace_id, generator.generate_span_id(), parent.flags, start_ns)
+            span.parent_id, span.trace_state = parent.span_id, parent.trace_state
+        elif parent is not None and (above := parent.get_span_context()).is_valid:
+            span = LiveSpan(op, ids, above.trace_id, generator.generate_span_id(), int(above.trace_flags), start_ns)
+            span.parent_id, span.remote_parent, span.trace_state = above.span_id, above.is_remote, above.trace_state
+            covered.put(above.span_id, op.type)
+            note_start(span.span_id, parent)
+            self._read_baggage(span.trace_id, context)
+        else:
+            flags = _SAMPLED | (_RANDOM_ID if generator.is_trace_id_random() else 0)
+            span = LiveSpan(op, ids, generator.generate_trace_id(), generator.generate_span_id(), flags, start_ns)
+        if provider.sampler is not DEFAULT_ON:
+            self._sample(span, context)
+        if span.parent_id and (ids or op.prompt_version):
+            correlate.learn(span.trace_id, {A.PROMPT_VERSION: op.prompt_version, **ids} if op.prompt_version else ids)
+        if self._span_processors:
+            self._announce(span, context)
+        return span
+
+    def enclose(self, children: Sequence[Any], op: Operation, start_ns: int) -> LiveSpan:
+        first: LiveSpan = children[0]
+        span = LiveSpan(op, {}, first.trace_id, self._provider.id_generator.generate_span_id(), first.flags, start_ns)
+        span.parent_id, span.remote_parent, span.trace_state = first.parent_id, first.remote_parent, first.trace_state
+        for child in children:
+            child.parent_id, child.remote_parent = span.span_id, False
+        if self._span_processors:
+            self._announce(span, get_current())
+        return span
+
+    def close(self, span: Any, op: Operation, ids: Ids, end_ns: int) -> None:
+        if ids is not span.ids:
+            span.ids = ids
+            correlate.learn(span.trace_id, ids)
+        span.end_ns = end_ns
+        size = SPAN_BYTES
+        if span.has_content:
+            for value in vars(op).values():
+                if type(value) is Frozen:
+                    size += len(value.data)
+        self.conveyor.put(span, size)
+        if self.after_root is not None and (not span.parent_id or span.remote_parent):
+            self.after_root()
+
+    def wants_content(self, span: Any) -> bool:
+        span.has_content = wanted = bool(span.flags & _SAMPLED) and snapshots.may_need_content(span.trace_id)
+        return wanted
+
+    def _sample(self, span: LiveSpan, context: Context) -> None:
+        kind = SpanKind.CLIENT if span.op.client else SpanKind.INTERNAL
+        result = self._provider.sampler.should_sample(context, span.trace_id, span.name, kind, span.attributes, ())
+        span.flags = span.flags & ~_SAMPLED | result.decision.is_sampled()
+        if result.trace_state is not None:
+            span.trace_state = result.trace_state
+
+    def _announce(self, span: Any, context: Context) -> None:
+        if span.flags & _SAMPLED:
+            span.resource = self._provider.resource
+            super().on_start(span, context)
+
+    def _read_baggage(self, trace_id: int, context: Context) -> None:
+        if settings.current().propagate_ids and (entries := baggage.get_all(context)):
+            correlate.claim(trace_id, {name: str(entries[name]) for name in A.CORRELATION.values() if name in entries})
+
+    # Both
+
+    def force_flush(self, timeout_millis: int = 30000) -> bool:
+        deadline = monotonic() + timeout_millis / 1000
+        results = [self.conveyor.flush(deadline), *(companion.flush(deadline) for companion in self.companions)]
+        return super().force_flush(max(int((deadline - monotonic()) * 1000), 1)) and all(results)
+
+    def shutdown(self) -> None:
+        if not self._closed:
+            self._closed = True
+            deadline = monotonic() + EXIT_SECONDS
+            self.conveyor.flush(deadline, Sweep.EXIT)
+            for companion in self.companions:
+                companion.close(deadline)
+            super().shutdown()

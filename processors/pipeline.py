@@ -1,0 +1,82 @@
+"""The way of a span through the gate, in one list."""
+
+import threading
+from collections.abc import Sequence
+from functools import cache
+
+from spanloom.core.guard import contained, lost
+from spanloom.core.recorder import Sweep, installed
+from spanloom.core.sink import Stage
+from spanloom.processors.classify import Classify
+from spanloom.processors.correlate import AddClaimedIds, Correlate
+from spanloom.processors.derive import Derive
+from spanloom.processors.exceptions import WithholdExceptionText
+from spanloom.processors.limits import Limit
+from spanloom.processors.redaction import Redact
+from spanloom.processors.render import Render
+from spanloom.processors.security import SecurityEvents
+from spanloom.processors.snapshots import DecideSnapshot
+from spanloom.processors.tool_risk import ToolRisk
+from spanloom.semconv import attributes as A
+from spanloom.semconv.record import SpanRecord
+
+_intake_lock = threading.Lock()
+
+
+def default_stages() -> list[Stage]:
+    return [
+        Classify(installed),
+        Correlate(),
+        WithholdExceptionText(),
+        Derive(),
+        SecurityEvents(),
+        ToolRisk(),
+        DecideSnapshot(),
+        AddClaimedIds(),
+        Render(),
+        Redact(),
+        Limit(),
+    ]
+
+
+def intake(records: list[SpanRecord]) -> list[SpanRecord]:
+    """For spans that arrive over OTLP. Their sender has decided on content, so what it sent is kept, redacted."""
+    with _intake_lock:
+        return run(_intake_stages(), sorted(records, key=lambda record: record.end_ns))
+
+
+@cache
+def _intake_stages() -> list[Stage]:
+    return [Classify(), Derive(), ToolRisk(), Render(), Redact(), Limit()]
+
+
+def run(stages: Sequence[Stage], records: list[SpanRecord], level: Sweep | None = None) -> list[SpanRecord]:
+    """Pass records through the stages. With a `level`, stages also give up what they have held back."""
+    for stage in stages:
+        passed: list[SpanRecord] = []
+        pending = iter(records)
+        while True:  # one guard for the batch, entered again only after a fault
+            with contained:
+                for record in pending:
+                    if (result := stage(record)) is None:
+                        passed.append(record)
+                    else:
+                        passed += result
+                break
+            passed.append(_stripped(record))
+        if level is not None and hasattr(stage, "release"):
+            with contained:
+                passed += stage.release(level)
+        records = passed
+    return records
+
+
+def _stripped(record: SpanRecord) -> SpanRecord:
+    """A stage failed, so nothing that could be text is trusted. The span keeps its place, times and counts."""
+    lost("span text", "a stage failed")
+    kept = {name: value for name, value in record.attributes.items() if name in A.STRUCTURAL}
+    record.attributes = {**kept, A.TRUNCATED: True}
+    record.name = str(kept.get(A.SPAN_TYPE, "span"))
+    record.content, record.events, record.links, record.status_message, record.trace_state = {}, (), (), "", ""
+    record.resource = {}
+    return record

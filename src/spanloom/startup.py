@@ -1,0 +1,102 @@
+"""Puts the parts together, once in a process: provider, gate, backends, metrics, logs and the import hooks."""
+
+import os
+import threading
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import entry_points
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import SpanLimits, TracerProvider
+
+from spanloom import backends, lifecycle, settings, signals
+from spanloom.core.guard import contained, warn_once
+from spanloom.core.sink import Sink
+from spanloom.instrumentation import driver, libraries, loops
+from spanloom.instrumentation.plain import PlainRecorder
+from spanloom.processors import correlate, redaction
+from spanloom.processors.gate import EXIT_SECONDS, Gate, PrivateIdGenerator
+from spanloom.processors.readable import DISTRO
+from spanloom.processors.sampling import configured_sampler
+
+_lock = threading.RLock()
+_gate: Gate | None = None
+
+
+def start(provider: trace.TracerProvider | None = None, *, patch: bool = True) -> None:
+    """Start Spanloom on `provider`, or on the global one, which is made if there is none. It is never replaced."""
+    if not settings.current().enabled:
+        return
+    with _lock:
+        if driver.recorder is None or provider is not None:
+            _record_with(provider or trace.get_tracer_provider())
+        if patch:
+            libraries.watch_imports()
+
+
+def flush(seconds: float) -> bool:
+    return _gate is None or _gate.force_flush(int(seconds * 1000))
+
+
+def _record_with(provider: trace.TracerProvider) -> None:
+    global _gate
+    if isinstance(provider, trace.ProxyTracerProvider):
+        provider = _new_provider()
+        trace.set_tracer_provider(provider)
+    if not isinstance(provider, TracerProvider):
+        driver.recorder = PlainRecorder(provider, lambda attributes: redaction.current().attributes(attributes))
+        return
+    gate = driver.recorder = Gate.install(provider)
+    if gate is _gate:
+        return
+    first, _gate = _gate is None, gate
+    if not gate.has_processors:  # a provider that the application or another distro set up keeps its own exporters
+        gate.conveyor.sinks += _sinks(settings.current().exporters)
+    with contained:
+        others: Any = _signals(provider) if first else None
+        if others is not None:
+            gate.conveyor.stages += others.stages
+            gate.companions.append(others)
+    with contained:
+        if first:
+            lifecycle.install(flush, lambda: _gate and _gate.shutdown())
+        if lifecycle.is_serverless():
+            loops.registry.linger = 0
+            gate.after_root = lambda: flush(EXIT_SECONDS)
+
+
+def _signals(provider: TracerProvider) -> signals.Signals:
+    return signals.start(provider.resource.merge(Resource(DISTRO)), correlate.ids_for)
+
+
+def _new_provider() -> TracerProvider:
+    # The gate cuts long values, after redaction. The SDK would cut them before, and could halve a secret.
+    uncut = SpanLimits(max_attribute_length=SpanLimits.UNSET, max_span_attribute_length=SpanLimits.UNSET)
+    generator = _plugin("opentelemetry_id_generator", "OTEL_PYTHON_ID_GENERATOR") or PrivateIdGenerator
+    return TracerProvider(
+        sampler=configured_sampler(),
+        resource=Resource.create(DISTRO),
+        active_span_processor=Gate(),
+        id_generator=generator(),
+        span_limits=uncut,
+        shutdown_on_exit=False,  # `lifecycle` does it, within a deadline
+    )
+
+
+def _plugin(group: str, variable: str) -> Any:
+    if not (name := os.environ.get(variable, "").strip()):
+        return None
+    if found := entry_points(group=group, name=name):
+        return found[name].load()
+    warn_once(variable, "%s names %r, which is not installed", variable, name)
+    return None
+
+
+def _sinks(names: Sequence[str]) -> list[Sink]:
+    sinks = backends.build_sinks([name for name in names if name not in ("local", "none")])
+    if "local" in names:
+        with contained:  # the one step up the layers: the workbench's file is a backend like any other
+            sinks.append(import_module("spanloom.workbench.intake.local").LocalSink(settings.current().db))
+    return sinks

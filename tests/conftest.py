@@ -1,0 +1,50 @@
+import gc
+import os
+from dataclasses import replace
+
+import pytest
+from hypothesis import settings as hypothesis_settings
+
+# No test inherits an endpoint or a key, and no library under test reports home.
+for name in list(os.environ):
+    if name.startswith(("OTEL_", "SPANLOOM_", "OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_", "LANGFUSE_", "DD_")):
+        del os.environ[name]
+os.environ.update(SPANLOOM_HASH_KEY="key for tests", ANONYMIZED_TELEMETRY="False")
+
+from spanloom import settings  # noqa: E402
+from spanloom.core import guard  # noqa: E402
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+hypothesis_settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_contained_faults():
+    """A fault that the guard kept from the application fails the test. To expect one, clear `guard.recent_faults`."""
+    guard.recent_faults.clear()
+    guard._said.clear()
+    yield
+    assert not guard.recent_faults, "\n\n".join(guard.recent_faults)
+
+
+@pytest.fixture
+def configure():
+    """Changes settings for one test: `configure(snapshot_rate=1)`."""
+    before = settings.current()
+    yield lambda **changes: settings.use(replace(settings.current(), **changes))
+    settings.use(before)
+
+
+@pytest.fixture
+def spans(configure):
+    """The spans of this test after the gate, under default settings."""
+    from spanloom.core.recorder import Sweep, sweep
+    from spanloom.instrumentation import loops
+    from spanloom.testing import capture_spans
+
+    with capture_spans() as captured:
+        yield captured
+        gc.collect(1)
+        sweep(Sweep.EXIT)
+        loops.latest.set(None)
+        loops.registry.by_reply.clear()
