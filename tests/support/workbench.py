@@ -1,5 +1,6 @@
 """Spans for the workbench's tests, and a real server to send them to."""
 
+import base64
 import itertools
 import socket
 import threading
@@ -7,7 +8,8 @@ import time
 from contextlib import contextmanager
 
 import httpx
-import uvicorn
+from google.protobuf.json_format import MessageToDict
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from spanloom.backends.encoding import encode_request
 from spanloom.semconv import attributes as A
@@ -61,6 +63,18 @@ def refund_task(parent=None, start=0.0, trace_id=None, status="success", say=Non
     ]
 
 
+def otlp_json(records):
+    """As the Collector's file exporter writes it: protobuf's JSON, with ids in hex and enumerations as numbers."""
+    request = MessageToDict(TracesData.FromString(encode_request(records)), use_integers_for_enums=True)
+    for span in (
+        s for resource in request["resourceSpans"] for scope in resource["scopeSpans"] for s in scope["spans"]
+    ):
+        for part in (span, *span.get("links", ())):
+            for key in part.keys() & {"traceId", "spanId", "parentSpanId"}:
+                part[key] = base64.b64decode(part[key]).hex()
+    return request
+
+
 def bearer(token):
     return {"authorization": f"Bearer {token}"} if token else {}
 
@@ -72,6 +86,8 @@ def send(client, records, token=None):
 @contextmanager
 def serving(path, jobs=()):
     """An httpx client of a workbench in this process. `client.base_url` is its address."""
+    import uvicorn
+
     from spanloom.workbench.server import build_app
 
     with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -16,8 +16,9 @@ def ingest(store: Scope, records: Sequence[SpanRecord], owner: str | None = None
     from spanloom.processors.pipeline import intake
 
     receipt = Receipt()
-    for start in range(0, len(records), _STEP):
+    by_end = sorted(records, key=lambda record: record.end_ns)  # as the stages see them in an application
+    for start in range(0, len(by_end), _STEP):
         with _stages:
-            cleared = intake(list(records[start : start + _STEP]))
+            cleared = intake(by_end[start : start + _STEP])
         receipt.add(store.add(cleared, owner))
     return receipt

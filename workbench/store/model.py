@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from spanloom.core.frozen import parsed
+from spanloom.processors.classify.duplicates import Layers
+from spanloom.processors.classify.tables import COUNTED
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import ERROR, SpanRecord
 from spanloom.semconv.types import SPAN_TYPES, STATUSES, SpanType, Status
@@ -81,7 +83,7 @@ class Summary:
 class Span:
     """A record and its place in the tree. Attributes are whatever the sender wrote: read them by type."""
 
-    __slots__ = ("attributes", "children", "depth", "evaluates", "parent", "record", "status", "type")
+    __slots__ = ("attributes", "children", "depth", "duplicate", "evaluates", "parent", "record", "status", "type")
 
     def __init__(self, record: SpanRecord) -> None:
         self.record = record
@@ -93,6 +95,7 @@ class Span:
         self.parent: Span | None = None
         self.children: list[Span] = []
         self.depth = 0
+        self.duplicate = bool(record.attributes.get(A.DUPLICATE))
         self.evaluates = self.type == "evaluation"
         """True for an evaluation and for what is under one, such as a judge's model call."""
 
@@ -119,7 +122,7 @@ class Span:
     @property
     def counts(self) -> bool:
         """Whether this is the task's own work, seen once."""
-        return not self.evaluates and not self.attributes.get(A.DUPLICATE)
+        return not (self.evaluates or self.duplicate)
 
     def text(self, key: str) -> str | None:
         value = self.attributes.get(key)
@@ -154,7 +157,17 @@ def tree(records: Iterable[SpanRecord]) -> list[Span]:
                 child.parent, child.depth = span, span.depth + 1
                 child.evaluates |= span.evaluates
                 stack.append(child)
+    _mark_copies([span for span in ordered if span.type in COUNTED])
     return list(ordered)
+
+
+def _mark_copies(calls: list[Span]) -> None:
+    """Two layers' spans of one call may arrive in different requests, where intake cannot compare them."""
+    if len({call.record.scope.name for call in calls}) > 1:
+        layers = Layers(traced=())
+        for call in sorted(calls, key=lambda call: (call.end_ns, -call.depth)):
+            call.duplicate |= layers.is_copy(call.record, call.type)
+            layers.note(call.record, call.type)
 
 
 @dataclass(slots=True)

@@ -8,20 +8,27 @@ from typing import Any
 import orjson
 
 from spanloom.core.frozen import dumps
+from spanloom.processors.classify import is_agent_span
+from spanloom.processors.classify.content import _is_private
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import Event, Link, Scope, SpanRecord
 
 
-def _split(attributes: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _split(attributes: Mapping[str, Any], foreign: bool = False) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Metadata and content. On another instrumentation's agent span, content may have kept a name of its own."""
+    private = (
+        [key for key in attributes if _is_private(key, attributes[key])] if foreign else attributes.keys() & A.CONTENT
+    )
     metadata = dict(attributes)
-    return metadata, {key: metadata.pop(key) for key in A.CONTENT.intersection(attributes)}
+    return metadata, {key: metadata.pop(key) for key in private}
 
 
 def without_content(record: SpanRecord) -> tuple[SpanRecord, str | None]:
     """The record's metadata, and the JSON of what was taken from it."""
-    if not record.events and not record.status_message and A.CONTENT.isdisjoint(record.attributes):
+    foreign = record.scope.name != "spanloom" and is_agent_span(record)
+    if not (foreign or record.events or record.status_message) and A.CONTENT.isdisjoint(record.attributes):
         return record, None
-    metadata, content = _split(record.attributes)
+    metadata, content = _split(record.attributes, foreign)
     halves = [_split(event.attributes) for event in record.events]
     events = tuple(event._replace(attributes=half[0]) for event, half in zip(record.events, halves, strict=True))
     of_events = [half[1] for half in halves]

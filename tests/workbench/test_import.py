@@ -1,0 +1,121 @@
+"""Loading files, and pulling from a scripted Jaeger and Tempo."""
+
+import gzip
+import json
+import threading
+from contextlib import contextmanager
+from datetime import datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+import pytest
+from google.protobuf.json_format import MessageToDict
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
+
+from spanloom.backends.encoding import encode_request
+from spanloom.workbench.intake.remote import Jaeger, Tempo
+from support.workbench import otlp_json, refund_task
+
+TASKS = [refund_task(say="退款"), refund_task(start=30)]
+REQUESTS = [otlp_json(task) for task in TASKS]
+LINES = "".join(json.dumps(request, ensure_ascii=False) + "\n" for request in REQUESTS)
+INDENTED = "\n".join(json.dumps(request, indent=2) for request in REQUESTS)
+FILES = {
+    "lines.jsonl": LINES.encode(),
+    "one.json": json.dumps(otlp_json(TASKS[0] + TASKS[1]), indent=2).encode(),
+    "array.json": json.dumps(REQUESTS).encode(),
+    "from-jq.json": INDENTED.encode(),
+    "joined.json": LINES.replace("\n", "").encode(),
+    "notepad.jsonl": ("\n" + LINES.replace("\n", "\r\n\r\n")).encode("utf-8-sig"),
+    "powershell.json": INDENTED.encode("utf-16"),
+    "rotated.jsonl.gz": gzip.compress(LINES.encode()),
+    "all-signals.jsonl": ('{"resourceMetrics":[{}]}\n' + LINES).encode(),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_files_as_people_save_them(cli, tmp_path, name):
+    (file := tmp_path / name).write_bytes(FILES[name])
+    assert cli("import", file).out == "Imported 8 spans into 2 tasks.\n"
+    assert cli("import", file, "--json").json == {"spans": 0, "tasks": 0, "repeated": 8, "refused": 0}
+    assert [task["tokens"] for task in cli("traces", "--text", "退款", "--json").json] == [330]
+
+
+def test_a_bad_line_is_named_and_the_rest_is_loaded(cli, tmp_path):
+    first, second = LINES.splitlines()
+    (file := tmp_path / "cut.jsonl").write_text(
+        f'{first[:200]}\n{first}\n{{"name":"x"}}\n{second}\n{"[" * 5000}', "utf-8"
+    )
+    (binary := tmp_path / "traces.pb").write_bytes(encode_request(TASKS[0]))
+    result = cli("import", tmp_path / "absent.json", binary, file)
+    assert (result.status, result.out) == (2, "Imported 8 spans into 2 tasks.\n")
+    causes = [
+        "No such file",
+        "not UTF-8",
+        "line 1: this is not JSON",
+        "line 3: this is not OTLP",
+        "line 5: this JSON is",
+    ]
+    assert [cause in line for cause, line in zip(causes, result.err.splitlines(), strict=True)] == [True] * 5
+
+
+def test_a_file_can_be_given_to_a_tenant(cli, tmp_path, store):
+    (file := tmp_path / "a.jsonl").write_text(LINES, "utf-8")
+    cli("import", file, "--tenant", "acme")
+    assert {(task.owner, task.tenant) for task in store.find()} == {("acme", "acme")}
+
+
+# Four start in each of five seconds, and their ids begin with zeros.
+TRACES = {number: refund_task(start=number // 4, trace_id=number + 1) for number in range(20)}
+
+
+def answer(path, query):
+    def between(start, end, limit):
+        return [spans for spans in TRACES.values() if start <= spans[0].start_ns / 1e9 <= end][: int(limit)]
+
+    if path == "/api/v3/services":
+        return {"services": ["shop"]}
+    if path == "/api/v3/traces":
+        start, end = (datetime.fromisoformat(query[f"query.start_time_{end}"]).timestamp() for end in ("min", "max"))
+        found = between(start, end, query["query.num_traces"])
+        return found and {"result": otlp_json([record for spans in found for record in spans])}
+    if path == "/api/search":
+        assert 0 < int(query["end"]) - int(query["start"]) <= 7 * 86400
+        found = between(int(query["start"]), int(query["end"]), query["limit"])
+        return {"traces": [{"traceID": f"{spans[0].trace_id:x}"} for spans in found], "metrics": {}}
+    if spans := TRACES.get(int(path.rpartition("/")[2], 16) - 1):
+        in_base64 = MessageToDict(TracesData.FromString(encode_request(spans)))["resourceSpans"]
+        return {"result": otlp_json(spans)} if "/v3/" in path else {"batches": in_base64}
+
+
+@contextmanager
+def backend():
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            url = urlsplit(self.path)
+            body = answer(url.path, dict(parse_qsl(url.query)))
+            self.send_response(401 if self.headers["X-Scope-OrgID"] != "shop" else 200 if body else 404)
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/"
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.parametrize(("option", "source"), [("--jaeger", Jaeger), ("--tempo", Tempo)])
+def test_a_backend_gives_every_trace_though_its_answers_are_capped(cli, monkeypatch, option, source):
+    monkeypatch.setattr(source, "PAGE", 3)
+    with backend() as url:
+        assert "HTTP 401" in cli("import", option, url).err
+        words = ("import", option, url, "--header", "X-Scope-OrgID: shop", "--json")
+        one = cli(*words, "--trace", "a", "--trace", "ff")
+        assert (one.status, one.json["tasks"], one.err) == (2, 1, "spanloom: the backend has no trace ff\n")
+        assert cli(*words, "--since", "30d").json == {"spans": 76, "tasks": 19, "repeated": 4, "refused": 0}
+    assert [task["tokens"] for task in cli("traces", "--json").json] == [330] * 20
