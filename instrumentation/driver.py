@@ -1,11 +1,12 @@
 """The one driver: starts an operation under the right parent, and ends it exactly once.
 
-Adapters call it inside `with contained:`. It never attaches a context by itself; `with call.current():` does, for one block.
+Adapters call it inside `with contained:`. Only `with call.current():` attaches a context, for one block.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextvars import Token
 from time import time_ns
 from typing import TYPE_CHECKING, Any
 
@@ -109,9 +110,18 @@ class Attached:
         self._token = attach(self._context)
 
     def __exit__(self, *_: object) -> None:
-        # A coroutine that the garbage collector closes leaves its block in some other context.
-        if get_current() is self._context:
-            detach(self._token)
+        restore(self._token)
+
+
+def restore(token: Any) -> None:
+    """`detach`, but silent where the garbage collector closes a coroutine in some other context."""
+    if type(token) is not Token:
+        detach(token)
+        return
+    try:  # noqa: SIM105 (`suppress` costs more than the reset)
+        token.var.reset(token)
+    except ValueError:
+        pass
 
 
 def with_baggage(context: Context, ids: Ids) -> Context:

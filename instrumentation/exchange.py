@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from time import time_ns
 from typing import Any, NamedTuple, Protocol
 
-from opentelemetry.context import attach, detach, get_current
+from opentelemetry.context import attach, get_current
 
 from spanloom.core.guard import contained
 from spanloom.core.recorder import Ids
@@ -157,8 +157,7 @@ class Exchange:
         self._token = attach(self._context)
 
     def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
-        if get_current() is self._context:  # not so in a coroutine that the garbage collector closes
-            detach(self._token)
+        driver.restore(self._token)
         response, self.response = self.response, None
         with contained:
             if response is not None and response.status_code < 300:

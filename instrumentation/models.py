@@ -42,6 +42,13 @@ class ModelCall:
                 self._loop, context = loops.join(op, prompt, context, ids)
         self.call = call = driver.start(op, context, ids=ids)
         call.owner = self
+        if (
+            (outer := call.parent) is not None
+            and outer.op.type == "llm_call"
+            and outer.owner is None
+            and not outer.ended
+        ):
+            outer.op.type = "custom"  # the application's own span around this call must not count as a second one
         if prompt is not None:
             with contained:
                 if self._loop is not None:

@@ -154,7 +154,10 @@ def _cited(document: Document, rank: int, answer: str) -> bool:
     if f"[{document.id}]" in answer or (f"[{rank}]" in answer and not document.id.isdigit()):
         return True
     for name in (document.id, document.source, (document.source or "").rpartition("/")[2]):
-        if name and len(name) > 3 and name in answer and not (name.isalpha() and f"[{name}]" not in answer):
-            if re.search(rf"(?<![A-Za-z0-9_-]){re.escape(name)}(?![A-Za-z0-9_-])", answer):
-                return True
+        if not name or len(name) <= 3 or name not in answer:
+            continue
+        # A plain word, such as "refunds", names a document only in brackets.
+        whole = rf"\[{name}\]" if name.isalpha() else rf"(?<![A-Za-z0-9_-]){re.escape(name)}(?![A-Za-z0-9_-])"
+        if re.search(whole, answer):
+            return True
     return any(sentence.strip() in answer for sentence in _SENTENCE.findall((document.text or "")[:4000]))

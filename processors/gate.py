@@ -17,7 +17,7 @@ from opentelemetry.trace import SpanKind
 from spanloom import settings
 from spanloom.core.frozen import Frozen
 from spanloom.core.guard import contained
-from spanloom.core.recorder import SPAN_KEY, Ids, Sweep, foreign_tools, ids_in
+from spanloom.core.recorder import SPAN_KEY, TRACE_KEY, Ids, Sweep, foreign_tools, ids_in
 from spanloom.core.sink import Sink, Stage
 from spanloom.processors import correlate, pipeline, snapshots
 from spanloom.processors.classify import covered, note_start
@@ -132,7 +132,9 @@ class Gate(SynchronousMultiSpanProcessor):
             self._read_baggage(span.trace_id, context)
         else:
             flags = _SAMPLED | (_RANDOM_ID if generator.is_trace_id_random() else 0)
-            span = LiveSpan(op, ids, generator.generate_trace_id(), generator.generate_span_id(), flags, start_ns)
+            pinned: Any = context.get(TRACE_KEY)
+            trace_id = pinned[0] if pinned else generator.generate_trace_id()
+            span = LiveSpan(op, ids, trace_id, generator.generate_span_id(), flags, start_ns)
         if provider.sampler is not DEFAULT_ON:
             self._sample(span, context)
         if span.parent_id and (ids or op.prompt_version):

@@ -4,7 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from spanloom.core.bounded import Recent
-from spanloom.core.frozen import Frozen, dumps, thaw
+from spanloom.core.frozen import Frozen, continuation, dumps, thaw
 from spanloom.processors import redaction
 from spanloom.processors.tool_risk import summarise_results
 from spanloom.semconv import attributes as A
@@ -51,11 +51,7 @@ class Render:
     def _history(self, messages: Frozen, record: SpanRecord, redactor: redaction.Redactor) -> str:
         data, trace = messages.data, record.trace_id
         last = self._histories.get(trace)
-        start = 0
-        if last is not None and last.by is redactor and len(last.text) > 2:
-            end = len(last.source) - 1
-            if data[end : end + 1] == b"," and data.startswith(memoryview(last.source)[:end]):
-                start = end + 1
+        start = continuation(last.source, data) if last and last.by is redactor and len(last.text) > 2 else 0
         text = _text(_summarised(_thaw(messages, start), trace), redactor)
         if last is not None and start:
             text = f"{last.text[:-1]},{text[1:]}" if len(text) > 2 else last.text

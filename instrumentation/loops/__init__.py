@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from time import time_ns
 from typing import TYPE_CHECKING, Any
 
-from opentelemetry.context import Context
+from opentelemetry.context import Context, get_current
 from opentelemetry.trace import Span
 
 from spanloom import settings
@@ -31,7 +31,7 @@ from spanloom.semconv.operation import Operation
 if TYPE_CHECKING:
     from spanloom.instrumentation.retrieval import Retrieval
 
-__all__ = ["Loop", "join", "latest", "offer", "registry"]
+__all__ = ["Loop", "join", "latest", "offer", "registry", "task_context"]
 
 latest: ContextVar[Loop | None] = ContextVar("spanloom_loop", default=None)
 """The loop that this thread or asyncio task last worked for."""
@@ -253,6 +253,14 @@ def _foster(op: Operation, context: Context) -> Call | None:
             loop.last_ns = time_ns()
             return loop.step
         return _tool_in_progress(op, ambient)
+
+
+def task_context() -> Context | None:
+    """The loop that this code last worked for, while its task is open: for what is said of a task after its answer."""
+    context, loop = get_current(), _own_loop()
+    if loop is None or loop.task is None or loop.ambient is not _ambient(context):
+        return None
+    return (loop.step or loop.task).context
 
 
 def _implied_context() -> Context | None:

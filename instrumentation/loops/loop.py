@@ -145,7 +145,7 @@ class Loop:
             self._end_step()
             if reply is not None and reply.calls and not self.forced:
                 self._begin_step(call, reply)
-            if self.task is not None and not self.task.ended:
+            if self.task is not None and not self.task.ended and self.task.op.task_outcome is None:
                 task, op = self.task.op, call.op
                 task.status, task.error_type, task.failure_mode = op.status, op.error_type, op.failure_mode
             self.text = ""
@@ -174,8 +174,8 @@ class Loop:
         self.retrievals = ()
         if self.task is not None and not self.task.ended:
             op = self.task.op
-            if self.step is not None or self.busy:
-                op.status, op.task_outcome = "cancelled", op.task_outcome or "abandoned"
+            if (self.step is not None or self.busy) and op.task_outcome is None:
+                op.status, op.task_outcome = "cancelled", "abandoned"
             self._end_step(op.status == "cancelled")
             self.task.end(end_ns=max(self.last_ns, self.task.start_ns))
         self.task = None

@@ -27,8 +27,7 @@ def _parse(data: bytes) -> Any:
         while (at := data.rfind(b'"embedding"', 0, at)) > first.start() and not (last := _VECTOR.match(data, at)):
             pass
         if at > first.start() and last:
-            if found := loads(data[: data.find(closer, first.end())] + data[data.find(closer, last.end()) :]):
-                return found
+            return loads(data[: data.find(closer, first.end())] + data[data.find(closer, last.end()) :]) or loads(data)
     return loads(data)
 
 

@@ -78,3 +78,9 @@ def size_of(content: Mapping[str, Any]) -> int:
     for value in content.values():
         size += len(value.data if type(value) is Frozen else value if type(value) is str else dumps(value))
     return size
+
+
+def continuation(earlier: bytes, data: bytes) -> int:
+    """Where the new items start in a JSON list that extends an earlier one, or 0 if it does not."""
+    end = len(earlier) - 1
+    return end + 1 if end > 1 and data[end : end + 1] == b"," and data.startswith(memoryview(earlier)[:end]) else 0

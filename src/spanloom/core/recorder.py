@@ -15,6 +15,8 @@ from spanloom.semconv.operation import Operation
 Ids = Mapping[str, str]
 """Correlation ids by attribute name."""
 IDS_KEY = create_key("spanloom-ids")
+TRACE_KEY = create_key("spanloom-trace")
+"""Set by `new_trace`: the id that root spans take, and the ids from before."""
 (SPAN_KEY,) = set_span_in_context(INVALID_SPAN, Context())
 
 
