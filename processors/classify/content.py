@@ -68,18 +68,22 @@ def _gather_indexed(attributes: dict[str, Any], content: dict[str, Any]) -> None
 def _take_private(attributes: dict[str, Any]) -> dict[str, Any]:
     for name in T.DISCARDED:
         attributes.pop(name, None)
-    return {name: attributes.pop(name) for name, value in list(attributes.items()) if _is_private(name, value)}
+    return {name: attributes.pop(name) for name, value in list(attributes.items()) if is_private(name, value)}
 
 
-def _is_private(name: str, value: Any) -> bool:
+def is_private(name: str, value: Any) -> bool:
+    """Whether an attribute of another instrumentation's agent span is content."""
     if name in A.REGISTRY:
         return name in A.CONTENT
     if name in T.CONTENT_KEYS or name in T.CONTENT_RENAMES or name.startswith(T.CONTENT_PREFIXES):
         return True
     if isinstance(value, list | tuple):
-        return len(value) > T.MAX_LABEL or any(_is_private(name, each) for each in value)
+        return len(value) > T.MAX_LABEL or any(is_private(name, each) for each in value)
     if not isinstance(value, str):
         return not isinstance(value, int | float | None)
     if len(value) > T.MAX_LABEL or "\n" in value or value.startswith(("{", "[")):
         return not name.startswith(A.METADATA_PREFIX)
     return name.startswith(T.NAMESPACES) and not _LABEL.search(name)
+
+
+_is_private = is_private

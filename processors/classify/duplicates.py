@@ -1,74 +1,86 @@
 """Finds the spans that are another layer's copy of a call, and takes from them all that could be counted."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
 from spanloom.core.bounded import Recent
 from spanloom.processors.classify import tables as T
 from spanloom.processors.classify.metadata import remove_usage
+from spanloom.processors.classify.places import LIMIT, Work, covered, places, work_of
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
 from spanloom.semconv.types import SpanType
 
-_LIMIT = 10_000
-
-covered: Recent[int, SpanType] = Recent(_LIMIT)
-"""By the id of another instrumentation's span: the type of the span of ours that started directly under it."""
-
 
 class _Seen(NamedTuple):
+    work: Work
     scope: str
     start_ns: int
     end_ns: int
 
 
 class Layers:
-    """Remembers the calls that were counted. The layer that ends first, which is the innermost, keeps the call."""
+    """Remembers the calls that were counted. A span of ours keeps its call; among others, the first to end does."""
 
     def __init__(self, traced: Container[str]) -> None:
         self._traced = traced
-        self._below: Recent[tuple[int, int, SpanType, Any], str] = Recent(_LIMIT)
-        self._calls: Recent[tuple[Any, ...], _Seen] = Recent(_LIMIT)
-
-    def is_copy(self, record: SpanRecord, kind: SpanType) -> bool:
-        beneath = covered.pop(record.span_id, None)
-        if T.RIVAL_SCOPES.get(record.scope.name) in self._traced:
-            return True
-        if kind not in T.COUNTED:
-            return False
-        return beneath == kind or self._wraps_one(record, kind) or self._seen_by_another(record, kind)
+        self._below: Recent[tuple[int, int], _Seen] = Recent(LIMIT)
+        self._by_id: Recent[tuple[object, ...], _Seen] = Recent(LIMIT)
 
     def note(self, record: SpanRecord, kind: SpanType) -> None:
-        """Remember a call, or a copy of one, for the layers that end after it."""
+        """Remember a call for the layers that end after it."""
         if kind in T.COUNTED:
-            scope = record.scope.name
-            self._below.put((record.trace_id, record.parent_id, kind, _subject(record, kind)), scope)
+            seen = _Seen(_work(kind, record.attributes), record.scope.name, record.start_ns, record.end_ns)
+            self._below.put((record.trace_id, record.parent_id), seen)
             if key := _identity(record, kind):
-                self._calls.put(key, _Seen(scope, record.start_ns, record.end_ns))
+                self._by_id.put(key, seen)
 
-    def _wraps_one(self, record: SpanRecord, kind: SpanType) -> bool:
-        inner = self._below.get((record.trace_id, record.span_id, kind, _subject(record, kind)))
-        return inner is not None and inner != record.scope.name
+    def is_copy(self, record: SpanRecord, kind: SpanType) -> bool:
+        """Whether another layer counts this call. If not, this span does."""
+        inner = self._below.get((record.trace_id, record.span_id))
+        copy = T.RIVAL_SCOPES.get(record.scope.name) in self._traced or (
+            kind in T.COUNTED and (_counted_above(record, kind) or self._counted_below(record, kind, inner))
+        )
+        if not copy:
+            self.note(record, kind)
+        if inner is not None and (copy or kind == "custom"):  # the next layer out wraps that call too
+            self._below.put((record.trace_id, record.parent_id), inner)
+        return copy
 
-    def _seen_by_another(self, record: SpanRecord, kind: SpanType) -> bool:
+    def _counted_below(self, record: SpanRecord, kind: SpanType, inner: _Seen | None) -> bool:
+        scope, work = record.scope.name, _work(kind, record.attributes)
+        if inner is not None:
+            if inner.scope != scope and work.includes(inner.work):
+                return True
+        elif kind != "tool_call" and covered.get(record.span_id) == kind:
+            return True  # ours is still open: a stream, or a retrieval that waits for the answer
         # Caches and test servers repeat ids, so the two must also overlap in time.
-        seen = self._calls.get(_identity(record, kind))
-        if seen is None or seen.scope == record.scope.name:
-            return False
-        return seen.start_ns <= record.end_ns and record.start_ns <= seen.end_ns
+        twin = self._by_id.get(_identity(record, kind))
+        return (
+            twin is not None
+            and twin.scope != scope
+            and twin.start_ns <= record.end_ns
+            and record.start_ns <= twin.end_ns
+        )
 
 
-def _subject(record: SpanRecord, kind: SpanType) -> Any:
-    """What a nested span must share to be the same call: a tool may call another, and a chat may embed."""
-    return str(record.attributes.get(A.TOOL_NAME if kind == "tool_call" else A.OPERATION))
+def _counted_above(record: SpanRecord, kind: SpanType) -> bool:
+    if kind == "tool_call" and f"{T.TRACE_STATE_KEY}={record.parent_id:016x}" in record.trace_state:
+        return True
+    place = places.get(record.span_id)
+    return place is not None and place.inside is not None and place.inside.includes(_work(kind, record.attributes))
 
 
-def _identity(record: SpanRecord, kind: SpanType) -> tuple[Any, ...]:
+def _work(kind: SpanType, attributes: Mapping[str, Any]) -> Work:
+    return work_of(kind, attributes.get(A.OPERATION), attributes.get(A.TOOL_NAME))
+
+
+def _identity(record: SpanRecord, kind: SpanType) -> tuple[object, ...]:
     attributes = record.attributes
     if kind == "llm_call" and attributes.get(A.RESPONSE_ID):
         return (str(attributes[A.RESPONSE_ID]),)
     if kind == "tool_call" and attributes.get(A.TOOL_CALL_ID):
-        return record.trace_id, str(attributes[A.TOOL_CALL_ID]), _subject(record, kind)
+        return record.trace_id, str(attributes[A.TOOL_CALL_ID]), str(attributes.get(A.TOOL_NAME))
     return ()
 
 

@@ -6,6 +6,7 @@ from spanloom.processors.classify import content, metadata
 from spanloom.processors.classify import tables as T
 from spanloom.processors.classify.duplicates import Layers, demote
 from spanloom.processors.classify.kinds import is_agent_span, kind_of, set_status
+from spanloom.processors.classify.places import places
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import ERROR, SpanRecord
 from spanloom.semconv.types import SPAN_TYPES, SpanType
@@ -22,6 +23,8 @@ class Classify:
 
     def __call__(self, record: SpanRecord, /) -> None:
         if record.native:
+            if places:  # only where another instrumentation is at work
+                self._place_native(record)
             return
         attributes = record.attributes
         declared = attributes.get(A.SPAN_TYPE)
@@ -42,12 +45,22 @@ class Classify:
         metadata.normalise(record.attributes, kind)
         content.move_all(record, kind)
         metadata.describe(record, kind)
-        is_copy = declared is None and self._layers.is_copy(record, kind)
-        self._layers.note(record, kind)
-        if is_copy:
+        if declared is not None:
+            return
+        if self._layers.is_copy(record, kind):
             demote(record)
-        elif kind == "agent_step" and not record.parent_id and record.attributes.get(A.OPERATION) != "create_agent":
-            record.attributes.setdefault(A.TASK, True)
+        elif kind == "agent_step" and record.attributes.get(A.OPERATION) != "create_agent" and _outermost(record):
+            record.attributes[A.TASK] = True
+
+    def _place_native(self, record: SpanRecord) -> None:
+        self._layers.note(record, record.attributes[A.SPAN_TYPE])
+        if A.TASK in record.attributes and (place := places.get(record.span_id)) and place.in_task:
+            del record.attributes[A.TASK]
+
+
+def _outermost(record: SpanRecord) -> bool:
+    place = places.get(record.span_id)
+    return not record.parent_id or (place is not None and not place.in_task)
 
 
 def _set_operation(record: SpanRecord) -> SpanType:

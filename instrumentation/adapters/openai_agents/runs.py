@@ -1,0 +1,152 @@
+"""Runs, the agents that take turns in them, handoffs, and approvals."""
+
+import sys
+from typing import Any
+
+from opentelemetry.context import Context, create_key, get_value, set_value
+
+from spanloom.core.frozen import dumps
+from spanloom.core.keys import keyed_hash
+from spanloom.core.recorder import Ids
+from spanloom.instrumentation import driver, events
+from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.hooks import Hook
+from spanloom.semconv import attributes as A
+from spanloom.semconv.operation import Operation
+
+_RUN_KEY = create_key("spanloom-agents-run")
+_UNNAMED = "Agent workflow"
+
+
+class AgentRun:
+    """One call of the runner. A lone agent is one span; agents that can hand off are spans in a workflow."""
+
+    def __init__(self, agent: Any, given: Any, state: Any, options: dict[str, Any]) -> None:
+        self.nested = current_run() is not None
+        agent = getattr(state, "_current_agent", None) or agent
+        workflow, ids = _workflow_and_ids(options)
+        if agent.handoffs:
+            name = workflow or agent.name
+            op = Operation(type="agent_step", name=f"invoke_workflow {name}", operation="invoke_workflow")
+            op.step_kind, op.workflow_name = "workflow", name
+        else:
+            op = _agent_operation(agent)
+        self.call = driver.start(op, set_value(_RUN_KEY, self), ids=ids)
+        op.input = self.call.keep(given if state is None else None)
+        self.agent: Call | None = None if agent.handoffs else self.call
+        self.blocked = False
+        paused = getattr(getattr(state, "_current_step", None), "interruptions", ())
+        self.undecided = {} if self.nested else {item.call_id: item for item in paused}
+
+    def context_of(self, agent: Any) -> Context:
+        if self.agent is None:
+            self.agent = driver.start(_agent_operation(agent), self.call.context)
+        return self.agent.context
+
+    def hand_off(self, source: Any, target: Any) -> None:
+        if self.agent is not None and self.agent is not self.call:
+            self.agent.end()
+        self.agent = None
+        events.handoff(source.name, target.name, self.call.context)
+
+    def end(self, result: Any, error: BaseException | None) -> None:
+        call = self.call
+        output = None
+        if self.blocked or "TripwireTriggered" in type(error).__name__:
+            call.op.status, error = "blocked", None
+        elif error is None and result.interruptions:
+            call.op.status = "pending"
+            for item in () if self.nested else result.interruptions:
+                events.approval(item.name, _approval_id(item), None, call.context, detail=item.arguments)
+        elif error is None:
+            output = result.final_output
+            call.op.output = call.keep(output)
+        if call.run is not None and call.run.task is call:
+            # The last model call may have been a guardrail's, and a tool's result may be the final output.
+            call.run.answer = output if output is None or isinstance(output, str) else dumps(output).decode()
+        if self.agent is not None and self.agent is not call:
+            self.agent.op.status = call.op.status
+            self.agent.end(error)
+        call.end(error)
+
+
+def current_run() -> AgentRun | None:
+    found = get_value(_RUN_KEY)
+    return found if isinstance(found, AgentRun) and not found.call.ended else None
+
+
+def run(_: Any, starting_agent: Any, input: Any, *__: Any, **options: Any) -> Hook:
+    state = input if type(input).__name__ == "RunState" else None
+    running = AgentRun(starting_agent, input, state, options)
+    running.end(*(yield running.call.context))
+
+
+def stream(starting_input: Any, streamed_result: Any, starting_agent: Any, **options: Any) -> Hook:
+    state = options.get("run_state") if options.get("is_resumed_state") else None
+    running = AgentRun(starting_agent, starting_input, state, options)
+    _, error = yield running.call.context
+    running.end(streamed_result, error or _unraised_error(streamed_result))
+
+
+def _unraised_error(streamed: Any) -> BaseException | None:
+    """The loop just stops at the turn limit; the exception is made later, for whoever reads the stream."""
+    if streamed.max_turns is not None and streamed.current_turn > streamed.max_turns and streamed.final_output is None:
+        error: BaseException = sys.modules["agents"].MaxTurnsExceeded(f"Max turns ({streamed.max_turns}) exceeded")
+        return error
+    return None
+
+
+def turn(*args: Any, bindings: Any = None, **_: Any) -> Hook:
+    if (running := current_run()) is None:
+        return
+    agent = (bindings or args[1]).public_agent
+    step, error = yield running.context_of(agent)
+    if error is not None:
+        return
+    if task := running.call.run:
+        # To the model a handoff is a tool call, for which a tool span would otherwise be inferred.
+        handoffs = {item.raw_item.call_id for item in step.new_step_items if item.type == "handoff_call_item"}
+        for request in [request for request in task.requests if request.id in handoffs]:
+            task.requests.remove(request)
+    if (target := getattr(step.next_step, "new_agent", None)) is not None:
+        running.hand_off(agent, target)
+
+
+def approval_status(_: Any, tool_name: Any = None, call_id: Any = None, **__: Any) -> Hook:
+    """Reading a decision changes the SDK's state, so it is taken from the SDK's own first reading."""
+    if (running := current_run()) is None or call_id not in running.undecided:
+        return
+    approved, _ = yield None
+    if approved is not None and (item := running.undecided.pop(call_id, None)):
+        decision = "approved" if approved else "rejected"
+        events.approval(item.name, _approval_id(item), decision, tool=item.name)
+        if not approved and running.call.run is not None:
+            running.call.run.approvals.pop(item.name, None)  # no call follows that it could belong to
+
+
+def _approval_id(item: Any) -> str:
+    # Some providers number tool calls from zero in every reply.
+    return keyed_hash(dumps((item.call_id, item.name, item.arguments)))
+
+
+def _agent_operation(agent: Any) -> Operation:
+    name = str(agent.name)
+    return Operation(
+        type="agent_step", name=f"invoke_agent {name}", operation="invoke_agent", step_kind="agent", agent_name=name
+    )
+
+
+def _workflow_and_ids(options: dict[str, Any]) -> tuple[str | None, Ids]:
+    config, trace = options.get("run_config"), sys.modules["agents"].get_current_trace()
+    names = getattr(trace, "name", None), getattr(config, "workflow_name", None)
+    workflow = next((name for name in names if name and name not in (_UNNAMED, "no-op")), None)
+    session = (
+        getattr(config, "group_id", None)
+        or getattr(trace, "group_id", None)
+        or getattr(options.get("session"), "session_id", None)
+        or options.get("conversation_id")
+    )
+    found = {name: str(value) for name, value in ((A.WORKFLOW_ID, workflow), (A.SESSION_ID, session)) if value}
+    for metadata in (getattr(trace, "metadata", None), getattr(config, "trace_metadata", None)):
+        found.update(driver.correlation_ids(metadata))
+    return workflow, found

@@ -1,0 +1,87 @@
+"""OpenInference, OpenLLMetry and OpenTelemetry's GenAI packages, as released, beside Spanloom and through its gate."""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from spanloom.semconv import attributes as A
+from support.launch import launch
+from support.provider import USAGE, Provider, ToolCall, chat, chat_stream, embeddings, error, response
+from support.receiver import Receiver
+
+APP = Path(__file__).with_name("rival_app.py")
+VENDORS = {
+    "openinference.instrumentation": (
+        "openinference-instrumentation==0.1.86",
+        "openinference-semantic-conventions==0.1.48",
+        "openinference-instrumentation-openai==0.1.81",
+        "openinference-instrumentation-langchain==0.1.90",
+    ),
+    "opentelemetry.instrumentation": (
+        "opentelemetry-semantic-conventions-ai==0.5.1",
+        "opentelemetry-instrumentation-openai==0.62.4",
+        "opentelemetry-instrumentation-langchain==0.62.4",
+    ),
+    "opentelemetry.instrumentation.genai": (
+        "opentelemetry-util-genai==1.3b0",
+        "opentelemetry-instrumentation-genai-openai==1.3b0",
+        "opentelemetry-instrumentation-genai-langchain==1.3b0",
+    ),
+}
+ALONE = {"OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": "spanloom_openai,spanloom_langchain,spanloom_langgraph"}
+
+
+@pytest.fixture(params=VENDORS)
+def run(request, packages, tmp_path):
+    def run(in_code=True, **env):
+        script = chat("zebra-1"), chat_stream("zebra-2"), response("zebra-3"), embeddings(), error(400, "zebra-4")
+        turns = chat(tool_calls=[ToolCall("search", {"query": "zebra-query"})]), chat("zebra-answer")
+        with Provider(*script, *turns) as provider, Receiver() as receiver:
+            env = {**receiver.env, "PYTHONPATH": packages(*VENDORS[request.param]), **env}
+            launch(tmp_path, APP, request.param if in_code else "none", provider.url + "/v1", env=env)
+        return receiver
+
+    return run
+
+
+def assert_counted_once(spans):
+    types = Counter(span.attributes[A.SPAN_TYPE] for span in spans)
+    assert (types["llm_call"], types["tool_call"], types["rag_query"]) == (7, 1, 1)
+    assert sum(span.attributes.get(A.OUTPUT_TOKENS, 0) for span in spans) == 5 * USAGE.output
+    assert sum(A.TASK in span.attributes for span in spans) == 1
+    assert {span.parent_id for span in spans} <= {"", *(span.span_id for span in spans)}
+
+
+def test_beside_spanloom_everything_counts_once_and_nothing_leaks(run):
+    receiver = run()
+    assert_counted_once(receiver.spans)
+    copies = [span.attributes for span in receiver.spans if A.DUPLICATE in span.attributes]
+    counted_by = ("gen_ai.operation", "gen_ai.usage", "llm.token_count", "openinference.span.kind", "traceloop.span")
+    assert copies and not [name for each in copies for name in each if name.startswith(counted_by)]
+    assert b"zebra" not in receiver.raw
+
+
+def test_the_launcher_skips_their_entry_points(run):
+    spans = run(in_code=False).spans
+    assert_counted_once(spans)
+    assert not any(A.DUPLICATE in span.attributes for span in spans)
+
+
+def test_in_place_of_our_adapters_they_get_types_and_leak_nothing(run):
+    receiver = run(**ALONE)
+    assert_counted_once(receiver.spans)
+    assert b"zebra" not in receiver.raw
+
+
+def test_their_snapshots_come_out_under_our_names(run):
+    spans = run(**ALONE, OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT="SPAN_ONLY").spans
+    first = next(span.attributes for span in spans if span.attributes[A.SPAN_TYPE] == "llm_call")
+    assert json.loads(first[A.INPUT_MESSAGES])[-1]["parts"] == [{"type": "text", "content": "zebra-user"}]
+    assert json.loads(first[A.OUTPUT_MESSAGES])[0]["parts"] == [{"type": "text", "content": "zebra-1"}]
+    assert repr(first).count("zebra-user") == 1
+    assert (first[A.PROVIDER], first[A.REQUEST_MODEL]) == ("openai", "gpt-4o-mini") and first[A.COST] > 0
+    by_type = {span.attributes[A.SPAN_TYPE]: span.attributes for span in spans}
+    assert "zebra-query" in by_type["tool_call"][A.TOOL_ARGUMENTS] and A.FINGERPRINT in by_type["tool_call"]
+    assert [row["rank"] for row in json.loads(by_type["rag_query"][A.DOCUMENTS])] == [1]
