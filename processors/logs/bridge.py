@@ -5,6 +5,7 @@ It adds no handler: one on the root logger would switch off `logging.basicConfig
 """
 
 import logging
+import sys
 from contextvars import ContextVar
 from typing import Any
 
@@ -32,7 +33,7 @@ def install(provider: LoggerProvider | None) -> None:
         token = current_record.set(record)
         try:
             call_handlers(self, record)  # first, so that their filters have had their say
-            if provider and not nested:
+            if provider and not nested and not sys.is_finalizing():
                 with contained:
                     if _is_for_us(self):
                         _emit(provider, record)

@@ -7,6 +7,7 @@ from typing import Any
 
 from opentelemetry.logs import LogRecord, SeverityNumber
 
+from spanloom.processors.exceptions import frames_only
 from spanloom.processors.logs.bridge import current_record
 from spanloom.semconv import attributes as A
 
@@ -18,7 +19,6 @@ _LIBRARIES = re.compile(
     r"|httpcore2?|hpack|websockets|sse_starlette)($|[._ ])",
     re.IGNORECASE,
 )
-_FRAME = re.compile(r'^[ |]*(File "[^"\n]*", line \d+, in [\w<>.]+)$', re.MULTILINE)
 _SAFE = frozenset(A.REGISTRY) - A.CONTENT - {A.OUTPUT_SCHEMA} | {
     "code.file.path",
     "code.function.name",
@@ -34,11 +34,11 @@ def without_content(record: LogRecord, scope: str, body: Any, attributes: dict[s
     """The body and attributes that may leave."""
     quotes = _quotes(record, attributes)
     if A.EXCEPTION_STACKTRACE in attributes:
-        frames = _FRAME.findall(str(attributes[A.EXCEPTION_STACKTRACE]))
-        attributes = {**attributes, A.EXCEPTION_STACKTRACE: "\n".join(f"  {frame}" for frame in frames)}
+        frames = frames_only(str(attributes[A.EXCEPTION_STACKTRACE]), str(attributes.get(A.EXCEPTION_TYPE, "")))
+        attributes = {**attributes, A.EXCEPTION_STACKTRACE: frames}
     if _LIBRARIES.match(scope) or _is_genai_event(record, attributes):
         return body and WITHHELD, {key: value for key, value in attributes.items() if key in _SAFE}
-    kept = {key: value for key, value in attributes.items() if key not in A.CONTENT}
+    kept = {key: value for key, value in attributes.items() if not _is_content(key, value)}
     if not quotes:
         return body, kept
     return _unquoted(body, quotes), {k: v if k in _SAFE else _unquoted(v, quotes) for k, v in kept.items()}
@@ -49,6 +49,10 @@ def is_only_content(record: LogRecord, scope: str) -> bool:
     return 0 < (record.severity_number or 0) < SeverityNumber.INFO and bool(_LIBRARIES.match(scope))
 
 
+def _is_content(key: str, value: Any) -> bool:
+    return key in A.CONTENT or (key.startswith("gen_ai.") and key not in _SAFE and not isinstance(value, int | float))
+
+
 def _is_genai_event(record: LogRecord, attributes: Mapping[str, Any]) -> bool:
     return str(record.event_name or attributes.get("event.name", "")).startswith("gen_ai.")
 
@@ -57,7 +61,8 @@ def _quotes(record: LogRecord, attributes: Mapping[str, Any]) -> list[str]:
     """The ways in which the exceptions at hand may be quoted, longest first."""
     texts = {str(attributes.get(A.EXCEPTION_MESSAGE, ""))}
     for error in _exceptions(record):
-        parts = (error, *error.args, getattr(error, "body", None))  # the model SDKs keep the reply in `body`
+        body = getattr(error, "body", None)  # where the model SDKs keep the provider's reply
+        parts = (error, *error.args, body, *(body.values() if isinstance(body, dict) else ()))
         for text in (str(part) for part in parts if part):
             texts |= {text, repr(text)[1:-1]}
     return sorted((text for text in texts if len(text) >= _SHORTEST_QUOTE), key=len, reverse=True)

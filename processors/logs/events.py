@@ -50,13 +50,17 @@ class Events:
 
 
 def _strip_content(record: SpanRecord) -> None:
-    attributes = record.attributes
-    if A.SNAPSHOT in attributes:
-        attributes.pop(A.OUTPUT_SCHEMA, None)  # a snapshot has the schema's descriptions too
+    def metadata(attributes: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in attributes.items() if _is_metadata(key, value, record.native)}
+
+    if A.SNAPSHOT in record.attributes:
+        record.attributes = metadata(record.attributes)
+        record.events = tuple(event._replace(attributes=metadata(event.attributes)) for event in record.events)
         record.status_message = ""
-    for key in A.CONTENT.intersection(attributes):
-        del attributes[key]
-    record.events = tuple(
-        event._replace(attributes={key: value for key, value in event.attributes.items() if key not in A.CONTENT})
-        for event in record.events
-    )
+
+
+def _is_metadata(key: str, value: Any, native: bool) -> bool:
+    if key in A.REGISTRY:
+        return key not in A.CONTENT and key != A.OUTPUT_SCHEMA  # a snapshot has the schema's descriptions too
+    # Another instrumentation's content may stand under any name.
+    return native or isinstance(value, int | float) or key.startswith(A.METADATA_PREFIX)

@@ -7,6 +7,7 @@ from opentelemetry.sdk.logs import LogRecordProcessor, ReadableLogRecord, ReadWr
 from opentelemetry.sdk.resources import Resource
 
 from spanloom.core.guard import contained
+from spanloom.processors.logs.encoders import encoder
 
 if TYPE_CHECKING:
     from spanloom.backends.outbox import Outbox
@@ -18,11 +19,9 @@ class OutboxProcessor(LogRecordProcessor):
 
     def on_emit(self, log_record: ReadWriteLogRecord) -> None:
         with contained:
-            from opentelemetry.exporter.otlp.proto.common.log_encoder import encode_logs  # slow to import
-
             resource = log_record.resource or Resource.get_empty()
             readable = ReadableLogRecord(log_record.log_record, resource, log_record.instrumentation_scope)
-            self._outbox.put(encode_logs([readable]).SerializeToString(), 1)
+            self._outbox.put(encoder("log").encode_logs([readable]).SerializeToString(), 1)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return self._outbox.flush(time.monotonic() + timeout_millis / 1000)

@@ -1,16 +1,17 @@
 """The gate that every log record passes before any processor sees it."""
 
+import sys
 from collections.abc import Callable
 from copy import copy
-from typing import Any
 
 from opentelemetry.context import Context, create_key
+from opentelemetry.logs import LogRecord
 from opentelemetry.sdk.logs import LoggerProvider, LogRecordLimits, ReadWriteLogRecord
 from opentelemetry.trace import NonRecordingSpan, get_current_span, set_span_in_context
 
 from spanloom import settings
 from spanloom.core.guard import contained, lost
-from spanloom.core.recorder import Ids, ids_in
+from spanloom.core.recorder import Ids, ids_in, implied_contexts
 from spanloom.processors import redaction, snapshots
 from spanloom.processors.logs.bridge import current_record, is_from_export_path, plain
 from spanloom.processors.logs.content import is_only_content, without_content
@@ -29,6 +30,8 @@ def join(provider: LoggerProvider, ids_for: IdsFor, limits: LogRecordLimits | No
     forward = processors.on_emit
 
     def on_emit(log_record: ReadWriteLogRecord) -> None:
+        if sys.is_finalizing():  # a destructor logs after the backends have closed, when nothing can be imported
+            return
         clean, failed = None, True
         with contained:
             clean, failed = _cleaned(log_record, ids_for, limits or log_record.limits), False
@@ -49,6 +52,8 @@ def _cleaned(item: ReadWriteLogRecord, ids_for: IdsFor, limits: LogRecordLimits)
     if not record.context.get(ALREADY_CLEAN):
         if (standard := current_record.get()) and is_from_export_path(standard.name):
             return None
+        if not record.trace_id:
+            _adopt_implied_task(record)
         ids = {**(ids_for(record.trace_id) or {} if record.trace_id else {}), **ids_in(record.context)}
         scope_name = scope.name if scope else ""
         captured = _captured(record.trace_id, ids)
@@ -60,9 +65,10 @@ def _cleaned(item: ReadWriteLogRecord, ids_for: IdsFor, limits: LogRecordLimits)
         if A.SESSION_ID in ids:
             ids.setdefault(A.CONVERSATION_ID, ids[A.SESSION_ID])
         redactor = redaction.current()
-        record.body = _redacted_body(body)
+        record.body = redactor.attributes({A.OUTPUT: body})[A.OUTPUT]  # by the rules for content
         record.attributes = redactor.attributes({**ids, **attributes})
-        record.event_name = record.event_name and redactor.text(record.event_name)
+        record.event_name = record.event_name and redactor.label(record.event_name)
+        record.severity_text = record.severity_text and redactor.label(record.severity_text)
         record.exception = None
         # A processor could read raw ids or a live span out of the context.
         span = NonRecordingSpan(get_current_span(record.context).get_span_context())
@@ -72,11 +78,17 @@ def _cleaned(item: ReadWriteLogRecord, ids_for: IdsFor, limits: LogRecordLimits)
     )
 
 
+def _adopt_implied_task(record: LogRecord) -> None:
+    """A hand-written loop's tools run with no current span, though they serve its task."""
+    for find in implied_contexts:
+        if (context := find()) is not None:
+            span = get_current_span(context).get_span_context()
+            record.context = context
+            record.trace_id, record.span_id, record.trace_flags = span.trace_id, span.span_id, span.trace_flags
+            return
+
+
 def _captured(trace_id: int, ids: Ids) -> bool:
     """A log line may quote either side of a call, so it needs both to be allowed."""
     config = settings.current()
     return config.capture_input and config.capture_output and snapshots.captured(trace_id, ids)
-
-
-def _redacted_body(body: Any) -> Any:
-    return redaction.current().attributes({"body": body}).get("body")

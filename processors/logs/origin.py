@@ -20,7 +20,7 @@ def clean_resource(resource: Resource) -> Resource:
 
 def clean_scope(scope: InstrumentationScope) -> InstrumentationScope:
     redactor = redaction.current()
-    name = redactor.text(scope.name)
+    name = redactor.label(scope.name)
     if name == scope.name and not scope.attributes:
         return scope
     return InstrumentationScope(

@@ -55,9 +55,9 @@ def _metric(metric: export.Metric) -> export.Metric:
         point = replace(point, attributes=_labels(point.attributes), exemplars=exemplars)
         key = dumps(point.attributes, sort_keys=True)
         points[key] = merge(points[key], point) if key in points else point
-    text = redaction.current().text
+    label = redaction.current().label
     data = replace(metric.data, data_points=list(points.values()))
-    return export.Metric(text(metric.name), text(metric.description or ""), metric.unit, data)
+    return export.Metric(label(metric.name), label(metric.description or ""), metric.unit, data)
 
 
 def _labels(labels: Mapping[str, Any] | None) -> dict[str, Any]:

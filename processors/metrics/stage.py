@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 from spanloom.core import guard
+from spanloom.core.bounded import Recent
 from spanloom.processors.metrics import table
 from spanloom.processors.metrics.series import Catalogue, Series, Totals
 from spanloom.processors.metrics.table import METRICS, ONE, SECONDS, Metric
@@ -33,22 +34,6 @@ class _Feed(NamedTuple):
     series: Series
 
 
-class _Recent:
-    """Remembers at least the last `_MAX_RECENT` keys, and at most twice as many."""
-
-    def __init__(self) -> None:
-        self._new: set[int] = set()
-        self._old: set[int] = set()
-
-    def again(self, *key: Hashable) -> bool:
-        digest = hash(key)
-        seen = digest in self._new or digest in self._old
-        self._new.add(digest)
-        if len(self._new) >= _MAX_RECENT:
-            self._old, self._new = self._new, set()
-        return seen
-
-
 class SpanMetrics:
     """Adds up spans. Each reader takes the totals through a `Producer` of its own."""
 
@@ -65,7 +50,7 @@ class SpanMetrics:
         self.start_ns = time.time_ns()
         self._catalogue = Catalogue()
         self._routes: dict[tuple[Any, ...], list[_Feed]] = {}
-        self._recent = _Recent()
+        self._recent: Recent[int, bool] = Recent(_MAX_RECENT)
         self._reported: dict[tuple[Metric, Hashable], int] = {}
 
     def after_fork(self) -> None:
@@ -97,13 +82,18 @@ class SpanMetrics:
     def _is_repeat(self, kind: str, record: SpanRecord) -> bool:
         if record.attributes.get(A.STATUS) == "pending":  # a paused tool runs again at the resume
             return False
-        return self._recent.again(record.trace_id, kind, str(record.attributes[A.FINGERPRINT]))
+        return self._again(record.trace_id, kind, str(record.attributes[A.FINGERPRINT]))
 
     def _is_new_failure(self, kind: str, record: SpanRecord) -> bool:
         """False for the spans that an exception only passed through on its way out."""
         get = record.attributes.get
-        seen = self._recent.again(record.trace_id, str(get(A.FAILURE_MODE)), str(get(A.ERROR_TYPE)))
+        seen = self._again(record.trace_id, str(get(A.ERROR_TYPE) or get(A.FAILURE_MODE)))
         return not (seen and kind in ("agent_step", "error"))
+
+    def _again(self, *key: Hashable) -> bool:
+        seen = (digest := hash(key)) in self._recent
+        self._recent.put(digest, True)
+        return seen
 
     def _add(self, subject: str, record: SpanRecord) -> None:
         get = record.attributes.get

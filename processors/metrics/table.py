@@ -82,7 +82,7 @@ METRICS: Final = (
     Metric("spanloom.llm.calls_without_usage", "{call}", "Model calls that did not fail and reported no usage",
            "llm_call", _MODEL, when={A.USAGE_MISSING: True}),
     Metric("spanloom.llm.calls_without_price", "{call}", "Model calls that reported usage and have no known price",
-           UNPRICED, _MODEL),
+           UNPRICED, _MODEL, when={A.USAGE_MISSING: False}),
     Metric("spanloom.llm.cache_read_tokens", "{token}", "The part of the input tokens that was read from the cache",
            "llm_call", _MODEL, A.CACHE_READ_TOKENS),
     Metric("spanloom.llm.cache_write_tokens", "{token}", "The part of the input tokens that was written to the cache",

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -19,8 +18,9 @@ from wrapt import wrap_function_wrapper
 from spanloom import backends, settings
 from spanloom.backends.destination import Signal, number, variable
 from spanloom.backends.outbox import Outbox
-from spanloom.core.guard import contained, warn_once
+from spanloom.core.guard import contained, lost, warn_once
 from spanloom.core.sink import Stage
+from spanloom.processors.conveyor import side_by_side
 from spanloom.processors.logs import bridge
 from spanloom.processors.logs import gate as log_gate
 from spanloom.processors.logs.events import Events
@@ -55,11 +55,11 @@ class Signals:
 
     def _start_metrics(self, resource: Resource, totals: SpanMetrics) -> MeterProvider:
         provider = metrics.get_meter_provider()
-        _in_forked_child(totals.after_fork)
         if not isinstance(provider, MeterProvider):
             vacant = _is_placeholder(provider)
             provider = MeterProvider(self._readers(), _of_this_process(resource), shutdown_on_exit=False)
-            _in_forked_child(partial(meters.forget_parent, provider))
+            if hasattr(os, "register_at_fork"):
+                os.register_at_fork(after_in_child=partial(meters.forget_parent, provider))
             meters.join(provider, totals)
             if vacant:
                 metrics.set_meter_provider(provider)
@@ -112,42 +112,30 @@ class Signals:
         self._outboxes += outboxes
         return outboxes
 
+    def _pushing_readers(self) -> list[MetricReader]:
+        """A pull reader, such as Prometheus's, would keep an extra collection and serve each series twice."""
+        return [each for each in meters.readers_of(self._meters) if isinstance(each, PeriodicExportingMetricReader)]
+
     def flush(self, deadline: float) -> bool:
         """Deliver the metrics and logs so far, and say whether that worked."""
-        jobs: list[Callable[..., object]] = [reader.collect for reader in meters.readers_of(self._meters)]
-        done = _run([*jobs, self._loggers.force_flush], deadline)
+        done = _call([*(reader.collect for reader in self._pushing_readers()), self._loggers.force_flush], deadline)
         return all([done, *(outbox.flush(deadline) for outbox in self._outboxes)])
 
     def close(self, deadline: float) -> None:
         """What belongs to the application is only flushed; it shuts that down itself."""
         deadline = max(deadline, time.monotonic() + _GRACE)
         ours = self._installed_readers
-        jobs = [reader.shutdown if reader in ours else reader.collect for reader in meters.readers_of(self._meters)]
-        _run([*jobs, self._loggers.shutdown if self._owns_logs else self._loggers.force_flush], deadline)
+        last_calls = [reader.shutdown if reader in ours else reader.collect for reader in self._pushing_readers()]
+        if not _call([*last_calls, self._loggers.shutdown if self._owns_logs else self._loggers.force_flush], deadline):
+            lost("metrics or logs", "not ready before exit")
         for outbox in self._outboxes:  # each has its own thread, so one that hangs holds up no other's data
             outbox.close(deadline)
 
 
-def _run(jobs: list[Callable[..., object]], deadline: float) -> bool:
-    """Run SDK calls side by side, and leave at the deadline those that ignore their timeout."""
-    results: list[bool] = []
-
-    def work(job: Callable[..., object]) -> None:
-        try:
-            results.append(job(timeout_millis=max(1, int((deadline - time.monotonic()) * 1000))) is not False)
-        except Exception as error:  # an exporter's or a callback's, so no fault of ours
-            warn_once("flush", "flushing metrics or logs raised %s", type(error).__name__)
-
-    threads = [threading.Thread(target=work, args=(job,), name="spanloom-flush", daemon=True) for job in jobs]
-    for thread in threads:
-        try:
-            thread.start()
-        except RuntimeError:  # Python 3.12 starts no threads at exit
-            thread.run()
-    for thread in threads:
-        if thread.is_alive():
-            thread.join(max(0, deadline - time.monotonic()))
-    return results.count(True) == len(jobs)
+def _call(methods: list[Callable[..., object]], deadline: float) -> bool:
+    """The SDK's methods take a timeout, but many ignore it."""
+    timeout = max(1, int((deadline - time.monotonic()) * 1000))
+    return side_by_side([partial(method, timeout_millis=timeout) for method in methods], deadline)
 
 
 def _installed(signal: Signal) -> Iterator[Any]:
@@ -183,8 +171,3 @@ def _after_init(kind: Any, then: Callable[[Any], None]) -> None:
             then(instance)
 
     wrap_function_wrapper(kind, "__init__", init)
-
-
-def _in_forked_child(action: Callable[[], None]) -> None:
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=action)

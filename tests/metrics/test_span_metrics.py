@@ -173,7 +173,7 @@ def test_endless_prompt_versions_and_traces_leave_state_bounded_and_models_apart
     points = by_name(producer.produce())["spanloom.llm.calls"].data_points
     assert values(points, A.PROMPT_VERSION)["_OTHER"] == 2900
     assert {point.attributes[A.REQUEST_MODEL] for point in points} == {"m"}
-    assert max(len(source._routes), len(source._recent._new), len(source._recent._old)) <= 100
+    assert max(len(source._routes), len(source._recent)) <= 100
 
 
 def test_the_docs_hold_the_current_table():
