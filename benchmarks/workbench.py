@@ -32,7 +32,7 @@ SPANS_IN_A_TASK = 10
 BATCH = 512  # the SDK's default
 WEEK_NS = 7 * 86400 * 10**9
 RESOURCE = {"service.name": "support", "telemetry.sdk.language": "python", "telemetry.distro.name": "spanloom"}
-WORDS = ["order", "refund", "parcel", "late", "address", "invoice", "policy", "return", "exchange", "size", "colour", "warranty", "charge", "account"]
+WORDS = ["order", "refund", "parcel", "late", "address", "invoice", "policy", "return", "exchange", "warranty"]
 
 
 def task(rng: random.Random, start_ns: int, content: bool) -> list[SpanRecord]:

@@ -103,7 +103,7 @@ def test_no_sql_leaves_a_scope(store, db):
             "DELETE FROM all_tasks",
             "DROP VIEW tasks",
         ):
-            with pytest.raises(sqlite3.DatabaseError, match="prohibited|not authorized"):
+            with pytest.raises(sqlite3.DatabaseError, match=r"prohibited|not authorized"):
                 other.query(sql)
         with pytest.raises(NotFound):
             other.task(task.id)

@@ -61,6 +61,14 @@ def test_copies_and_agent_totals_never_count(store):
     assert len(store.task(task.id).of("llm_call")) == 2
 
 
+def test_two_foreign_layers_in_separate_requests_count_once(store):
+    outer = span("llm_call", "ChatOpenAI", end=2, operation="chat", input_tokens=100)
+    inner = span("llm_call", "ChatCompletion", outer, operation="chat", input_tokens=100)
+    for record, scope in ((outer, "framework"), (inner, "client")):
+        store.add([replace(record, scope=Scope(scope))])
+    assert [(task.steps, task.tokens) for task in store.find()] == [(1, 100)]
+
+
 def test_time_is_counted_once_when_calls_nest_or_overlap(store):
     root = span("agent_step", "agent", end=10, task=True)
     tool = span("tool_call", "search", root, 0, 8)

@@ -67,8 +67,9 @@ def _delete(db: sqlite3.Connection, kind: str, found: list[sqlite3.Row]) -> Eras
     for owner, trace_id, task in found:
         # Spans around the tasks, such as the HTTP request, go with any of them. If one of those
         # carries the id, so do the tasks under it that name nobody else.
-        tasks = f"SELECT id FROM all_tasks WHERE owner = ?1 AND trace_id = ?2 AND (id = ?3 OR ?3 IS NULL AND {kind} IS NULL)"
-        spans = f"DELETE FROM all_spans WHERE owner = ?1 AND trace_id = ?2 AND (task IS NULL OR task IN ({tasks}))"
+        in_trace = "owner = ?1 AND trace_id = ?2"
+        tasks = f"SELECT id FROM all_tasks WHERE {in_trace} AND (id = ?3 OR ?3 IS NULL AND {kind} IS NULL)"
+        spans = f"DELETE FROM all_spans WHERE {in_trace} AND (task IS NULL OR task IN ({tasks}))"
         count["spans"] += db.execute(spans, (owner, trace_id, task)).rowcount
         count["tasks"] += db.execute(f"DELETE FROM all_tasks WHERE id IN ({tasks})", (owner, trace_id, task)).rowcount
     return Erased(count["tasks"], count["spans"])

@@ -157,17 +157,32 @@ def tree(records: Iterable[SpanRecord]) -> list[Span]:
                 child.parent, child.depth = span, span.depth + 1
                 child.evaluates |= span.evaluates
                 stack.append(child)
-    _mark_copies([span for span in ordered if span.type in COUNTED])
-    return list(ordered)
+    _mark_copies(found := list(ordered))
+    return found
 
 
-def _mark_copies(calls: list[Span]) -> None:
-    """Two layers' spans of one call may arrive in different requests, where intake cannot compare them."""
-    if len({call.record.scope.name for call in calls}) > 1:
-        layers = Layers(traced=())
-        for call in sorted(calls, key=lambda call: (call.end_ns, -call.depth)):
-            call.duplicate |= layers.is_copy(call.record, call.type)
-            layers.note(call.record, call.type)
+def _mark_copies(spans: list[Span]) -> None:
+    """Two layers' spans of one call may come in different requests, as a client's and a proxy's do."""
+    if len({span.record.scope.name for span in spans if span.type in COUNTED}) < 2:
+        return
+    ours_above: dict[Span | None, tuple[Any, ...] | None] = {None: None}
+    for span in spans:
+        call = (span.type, span.text(A.TOOL_NAME if span.type == "tool_call" else A.OPERATION))
+        if is_ours(span.record) and span.type in COUNTED:
+            ours_above[span] = call
+        else:
+            span.duplicate |= call == ours_above[span.parent]
+            ours_above[span] = ours_above[span.parent] if span.duplicate or span.type == "custom" else None
+    layers = Layers(traced=())
+    for span in sorted(spans, key=lambda span: (span.end_ns, -span.depth)):
+        if is_ours(span.record):
+            layers.note(span.record, span.type)
+        elif not span.duplicate:
+            span.duplicate = layers.is_copy(span.record, span.type)
+
+
+def is_ours(record: SpanRecord) -> bool:
+    return record.scope.name == "spanloom"
 
 
 @dataclass(slots=True)

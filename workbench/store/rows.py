@@ -9,15 +9,16 @@ import orjson
 
 from spanloom.core.frozen import dumps
 from spanloom.processors.classify import is_agent_span
-from spanloom.processors.classify.content import _is_private
+from spanloom.processors.classify.content import is_private
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import Event, Link, Scope, SpanRecord
+from spanloom.workbench.store.model import is_ours
 
 
 def _split(attributes: Mapping[str, Any], foreign: bool = False) -> tuple[dict[str, Any], dict[str, Any]]:
     """Metadata and content. On another instrumentation's agent span, content may have kept a name of its own."""
     private = (
-        [key for key in attributes if _is_private(key, attributes[key])] if foreign else attributes.keys() & A.CONTENT
+        [key for key in attributes if is_private(key, attributes[key])] if foreign else attributes.keys() & A.CONTENT
     )
     metadata = dict(attributes)
     return metadata, {key: metadata.pop(key) for key in private}
@@ -25,7 +26,7 @@ def _split(attributes: Mapping[str, Any], foreign: bool = False) -> tuple[dict[s
 
 def without_content(record: SpanRecord) -> tuple[SpanRecord, str | None]:
     """The record's metadata, and the JSON of what was taken from it."""
-    foreign = record.scope.name != "spanloom" and is_agent_span(record)
+    foreign = not is_ours(record) and is_agent_span(record)
     if not (foreign or record.events or record.status_message) and A.CONTENT.isdisjoint(record.attributes):
         return record, None
     metadata, content = _split(record.attributes, foreign)
