@@ -30,7 +30,7 @@ from spanloom.processors.metrics.export import OutboxExporter
 from spanloom.processors.metrics.stage import SpanMetrics
 
 # If the traces used up the deadline, the metrics of a healthy backend still get this long.
-_GRACE = 0.3
+_GRACE = 0.2
 
 
 def start(resource: Resource, ids_for: log_gate.IdsFor) -> "Signals":

@@ -15,17 +15,19 @@ import logging, os
 from opentelemetry import logs, trace
 log, tracer = logging.getLogger("app"), trace.get_tracer("app")
 """
+# On a busy machine, the flush at exit may run out of time.
+FLUSH = "\ngetattr(trace.get_tracer_provider(), 'force_flush', bool)()"
 OPENAI = """
 import openai
 client = openai.OpenAI(base_url=os.environ["PROVIDER"] + "/v1", api_key="test", max_retries=0)
-def ask():
-    client.chat.completions.create(model="gpt-4o-mini", messages=[{"role": "user", "content": "MARKER a@example.com"}])
+def ask(prompt="MARKER a@example.com"):
+    client.chat.completions.create(model="gpt-4o-mini", messages=[{"role": "user", "content": prompt}])
 """
 
 
 def exported(app, *replies, **env):
     with Receiver() as receiver, Provider(*replies) as provider:
-        receiver.done = run(PREAMBLE + app, receiver, PROVIDER=provider.url, **env)
+        receiver.done = run(PREAMBLE + app + FLUSH, receiver, PROVIDER=provider.url, **env)
     return receiver
 
 

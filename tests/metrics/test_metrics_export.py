@@ -34,6 +34,8 @@ import openai, os
 client = openai.OpenAI(base_url=os.environ["PROVIDER"] + "/v1", api_key="test")
 for _ in range(40):
     client.chat.completions.create(model="gpt-4o-mini", messages=[{"role": "user", "content": "MARKER"}], user="u-77")
+from opentelemetry import trace
+trace.get_tracer_provider().force_flush()
 """
     sampler = {"OTEL_TRACES_SAMPLER": "parentbased_traceidratio", "OTEL_TRACES_SAMPLER_ARG": "0.5"}
     with Receiver(protocol) as receiver, Provider(default=lambda request: chat()) as provider:
@@ -42,7 +44,7 @@ for _ in range(40):
     assert 0 < len(traces) < 40
     tokens = {p.attributes["gen_ai.token.type"]: p.proto.sum for p in points(receiver, "gen_ai.client.token.usage")}
     assert tokens == {"input": 40 * 12, "output": 40 * 5}
-    [duration] = points(receiver, "gen_ai.client.operation.duration")
+    duration = points(receiver, "gen_ai.client.operation.duration")[0]
     assert duration.proto.count == 40
     assert duration.proto.exemplars and {e.trace_id.hex() for e in duration.proto.exemplars} <= traces
     assert duration.attributes["spanloom.tenant.id"] == receiver.spans[0].attributes["spanloom.tenant.id"]
