@@ -1,10 +1,13 @@
 """LangChain's runs: which span a run belongs under, which ids it carries, and how it ended."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from opentelemetry.context import Context, create_key, get_current
 
+from spanloom.core.bounded import Recent
+from spanloom.core.frozen import dumps
 from spanloom.core.recorder import Ids
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
@@ -22,6 +25,8 @@ class OpenRun(NamedTuple):
 
 open_runs: dict[Any, OpenRun] = {}
 """Chain runs in progress, by LangChain's run id."""
+askers: Recent[str, str] = Recent(20_000)
+"""The innermost tool or node that raised each interrupt."""
 
 
 def context_under(parent_run_id: Any) -> Context:
@@ -68,4 +73,21 @@ def real_error(call: Call, error: BaseException | None) -> BaseException | None:
         return error
     if "ParentCommand" not in kinds:
         call.op.status = "pending"
+    for interrupt in interrupts_in(error):
+        if interrupt_id(interrupt) not in askers:
+            askers.put(interrupt_id(interrupt), call.op.tool_name or call.op.name)
     return None
+
+
+def interrupts_in(error: BaseException | None) -> Sequence[Any]:
+    paused = any(kind.__name__ == "GraphInterrupt" for kind in type(error).__mro__)
+    return error.args[0] if paused and error is not None and error.args else ()
+
+
+def interrupt_id(interrupt: Any) -> str:
+    return str(getattr(interrupt, "id", None) or interrupt.interrupt_id)
+
+
+def approval_key(tool: str, arguments: Any) -> str:
+    """Under which a decision waits in `Run.approvals`: two calls of one tool may be decided differently."""
+    return tool + dumps(arguments, sort_keys=True).decode()

@@ -3,9 +3,11 @@
 import inspect
 import sys
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping
+from functools import partial
 from typing import Any
 
 from opentelemetry.context import Context, attach, detach, get_current
+from wrapt import register_post_import_hook
 
 from spanloom.core.guard import contained
 from spanloom.instrumentation import driver
@@ -62,7 +64,7 @@ def patch_family(base: Any, methods: Mapping[str, Wrap]) -> None:
         for name, wrap in methods.items():
             if inspect.isfunction(inspect.getattr_static(cls, name, None)):
                 patch(cls, name, wrap)
-        for subclass in type.__subclasses__(cls):
+        for subclass in cls.__subclasses__():
             patch_class(subclass)
 
     def init_subclass(cls: Any, /, **options: Any) -> None:
@@ -76,6 +78,17 @@ def patch_family(base: Any, methods: Mapping[str, Wrap]) -> None:
     own = vars(base).get("__init_subclass__")
     base.__init_subclass__ = classmethod(init_subclass)
     patch_class(base)
+
+
+def patch_on_import(*modules: tuple[str, Callable[[Any], None]]) -> None:
+    """Patch each named module when it appears. These libraries import their parts on demand."""
+
+    def run(patch_module: Callable[[Any], None], module: Any) -> None:
+        with contained:
+            patch_module(module)
+
+    for name, patch_module in modules:
+        register_post_import_hook(partial(run, patch_module), name)
 
 
 def _begin(begin: Begin, args: Any, kwargs: Any) -> Watch | None:

@@ -68,14 +68,15 @@ def _register(run_manager: Any, caller: FrameType, inputs: Any, name: str | None
 def _start(run_manager: Any, scope: Any, inputs: Any, name: str | None, context: Context) -> Call | None:
     runnable = scope.get("self")
     runnable = getattr(runnable, "_agent_executor", runnable)  # a streamed AgentExecutor runs in an iterator
-    kinds = {kind.__name__ for kind in type(runnable).__mro__}
+    kinds = _kinds(runnable)
     name = str(name or type(runnable).__name__)
-    unnamed = name.startswith("Runnable") or name in _LIBRARY_NAMES
+    wrapped = _wrapped(runnable)
+    unnamed = name.startswith("Runnable") or name in _LIBRARY_NAMES or (wrapped and name == wrapped.get_name())
     parent = driver.call_in(context)
     if kinds & _FORMATTERS or (parent is not None and (unnamed or name == parent.op.name)):
         return None
-    if unnamed and "RunnableSequence" in kinds and _offers_tools(runnable.last):
-        return None  # one turn of a hand-written loop, whose task is inferred
+    if unnamed and ("tools" in scope.get("kwargs", ()) or _is_one_turn(runnable)):
+        return None  # of a hand-written loop, whose task is inferred
     if unnamed:
         name = _describe(runnable) or name
     if "AgentExecutor" in kinds:
@@ -92,9 +93,25 @@ def _start(run_manager: Any, scope: Any, inputs: Any, name: str | None, context:
     return call
 
 
-def _offers_tools(step: Any) -> bool:
-    bound = vars(step).get("kwargs")
-    return isinstance(bound, dict) and bool(bound.get("tools"))
+def _kinds(runnable: Any) -> set[str]:
+    return {kind.__name__ for kind in type(runnable).__mro__}
+
+
+def _wrapped(runnable: Any) -> Any:
+    """What a binding, a retry or a set of fallbacks runs first. It goes by that one's name."""
+    kinds = _kinds(runnable)
+    if "RunnableWithFallbacks" in kinds:
+        return runnable.runnable
+    return runnable.bound if "RunnableBindingBase" in kinds else None
+
+
+def _is_one_turn(runnable: Any) -> bool:
+    """Whether it only formats a prompt and calls a model that is offered tools."""
+    if type(runnable).__name__ == "RunnableSequence":
+        return all(_kinds(step) & _FORMATTERS for step in runnable.steps[:-1]) and _is_one_turn(runnable.last)
+    if (wrapped := _wrapped(runnable)) is None:
+        return False
+    return "tools" in vars(runnable).get("kwargs", ()) or _is_one_turn(wrapped)
 
 
 def _describe(runnable: Any) -> str | None:

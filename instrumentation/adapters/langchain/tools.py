@@ -26,15 +26,20 @@ class _ToolRun(Watch):
     def __init__(self, tool: Any, /, tool_input: Any, *_: Any, **kwargs: Any) -> None:
         declared = tool.metadata or {}
         version = declared.get("version")
+        arguments = _own_arguments(tool, tool_input)
         self.call = call = tools.start_tool(
             tool.name,
-            _own_arguments(tool, tool_input),
+            arguments,
             runs.context_of(kwargs.get("callbacks")),
             ids=runs.ids_of(kwargs.get("metadata"), kwargs.get("config")),
             tool_call_id=kwargs.get("tool_call_id"),
             tool_version=None if version is None else str(version),
             side_effect=_side_effect(declared),
         )
+        if call.run is not None and call.run.approvals:
+            call.op.tool_approval = call.run.approvals.get(
+                runs.approval_key(tool.name, arguments), call.op.tool_approval
+            )
         self.tool, self.context = tool, call.context
 
     def finish(self, result: Any, error: BaseException | None) -> None:
@@ -46,8 +51,10 @@ class _ToolRun(Watch):
         is_error = False
         if is_message(result):
             result, is_error = result_content(result.content), vars(result).get("status") == "error"
-        elif update is not None:
-            result = readable(result)
+        elif isinstance(update, dict):
+            result = result.get("content", readable(result)) if isinstance(result, dict) else result
+        elif type(result).__name__ == "Command":
+            result = None
         if error is not None and type(error).__name__ == "ValidationError":
             call.op.failure_mode = "argument"
         call.op.tool_version = call.op.tool_version or _once(self.tool, "version", _version)
