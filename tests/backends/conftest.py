@@ -21,10 +21,9 @@ RESOURCE = {"service.name": "shop"}
 
 @pytest.fixture(autouse=True)
 def fresh(monkeypatch):
-    """No backend's variables, and no memory of earlier warnings or losses."""
+    """No backend's variables, and no memory of earlier losses."""
     for name in [name for name in os.environ if name.startswith(_PREFIXES)]:
         monkeypatch.delenv(name)
-    guard._said.clear()
     guard.losses.clear()
 
 

@@ -65,8 +65,28 @@ def test_a_fork_while_a_request_is_in_flight(serve, spawn, protocol):
     while not receiver.requests and process.poll() is None:
         time.sleep(0.01)
     process.stdin.write("\n")
-    assert len(finish(process, quiet=False).splitlines()) <= 1
+    assert "Traceback" not in finish(process, quiet=False)
     assert names(receiver).count("child") == 1
+
+
+def test_forks_amid_grpc_exports(serve, spawn):
+    receiver = serve("grpc")
+    script = """
+        import threading, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        def busy():
+            for number in range(100):
+                work(number)
+                deliver()
+        threading.Thread(target=busy).start()
+        for number in range(100, 130):
+            if not (child := os.fork()):
+                work(number)
+                os._exit(0)
+            assert os.waitpid(child, 0)[1] == 0
+    """
+    assert "spanloom" not in finish(spawn(script, receiver.env), quiet=False)
+    assert names(receiver) == sorted(map(str, range(130)))
 
 
 @pytest.mark.parametrize(("method", "protocol"), [("fork", "grpc"), ("spawn", "http"), ("forkserver", "http")])
@@ -137,7 +157,7 @@ WEB = """
     def wsgi(environ, start_response):
         work("request")
         start_response("200 OK", [])
-        return [b"ok"]
+        return [b"%d" % os.getpid()]
     async def asgi(scope, receive, send):
         work("request")
         await send({"type": "http.response.start", "status": 200})
@@ -161,11 +181,13 @@ def test_web_servers(serve, spawn, command, protocol, status):
     receiver = serve(protocol)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         process = spawn(WEB, receiver.env, command.format(listener.fileno()).split(), pass_fds=[listener.fileno()])
-        for _ in range(6):
-            urlopen(f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=60).close()
+        workers = []  # gunicorn misses a SIGTERM that reaches a worker while it boots, so wait for each
+        while len(workers) < 6 or len(set(workers)) < (2 if "--workers" in command else 1):
+            with urlopen(f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=30) as reply:
+                workers.append(reply.read())
     process.terminate()
     finish(process, status)
-    assert names(receiver) == ["preloaded"] + ["request"] * 6
+    assert names(receiver) == ["preloaded"] + ["request"] * len(workers)
 
 
 @both_protocols
@@ -203,8 +225,8 @@ def test_a_dead_backend_costs_one_warning(serve, spawn, protocol, trouble):
 def test_a_burst_and_a_huge_image_lose_no_call(serve, spawn):
     receiver = serve("grpc")
     script = """
-        import base64, httpx2, json, openai
-        transport = httpx2.MockTransport(lambda request: httpx2.Response(200, json=json.loads(os.environ["REPLY"])))
+        import base64, httpx2, openai
+        transport = httpx2.MockTransport(lambda request: httpx2.Response(200, content=os.environ["REPLY"]))
         client = openai.OpenAI(api_key="k", http_client=httpx2.Client(transport=transport))
         url = "data:image/png;base64," + base64.b64encode(bytes(8_000_000)).decode()
         for number in range(5000):

@@ -33,7 +33,8 @@ def test_a_task_is_one_tree(start, span, printed):
     tool = span("execute_tool refund", failure, parent=task, seconds=0.004, status_code=ERROR)
     last = span("chat m", {A.SPAN_TYPE: "llm_call", A.USAGE_MISSING: True}, parent=task)
     sink = start("tree")
-    sink.accept([copy, first, last, tool])
+    result = span("tool_result", {A.SPAN_TYPE: "tool_result"}, parent=tool, seconds=0, status_code=ERROR)
+    sink.accept([copy, first, last, result, tool])
     assert printed() == ""
     sink.accept([task])
     assert printed().splitlines() == [
@@ -44,6 +45,7 @@ def test_a_task_is_one_tree(start, span, printed):
         '│  │  < refund({"id":7})',
         "│  └─ chat m  500 ms  (duplicate)",
         "├─ execute_tool refund  4.0 ms  FAILED Timeout  (inferred)",
+        "│  └─ tool_result  FAILED",
         "└─ chat m  500 ms  (usage unknown)",
         "total: 2 model calls  1,200 in (1 of 2)  30 out (1 of 2)  $0.000200 (1 of 2)  1 failed span",
         "",

@@ -84,22 +84,36 @@ def parse_headers(text: str) -> dict[str, str]:
     return dict(parse_env_headers(text, liberal=True))
 
 
+def _names(signal: Signal, option: str) -> tuple[str, str]:
+    return f"OTEL_EXPORTER_OTLP_{signal.upper()}_{option}", f"OTEL_EXPORTER_OTLP_{option}"
+
+
+def timeout(signal: Signal) -> float:
+    return number(10.0, *_names(signal, "TIMEOUT"))
+
+
+def compression(signal: Signal, default: str) -> str:
+    if (chosen := variable(*_names(signal, "COMPRESSION")).lower() or default) in ("none", "gzip", "deflate"):
+        return chosen
+    warn_once(
+        "compression", "OTEL_EXPORTER_OTLP_COMPRESSION=%r is not gzip, deflate or none; using %s", chosen, default
+    )
+    return default
+
+
 def otlp(backend: str, signal: Signal) -> Destination:
     """The destination that the OTEL_EXPORTER_OTLP_* variables describe. The one for the signal wins."""
 
-    def names(option: str) -> tuple[str, str]:
-        return f"OTEL_EXPORTER_OTLP_{signal.upper()}_{option}", f"OTEL_EXPORTER_OTLP_{option}"
-
     def option(name: str) -> str:
-        return variable(*names(name))
+        return variable(*_names(signal, name))
 
     def file(name: str) -> str:
         if (path := option(name)) and not os.path.exists(path):
             raise UserError(f"OTEL_EXPORTER_OTLP_{name} names {path}, which does not exist")
         return path
 
-    endpoint, exact = option("ENDPOINT"), variable(names("ENDPOINT")[0])
-    source = names("ENDPOINT")[0 if exact else 1]
+    endpoint, exact = option("ENDPOINT"), variable(_names(signal, "ENDPOINT")[0])
+    source = _names(signal, "ENDPOINT")[0 if exact else 1]
     protocol = OTLP_PROTOCOLS[backend] or option("PROTOCOL").lower()
     if not protocol:
         on_grpc_port = split_url(checked_url(endpoint, source, GRPC)).netloc.endswith(":4317")
@@ -109,9 +123,6 @@ def otlp(backend: str, signal: Signal) -> Destination:
     url = checked_url(endpoint or DEFAULT_ENDPOINTS[protocol], source, protocol)
     if protocol == HTTP and not exact:
         url = f"{url.rstrip('/')}/v1/{signal}"
-    if (compression := option("COMPRESSION").lower() or "none") not in ("none", "gzip", "deflate"):
-        warn_once("compression", "OTEL_EXPORTER_OTLP_COMPRESSION=%r is not gzip or deflate; using none", compression)
-        compression = "none"
     scheme, insecure = split_url(url).scheme, option("INSECURE").lower()
     provider = f"OTEL_PYTHON_EXPORTER_OTLP_{'GRPC' if protocol == GRPC else 'HTTP'}"
     return Destination(
@@ -120,8 +131,8 @@ def otlp(backend: str, signal: Signal) -> Destination:
         url,
         protocol,
         headers=parse_headers(option("HEADERS")),
-        timeout=number(10.0, *names("TIMEOUT")),
-        compression=compression,
+        timeout=timeout(signal),
+        compression=compression(signal, "none"),
         insecure=scheme not in ("https", "grpcs", "tls") and (insecure == "true" if insecure else scheme == "http"),
         certificate=file("CERTIFICATE"),
         client_key=file("CLIENT_KEY"),

@@ -43,7 +43,7 @@ class Node(NamedTuple):
     notes: tuple[str, ...]
     ids: str
     call: Call | None
-    failed: bool
+    failed: bool  # false where the span only repeats another's failure
     is_task: bool
 
     @classmethod
@@ -62,7 +62,7 @@ class Node(NamedTuple):
             tuple(_notes(attributes)),
             "".join(f"  {word} {_brief(attributes[key])}" for key, word in _IDS.items() if key in attributes),
             call,
-            failed,
+            failed and attributes.get(A.SPAN_TYPE) != "tool_result" and not attributes.get(A.DUPLICATE),
             bool(attributes.get(A.TASK)),
         )
 

@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from spanloom.backends.destination import Signal
-from spanloom.backends.transport import loading
+from spanloom.backends.forks import loading
 from spanloom.core.guard import lost
 from spanloom.processors.limits import cut
 from spanloom.semconv import attributes as A
@@ -20,7 +20,7 @@ _SMALLEST_CUT = 256
 
 def _parse(signal: Signal, kind: str, data: bytes) -> Any:
     name = _NAMES[signal][0]
-    with loading.lock:
+    with loading:
         module = import_module(f"opentelemetry.proto.collector.{name}.v1.{name}_service_pb2")
     return getattr(module, f"Export{name.title()}Service{kind}").FromString(data)
 
@@ -81,7 +81,7 @@ def rejected(signal: Signal, reply: bytes) -> int:
     """How many items an accepting reply says were not taken."""
     if not reply.startswith(b"\x0a") or reply == b"\x0a\x00":  # empty, or a vendor's JSON
         return 0
-    with loading.lock:
+    with loading:
         from google.protobuf.message import DecodeError
     try:
         partial = _parse(signal, "Response", reply).partial_success

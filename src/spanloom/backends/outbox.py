@@ -10,11 +10,11 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
-from weakref import WeakSet
 
 from spanloom.backends import messages
 from spanloom.backends.destination import Destination, number
-from spanloom.backends.transport import Outcome, Reply, Sender, Transport
+from spanloom.backends.forks import reset_in_children
+from spanloom.backends.transport import Outcome, Reply, Transport
 from spanloom.core.guard import contained, losses, lost, warn_once
 from spanloom.semconv.record import SpanRecord
 
@@ -50,8 +50,7 @@ class Outbox:
     export: Callable[[Sequence[SpanRecord]], Reply] | None = None
     """If set, it gets the spans in place of OTLP."""
 
-    def __init__(self, destination: Destination, transport: Callable[[Destination], Sender] = Transport) -> None:
-        self._connect = transport
+    def __init__(self, destination: Destination) -> None:
         self.destination = destination
         self.max_items = self._max_queued_items = math.inf
         self._delay, self._timeout = 0.0, destination.timeout
@@ -62,12 +61,12 @@ class Outbox:
             self._timeout = min(self._timeout, number(math.inf, f"{prefix}_EXPORT_TIMEOUT") / 1000)
         self._thing = _THINGS[destination.signal]
         self._closed = False
-        self._reset()
-        _outboxes.add(self)
+        self.reset()
+        reset_in_children(self)
 
-    def _reset(self) -> None:
+    def reset(self) -> None:
         """Start empty, as a forked child must: what is queued is the parent's to send."""
-        self._transport = self._connect(self.destination)
+        self._transport = Transport(self.destination)
         self._lock = allocate_lock()  # guards the queue and its totals
         self._sending = allocate_lock()
         self._bell = allocate_lock()  # released to wake the worker
@@ -258,15 +257,3 @@ class Outbox:
             losses[self._thing, reason] += count
         else:
             lost(self._thing, reason, count)
-
-
-_outboxes: WeakSet[Outbox] = WeakSet()
-
-
-def _after_fork() -> None:
-    for outbox in _outboxes:
-        outbox._reset()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

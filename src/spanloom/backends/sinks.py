@@ -7,7 +7,7 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from spanloom.backends.destination import Destination
 from spanloom.backends.encoding import encode_batches
 from spanloom.backends.outbox import Outbox
-from spanloom.backends.transport import Outcome, Reply, Sender, Transport, untraced
+from spanloom.backends.transport import Outcome, Reply, untraced
 from spanloom.core.errors import UserError
 from spanloom.core.sink import Sink
 from spanloom.processors.readable import to_readable
@@ -15,13 +15,8 @@ from spanloom.semconv.record import SpanRecord
 
 
 class OtlpSink:
-    def __init__(
-        self,
-        destination: Destination,
-        translate: Callable[[SpanRecord], SpanRecord] | None = None,
-        transport: Callable[[Destination], Sender] = Transport,
-    ) -> None:
-        self.outbox = Outbox(destination, transport)
+    def __init__(self, destination: Destination, translate: Callable[[SpanRecord], SpanRecord] | None = None) -> None:
+        self.outbox = Outbox(destination)
         self._translate = translate
         self._tree: Sink | None = None
 

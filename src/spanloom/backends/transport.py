@@ -1,16 +1,15 @@
 """One OTLP request over HTTP or gRPC. The clients are imported at the first send, which keeps start-up short."""
 
-import os
-from _thread import allocate_lock
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from enum import Enum
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from opentelemetry import context
 
 from spanloom.backends.destination import GRPC, Destination, split_url, variable
+from spanloom.backends.forks import ForkFence, loading
 from spanloom.core.errors import UserError
 from spanloom.version import __version__
 
@@ -53,30 +52,6 @@ _GRPC_RETRYABLE = "CANCELLED,DEADLINE_EXCEEDED,ABORTED,OUT_OF_RANGE,UNAVAILABLE,
 Send = Callable[[bytes, float], Reply]
 
 
-class _Loading:
-    """Held while a client is imported: a child forked in mid-import would hang on that module for good."""
-
-    def __init__(self) -> None:
-        self.renew()
-        self._paused = False
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(before=self._pause, after_in_parent=self._resume, after_in_child=self.renew)
-
-    def renew(self) -> None:
-        self.lock = allocate_lock()
-
-    def _pause(self) -> None:
-        self._paused = self.lock.acquire(timeout=5)
-
-    def _resume(self) -> None:
-        if self._paused:
-            self._paused = False
-            self.lock.release()
-
-
-loading = _Loading()
-
-
 @contextmanager
 def untraced() -> Iterator[None]:
     """Keep the HTTP and gRPC instrumentors from tracing an export, which would have to be exported in turn."""
@@ -85,10 +60,6 @@ def untraced() -> Iterator[None]:
         yield
     finally:
         context.detach(token)
-
-
-class Sender(Protocol):
-    def send(self, body: bytes, timeout: float) -> Reply: ...
 
 
 class Transport:
@@ -102,7 +73,7 @@ class Transport:
         try:
             with untraced():
                 if not self._send:
-                    with loading.lock:
+                    with loading:
                         self._send = (_grpc if self._destination.protocol == GRPC else _http)(self._destination)
                 reply = self._send(body, timeout)
         except Exception as error:  # an unreadable certificate, a broken credential provider, an illegal header
@@ -178,10 +149,12 @@ def _grpc(to: Destination) -> Send:
     codes = variable("OTEL_PYTHON_EXPORTER_OTLP_GRPC_RETRYABLE_ERROR_CODES") or _GRPC_RETRYABLE
     outcomes = {code.strip().upper(): Outcome.UNAVAILABLE for code in codes.split(",")}
     outcomes |= _GRPC_OUTCOMES
+    calling = ForkFence(1.0)  # gRPC cannot prepare for a fork in mid-call, and says so on standard error
 
     def send(body: bytes, timeout: float) -> Reply:
         try:
-            return Reply(Outcome.ACCEPTED, "gRPC OK", export(body, timeout, tuple(to.headers.items())))
+            with calling:
+                return Reply(Outcome.ACCEPTED, "gRPC OK", export(body, timeout, tuple(to.headers.items())))
         except grpc.RpcError as error:
             code, wait = error.code().name, _retry_delay(dict(error.trailing_metadata() or ()))
             # With a delay, RESOURCE_EXHAUSTED means "slow down"; without one, "too large".
@@ -195,7 +168,7 @@ def _retry_delay(trailers: dict[str, Any]) -> float:
     details, bare = trailers.get("grpc-status-details-bin"), trailers.get("google.rpc.retryinfo-bin")
     if not details and not bare:
         return 0.0
-    with loading.lock:
+    with loading:
         from google.rpc.error_details_pb2 import RetryInfo
         from google.rpc.status_pb2 import Status
 

@@ -1,16 +1,15 @@
 """The `tree` backend: holds each task's spans until the task is whole, then prints it."""
 
-import os
 import sys
 import time
 from _thread import allocate_lock, start_new_thread
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from weakref import WeakSet
 
 from spanloom import settings
 from spanloom.backends.drawing import Node, draw, take_rows
+from spanloom.backends.forks import reset_in_children
 from spanloom.core.guard import contained
 from spanloom.semconv.record import SpanRecord
 
@@ -29,10 +28,10 @@ class _Trace:
 
 class TreeSink:
     def __init__(self) -> None:
-        self._reset()
-        _sinks.add(self)
+        self.reset()
+        reset_in_children(self)
 
-    def _reset(self) -> None:
+    def reset(self) -> None:
         self._lock = allocate_lock()
         self._traces: dict[int, _Trace] = {}
         self._printed: dict[int, None] = {}  # recent span ids, so that a late child does not wait for its parent
@@ -118,15 +117,3 @@ def _write(trees: list[str]) -> None:
         with suppress(OSError, ValueError):  # the application closed the stream
             sys.stderr.write("".join(trees))
             sys.stderr.flush()
-
-
-_sinks: WeakSet[TreeSink] = WeakSet()
-
-
-def _after_fork() -> None:
-    for sink in _sinks:
-        sink._reset()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -5,7 +5,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from spanloom.backends.destination import Destination, Signal, checked_url, number, parse_headers, variable
+from spanloom.backends.destination import (
+    Destination,
+    Signal,
+    checked_url,
+    compression,
+    parse_headers,
+    timeout,
+    variable,
+)
 from spanloom.core.errors import UserError
 
 
@@ -28,8 +36,8 @@ def _destination(name: str, signal: Signal, url: str, headers: dict[str, str]) -
         url,
         # HTTP clients write headers as Latin-1, and a project's name may be in any script.
         headers={key: value.encode(errors="replace").decode("latin-1") for key, value in headers.items() if value},
-        timeout=number(10.0, f"OTEL_EXPORTER_OTLP_{signal.upper()}_TIMEOUT", "OTEL_EXPORTER_OTLP_TIMEOUT"),
-        compression="gzip",
+        timeout=timeout(signal),
+        compression="none" if compression(signal, "gzip") == "none" else "gzip",  # not all take deflate
     )
 
 
