@@ -93,7 +93,7 @@ service:
 
     logs/intake:
       receivers: [otlp]
-      processors: [memory_limiter, transform/redact]
+      processors: [memory_limiter, transform/classify, transform/redact]
       exporters: [forward/sampled]
     logs/route:
       receivers: [forward/sampled]

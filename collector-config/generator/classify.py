@@ -30,6 +30,7 @@ _AGENT_FLAG = "spanloom.gateway.agent"  # carries a result from one group of sta
 _AGENT, _TYPE, _OPERATION, _STATUS, _ERROR = map(
     attribute, (_AGENT_FLAG, A.SPAN_TYPE, A.OPERATION, A.STATUS, A.ERROR_TYPE)
 )
+_DECLARED = 'span.cache["declared"]'
 _IS_ERROR = "span.status.code == STATUS_CODE_ERROR"
 _IS_MODEL_CALL = f'{_TYPE} == "llm_call"'
 _COUNTS = (A.INPUT_TOKENS, A.OUTPUT_TOKENS, A.CACHE_READ_TOKENS, A.CACHE_WRITE_TOKENS, A.REASONING_TOKENS)
@@ -61,6 +62,7 @@ def _error_type_from_event() -> Iterator[str]:
 
 def _type() -> Iterator[str]:
     undecided = f"{_TYPE} == nil"
+    yield where(f"set({_DECLARED}, true)", f"not {undecided}")
     for name, kinds in T.KINDS.items():
         yield where(f'set(span.cache["kind"], {attribute(name)})', undecided)
         for kind, operation in dict.fromkeys(kinds.values()):
@@ -140,7 +142,9 @@ def _description() -> Iterator[str]:
     named_by_span = either(f"{attribute(name)} != nil" for name in (T.OPENINFERENCE_KIND, T.TRACELOOP_KIND))
     for kind, name in (("agent", A.AGENT_NAME), ("workflow", A.WORKFLOW_NAME)):
         yield default(attribute(name), entity, f"{step} == {literal(kind)}", named_by_span)
-    yield default(attribute(A.TASK), "true", is_step, "IsRootSpan()", f'{_OPERATION} != "create_agent"')
+    yield default(
+        attribute(A.TASK), "true", is_step, "IsRootSpan()", f"{_DECLARED} == nil", f'{_OPERATION} != "create_agent"'
+    )
 
 
 def _failure_mode() -> Iterator[str]:

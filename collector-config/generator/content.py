@@ -80,9 +80,6 @@ def of_spans(is_agent: str) -> list[dict[str, Any]]:
         # An agent's exception also escapes to the web request around it, and the gateway sees each span alone.
         'set(span.status.message, "")',
         *_without_exception_text("span"),
-        # OTTL cannot reach a link's attributes to redact them.
-        "set(span.dropped_links_count, span.dropped_links_count + Len(span.links))",
-        "set(span.links, nil) where Len(span.links) > 0",
     ]
     on_every_event = [where("clear(spanevent.attributes)", is_content_event), *_without_exception_text("spanevent")]
     return [

@@ -1,6 +1,6 @@
 """The SDK's redaction rules as plain replacements.
 
-A Python rule may have a check, such as Luhn's, which OTTL cannot run on a match inside a text. Most checks only
+A Python rule may have a check, such as an IBAN's checksum, which OTTL cannot run on each match. Most checks only
 spare false alarms, so without them the gateway redacts more. Those that find where a value ends have a stand-in here.
 """
 
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from spanloom.processors.redaction import checks, keyed_values
-from spanloom.processors.redaction.rules import Rule
+from spanloom.processors.redaction.rules import _START, Rule
 
 MARKER = r"\[REDACTED:\w+\]"
 _TOKENS = re.compile(r"\\.|\[\^?(?:\\.|[^\]\\])+\]|\(\??|.", re.DOTALL)  # an escape, a class, an opening, the rest
@@ -60,6 +60,11 @@ def _bare(parts: Parts) -> Iterator[Parts]:
     yield parts._replace(value=f"(?:{parts.value}|{MARKER})+")  # an earlier rule may have taken a part of it
 
 
+def _card(parts: Parts) -> Iterator[Parts]:
+    # Luhn's check tells the SDK which groups of a longer row are the card. Here they all go.
+    yield parts._replace(value=rf"\d{{4}}(?:[ .-]\d{{4}}){{4,}}|{parts.value}")
+
+
 def _iban(parts: Parts) -> Iterator[Parts]:
     forms = (
         rf"(?i:{'|'.join(country for country, own in checks.IBAN_LENGTHS.items() if own == length)})"
@@ -73,6 +78,7 @@ _STAND_INS: dict[object, Callable[[Parts], Iterator[Parts]]] = {
     keyed_values.quoted: _quoted,
     keyed_values.bracketed: _bracketed,
     keyed_values.bare: _bare,
+    checks.card: _card,
     checks.iban: _iban,
 }
 
@@ -80,15 +86,19 @@ _STAND_INS: dict[object, Callable[[Parts], Iterator[Parts]]] = {
 def replacements(rule: Rule) -> Iterator[Replacement]:
     parts = _split(rule.pattern)
     for before, value, after in _STAND_INS[rule.check](parts) if rule.check in _STAND_INS else [parts]:
+        if after and before == _START:  # the match before may have used up the backslash of a `\n`
+            before += r"|\b[nrt]"
         replacement = Replacement(f"({before})(?:{value})({after})", f"${{1}}[REDACTED:{rule.name}]${{2}}")
         # A match uses up the character after it, which the next value may need as the one before it.
         yield from [replacement] * (2 if before and after else 1)
 
 
-# Other encoders write these characters as escapes, where no pattern would know them.
+# Escapes and look-alikes that no pattern would know. An item keeps them if nothing in it is private.
 UNDISGUISE = (
     Replacement(r"%40|＠|\\+u0040", "@"),
     *(Replacement(rf"\\+u{ord(char):04x}", char) for char in "&<>"),
+    *(Replacement(wide, str(digit)) for digit, wide in enumerate("０１２３４５６７８９")),
+    *(Replacement(space, " ") for space in "\u00a0\u202f"),
 )
 
 # While the number rules run, this breaks up what their checks would have spared: UUIDs, dates and timestamps.
@@ -100,12 +110,16 @@ SHIELD = (
         f"{_BREAK}-{_BREAK}".join(f"${{{number}}}" for number in range(1, 6)),
     ),
     Replacement(r"\b((?:19|20)\d\d)-([01]\d)-([0-3]\d)(\D)", f"${{1}}{_BREAK}-${{2}}{_BREAK}-${{3}}{_BREAK}${{4}}"),
+    Replacement(r"\b([0-3]\d\.)([01]\d\.)((?:19|20)\d\d)\b", f"${{1}}{_BREAK}${{2}}{_BREAK}${{3}}{_BREAK}"),
     Replacement(r"\b(1[5-9])(\d{11}(?:\d{3}){0,2})\b", f"${{1}}{_BREAK}${{2}}"),
 )
 UNSHIELD = Replacement(_BREAK, "")
 
-# A marker in the place of a JSON number or object takes the quotes of its key.
-REQUOTE = Replacement(rf'(\\*")(\s*:\s*)-?({MARKER})', "${1}${2}${1}${3}${1}")
+# A marker in the place of a JSON number or object takes the quotes of its key. A list of numbers goes whole.
+_NUMBERS = r"[-\d\s,.]"
+REQUOTE = Replacement(
+    rf'(\\*")(\s*:\s*)(?:-?({MARKER})|\[{_NUMBERS}*({MARKER})(?:{_NUMBERS}|{MARKER})*\])', "${1}${2}${1}${3}${4}${1}"
+)
 
 # Go's regular expressions are slow. A rule runs only on a text whose lower case holds the hint for its name or kind.
 HINTS = {

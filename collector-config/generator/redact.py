@@ -5,6 +5,7 @@ and nested values too. Only where something was replaced is the text parsed back
 """
 
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 from generator import content, patterns
@@ -21,6 +22,7 @@ from generator.ottl import (
     replace,
     where,
 )
+from spanloom.processors.redaction import checks
 from spanloom.processors.redaction.metadata import STRUCTURAL
 from spanloom.processors.redaction.rules import RULES, Rule
 from spanloom.semconv import attributes as A
@@ -37,34 +39,52 @@ _FIELDS = {
 # Where the rules that are for content only, such as the one for IP addresses, apply.
 _HAS_CONTENT = {"span": content.KEPT, "spanevent": content.KEPT, "log": "true"}
 
+# These go first: a part of their values may fit another rule, which would leave the rest behind.
+_OUTER = (checks.iban, checks.international_phone)
+_LONG_NUMBER = r"\b(?P<digits>\d{12,19})\b"
+_LUHN_CHECKS = 3
+# Either mark hides a number from the next check. After a hexadecimal letter, the card rule does not see it either.
+_CARD, _NO_CARD = "\ue001_", "\ue001a"
+
+
+def _spare_what_fails_luhn(text: str, digits: str, *conditions: str) -> Iterator[str]:
+    """IsValidLuhn takes one value, and OTTL cannot loop. So only the first few numbers get the benefit of the doubt."""
+    found = f'{digits}["digits"]'
+    pattern, is_valid = f'Concat(["\\\\b", {found}, "\\\\b"], "")', f"IsValidLuhn({found})"
+    for _ in range(_LUHN_CHECKS):
+        yield where(f"set({digits}, ExtractPatterns({text}, {literal(_LONG_NUMBER)}))", *conditions)
+        for mark, verdict in ((_CARD, is_valid), (_NO_CARD, f"not {is_valid}")):
+            marked = f'Concat([{literal(mark)}, {found}], "")'
+            yield where(f"replace_pattern({text}, {pattern}, {marked})", *conditions, f"{found} != nil", verdict)
+
 
 def _rule(rule: Rule, context: str) -> Iterator[str]:
-    text = f'{context}.cache["text"]'
-    conditions = [f'{context}.cache["{rule.kind == "number" and "number" or rule.name}"] == true']
-    if rule.kind != "number" and rule.name not in patterns.HINTS:
-        conditions = []
+    if rule.kind == "content" and context not in _HAS_CONTENT:
+        return
+    text, hint = f'{context}.cache["text"]', rule.kind if rule.kind in patterns.HINTS else rule.name
+    conditions = [f'{context}.cache["{hint}"] == true'] if hint in patterns.HINTS else []
     if rule.kind == "content":
-        conditions.append(_HAS_CONTENT.get(context, "false"))
-    if "false" not in conditions:
-        yield from (replace(text, *each, *conditions) for each in patterns.replacements(rule))
+        conditions.append(_HAS_CONTENT[context])
+    if rule.check is checks.card:
+        yield from _spare_what_fails_luhn(text, f'{context}.cache["digits"]', *conditions)
+    yield from (replace(text, *each, *conditions) for each in patterns.replacements(rule))
+    if rule.check is checks.card:
+        yield replace(text, one_of((_CARD, _NO_CARD)), "", *conditions)
 
 
 def _scan(context: str) -> Iterator[str]:
-    text, numbers = f'{context}.cache["text"]', f'{context}.cache["number"] == true'
-    lower = f'{context}.cache["lower"]'
+    text, lower = f'{context}.cache["text"]', f'{context}.cache["lower"]'
+    has_numbers = f'{context}.cache["number"] == true'
     yield f"set({lower}, ToLowerCase({text}))"
     for name, hint in patterns.HINTS.items():
         yield where(f'set({context}.cache["{name}"], true)', matches(lower, hint))
-    shielded = False
-    for rule in RULES:
-        if shielded != (rule.kind == "number"):
-            shielded = not shielded
-            yield from (
-                replace(text, *each, numbers) for each in (patterns.SHIELD if shielded else [patterns.UNSHIELD])
-            )
-        yield from _rule(rule, context)
-    if shielded:
-        yield replace(text, *patterns.UNSHIELD, numbers)
+    for are_numbers, rules in groupby(RULES, lambda rule: rule.kind == "number"):
+        if are_numbers:
+            yield from (replace(text, *each, has_numbers) for each in patterns.SHIELD)
+        for rule in sorted(rules, key=lambda rule: rule.check not in _OUTER):
+            yield from _rule(rule, context)
+        if are_numbers:
+            yield replace(text, *patterns.UNSHIELD, has_numbers)
 
 
 def _statements(context: str) -> Iterator[str]:
@@ -73,7 +93,8 @@ def _statements(context: str) -> Iterator[str]:
     yield f"set({item}, {attributes})"
     yield delete_matching(item, _UNSCANNED)
     fields = ", ".join((item, *_FIELDS[context]))
-    yield f"set({text}, String([{fields}]))"
+    yield f"set({item}, [{fields}])"
+    yield f"set({text}, String({item}))"
     yield from (replace(text, *each) for each in patterns.UNDISGUISE)
     yield f"set({before}, {text})"
     yield from _scan(context)
@@ -93,10 +114,16 @@ def _statements(context: str) -> Iterator[str]:
 
 def processor() -> dict[str, Any]:
     groups = {context: group(context, list(_statements(context)), NOT_GATED) for context in _FIELDS}
+    # OTTL cannot reach a link's attributes to redact them.
+    without_links = [
+        "set(span.dropped_links_count, span.dropped_links_count + Len(span.links))",
+        "set(span.links, nil)",
+    ]
+    links = group("span", without_links, NOT_GATED, "Len(span.links) > 0")
     origin = [groups["resource"], groups["scope"]]
     return {
         "error_mode": "silent",  # an error's text may quote the value
-        "trace_statements": [*origin, groups["span"], groups["spanevent"]],
+        "trace_statements": [*origin, groups["span"], groups["spanevent"], links],
         "log_statements": [*origin, groups["log"]],
         "metric_statements": [*origin, groups["datapoint"]],
     }

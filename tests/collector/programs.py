@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+import sys
 import time
 import urllib.request
 from contextlib import suppress
@@ -197,9 +198,24 @@ class Kafka(Program):
     def run(self, tool, *arguments):
         done = subprocess.run([*self._java, tool, *arguments], cwd=self.folder, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
+
+    def create_topics(self):
+        for topic in ("spans", "metrics", "logs"):
+            create = (f"--bootstrap-server={self.address}", "--create", f"--topic=spanloom-{topic}")
+            self.run("org.apache.kafka.tools.TopicCommand", *create)
 
     def ready(self):
         host, port = self.address.split(":")
         with socket.create_connection((host, port)):
             return True
+
+
+class Workbench(Program):
+    def __init__(self, folder, db):
+        port = free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        super().__init__(folder, [sys.executable, "-m", "spanloom.cli", "serve", f"--db={db}", f"--port={port}"])
+        self.env["HOME"] = str(folder)
+
+    def ready(self):
+        return "workbench at" in self.log

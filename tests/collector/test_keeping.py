@@ -123,9 +123,7 @@ def test_a_dead_backend_does_not_hold_up_another(pipe, new_receiver):
 
 def test_two_gateways_behind_kafka_split_no_trace(start, new_receiver):
     kafka = start(Kafka)
-    for topic in ("spans", "metrics", "logs"):
-        create = (f"--bootstrap-server={kafka.address}", "--create", f"--topic=spanloom-{topic}")
-        kafka.run("org.apache.kafka.tools.TopicCommand", *create)
+    kafka.create_topics()
     brokers = {"SPANLOOM_KAFKA_BROKERS": f"[{kafka.address}]"}
     backends = [new_receiver(), new_receiver()]
     files = ("features/kafka-in.yaml", "features/sampling.yaml", "backends/otlp.yaml")

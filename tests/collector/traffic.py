@@ -11,6 +11,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 NODE = {"service.name": "node-agent", "telemetry.sdk.language": "nodejs"}
+SPANLOOM = {"service.name": "python-agent", "telemetry.distro.name": "spanloom"}
 CHAT = {
     "gen_ai.operation.name": "chat",
     "gen_ai.provider.name": "openai",
