@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from spanloom.core.frozen import parsed
 from spanloom.processors.classify import shapes
 from spanloom.processors.classify import tables as T
 from spanloom.semconv import attributes as A
@@ -45,6 +46,8 @@ def move_all(record: SpanRecord, kind: SpanType) -> None:
     for general, specific in T.SPECIFIC.get(kind, {}).items():
         if general in content and (specific in content or kind == "tool_call" or specific == A.QUERY):
             content.setdefault(specific, content.pop(general))
+    if T.TRACELOOP_KIND in attributes and kind in T.SPECIFIC:
+        _open_envelopes(content, kind)
     content.update(_take_private(attributes))
     for event in record.events:
         # The gate has one rule for exceptions, whoever recorded them.
@@ -63,6 +66,16 @@ def _gather_indexed(attributes: dict[str, Any], content: dict[str, Any]) -> None
             built = map(shapes.BUILDERS[ours], shapes.items(fields))
             if listed := [each for each in built if each is not None]:
                 content[ours] = listed
+
+
+def _open_envelopes(content: dict[str, Any], kind: SpanType) -> None:
+    for name, (mark, key) in T.ENVELOPES.items():
+        if isinstance(envelope := parsed(content.get(name)), dict) and mark in envelope:
+            content[name] = envelope.get(key) or envelope[mark]
+    found = parsed(content.get(A.OUTPUT)) if kind == "rag_query" else None
+    if isinstance(found, dict) and isinstance(documents := found.get("documents"), list):
+        content[A.DOCUMENT_TEXTS] = [shapes.document(each) for each in documents if isinstance(each, dict)]
+        del content[A.OUTPUT]
 
 
 def _take_private(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -84,6 +97,3 @@ def is_private(name: str, value: Any) -> bool:
     if len(value) > T.MAX_LABEL or "\n" in value or value.startswith(("{", "[")):
         return not name.startswith(A.METADATA_PREFIX)
     return name.startswith(T.NAMESPACES) and not _LABEL.search(name)
-
-
-_is_private = is_private

@@ -4,6 +4,7 @@ from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
 from spanloom.core.bounded import Recent
+from spanloom.core.same_call import COUNTED_MARK
 from spanloom.processors.classify import tables as T
 from spanloom.processors.classify.metadata import remove_usage
 from spanloom.processors.classify.places import LIMIT, Work, covered, places, work_of
@@ -65,7 +66,7 @@ class Layers:
 
 
 def _counted_above(record: SpanRecord, kind: SpanType) -> bool:
-    if kind == "tool_call" and f"{T.TRACE_STATE_KEY}={record.parent_id:016x}" in record.trace_state:
+    if kind == "tool_call" and f"{COUNTED_MARK}{record.parent_id:016x}" in record.trace_state:
         return True
     place = places.get(record.span_id)
     return place is not None and place.inside is not None and place.inside.includes(_work(kind, record.attributes))

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from spanloom.core.frozen import dumps, parsed
-from spanloom.core.keys import keyed_hash
+from spanloom.core.keys import keyed_hash, query_fingerprint, tool_fingerprint
 from spanloom.processors.classify import tables as T
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
@@ -63,17 +63,16 @@ def describe(record: SpanRecord, kind: SpanType) -> None:
     if kind == "tool_call":
         name = attributes.setdefault(A.TOOL_NAME, str(entity).removeprefix("execute_tool "))
         if A.TOOL_ARGUMENTS in content:
-            call = name, parsed(content[A.TOOL_ARGUMENTS])
-            attributes.setdefault(A.FINGERPRINT, keyed_hash(dumps(call, sort_keys=True)))
+            attributes.setdefault(A.FINGERPRINT, tool_fingerprint(name, parsed(content[A.TOOL_ARGUMENTS])))
     elif kind == "rag_query":
         if isinstance(query := content.get(A.QUERY), str):
-            attributes.setdefault(A.FINGERPRINT, keyed_hash(" ".join(query.lower().split())))
+            attributes.setdefault(A.FINGERPRINT, query_fingerprint(query))
         if isinstance(documents := parsed(content.get(A.DOCUMENT_TEXTS)), list):
             rows = [_row(each, rank) for rank, each in enumerate(documents[:_MAX_DOCUMENTS], 1) if type(each) is dict]
             attributes.setdefault(A.DOCUMENTS, dumps(rows).decode())
             attributes.setdefault(A.RESULT_ITEMS, len(documents))
     elif kind == "agent_step":
-        step = attributes.setdefault(A.STEP_KIND, T.STEP_KINDS.get(attributes.get(A.OPERATION, ""), "step"))
+        step = attributes.setdefault(A.STEP_KIND, T.STEP_KINDS.get(str(attributes.get(A.OPERATION)), "step"))
         if step in ("agent", "workflow") and attributes.keys() & {T.OPENINFERENCE_KIND, T.TRACELOOP_KIND}:
             attributes.setdefault(A.AGENT_NAME if step == "agent" else A.WORKFLOW_NAME, entity)
 

@@ -3,6 +3,8 @@
 from typing import Any, NamedTuple
 
 from spanloom.core.bounded import Recent
+from spanloom.core.recorder import installed
+from spanloom.core.same_call import same_tool
 from spanloom.processors.classify import tables as T
 from spanloom.processors.classify.kinds import kind_of
 from spanloom.semconv.types import SpanType
@@ -15,8 +17,8 @@ class Work(NamedTuple):
     subject: str
 
     def includes(self, inner: "Work") -> bool:
-        """Whether a span within this one is the same call. Frameworks put an MCP server's name before its tool's."""
-        return self.kind == inner.kind and self.subject.endswith(inner.subject)
+        """Whether a span within this one is the same call."""
+        return self.kind == inner.kind and same_tool(self.subject, inner.subject)
 
 
 def work_of(kind: SpanType, operation: object, tool: object) -> Work:
@@ -45,6 +47,9 @@ def note_start(span_id: int, parent: Any) -> None:
     elif (attributes := getattr(parent, "attributes", None)) is not None:
         place = places.get(parent.get_span_context().span_id, _TOP)
         kind, _ = kind_of(attributes)
-        if kind != "custom":
-            place = Place(place.in_task or kind == "agent_step", place.inside if kind in T.COUNTED else None)
+        library = T.RIVAL_SCOPES.get(getattr(getattr(parent, "instrumentation_scope", None), "name", ""))
+        # A parent that will be demoted is no task. OpenInference says what a span of a chain is only at its end.
+        if library not in installed and (library or kind != "custom"):
+            in_task = place.in_task or kind == "agent_step" or library is not None
+            place = Place(in_task, place.inside if kind in T.COUNTED else None)
     places.put(span_id, place)

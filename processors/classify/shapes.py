@@ -80,7 +80,7 @@ def document(fields: Fields) -> Fields:
     named = {
         "id": short.get("id"),
         "score": short.get("score"),
-        "content": _first(short, "content", "document", "entity"),
+        "content": _first(short, "content", "page_content", "document", "entity"),
         "metadata": parsed(short.get("metadata")),
     }
     return {name: value for name, value in named.items() if value is not None}

@@ -202,6 +202,11 @@ SPECIFIC: dict[SpanType, dict[str, str]] = {
     "rag_query": {A.INPUT: A.QUERY, A.OUTPUT: A.DOCUMENT_TEXTS},
 }
 """The attribute that makes a span's general input or output a second copy."""
+ENVELOPES = {
+    A.TOOL_ARGUMENTS: ("input_str", "inputs"),
+    A.QUERY: ("tags", "query"),
+}
+"""OpenLLMetry wraps these in a JSON object with its run's metadata: the key that gives it away, and the one to keep."""
 INDEXED = {
     "llm.input_messages": A.INPUT_MESSAGES,
     "gen_ai.prompt": A.INPUT_MESSAGES,
@@ -277,5 +282,3 @@ RIVAL_SCOPES = {
     for suffix, library in (("langchain", "langchain"), ("openai_agents", "openai_agents"))
 }
 """Instrumentations that build a tree of their own beside ours, and the adapter that makes all of it a copy."""
-TRACE_STATE_KEY = "spanloom"
-"""In an MCP request's `tracestate`, with the id of the sending span: the client has counted this tool call."""

@@ -12,10 +12,9 @@ from langchain_openai import ChatOpenAI
 from opentelemetry import trace
 
 vendor, url = sys.argv[1:]
-if vendor != "none":
-    for library in ("openai", "langchain"):
-        module = import_module(f"{vendor}.{library}")
-        next(each for name, each in vars(module).items() if name.lower() == f"{library}instrumentor")().instrument()
+for library in ("openai", "langchain"):
+    module = import_module(f"{vendor}.{library}")
+    next(each for name, each in vars(module).items() if name.lower() == f"{library}instrumentor")().instrument()
 
 
 class Policies(BaseRetriever):

@@ -134,6 +134,53 @@ def test_framework_client_and_server_are_one_call(spans):
     assert SECRET not in repr(spans.all())
 
 
+VERSION_1 = """
+    import asyncio, os, sys
+    from mcp import ClientSession, StdioServerParameters, stdio_client
+    from mcp.server.fastmcp import Context, FastMCP
+    from mcp.types import ToolAnnotations
+    from opentelemetry import trace
+
+    server = FastMCP("shop", log_level="CRITICAL")
+
+    @server.tool(annotations=ToolAnnotations(readOnlyHint=True))
+    def look_up(order: str, context: Context) -> str:
+        with trace.get_tracer("shop").start_as_current_span("SELECT orders"):
+            return context.request_context.meta.shop
+
+    @server.tool(annotations=ToolAnnotations(destructiveHint=True))
+    def refund(order: str) -> str:
+        raise ValueError(order)
+
+    async def main():
+        env = {**os.environ, "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": ""}
+        args = [sys.executable, __file__, "serve"]
+        process = StdioServerParameters(command="opentelemetry-instrument", args=args, env=env)
+        async with stdio_client(process) as streams, ClientSession(*streams) as session:
+            await session.initialize()
+            for name in ("look_up", "refund"):
+                result = await session.call_tool(name, {"order": "zebra-marker"}, meta={"shop": "north"})
+                print(result.isError or result.content[0].text)
+
+    server.run() if sys.argv[1:] else asyncio.run(main())
+"""
+
+
+@pytest.mark.parametrize("client_counts", [True, False])
+def test_version_1(packages, tmp_path, client_counts):
+    env = {
+        "PYTHONPATH": packages("mcp==1.30.0", "httpx-sse==0.4.3"),
+        "PATH": os.path.dirname(command(SERVER)[0]),
+        "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": "" if client_counts else "mcp",
+    }
+    with Receiver() as receiver:
+        assert launch(tmp_path, VERSION_1, env={**receiver.env, **env}).stdout.split() == ["north", "True"]
+    assert outcomes(receiver.spans) == (BOTH if client_counts else [(*each[:2], None) for each in BOTH])
+    named = {span.name: span for span in receiver.spans}
+    assert named["SELECT orders"].parent_id == named["execute_tool look_up"].span_id
+    assert SECRET.encode() not in receiver.raw
+
+
 @pytest.mark.parametrize("name", ["agents", "mcp"])
 def test_an_application_may_have_its_own_module_of_a_traced_name(tmp_path, name):
     (tmp_path / f"{name}.py").write_text("greeting = 'hello'")

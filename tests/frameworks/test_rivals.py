@@ -35,12 +35,12 @@ ALONE = {"OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": "spanloom_openai,spanloom_lang
 
 @pytest.fixture(params=VENDORS)
 def run(request, packages, tmp_path):
-    def run(in_code=True, **env):
+    def run(**env):
         script = chat("zebra-1"), chat_stream("zebra-2"), response("zebra-3"), embeddings(), error(400, "zebra-4")
         turns = chat(tool_calls=[ToolCall("search", {"query": "zebra-query"})]), chat("zebra-answer")
         with Provider(*script, *turns) as provider, Receiver() as receiver:
             env = {**receiver.env, "PYTHONPATH": packages(*VENDORS[request.param]), **env}
-            launch(tmp_path, APP, request.param if in_code else "none", provider.url + "/v1", env=env)
+            launch(tmp_path, APP, request.param, provider.url + "/v1", env=env)
         return receiver
 
     return run
@@ -63,10 +63,11 @@ def test_beside_spanloom_everything_counts_once_and_nothing_leaks(run):
     assert b"zebra" not in receiver.raw
 
 
-def test_the_launcher_skips_their_entry_points(run):
-    spans = run(in_code=False).spans
-    assert_counted_once(spans)
-    assert not any(A.DUPLICATE in span.attributes for span in spans)
+@pytest.mark.parametrize("vendor", VENDORS)
+def test_the_launcher_skips_their_entry_points(vendor, packages, tmp_path):
+    source = f"import sys; print([name for name in sys.modules if name.startswith('{vendor}.openai')])"
+    done = launch(tmp_path, source, env={"PYTHONPATH": packages(*VENDORS[vendor])})
+    assert (done.stdout, done.stderr) == ("[]\n", "")
 
 
 def test_in_place_of_our_adapters_they_get_types_and_leak_nothing(run):
@@ -83,5 +84,7 @@ def test_their_snapshots_come_out_under_our_names(run):
     assert repr(first).count("zebra-user") == 1
     assert (first[A.PROVIDER], first[A.REQUEST_MODEL]) == ("openai", "gpt-4o-mini") and first[A.COST] > 0
     by_type = {span.attributes[A.SPAN_TYPE]: span.attributes for span in spans}
-    assert "zebra-query" in by_type["tool_call"][A.TOOL_ARGUMENTS] and A.FINGERPRINT in by_type["tool_call"]
+    arguments = by_type["tool_call"][A.TOOL_ARGUMENTS]
+    assert "zebra-query" in arguments and "zebra-metadata" not in arguments and A.FINGERPRINT in by_type["tool_call"]
+    assert by_type["rag_query"][A.QUERY] == "zebra-query"
     assert [row["rank"] for row in json.loads(by_type["rag_query"][A.DOCUMENTS])] == [1]
