@@ -73,7 +73,7 @@ def test_a_session_in_two_tenants_must_be_told_apart(store, cli):
     for owner in ("acme", "globex"):
         store.add(refund_task(session_id="s1") + refund_task(session_id="s11"), owner)
     assert "acme, globex; name one with --tenant" in cli("erase", "--session", "s1").err
-    assert cli("erase", "--session", "s1", "--tenant", "acme").out == "Erased 1 tasks and 4 spans.\n"
+    assert cli("erase", "--session", "s1", "--tenant", "acme").out == "Erased 1 task and 4 spans.\n"
     assert sorted((task.owner, task.session) for task in store.find()) == [
         ("acme", "s11"),
         ("globex", "s1"),
@@ -107,7 +107,7 @@ def test_content_goes_first_and_metadata_later(aged, store, db, cli):
     left = raw(db)
     assert b"ancient" not in left and b"middling-words" not in left
     assert all(mark in left for mark in (b"recent-words", b"middling-label", b"middling-request"))
-    assert cli("audit", "--json").json[0]["subject"].startswith("deleted 1 tasks, 1 spans outside tasks")
+    assert cli("audit", "--json").json[0]["subject"].startswith("deleted 1 task, 1 other span")
 
 
 def test_a_server_applies_each_tenants_own_period(aged, store, db, cli):

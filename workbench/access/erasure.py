@@ -11,6 +11,7 @@ from spanloom.workbench.access.retention import drop_unused_resources
 from spanloom.workbench.store.database import StoreBusy, storable
 from spanloom.workbench.store.scope import Scope
 from spanloom.workbench.store.search import alias
+from spanloom.workbench.store.times import counted
 
 KEYS = {"user": (A.USER_ID,), "session": (A.SESSION_ID, A.CONVERSATION_ID)}
 
@@ -50,7 +51,7 @@ def erase(store: Scope, kind: str, raw_id: str, tenant: str | None = None) -> Er
                 values,
             )
         drop_unused_resources(db)
-        subject = f"a {kind}: {erased.tasks} tasks, {erased.spans} spans"
+        subject = f"a {kind}: {counted(erased.tasks, 'task')}, {counted(erased.spans, 'span')}"
         store.audit("erase", subject, found[0]["owner"] if found else tenant)
     _rewrite_file(store)
     return erased

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from spanloom.core.errors import UserError
 from spanloom.workbench.store import database
 from spanloom.workbench.store.scope import Scope
-from spanloom.workbench.store.times import format_period
+from spanloom.workbench.store.times import counted, format_period
 
 EVERY_TENANT = ""
 _STEP = 500  # rows in a transaction, so that intake never waits long
@@ -53,14 +53,14 @@ def apply(store: Scope) -> Counter[str]:
         gone: Counter[str] = Counter()
         if metadata:
             old = (owner, _ago(metadata))
-            gone["tasks"] = _delete(db, "all_tasks", "start_ns < ?2 AND end_ns < ?2", old)
-            gone["spans outside tasks"] = _delete(db, "all_spans", "task IS NULL AND end_ns < ?2", old)
+            gone["task"] = _delete(db, "all_tasks", "start_ns < ?2 AND end_ns < ?2", old)
+            gone["other span"] = _delete(db, "all_spans", "task IS NULL AND end_ns < ?2", old)
         if content:
-            gone["snapshots"] = _expire_content(db, (owner, _ago(content)))
+            gone["snapshot"] = _expire_content(db, (owner, _ago(content)))
         if gone := +gone:
             store.audit("retention", f"deleted {described(gone)}", owner)
             deleted += gone
-    if deleted.keys() - {"snapshots"}:
+    if deleted.keys() - {"snapshot"}:
         drop_unused_resources(db)
     if deleted:
         db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -68,7 +68,7 @@ def apply(store: Scope) -> Counter[str]:
 
 
 def described(deleted: Counter[str]) -> str:
-    return ", ".join(f"{count:,} {what}" for what, count in deleted.items())
+    return ", ".join(counted(count, what) for what, count in deleted.items())
 
 
 def drop_unused_resources(db: sqlite3.Connection) -> None:

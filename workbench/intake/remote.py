@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import orjson
@@ -14,6 +14,7 @@ from spanloom.workbench.intake.otlp import Decoded
 from spanloom.workbench.intake.otlp_json import decode_json
 from spanloom.workbench.store.times import format_time
 
+T = TypeVar("T")
 _SECOND = 10**9
 _WEEK = 7 * 86400  # the longest range that Tempo searches, unless it is set up otherwise
 _MAX_PAGE = 100_000
@@ -47,24 +48,22 @@ class Api:
             raise UserError(f"{self._name} does not answer {path} with JSON; is that its query port?") from None
 
 
-def _windows(fetch: Callable[[int, int, int], tuple[Any, int]], start: int, end: int, page: int) -> Iterator[Any]:
-    """Neither API has pages, so a time range whose answer is full is asked for again in halves."""
-    result, count = fetch(start, end, page)
-    yield result
-    del result
-    if count < page:
-        return
-    if end - start > 1:
-        yield from _windows(fetch, start, (start + end) // 2, page)
-        yield from _windows(fetch, (start + end) // 2, end, page)
-    elif page < _MAX_PAGE:
-        yield from _windows(fetch, start, end, min(page * 5, _MAX_PAGE))
-    else:
-        raise UserError(f"more than {page:,} traces are at {format_time(start * _SECOND)}; narrow it with --service")
-
-
-def _seconds(since_ns: int, until_ns: int) -> tuple[int, int]:
-    return since_ns // _SECOND, until_ns // _SECOND + 1
+def _windows(fetch: Callable[[int, int, int], tuple[T, int]], since_ns: int, until_ns: int, page: int) -> Iterator[T]:
+    """Neither API has pages, so this walks through time in steps, of whole seconds, that do not fill an answer."""
+    start, last, step = since_ns // _SECOND, until_ns // _SECOND + 1, _WEEK
+    while start < last:
+        step = min(max(step, 1), _WEEK, last - start)
+        result, count = fetch(start, start + step, page)
+        yield result
+        if count < page:
+            start += step
+            step *= 2 if count < page / 3 else 1
+        elif step > 1:
+            step //= 4
+        elif page < _MAX_PAGE:
+            page = min(page * 5, _MAX_PAGE)
+        else:
+            raise UserError(f"more than {page:,} traces are at {format_time(start * _SECOND)}; narrow it by --service")
 
 
 class Jaeger:
@@ -83,7 +82,7 @@ class Jaeger:
             raise UserError(f"Jaeger has no service {service}; it has {', '.join(sorted(services)) or 'none'}")
         seen: set[int] = set()
         for name in [service] if service else services:
-            for found in _windows(self._finder(name), *_seconds(since_ns, until_ns), self.PAGE):
+            for found in _windows(self._finder(name), since_ns, until_ns, self.PAGE):
                 found.records = [record for record in found.records if record.trace_id not in seen]
                 seen.update(record.trace_id for record in found.records)
                 yield found
@@ -125,10 +124,8 @@ class Tempo:
             return ids, len(ids)
 
         seen: set[str] = set()
-        first, last = _seconds(since_ns, until_ns)
-        for start in range(first, last, _WEEK):
-            for ids in _windows(fetch, start, min(start + _WEEK, last), self.PAGE):
-                for trace_id in ids:
-                    if trace_id not in seen and (trace := self.trace(trace_id)):
-                        seen.add(trace_id)
-                        yield trace
+        for ids in _windows(fetch, since_ns, until_ns, self.PAGE):
+            for trace_id in ids:
+                if trace_id not in seen and (trace := self.trace(trace_id)):
+                    seen.add(trace_id)
+                    yield trace

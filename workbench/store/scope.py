@@ -90,7 +90,7 @@ class Scope:
         order = f"ORDER BY {SORTS[sort]}, id DESC"
         # Sorting ids alone is several times quicker than sorting whole rows.
         page = f"SELECT id FROM tasks WHERE {where} {order} LIMIT ? OFFSET ?"
-        return self.summaries(f"WHERE id IN ({page}) {order}", [*values, limit, offset])
+        return self.summaries(f"WHERE id IN ({page}) {order}", [*values, min(limit, 2**62), min(offset, 2**62)])
 
     def count(self, wanted: Filter = _EVERYTHING) -> int:
         where, values = wanted.where()

@@ -1,4 +1,4 @@
-"""Times and periods as people type and read them."""
+"""Times, periods and counts as people type and read them."""
 
 import re
 import time
@@ -34,6 +34,10 @@ def parse_time(text: str) -> int:
 
 def format_time(time_ns: int) -> str:
     return datetime.fromtimestamp(time_ns // 10**9, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
 
 
 def format_period(seconds: float) -> str:

@@ -4,6 +4,7 @@ import argparse
 
 from spanloom.cli import options
 from spanloom.workbench.access.erasure import erase
+from spanloom.workbench.store.times import counted
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         options.print_json(erased._asdict())
     else:
-        print(f"Erased {erased.tasks:,} tasks and {erased.spans:,} spans.")
+        print(f"Erased {counted(erased.tasks, 'task')} and {counted(erased.spans, 'span')}.")
     if not erased.spans:
         options.note(f"No span has that {kind} id. If it is stored as a pseudonym, set the sender's SPANLOOM_HASH_KEY.")
     return 0 if erased.spans else 1

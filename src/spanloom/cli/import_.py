@@ -15,7 +15,7 @@ from spanloom.workbench.intake.ingest import ingest
 from spanloom.workbench.intake.otlp import Decoded
 from spanloom.workbench.store.database import DEFAULT_TENANT
 from spanloom.workbench.store.scope import Scope
-from spanloom.workbench.store.times import parse_time
+from spanloom.workbench.store.times import counted, parse_time
 from spanloom.workbench.store.writer import Receipt
 
 _BATCH = 1000
@@ -52,9 +52,9 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         counts = {"spans": receipt.stored, "tasks": tasks, "repeated": receipt.repeated}
         options.print_json(counts | {"refused": receipt.refused.total()})
-    else:
+    elif receipt.stored or receipt.repeated or not problems:
         again = f"; {receipt.repeated:,} were there already" if receipt.repeated else ""
-        print(f"Imported {receipt.stored:,} spans into {tasks:,} tasks{again}.")
+        print(f"Imported {counted(receipt.stored, 'span')} into {counted(tasks, 'task')}{again}.")
     if receipt.stored and not tasks:
         options.note("None is a model, tool or agent span, so `traces` lists nothing; `show TRACE_ID` prints them.")
     for problem in problems + [f"spans refused: {receipt.reasons}"] * bool(receipt.refused):
