@@ -6,8 +6,8 @@ from typing import Any
 
 from opentelemetry.context import Context, get_current
 
-from spanloom.instrumentation.graphs.wrapping import Watch, Wrap, watched
 from spanloom.instrumentation.patching import patch
+from spanloom.instrumentation.wrapping import Watch, Wrap, watched
 
 Hook = Generator[Context | None, tuple[Any, BaseException | None], None]
 """`result, error = yield context` runs the function in that context. Returning before the yield leaves it alone."""

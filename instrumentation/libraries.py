@@ -15,13 +15,14 @@ class Library(NamedTuple):
     distribution: str
     module: str  # the import that triggers the patch
     rivals: tuple[str, ...] = ()  # other vendors' entry points for it, which the distro skips
+    in_parts: bool = False  # its modules load on demand and in any order, so its adapter watches for each itself
 
 
 LIBRARIES = (
     Library("openai", "openai", "openai._base_client", ("openai", "openai_v2")),
     Library("anthropic", "anthropic", "anthropic._base_client", ("anthropic",)),
-    Library("langchain", "langchain-core", "langchain_core.callbacks.manager", ("langchain",)),
-    Library("langgraph", "langgraph", "langgraph.pregel", ("langgraph",)),
+    Library("langchain", "langchain-core", "langchain_core.callbacks.manager", ("langchain",), in_parts=True),
+    Library("langgraph", "langgraph", "langgraph.pregel", ("langgraph",), in_parts=True),
     Library("openai_agents", "openai-agents", "agents", ("openai_agents", "openai-agents")),
     Library("mcp", "mcp", "mcp", ("mcp",)),
     Library("chroma", "chromadb", "chromadb", ("chromadb",)),
@@ -37,8 +38,27 @@ def enabled() -> list[Library]:
 
 def watch_imports() -> None:
     for library in enabled():
-        _when_imported(library.module, f"spanloom.instrumentation.adapters.{library.name}")
+        adapter = f"spanloom.instrumentation.adapters.{library.name}"
+        if library.in_parts:
+            with contained:
+                import_module(adapter).install()
+        else:
+            _when_imported(library.module, adapter)
     _when_imported("concurrent.futures.thread", "spanloom.instrumentation.pools")
+
+
+def patch_part(module: str, adapter: str, target: str) -> None:
+    """Once `module` has loaded, pass it to `target`, a `file.function` of the adapter."""
+
+    def patch(loaded: object) -> None:
+        with contained:
+            file, function = target.split(".")
+            getattr(import_module(f"{adapter}.{file}"), function)(loaded)
+            installed.add(adapter.rpartition(".")[2])
+
+    if (key := f"{module} {target}") not in _watched:
+        _watched.add(key)
+        register_post_import_hook(patch, module)
 
 
 def _when_imported(module: str, adapter: str) -> None:

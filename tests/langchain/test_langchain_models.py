@@ -15,7 +15,17 @@ from opentelemetry import context, trace
 
 from spanloom.semconv import attributes as A
 from support import provider
-from support.runnables import STYLES, ChatScripted, asks, every_style, loaded, outline, statuses, sync_and_async
+from support.runnables import (
+    STYLES,
+    ChatScripted,
+    asks,
+    every_style,
+    gathered,
+    loaded,
+    outline,
+    statuses,
+    sync_and_async,
+)
 
 tracer = trace.get_tracer("application")
 
@@ -258,21 +268,33 @@ def test_embeddings_that_the_sdk_also_sees_are_counted_once(spans):
     assert [span.attributes[A.INPUT_TOKENS] for span in spans.all()] == [6] * 3
 
 
+async def ask(model, style, value):
+    if style in ("invoke", "ainvoke"):
+        return model.invoke(value) if style == "invoke" else await model.ainvoke(value)
+    first, *rest = list(model.stream(value)) if style == "stream" else await gathered(model.astream(value))
+    return sum(rest, first)
+
+
+@pytest.mark.parametrize("style", ["invoke", "ainvoke", "stream", "astream"])
 @pytest.mark.parametrize("form", ["model", "pipeline", "sdk"])
 @pytest.mark.parametrize("through_langchain", [True, False])
-def test_a_hand_written_loop_is_one_task(spans, form, through_langchain):
-    replies = provider.chat(tool_calls=[provider.ToolCall("weather", {"city": "Oslo"})]), provider.chat("Sunny.")
-    with provider.Provider(*replies) as server:
-        model = ChatScripted(replies=[asks("weather", city="Oslo"), "Sunny."])
-        if form == "sdk":
-            model = ChatOpenAI(model="scripted-1", api_key="test", base_url=server.url)
-        model, messages = model.bind_tools([weather]), [HumanMessage("Weather?")]
-        if form == "pipeline":
-            model = ChatPromptTemplate([("placeholder", "{history}")]) | model.with_retry()
-        while (reply := model.invoke({"history": messages} if form == "pipeline" else messages)).tool_calls:
+def test_a_hand_written_loop_is_one_task(spans, style, form, through_langchain):
+    async def loop(model):
+        messages = [HumanMessage("Weather?")]
+        while (reply := await ask(model, style, {"history": messages} if form == "pipeline" else messages)).tool_calls:
             call = reply.tool_calls[0]
             by_hand = {"role": "tool", "tool_call_id": call["id"], "content": "Sunny"}
             messages += [reply, weather.invoke(call) if through_langchain else by_hand]
+
+    build = provider.chat_stream if "stream" in style else provider.chat
+    with provider.Provider(build(tool_calls=[provider.ToolCall("weather", {"city": "Oslo"})]), build("Sun.")) as server:
+        model = ChatScripted(replies=[asks("weather", city="Oslo"), "Sun."])
+        if form == "sdk":
+            model = ChatOpenAI(model="scripted-1", api_key="test", base_url=server.url)
+        model = model.bind_tools([weather])
+        if form == "pipeline":
+            model = ChatPromptTemplate([("placeholder", "{history}")]) | model.with_retry()
+        asyncio.run(loop(model))
     assert spans.tree() == outline(
         "invoke_agent",
         "  step 1: weather",

@@ -11,11 +11,12 @@ from opentelemetry.context import Context, attach, get_current
 
 from spanloom.core.guard import contained
 from spanloom.instrumentation import driver
+from spanloom.instrumentation.adapters.langchain import turns
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.graphs import runs, state
 from spanloom.instrumentation.graphs.runs import RUN_KEY, OpenRun, open_runs
-from spanloom.instrumentation.graphs.wrapping import Watch, noticed, patch_family, watched
 from spanloom.instrumentation.patching import Function, patch
+from spanloom.instrumentation.wrapping import Watch, noticed, patch_family, watched
 from spanloom.semconv.operation import Operation
 
 _FORMATTERS = frozenset({"BasePromptTemplate", "BaseLLMOutputParser", "RunnablePassthrough", "RunnablePick"})
@@ -123,10 +124,12 @@ def _describe(runnable: Any) -> str | None:
 
 
 def _ended(run_manager: Any, outputs: Any, **kwargs: Any) -> None:
+    turns.hand_outwards(run_manager)
     _end(run_manager.run_id, outputs, None, kwargs.get("inputs"))
 
 
 def _failed(run_manager: Any, error: BaseException, **kwargs: Any) -> None:
+    turns.hand_outwards(run_manager)
     _end(run_manager.run_id, None, error, kwargs.get("inputs"))
 
 

@@ -6,7 +6,7 @@ from opentelemetry.context import get_current
 
 from spanloom.instrumentation.adapters.langchain.layers import Layer, model_name, provider_name
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.graphs.wrapping import patch_family, watched
+from spanloom.instrumentation.wrapping import patch_family, watched
 from spanloom.semconv.operation import Operation
 
 _METHODS = ("embed_query", "aembed_query", "embed_documents", "aembed_documents")

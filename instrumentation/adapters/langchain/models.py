@@ -7,17 +7,17 @@ from typing import Any
 from opentelemetry.context import Context
 
 from spanloom.core.recorder import Ids
-from spanloom.instrumentation.adapters.langchain import replies
+from spanloom.instrumentation.adapters.langchain import replies, turns
 from spanloom.instrumentation.adapters.langchain.layers import Layer, current_layer, model_name
 from spanloom.instrumentation.adapters.langchain.messages import DIALECT, role
 from spanloom.instrumentation.adapters.langchain.requests import fill_request
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.graphs import runs
 from spanloom.instrumentation.graphs.state import text_of
-from spanloom.instrumentation.graphs.wrapping import noticed, watched
 from spanloom.instrumentation.messages import Prompt, Reply
 from spanloom.instrumentation.models import prompt_version
 from spanloom.instrumentation.patching import patch
+from spanloom.instrumentation.wrapping import noticed, watched
 from spanloom.semconv.operation import Operation
 
 
@@ -43,7 +43,7 @@ def patch_managers(module: Any) -> None:
     for run_manager in (module.CallbackManagerForLLMRun, module.AsyncCallbackManagerForLLMRun):
         patch(run_manager, "on_llm_new_token", noticed(_token))
         patch(run_manager, "on_stream_event", noticed(_event), optional=True)
-        patch(run_manager, "on_llm_end", noticed(_streamed))
+        patch(run_manager, "on_llm_end", noticed(_ended))
         patch(run_manager, "on_llm_error", noticed(_broke_off))
 
 
@@ -98,7 +98,9 @@ def _forces_a_tool(choice: Any) -> bool:
 
 def _generate(llm: Any, /, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any) -> _Generation:
     ids = runs.ids_of(run_manager.metadata) if run_manager else {}
-    return _Generation(llm, messages, {**kwargs, "stop": stop}, runs.context_of(run_manager), ids)
+    generation = _Generation(llm, messages, {**kwargs, "stop": stop}, runs.context_of(run_manager), ids)
+    turns.note(generation.model.call, getattr(run_manager, "run_id", None))
+    return generation
 
 
 def _stream(llm: Any, /, input: Any, config: Any = None, **kwargs: Any) -> _Generation | None:
@@ -108,7 +110,10 @@ def _stream(llm: Any, /, input: Any, config: Any = None, **kwargs: Any) -> _Gene
         return None  # LangChain is about to raise the same
     config = runs.full_config(config)
     ids = runs.ids_of(config.get("metadata"), config)
-    return _Generation(llm, prompt.to_messages(), kwargs, runs.context_of(config.get("callbacks")), ids)
+    parent_run_id = getattr(config.get("callbacks"), "parent_run_id", None)
+    generation = _Generation(llm, prompt.to_messages(), kwargs, runs.context_under(parent_run_id), ids)
+    turns.note(generation.model.call, parent_run_id)
+    return generation
 
 
 def _stream_events(llm: Any, /, messages: Any, *, stream: Any, **kwargs: Any) -> _Generation | None:
@@ -143,10 +148,11 @@ def _event(_manager: Any, /, event: Any, **_: Any) -> None:
         layer.conclude(None, None)
 
 
-def _streamed(_manager: Any, /, response: Any, **_: Any) -> None:
+def _ended(manager: Any, /, response: Any, **_: Any) -> None:
+    turns.hand_outwards(manager)
     if (layer := current_layer()) is not None:
         layer.streamed = response
 
 
 def _broke_off(manager: Any, /, error: Any, *, response: Any = None, **_: Any) -> None:
-    _streamed(manager, response)
+    _ended(manager, response)

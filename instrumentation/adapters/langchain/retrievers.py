@@ -7,9 +7,9 @@ from opentelemetry.context import Context, create_key, get_current
 
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.graphs import runs
-from spanloom.instrumentation.graphs.wrapping import Watch, patch_family, watched
 from spanloom.instrumentation.patching import patch
 from spanloom.instrumentation.retrieval import Document, Retrieval
+from spanloom.instrumentation.wrapping import Watch, patch_family, watched
 
 _SEARCH_KEY = create_key("spanloom-langchain-search")
 _SEARCHES = (

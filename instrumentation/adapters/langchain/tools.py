@@ -8,9 +8,9 @@ from spanloom.instrumentation import driver, tools
 from spanloom.instrumentation.adapters.langchain.messages import result_content
 from spanloom.instrumentation.graphs import runs
 from spanloom.instrumentation.graphs.state import is_message, readable
-from spanloom.instrumentation.graphs.wrapping import Watch, noticed, watched
 from spanloom.instrumentation.messages import tool_definition
 from spanloom.instrumentation.patching import patch
+from spanloom.instrumentation.wrapping import Watch, noticed, watched
 
 _known: Recent[tuple[Any, ...], tuple[Any, Any]] = Recent(1024)
 

@@ -1,12 +1,14 @@
 """LangGraph: graphs and agents, nodes, handoffs, pauses and stores."""
 
-from spanloom.instrumentation.adapters.langgraph import graphs, stores
-from spanloom.instrumentation.graphs.wrapping import patch_on_import
+from spanloom.instrumentation.libraries import patch_part
+
+_PARTS = (
+    ("langgraph.pregel", "graphs.patch_pregel"),
+    ("langgraph.graph.state", "graphs.patch_commands"),
+    ("langgraph.store.base", "stores.patch_stores"),
+)
 
 
 def install() -> None:
-    patch_on_import(
-        ("langgraph.pregel", graphs.patch_pregel),
-        ("langgraph.graph.state", graphs.patch_commands),
-        ("langgraph.store.base", stores.patch_stores),
-    )
+    for module, target in _PARTS:
+        patch_part(module, __name__, target)

@@ -10,8 +10,8 @@ from spanloom.instrumentation import driver, events, failures
 from spanloom.instrumentation.adapters.langgraph.pauses import Pauses
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.graphs import runs, state
-from spanloom.instrumentation.graphs.wrapping import Watch, noticed, watched
 from spanloom.instrumentation.patching import patch
+from spanloom.instrumentation.wrapping import Watch, noticed, watched
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
 

@@ -10,7 +10,7 @@ from opentelemetry.context import Context, create_key, get_current
 from spanloom.core.keys import keyed_hash
 from spanloom.instrumentation import memory
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.graphs.wrapping import Begin, Watch, patch_family, watched
+from spanloom.instrumentation.wrapping import Begin, Watch, patch_family, watched
 from spanloom.semconv.types import MEMORY_READ
 
 _STORE_KEY = create_key("spanloom-langgraph-store")

@@ -10,8 +10,8 @@ from opentelemetry.context import Context, get_current
 from spanloom.api.span import Span
 from spanloom.core.recorder import IDS_KEY, ids_in
 from spanloom.instrumentation import driver
-from spanloom.instrumentation.graphs.wrapping import Watch, watched
 from spanloom.instrumentation.tools import definition_version
+from spanloom.instrumentation.wrapping import Watch, watched
 
 F = TypeVar("F", bound=Callable[..., Any])
 _MAX_ITEMS = 10_000  # of a generator's output

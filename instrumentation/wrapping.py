@@ -3,11 +3,9 @@
 import inspect
 import sys
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping
-from functools import partial
 from typing import Any
 
-from opentelemetry.context import Context, attach, detach, get_current
-from wrapt import register_post_import_hook
+from opentelemetry.context import Context, attach, get_current
 
 from spanloom.core.guard import contained
 from spanloom.instrumentation import driver
@@ -19,6 +17,9 @@ class Watch:
 
     context: Context
     """Current while the function's own code runs, and never across a yield."""
+
+    def saw(self, item: Any) -> None:
+        """Called with each item that a generator yields."""
 
     def finish(self, result: Any, error: BaseException | None) -> None:
         raise NotImplementedError
@@ -80,17 +81,6 @@ def patch_family(base: Any, methods: Mapping[str, Wrap]) -> None:
     patch_class(base)
 
 
-def patch_on_import(*modules: tuple[str, Callable[[Any], None]]) -> None:
-    """Patch each named module when it appears. These libraries import their parts on demand."""
-
-    def run(patch_module: Callable[[Any], None], module: Any) -> None:
-        with contained:
-            patch_module(module)
-
-    for name, patch_module in modules:
-        register_post_import_hook(partial(run, patch_module), name)
-
-
 def _begin(begin: Begin, args: Any, kwargs: Any) -> Watch | None:
     if driver.recorder is not None:
         with contained:
@@ -148,14 +138,17 @@ class _Steps:
         if self._context is not None:
             self._token = attach(self._context)
 
+    def saw(self, item: Any) -> None:
+        if self._watch is not None:
+            with contained:
+                self._watch.saw(item)
+
     def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
         if self._watch is None:
             return
         # A span that the generator itself holds across a yield is current again at its next step.
-        context = get_current()
-        if kind is not GeneratorExit or context is self._context:  # else the collector is closing it from elsewhere
-            detach(self._token)
-        self._context = context
+        self._context = get_current()
+        driver.restore(self._token)
         if error is not None:
             _finish(self._watch, None, None if isinstance(error, StopIteration | StopAsyncIteration) else error)
 
@@ -173,6 +166,7 @@ def _generator(original: Function, begin: Begin) -> Function:
                 return stop.value
             finally:
                 value = None  # an exception thrown in must not form a cycle with this frame
+            steps.saw(item)
             try:
                 advance, value = inner.send, (yield item)
             except BaseException as error:
@@ -194,6 +188,7 @@ def _async_generator(original: Function, begin: Begin) -> Function:
                 return
             finally:
                 step = None
+            steps.saw(item)
             try:
                 sent = yield item
             except BaseException as error:
