@@ -91,6 +91,7 @@ def test_a_span_that_cannot_be_encoded_is_counted_and_spares_the_rest(span):
     spans = decode("traces", encode_request([replace(span(), start_ns=-1), span("good")]))
     assert [each.name for each in spans] == ["good"]
     assert guard.losses == {("span", "not encodable"): 1}
+    guard.recent_faults.clear()
 
 
 def test_the_cache_is_bounded(span):

@@ -56,7 +56,7 @@ class Outbox:
         self._delay, self._timeout = 0.0, destination.timeout
         if prefix := {"traces": "OTEL_BSP", "logs": "OTEL_BLRP"}.get(destination.signal):
             self._max_queued_items = number(math.inf, f"{prefix}_MAX_QUEUE_SIZE")
-            self.max_items = min(number(512, f"{prefix}_MAX_EXPORT_BATCH_SIZE"), self._max_queued_items)
+            self.max_items = min(number(4096, f"{prefix}_MAX_EXPORT_BATCH_SIZE"), self._max_queued_items)
             self._delay = number(0, f"{prefix}_SCHEDULE_DELAY") / 1000
             self._timeout = min(self._timeout, number(math.inf, f"{prefix}_EXPORT_TIMEOUT") / 1000)
         self._thing = _THINGS[destination.signal]
@@ -233,7 +233,7 @@ class Outbox:
         self._throttled_until = now + min(reply.retry_after, _LONGEST_RETRY_AFTER)
         self._retry_at = max(now + backoff, self._throttled_until)
         if self._failures + 1 >= _FAILURES_IN_AN_OUTAGE:
-            self._warn(f"is unavailable ({reply.detail})", "data waits for it while there is room and time")
+            self._warn(f"is unavailable ({reply.detail})", "data is lost unless it is back soon")
         self._failures += 1
         if expired := sum(parcel.items for parcel in batch if now - parcel.queued_at > _GIVE_UP_AFTER):
             self._drop(expired, "backend unavailable")
