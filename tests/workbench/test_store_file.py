@@ -117,6 +117,33 @@ def test_processes_and_their_forks_share_a_new_file_through_the_local_exporter(d
         assert [task.tokens for task in store.find(limit=-1)] == [330] * 2 * (30 + 3 * 20)
 
 
+IMPATIENT_FORK = """
+import os, sys, time
+from spanloom.backends.forks import ForkFence
+from spanloom.workbench.intake import local
+from spanloom.workbench.store.scope import Scope
+from support.workbench import refund_task
+
+local.ForkFence = lambda patience: ForkFence(0.01)
+add, (reading, writing) = Scope.add, os.pipe()
+Scope.add = lambda *args: (os.write(writing, b"."), time.sleep(1), add(*args))[-1]  # a slow disk
+sink = local.LocalSink(sys.argv[1])
+sink.accept(refund_task())
+os.read(reading, 1)
+if not os.fork():
+    sink.accept(refund_task())
+    os._exit(sink.flush(time.monotonic() + 60))
+sys.exit(os.wait()[1] or not sink.flush(time.monotonic() + 60))
+"""
+
+
+def test_a_child_forked_in_the_middle_of_a_write_leaves_the_file_alone(db):
+    ran = subprocess.run([sys.executable, "-c", IMPATIENT_FORK, db], env=ENV, capture_output=True, text=True)
+    assert ran.returncode == 0 and "forked in the middle of a write" in ran.stderr
+    with open_store(db) as store:
+        assert store.count() == 1
+
+
 def test_the_local_exporter_waits_for_a_busy_file_in_the_background(store, db):
     sink = LocalSink(db)
     with store.transaction():
