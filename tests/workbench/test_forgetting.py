@@ -125,6 +125,8 @@ def test_a_server_applies_each_tenants_own_period(aged, store, db, cli):
     ("words", "cause"),
     [
         (("--content", "30"), "is not a period"),
+        (("--metadata", "6m"), "minutes or months"),
+        (("--content", "1d", "--tenant", "acme"), "no token or import has the tenant"),
         (("--content", "0d"), "longer than zero"),
         (("--content", "30d", "--metadata", "7d"), "content cannot be kept longer"),
     ],

@@ -32,6 +32,9 @@ def set_periods(store: Scope, tenant: str, changes: dict[str, float | None]) -> 
     """A tenant that gets periods of its own starts from those of every tenant."""
     with store.transaction():
         known = periods(store)
+        tenants = store.unscoped.execute("SELECT tenant FROM tokens UNION SELECT owner FROM all_resources").fetchall()
+        if tenant not in (EVERY_TENANT, database.DEFAULT_TENANT, *known, *(row[0] for row in tenants)):
+            raise UserError(f"no token or import has the tenant {tenant}; a label on spans cannot have its own periods")
         chosen = known.get(tenant, known.get(EVERY_TENANT, Periods()))._replace(**changes)
         if 0 in chosen:
             raise UserError("a period must be longer than zero; write `forever` to keep everything")

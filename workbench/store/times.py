@@ -13,7 +13,7 @@ _PERIOD = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(w(?:eeks?)?|d(?:ays?)?|h(?:ours?)?|
 def parse_period(text: str) -> float:
     """Seconds in a period such as `90m` or `7d`."""
     if not (match := _PERIOD.fullmatch(text.strip())):
-        raise UserError(f"{text!r} is not a period; write a number and s, m, h, d or w, such as 7d")
+        raise UserError(f"{text!r} is not a period; write a number and s, min, h, d or w, such as 7d")
     return float(match[1]) * _UNITS[match[2][0]]
 
 
@@ -42,4 +42,4 @@ def counted(count: int, thing: str) -> str:
 
 def format_period(seconds: float) -> str:
     unit = next((unit for unit in "dhm" if seconds % _UNITS[unit] == 0), "s")
-    return f"{seconds / _UNITS[unit]:g}{unit}"
+    return f"{seconds / _UNITS[unit]:g}{unit.replace('m', 'min')}"

@@ -3,8 +3,8 @@
 import argparse
 
 from spanloom.cli import options
+from spanloom.core.errors import UserError
 from spanloom.workbench.access import retention
-from spanloom.workbench.access.tokens import checked_name
 from spanloom.workbench.store.times import parse_period
 
 
@@ -19,11 +19,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     typed = {name: text for name in retention.Periods._fields if (text := getattr(args, name)) is not None}
-    changes = {name: None if text == "forever" else parse_period(text) for name, text in typed.items()}
-    with options.store(args) as store:
+    changes = {name: _period(text.strip()) for name, text in typed.items()}
+    with options.store(args, create=bool(changes)) as store:
         if changes:
-            tenant = checked_name(args.tenant, "a tenant") if args.tenant else retention.EVERY_TENANT
-            retention.set_periods(store, tenant, changes)
+            retention.set_periods(store, args.tenant or retention.EVERY_TENANT, changes)
         known = {retention.EVERY_TENANT: retention.Periods()} | retention.periods(store)
         rows = [{"tenant": tenant or "*", **periods.words()} for tenant, periods in known.items()]
         options.print_rows(args, rows, ("tenant", *retention.Periods._fields))
@@ -31,3 +30,9 @@ def run(args: argparse.Namespace) -> None:
             options.note(f"Deleted {retention.described(retention.apply(store)) or 'nothing'}.")
         elif changes:
             options.note("A running server deletes what is due within ten minutes. Without one, use --apply.")
+
+
+def _period(text: str) -> float | None:
+    if text.endswith("m"):  # read wrongly, it would delete half a year of data
+        raise UserError(f"{text!r} could be minutes or months; write minutes as min, and months in days")
+    return None if text == "forever" else parse_period(text)
