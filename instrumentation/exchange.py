@@ -53,8 +53,10 @@ class Sdk(NamedTuple):
 
 def install(base_client: Any, sdk: Sdk) -> None:
     """Patch an SDK's `_base_client` module."""
-    patch(base_client.SyncAPIClient, "request", lambda request: _traced(request, sdk))
-    patch(base_client.AsyncAPIClient, "request", lambda request: _traced_async(request, sdk))
+    # Newer anthropic SDKs turn the body into plain data inside `request`, and send it with `_request`.
+    seam = "_request" if hasattr(base_client.SyncAPIClient, "_copy_and_prepare") else "request"
+    patch(base_client.SyncAPIClient, seam, lambda request: _traced(request, sdk))
+    patch(base_client.AsyncAPIClient, seam, lambda request: _traced_async(request, sdk))
     for client in (base_client.SyncAPIClient, base_client.AsyncAPIClient):
         # The async twins of these two return their coroutine, so one plain wrapper serves both.
         patch(client, "_process_response", _noting_response)
@@ -83,7 +85,7 @@ def _traced_async(request: Function, sdk: Sdk) -> Function:
 
 def _noting_response(process: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if (exchange := current_exchange()) is not None:
+        if (exchange := _current_exchange()) is not None:
             exchange.response = kwargs.get("response")
         return process(*args, **kwargs)
 
@@ -92,7 +94,7 @@ def _noting_response(process: Function) -> Function:
 
 def _counting_retry(wait: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if (exchange := current_exchange()) is not None:
+        if (exchange := _current_exchange()) is not None:
             op = exchange.model.call.op
             op.retries = (op.retries or 0) + 1
         return wait(*args, **kwargs)
@@ -100,7 +102,7 @@ def _counting_retry(wait: Function) -> Function:
     return wrapper
 
 
-def current_exchange() -> "Exchange | None":
+def _current_exchange() -> "Exchange | None":
     call: Any = get_current().get(driver.CALL_KEY)
     return call.owner if call is not None and type(call.owner) is Exchange else None
 

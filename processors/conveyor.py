@@ -53,8 +53,8 @@ class Conveyor:
         if self._worker is None:
             self._start()
 
-    def drain(self, level: Sweep | None = None) -> None:
-        if not self._lock.acquire(timeout=_LOCK_WAIT):
+    def drain(self, level: Sweep | None = None, patience: float = _LOCK_WAIT) -> None:
+        if not self._lock.acquire(timeout=patience):
             return
         try:
             if not self._draining:  # otherwise this is a finaliser or signal handler inside the loop below
@@ -87,15 +87,16 @@ class Conveyor:
             if self.listener is not None:
                 self.listener(records)
 
-    def flush(self, deadline: float, level: Sweep = Sweep.FLUSH) -> bool:
+    def flush(self, seconds: float, level: Sweep, companions: Sequence[Any]) -> bool:
+        """`seconds` bounds the wait for backends. It starts after our own work, which a busy CPU can stretch."""
         sweep(level)
-        self.drain(level)
+        self.drain(level, _LOCK_WAIT * 10)
+        deadline = monotonic() + seconds
         if level is Sweep.EXIT:
             self._closed = True
             self._wake.set()
-        return side_by_side(
-            [partial(sink.close if self._closed else sink.flush, deadline) for sink in self.sinks], deadline
-        )
+        outlets = *self.sinks, *companions
+        return side_by_side([partial(it.close if self._closed else it.flush, deadline) for it in outlets], deadline)
 
     def _start(self) -> None:
         self._worker = threading.Thread(target=self._work, name="spanloom-gate", daemon=True)

@@ -39,7 +39,7 @@ class Derive:
 
 def _usage(record: SpanRecord, attributes: dict[str, Any]) -> None:
     get = attributes.get
-    if A.INPUT_TOKENS not in attributes:
+    if not get(A.INPUT_TOKENS):  # no call has no input: a provider's zero says that it did not count
         if record.status_code != ERROR:
             attributes[A.USAGE_MISSING] = True
         return

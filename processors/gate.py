@@ -28,7 +28,7 @@ from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
 from spanloom.semconv.record import SpanRecord
 
-EXIT_SECONDS = 1.5
+EXIT_SECONDS = 1.3
 _SAMPLED, _RANDOM_ID = 1, 2
 # Not the global generator: an application that seeds that one must get its own numbers, and no repeated ids.
 _random = random.Random()
@@ -44,6 +44,22 @@ class PrivateIdGenerator(RandomIdGenerator):
         return _random.getrandbits(128) or 1
 
 
+class _Downstream(SpanProcessor):
+    """The processors behind another gate. That gate's own provider shuts them down."""
+
+    def __init__(self, gate: "Gate") -> None:
+        self._gate = gate
+
+    def on_start(self, span: SdkSpan, parent_context: Context | None = None) -> None:
+        SynchronousMultiSpanProcessor.on_start(self._gate, span, parent_context)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        SynchronousMultiSpanProcessor.on_end(self._gate, span)
+
+    def force_flush(self, timeout_millis: int = 30000) -> bool:
+        return SynchronousMultiSpanProcessor.force_flush(self._gate, timeout_millis)
+
+
 class Gate(SynchronousMultiSpanProcessor):
     """Pass it as a provider's `active_span_processor`, or put it into an existing provider with `Gate.install`.
 
@@ -57,7 +73,7 @@ class Gate(SynchronousMultiSpanProcessor):
         self.after_root: Callable[[], object] | None = None
         """Called when a local root span has ended; a serverless handler flushes there."""
         self.companions: list[Sink] = []
-        """Flushed and closed after the spans: the metrics and logs that are made from them."""
+        """Flushed and closed with the sinks: the metrics and logs that are made from them."""
         self._provider: Any = None
         self._closed = False
 
@@ -78,6 +94,11 @@ class Gate(SynchronousMultiSpanProcessor):
     def add_span_processor(self, span_processor: SpanProcessor) -> None:
         super().add_span_processor(span_processor)
         self.conveyor.listener = self._hand_over
+
+    def share_with(self, other: "Gate") -> None:
+        """Hand this gate's spans to another provider's processors too, those that it gets later included."""
+        if other is not self:
+            self.add_span_processor(_Downstream(other))
 
     @property
     def has_processors(self) -> bool:
@@ -191,14 +212,11 @@ class Gate(SynchronousMultiSpanProcessor):
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
         deadline = monotonic() + timeout_millis / 1000
-        results = [self.conveyor.flush(deadline), *(companion.flush(deadline) for companion in self.companions)]
-        return super().force_flush(max(int((deadline - monotonic()) * 1000), 1)) and all(results)
+        delivered = self.conveyor.flush(timeout_millis / 1000, Sweep.FLUSH, self.companions)
+        return super().force_flush(max(int((deadline - monotonic()) * 1000), 1)) and delivered
 
     def shutdown(self) -> None:
         if not self._closed:
             self._closed = True
-            deadline = monotonic() + EXIT_SECONDS
-            self.conveyor.flush(deadline, Sweep.EXIT)
-            for companion in self.companions:
-                companion.close(deadline)
+            self.conveyor.flush(EXIT_SECONDS, Sweep.EXIT, self.companions)
             super().shutdown()

@@ -48,3 +48,12 @@ def spans(configure):
         sweep(Sweep.EXIT)
         loops.latest.set(None)
         loops.registry.by_reply.clear()
+
+
+@pytest.fixture
+def provider():
+    """A scripted model provider on loopback: `provider.queue(chat("Hello"))`."""
+    from support.provider import Provider
+
+    with Provider() as scripted:
+        yield scripted

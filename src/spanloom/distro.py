@@ -43,20 +43,20 @@ class SpanloomInstrumentor:
     """Patches each traced library when the application imports it."""
 
     def instrument(self, tracer_provider: Any = None, **kwargs: Any) -> None:
-        _start(tracer_provider, patch=True)
+        _start(tracer_provider, libraries_too=True)
 
 
 def join() -> None:
     """Runs whichever distro and configurator won, so that the gate is in place before any instrumentor."""
-    _start(None, patch=False)
+    _start(None, libraries_too=False)
 
 
-def _start(provider: Any, patch: bool) -> None:
+def _start(provider: Any, libraries_too: bool) -> None:
     if settings.current().enabled:
         with contained:
             from spanloom import startup
 
-            startup.start(provider, patch=patch)
+            startup.start(provider, libraries_too=libraries_too)
 
 
 def _is_rival(entry_point: EntryPoint) -> bool:

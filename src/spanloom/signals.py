@@ -29,9 +29,6 @@ from spanloom.processors.metrics import join as meters
 from spanloom.processors.metrics.export import OutboxExporter
 from spanloom.processors.metrics.stage import SpanMetrics
 
-# If the traces used up the deadline, the metrics of a healthy backend still get this long.
-_GRACE = 0.2
-
 
 def start(resource: Resource, ids_for: log_gate.IdsFor) -> "Signals":
     """Call once in a process. `ids_for` gives the correlation ids that a trace has learned."""
@@ -123,7 +120,6 @@ class Signals:
 
     def close(self, deadline: float) -> None:
         """What belongs to the application is only flushed; it shuts that down itself."""
-        deadline = max(deadline, time.monotonic() + _GRACE)
         ours = self._installed_readers
         last_calls = [reader.shutdown if reader in ours else reader.collect for reader in self._pushing_readers()]
         if not _call([*last_calls, self._loggers.shutdown if self._owns_logs else self._loggers.force_flush], deadline):

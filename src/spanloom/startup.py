@@ -15,6 +15,7 @@ from spanloom import backends, lifecycle, settings, signals
 from spanloom.core.guard import contained, warn_once
 from spanloom.core.sink import Sink
 from spanloom.instrumentation import driver, libraries, loops
+from spanloom.instrumentation.patching import Function, patch
 from spanloom.instrumentation.plain import PlainRecorder
 from spanloom.processors import correlate, redaction
 from spanloom.processors.gate import EXIT_SECONDS, Gate, PrivateIdGenerator
@@ -25,14 +26,14 @@ _lock = threading.RLock()
 _gate: Gate | None = None
 
 
-def start(provider: trace.TracerProvider | None = None, *, patch: bool = True) -> None:
+def start(provider: trace.TracerProvider | None = None, *, libraries_too: bool = True) -> None:
     """Start Spanloom on `provider`, or on the global one, which is made if there is none. It is never replaced."""
     if not settings.current().enabled:
         return
     with _lock:
         if driver.recorder is None or provider is not None:
             _record_with(provider or trace.get_tracer_provider())
-        if patch:
+        if libraries_too:
             libraries.watch_imports()
 
 
@@ -45,6 +46,8 @@ def _record_with(provider: trace.TracerProvider) -> None:
     if isinstance(provider, trace.ProxyTracerProvider):
         provider = _new_provider()
         trace.set_tracer_provider(provider)
+        if settings.current().exporters:  # a test that only captures spans leaves other providers alone
+            _welcome_other_providers()
     if not isinstance(provider, TracerProvider):
         driver.recorder = PlainRecorder(provider, lambda attributes: redaction.current().attributes(attributes))
         return
@@ -65,6 +68,30 @@ def _record_with(provider: trace.TracerProvider) -> None:
         if lifecycle.is_serverless():
             loops.registry.linger = 0
             gate.after_root = lambda: flush(EXIT_SECONDS)
+
+
+def _welcome_other_providers() -> None:
+    """An application that sets up tracing for itself finds the global provider taken, and must not lose by that."""
+
+    def gating(init: Function) -> Function:
+        def wrapper(provider: TracerProvider, *args: Any, **kwargs: Any) -> None:
+            init(provider, *args, **kwargs)
+            with contained:
+                Gate.install(provider)
+
+        return wrapper
+
+    def sharing(set_provider: Function) -> Function:
+        def wrapper(provider: trace.TracerProvider, *args: Any, **kwargs: Any) -> Any:
+            with contained:
+                if _gate is not None and isinstance(provider, TracerProvider):
+                    return _gate.share_with(Gate.install(provider))
+            return set_provider(provider, *args, **kwargs)
+
+        return wrapper
+
+    patch(TracerProvider, "__init__", gating)
+    patch(trace, "_set_tracer_provider", sharing, optional=True)
 
 
 def _signals(provider: TracerProvider) -> signals.Signals:

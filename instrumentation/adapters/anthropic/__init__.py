@@ -5,7 +5,8 @@ from typing import Any
 
 from opentelemetry import trace
 
-from spanloom.instrumentation import exchange
+from spanloom.core.guard import contained
+from spanloom.instrumentation import driver, exchange
 from spanloom.instrumentation.adapters.anthropic.messages import ENDPOINT
 from spanloom.instrumentation.patching import Function, patch
 
@@ -28,11 +29,13 @@ def _provider(client: Any) -> str:
 def _unless_traced(start_span: Function) -> Function:
     """The SDK has a span of its own for each request. It stays for a tracer provider that the client was given."""
 
-    def wrapper(tracer: Any, *args: Any, **kwargs: Any) -> Any:
-        if exchange.current_exchange() is not None:
-            shared = getattr(trace.get_tracer_provider(), "_active_span_processor", None)
-            if getattr(tracer, "span_processor", shared) is shared:
-                return None
-        return start_span(tracer, *args, **kwargs)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        with contained:
+            tracer, _, options = args[:3]
+            if driver.recorder is not None and options.url in ENDPOINTS:
+                shared = getattr(trace.get_tracer_provider(), "_active_span_processor", None)
+                if getattr(tracer, "span_processor", shared) is shared:
+                    return None
+        return start_span(*args, **kwargs)
 
     return wrapper

@@ -33,11 +33,10 @@ from spanloom.instrumentation.messages import (
 from spanloom.instrumentation.models import prompt_version
 from spanloom.semconv.operation import Operation
 
-_ROLES = {"user": "user", "assistant": "assistant", "tool": "tool", "function": "tool"}
-
 
 def _role(message: Any) -> str:
-    return _ROLES.get(message.get("role"), "system") if type(message) is dict else "system"  # type: ignore[arg-type]
+    role = message.get("role") if type(message) is dict else None
+    return role if role in ("user", "assistant", "tool") else "tool" if role == "function" else "system"
 
 
 def _parts(message: Any) -> list[Part]:

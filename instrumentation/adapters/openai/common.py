@@ -79,8 +79,6 @@ def read_usage(op: Operation, usage: Any, sent: str = "prompt_tokens", received:
     if type(usage) is not dict:
         return
     given, produced, total = count(usage.get(sent)), count(usage.get(received)), count(usage.get("total_tokens"))
-    if not given and not produced:
-        return  # some servers write zeros for what they do not count
     details = as_dict(usage.get(f"{sent}_details"))
     reasoning = count(as_dict(usage.get(f"{received}_details")).get("reasoning_tokens"))
     if given is not None and produced is not None and total and (unlisted := total - given - produced) > 0:

@@ -1,0 +1,51 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint test-install test-oldest test-real-model collector test-collector bench
+
+demo: $(VENV)/.examples
+	OTEL_TRACES_EXPORTER=$${OTEL_TRACES_EXPORTER:-tree} \
+	OTEL_RESOURCE_ATTRIBUTES=$${OTEL_RESOURCE_ATTRIBUTES:-deployment.environment.name=development} \
+	$(BIN)/opentelemetry-instrument $(BIN)/python examples/support_agent.py
+
+test: $(VENV)/.test
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.test $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Installs the built wheel and a git URL into fresh venvs, outside the checkout.
+test-install: $(VENV)/.test
+	$(BIN)/pytest -q tests/install
+
+# The oldest supported release of each traced library.
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install -q -e . -r tests/oldest.txt
+	.venv-oldest/bin/pytest -q -n auto --maxprocesses 4 tests/models tests/loops tests/api tests/langchain tests/langgraph
+
+# Needs llama.cpp's server and a small model; see docs/architecture.md.
+test-real-model: $(VENV)/.test
+	$(BIN)/pytest -q tests/real_model
+
+collector:
+	$(MAKE) -C collector-config collector
+
+test-collector: $(VENV)/.test
+	$(MAKE) -C collector-config test PYTHON=$(abspath $(BIN))/python
+
+bench:
+	$(PYTHON) -m benchmarks.overhead $(ARGS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Spanloom needs Python 3.11 or later: make PYTHON=...")'
+	$(PYTHON) -m venv $(VENV)
+
+# A stamp for each extra that has been installed.
+$(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e '.[$*]'
+	@touch $@

@@ -1,0 +1,67 @@
+"""Installs the project into fresh venvs with pip, and runs it away from the checkout."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support.launch import ROOT, launch
+from support.receiver import Receiver
+
+
+def run(*command):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def bin_dir(tmp_path_factory):
+    """A venv with only the wheel, which is built from the sdist."""
+    folder = tmp_path_factory.mktemp("install")
+    run(sys.executable, "-m", "build", "--outdir", folder, ROOT)
+    run(sys.executable, "-m", "venv", folder / "venv")
+    run(folder / "venv/bin/pip", "install", *folder.glob("*.whl"))
+    return folder / "venv/bin"
+
+
+def trace_the_example(tmp_path, bin_dir, **env):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    with Receiver() as receiver:
+        done = launch(tmp_path, tmp_path / "examples/support_agent.py", env={**receiver.env, **env}, bin_dir=bin_dir)
+    assert len({span.trace_id for span in receiver.spans}) == 1
+    assert len([span for span in receiver.spans if "gen_ai.usage.input_tokens" in span.attributes]) == 5
+    assert b"arrived damaged" not in receiver.raw
+    return done.stderr.splitlines()[1:]  # after the example's own note on its scripted model
+
+
+# These build on each other, in this order, to spare a venv for each.
+
+
+def test_it_starts_cleanly_with_no_traced_library(tmp_path, bin_dir):
+    source = "import spanloom.semconv, importlib.util as u; print(spanloom.__file__, u.find_spec('semconv'), u.find_spec('openai'))"
+    done = launch(tmp_path, source, bin_dir=bin_dir)
+    assert done.stdout.endswith("site-packages/spanloom/__init__.py None None\n") and done.stderr == ""
+    assert "doctor" in run(bin_dir / "spanloom", "--help")
+
+
+def test_the_wheel_traces_the_example(tmp_path, bin_dir):
+    run(bin_dir / "pip", "install", "openai", "langchain-core")
+    assert trace_the_example(tmp_path, bin_dir) == []
+
+
+def test_a_git_url_traces_the_example(tmp_path, bin_dir):
+    run(bin_dir / "pip", "install", "--force-reinstall", "--no-deps", f"git+{ROOT.as_uri()}")
+    assert trace_the_example(tmp_path, bin_dir) == []
+
+
+def test_beside_the_stock_distro_and_other_vendors_instrumentors(tmp_path, bin_dir):
+    rivals = "openinference-instrumentation-openai", "opentelemetry-instrumentation-langchain"
+    run(bin_dir / "pip", "install", "opentelemetry-distro", *rivals)
+    assert trace_the_example(tmp_path, bin_dir) == []
+
+
+def test_the_gate_holds_when_the_stock_distro_is_chosen(tmp_path, bin_dir):
+    stock = {"OTEL_PYTHON_DISTRO": "distro", "OTEL_PYTHON_CONFIGURATOR": "configurator"}
+    trace_the_example(tmp_path, bin_dir, OTEL_EXPORTER_OTLP_PROTOCOL="http/protobuf", **stock)

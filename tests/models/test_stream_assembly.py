@@ -1,0 +1,58 @@
+"""However a stream is cut into network chunks, it gives the span of the plain call."""
+
+import itertools
+import json
+
+import anthropic
+import openai
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from support.clients import CLAUDE, HI, MODEL
+from support.provider import ToolCall, chat, chat_stream, message, message_stream, response, response_stream
+
+httpx2 = pytest.importorskip("httpx2")
+texts = st.lists(
+    st.sampled_from(["a", " ", "\n", "\n\n", '"', "\\", "中文", "😀", "data: ", '"}', "[DONE]", "é"]), min_size=1
+)
+texts = texts.map("".join)
+calls = st.lists(st.builds(ToolCall, st.just("tool"), st.dictionaries(texts, texts, max_size=2)), max_size=2)
+APIS = [
+    (chat, chat_stream, lambda o, a, **more: o.chat.completions.create(model=MODEL, messages=HI, **more)),
+    (response, response_stream, lambda o, a, **more: o.responses.create(model=MODEL, input="Hi", **more)),
+    (message, message_stream, lambda o, a, **more: a.messages.create(model=CLAUDE, messages=HI, max_tokens=9, **more)),
+]
+
+
+def in_wire_form(piece, compact):
+    """As providers write it: without spaces, and in UTF-8."""
+    head, _, data = piece.partition("data: ")
+    if not compact or data[0] != "{":
+        return piece
+    return f"{head}data: {json.dumps(json.loads(data), separators=(',', ':'), ensure_ascii=False)}\n\n"
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=120)
+@given(st.sampled_from(APIS), texts, calls, st.lists(st.integers(1, 900), min_size=1), st.booleans(), st.booleans())
+def test_streamed_equals_plain(spans, configure, api, text, tool_calls, sizes, crlf, compact):
+    configure(snapshot_rate=1, infer_tasks=False)
+    whole, streamed, call = api
+    data = "".join(in_wire_form(piece, compact) for piece in streamed(text, tool_calls=tool_calls).body).encode()
+    data = data.replace(b"\n", b"\r\n") if crlf else data
+    cuts = itertools.takewhile(lambda at: at < len(data), itertools.accumulate(itertools.cycle(sizes)))
+    chunks = [data[start:end] for start, end in itertools.pairwise([0, *cuts, len(data)])]
+    replies = [
+        httpx2.Response(200, json=whole(text, tool_calls=tool_calls)),
+        httpx2.Response(200, content=iter(chunks)),
+    ]
+    http = httpx2.Client(transport=httpx2.MockTransport(lambda request: replies.pop(0)))
+    clients = openai.OpenAI(api_key="k", http_client=http), anthropic.Anthropic(api_key="k", http_client=http)
+    spans.clear()
+
+    call(*clients)
+    list(call(*clients, stream=True))
+
+    plain, assembled = (span.attributes for span in spans.all())
+    for name in plain.keys() - {"gen_ai.response.id", "spanloom.response.tokens_per_second"}:
+        assert assembled[name] == plain[name]
