@@ -2,13 +2,17 @@ import asyncio
 import gc
 import logging
 import threading
+from unittest.mock import Mock
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler, CallbackManager
+from langchain_core.chat_history import InMemoryChatMessageHistory
 from langchain_core.exceptions import OutputParserException
 from langchain_core.output_parsers import JsonOutputParser, StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableLambda, RunnableParallel, RunnablePassthrough
+from langchain_core.runnables.history import RunnableWithMessageHistory
+from langchain_core.tracers import LangChainTracer
 from opentelemetry import context, trace
 
 from spanloom.instrumentation import driver
@@ -196,3 +200,25 @@ def test_a_classic_chain_is_current_while_it_runs(spans):
 
     Lookup().invoke({"question": "Why?"})
     assert spans.tree() == outline("invoke_workflow Lookup", "  lookup", "  chat scripted-1", "  answer")
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+def test_a_chain_with_history_takes_its_session(spans):
+    chain = RunnableWithMessageHistory(ChatScripted(), lambda _: InMemoryChatMessageHistory())
+    chain.invoke("Hi", {"configurable": {"session_id": "s9"}})
+    assert spans.tree() == outline("invoke_workflow RunnableWithMessageHistory", "  chat scripted-1", "  answer")
+    assert {span.attributes[A.SESSION_ID] for span in spans.all()} == {"s9"}
+
+
+@every_style
+def test_langsmith_gets_the_same_runs(spans, monkeypatch, run):
+    def observe():
+        client = Mock()
+        run(pipeline(), "Why?", {"callbacks": [LangChainTracer(client=client)]})
+        started = [call.kwargs for call in client.create_run.call_args_list]
+        return sorted((each["name"], each["dotted_order"].count(".")) for each in started)
+
+    traced = observe()
+    assert len(spans.of_type("llm_call")) == 1 and len({span.trace_id for span in spans.all()}) == 1
+    monkeypatch.setattr(driver, "recorder", None)
+    assert traced == observe() != []

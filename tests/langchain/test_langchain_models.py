@@ -305,3 +305,16 @@ def test_a_hand_written_loop_is_one_task(spans, style, form, through_langchain):
         "  answer",
     )
     assert spans.of_type("tool_call")[0].attributes.get(A.INFERRED) is (None if through_langchain else True)
+
+
+SCHEMA = {"type": "object", "properties": {"n": {"type": "integer", "description": "marker-text"}}}
+
+
+@pytest.mark.parametrize(
+    "options", [{"response_format": {"type": "json_schema", "json_schema": {"schema": SCHEMA}}}, {"format": SCHEMA}]
+)
+def test_the_shape_of_a_structured_output_is_recorded(spans, options):
+    ChatScripted().invoke("Hi", **options)
+    (span,) = spans.all()
+    assert span.attributes[A.OUTPUT_TYPE] == "json"
+    assert loaded(span, A.OUTPUT_SCHEMA) == {"type": "object", "properties": {"n": {"type": "integer"}}}

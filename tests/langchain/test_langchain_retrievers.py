@@ -5,7 +5,7 @@ from langchain_core.documents import Document
 from langchain_core.embeddings import DeterministicFakeEmbedding
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.retrievers import BaseRetriever
-from langchain_core.vectorstores import InMemoryVectorStore
+from langchain_core.vectorstores import InMemoryVectorStore, VectorStore
 
 from spanloom.semconv import attributes as A
 from support.runnables import ChatScripted, every_style, loaded, outline, statuses, sync_and_async
@@ -117,3 +117,20 @@ def test_a_failed_retrieval(spans, run):
     with pytest.raises(ZeroDivisionError):
         run(Steps(search=lambda *_: 1 / 0), "q")
     assert statuses(spans) == {"retrieval Steps": "failed"}
+
+
+def test_a_store_on_a_traced_database_is_counted_once(spans):
+    chromadb = pytest.importorskip("chromadb")
+    collection = chromadb.EphemeralClient().get_or_create_collection("langchain-once", embedding_function=None)
+    collection.upsert(ids=["a", "b"], embeddings=[[1, 0], [0, 1]], documents=["First", "Second"])
+
+    class OnChroma(VectorStore):
+        from_texts = None
+
+        def similarity_search(self, query, k=1):
+            return [Document(text) for text in collection.query([[0, 1]], n_results=k)["documents"][0]]
+
+    OnChroma().as_retriever().invoke("q")
+    (span,) = spans.of_type("rag_query")
+    (found,) = loaded(span, A.DOCUMENTS)
+    assert (span.name, found["id"], "score" in found) == ("retrieval OnChroma", "b", True)

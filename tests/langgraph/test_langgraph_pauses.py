@@ -3,7 +3,7 @@ from typing import TypedDict
 import pytest
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
 from spanloom.instrumentation import events
@@ -161,7 +161,7 @@ def test_an_interrupt_in_a_tool_of_a_subgraph_is_recorded_once(spans, run):
         return interrupt("Send it?")
 
     agent, _ = agent_of(ChatScripted(replies=[asks("wire", amount=5), "Sent."]), [wire], name="payments")
-    graph = StateGraph(agent.builder.state_schema).add_node(agent).add_edge(START, "payments").compile(InMemorySaver())
+    graph = StateGraph(MessagesState).add_node(agent).add_edge(START, "payments").compile(InMemorySaver())
     run(graph, QUESTION, THREAD)
     found = statuses(spans)
     assert [found[name] for name in ("invoke_agent payments", "tools", "execute_tool wire")] == ["pending"] * 3

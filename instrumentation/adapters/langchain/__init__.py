@@ -8,6 +8,7 @@ _PARTS = (
     ("langchain_core.runnables.config", "chains.patch_config"),
     ("langchain_core.language_models.chat_models", "models.patch_chat_models"),
     ("langchain_core.language_models.llms", "models.patch_completion_models"),
+    ("langchain_core.caches", "models.patch_caches"),
     ("langchain_core.embeddings.embeddings", "embeddings.patch_embeddings"),
     ("langchain_core.tools.base", "tools.patch_tools"),
     ("langchain_core.retrievers", "retrievers.patch_retrievers"),

@@ -78,7 +78,7 @@ def _start(run_manager: Any, scope: Any, inputs: Any, name: str | None, context:
         return None
     if unnamed and ("tools" in scope.get("kwargs", ()) or _is_one_turn(runnable)):
         return None  # of a hand-written loop, whose task is inferred
-    if unnamed:
+    if name == type(runnable).__name__ == "RunnableSequence":
         name = _describe(runnable) or name
     if "AgentExecutor" in kinds:
         op = Operation(type="agent_step", name=f"invoke_agent {name}", step_kind="agent", agent_name=name)
@@ -115,10 +115,8 @@ def _is_one_turn(runnable: Any) -> bool:
     return "tools" in vars(runnable).get("kwargs", ()) or _is_one_turn(wrapped)
 
 
-def _describe(runnable: Any) -> str | None:
+def _describe(runnable: Any) -> str:
     """A pipeline that has no name, as it was written: `ChatPromptTemplate | ChatOpenAI`."""
-    if type(runnable).__name__ != "RunnableSequence":
-        return None
     names = [step.get_name().partition("<")[0] for step in runnable.steps]
     return " | ".join([name for name in names if not name.startswith("Runnable")][:_MAX_NAMED_STEPS])
 

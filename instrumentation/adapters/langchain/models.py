@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from time import time_ns
 from typing import Any
 
-from opentelemetry.context import Context
+from opentelemetry.context import Context, get_current
 
 from spanloom.core.recorder import Ids
 from spanloom.instrumentation.adapters.langchain import replies, turns
@@ -17,7 +17,7 @@ from spanloom.instrumentation.graphs.state import text_of
 from spanloom.instrumentation.messages import Prompt, Reply
 from spanloom.instrumentation.models import prompt_version
 from spanloom.instrumentation.patching import patch
-from spanloom.instrumentation.wrapping import noticed, watched
+from spanloom.instrumentation.wrapping import Watch, noticed, patch_family, watched
 from spanloom.semconv.operation import Operation
 
 
@@ -29,7 +29,10 @@ def patch_chat_models(module: Any) -> None:
         patch(base, name, watched(_stream))
     for name in ("_iter_v2_events", "_aiter_v2_events"):
         patch(base, name, watched(_stream_events), optional=True)
-    patch(base, "_convert_cached_generations", noticed(_cache_hit))
+
+
+def patch_caches(module: Any) -> None:
+    patch_family(module.BaseCache, dict.fromkeys(("lookup", "alookup"), watched(_CacheLookup)))
 
 
 def patch_completion_models(module: Any) -> None:
@@ -82,9 +85,8 @@ class _Generation(Layer):
         if self.events is not None:
             message = self.events.output_message
             return replies.fill_reply(call, [(message, {})] if message is not None else [], {})
-        if (result := result or self.streamed) is None:
-            return None
-        reply = replies.fill_reply(call, replies.choices_in(result), result.llm_output or {})
+        result = result or self.streamed
+        reply = replies.fill_reply(call, replies.choices_in(result), result.llm_output or {}) if result else None
         if self.cached:
             replies.unbill(op)
         return reply
@@ -129,9 +131,13 @@ def _complete(llm: Any, /, prompts: Any, stop: Any, run_managers: Any, *_: Any, 
     return _generate(llm, messages, stop, run_managers[0] if run_managers else None, **kwargs)
 
 
-def _cache_hit(*_: Any) -> None:
-    if (layer := current_layer()) is not None:
-        layer.cached = True
+class _CacheLookup(Watch):
+    def __init__(self, *_: Any, **__: Any) -> None:
+        self.context = get_current()
+
+    def finish(self, result: Any, error: BaseException | None) -> None:
+        if isinstance(result, list) and (layer := current_layer()) is not None:
+            layer.cached = True
 
 
 def _token(_manager: Any, /, token: Any, *, chunk: Any = None, **_: Any) -> None:

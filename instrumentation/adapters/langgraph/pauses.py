@@ -28,7 +28,7 @@ class Pauses:
     """The pause that a run resumes, and the one at which it ends."""
 
     def __init__(self, call: Call, loop: Any) -> None:
-        self._call, self._loop = call, loop
+        self._call, self._loop, self._input = call, loop, loop.input
         self._raised: dict[str, tuple[str, Any]] = {}  # by id: the node that raised it, and its value
         self._last_step: tuple[int, list[str]] = -1, []  # its number and its nodes
         self._stopped: list[str] = []  # nodes whose subgraph stopped at a breakpoint
@@ -47,7 +47,7 @@ class Pauses:
             saved = self._saved.pop()  # parallel nodes race for it
         except IndexError:
             return
-        given = getattr(self._loop.input, "resume", None)
+        given = getattr(self._input, "resume", None)
         by_id = "__pregel_resume_map" in self._loop.config["configurable"]
         for key, (task_id, value) in saved.interrupts.items():
             if given is not None and (not by_id or key in given):
@@ -125,7 +125,7 @@ class Pauses:
             name = name or (loop.interrupt_after and "breakpoint")
             known = (name, saved.checkpoint_id) if name else None
         if known is not None:
-            edited = saved.edited or getattr(loop.input, "update", None)
+            edited = saved.edited or getattr(self._input, "update", None)
             approver = decisions.approver_in(loop.config.get("metadata"), loop.config["configurable"])
             decision = "edited" if edited else "approved"
             events.approval(*known, decision, self._call.context, approver=approver, paused_ns=saved.saved_ns)
