@@ -39,7 +39,7 @@ class Layers:
     def is_copy(self, record: SpanRecord, kind: SpanType) -> bool:
         """Whether another layer counts this call. If not, this span does."""
         inner = self._below.get((record.trace_id, record.span_id))
-        copy = T.RIVAL_SCOPES.get(record.scope.name) in self._traced or (
+        copy = self._in_rival_tree(record, kind) or (
             kind in T.COUNTED and (_counted_above(record, kind) or self._counted_below(record, kind, inner))
         )
         if not copy:
@@ -48,9 +48,13 @@ class Layers:
             self._below.put((record.trace_id, record.parent_id), inner)
         return copy
 
+    def _in_rival_tree(self, record: SpanRecord, kind: SpanType) -> bool:
+        library = T.RIVAL_SCOPES.get(record.scope.name)
+        return library in self._traced and not (kind == "llm_call" and library in T.WITHOUT_MODEL_SPANS)
+
     def _counted_below(self, record: SpanRecord, kind: SpanType, inner: _Seen | None) -> bool:
         scope, work = record.scope.name, _work(kind, record.attributes)
-        if inner is not None:
+        if inner is not None and inner.work.kind == kind:
             if inner.scope != scope and work.includes(inner.work):
                 return True
         elif kind != "tool_call" and covered.get(record.span_id) == kind:

@@ -282,3 +282,5 @@ RIVAL_SCOPES = {
     for suffix, library in (("langchain", "langchain"), ("openai_agents", "openai_agents"))
 }
 """Instrumentations that build a tree of their own beside ours, and the adapter that makes all of it a copy."""
+WITHOUT_MODEL_SPANS = ("openai_agents",)
+"""These adapters leave model calls to the provider's SDK, so a rival's span of one may be the only one."""

@@ -175,6 +175,13 @@ def test_two_foreign_layers_count_once(earlier, last, is_copy):
     assert not earlier or A.DUPLICATE not in earlier[0].attributes
 
 
+def test_a_rivals_tree_is_a_copy_but_for_model_calls_that_only_it_sees():
+    agent, model = (span(each, scope="openinference.instrumentation.openai_agents") for each in (tool("get"), CHAT))
+    classify = Classify(traced={"openai_agents"})
+    classify(agent), classify(model)
+    assert A.DUPLICATE in agent.attributes and model.attributes[A.INPUT_TOKENS] == 5
+
+
 def test_our_own_spans_over_otlp_only_have_their_content_set_apart():
     metadata = {A.SPAN_TYPE: "tool_result", A.STATUS: "blocked", A.METADATA_PREFIX + "note": "long " * 99}
     record = classified(span({**metadata, A.OUTPUT: "zebra"}, scope="spanloom"))

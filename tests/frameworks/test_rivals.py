@@ -8,7 +8,18 @@ import pytest
 
 from spanloom.semconv import attributes as A
 from support.launch import launch
-from support.provider import USAGE, Provider, ToolCall, chat, chat_stream, embeddings, error, response
+from support.provider import (
+    USAGE,
+    Provider,
+    ToolCall,
+    chat,
+    chat_stream,
+    embeddings,
+    error,
+    message,
+    message_stream,
+    response,
+)
 from support.receiver import Receiver
 
 APP = Path(__file__).with_name("rival_app.py")
@@ -18,17 +29,29 @@ VENDORS = {
         "openinference-semantic-conventions==0.1.48",
         "openinference-instrumentation-openai==0.1.81",
         "openinference-instrumentation-langchain==0.1.90",
+        "openinference-instrumentation-anthropic==3.1.0",
+        "openinference-instrumentation-openai-agents==2.6.0",
+        "openinference-instrumentation-mcp==2.0.13",
     ),
     "opentelemetry.instrumentation": (
         "opentelemetry-semantic-conventions-ai==0.5.1",
-        "opentelemetry-instrumentation-openai==0.62.4",
-        "opentelemetry-instrumentation-langchain==0.62.4",
+        *(
+            f"opentelemetry-instrumentation-{library}==0.62.4"
+            for library in ("openai", "langchain", "anthropic", "openai-agents", "chromadb", "qdrant")
+        ),
     ),
     "opentelemetry.instrumentation.genai": (
         "opentelemetry-util-genai==1.3b0",
-        "opentelemetry-instrumentation-genai-openai==1.3b0",
-        "opentelemetry-instrumentation-genai-langchain==1.3b0",
+        *(
+            f"opentelemetry-instrumentation-genai-{library}==1.3b0"
+            for library in ("openai", "langchain", "anthropic", "openai-agents")
+        ),
     ),
+}
+OTHERS = {
+    "openinference.instrumentation": ("anthropic", "openai_agents", "mcp"),
+    "opentelemetry.instrumentation": ("anthropic", "openai_agents", "chromadb", "qdrant"),
+    "opentelemetry.instrumentation.genai": ("anthropic", "openai_agents"),
 }
 ALONE = {"OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": "spanloom_openai,spanloom_langchain,spanloom_langgraph"}
 
@@ -65,19 +88,29 @@ def test_beside_spanloom_everything_counts_once_and_nothing_leaks(run):
 
 @pytest.mark.parametrize("vendor", VENDORS)
 def test_the_launcher_skips_their_entry_points(vendor, packages, tmp_path):
-    source = f"import sys; print([name for name in sys.modules if name.startswith('{vendor}.openai')])"
+    theirs = tuple(f"{vendor}.{library}" for library in ("openai", "langchain", *OTHERS[vendor]))
+    source = f"import sys; print([name for name in sys.modules if name.startswith({theirs})])"
     done = launch(tmp_path, source, env={"PYTHONPATH": packages(*VENDORS[vendor])})
     assert (done.stdout, done.stderr) == ("[]\n", "")
 
 
-def test_in_place_of_our_adapters_they_get_types_and_leak_nothing(run):
-    receiver = run(**ALONE)
-    assert_counted_once(receiver.spans)
+@pytest.mark.parametrize("vendor", VENDORS)
+def test_beside_our_other_adapters_too(vendor, packages, tmp_path):
+    calls = ToolCall("transfer_to_refunds"), ToolCall("search", {"query": "zebra-query"})
+    turns = *(response(tool_calls=[call]) for call in calls), response("zebra-answer")
+    with Provider(message("zebra-1"), message_stream("zebra-2"), *turns) as provider, Receiver() as receiver:
+        env = {**receiver.env, "PYTHONPATH": packages(*VENDORS[vendor])}
+        modules = [f"{vendor}.{library}" for library in OTHERS[vendor]]
+        launch(tmp_path, APP.with_name("rival_others_app.py"), provider.url, *modules, env=env)
+    types = Counter(span.attributes[A.SPAN_TYPE] for span in receiver.spans)
+    assert [types[kind] for kind in ("llm_call", "tool_call", "rag_query", "stage_transition")] == [5, 2, 2, 1]
+    assert sum(A.TASK in span.attributes for span in receiver.spans) == 1
     assert b"zebra" not in receiver.raw
 
 
-def test_their_snapshots_come_out_under_our_names(run):
+def test_in_place_of_our_adapters_their_spans_come_out_under_our_names(run):
     spans = run(**ALONE, OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT="SPAN_ONLY").spans
+    assert_counted_once(spans)
     first = next(span.attributes for span in spans if span.attributes[A.SPAN_TYPE] == "llm_call")
     assert json.loads(first[A.INPUT_MESSAGES])[-1]["parts"] == [{"type": "text", "content": "zebra-user"}]
     assert json.loads(first[A.OUTPUT_MESSAGES])[0]["parts"] == [{"type": "text", "content": "zebra-1"}]

@@ -12,10 +12,12 @@ import openai
 import pytest
 from langchain_core.documents import Document
 from langchain_core.retrievers import BaseRetriever
+from opentelemetry import trace
 from qdrant_client import AsyncQdrantClient, QdrantClient, models
 
+import spanloom
 from spanloom.semconv import attributes as A
-from support.provider import Provider, chat
+from support.provider import Provider, chat, embeddings
 
 TEXTS = ["Refunds take five zebra days.", "Shipping is free for a zebra."]
 SOURCES = ["refunds.md", "shipping.md"]
@@ -187,6 +189,16 @@ def test_a_store_under_a_langchain_retriever_lends_its_ids_and_scores(store, req
     (span,) = spans.all()
     expected = ("r", 1, 0.0) if store == "chroma" else ("0", 1, pytest.approx(1))
     assert ranking(span) == [(*expected, "refunds.md")]
+
+
+def test_another_instrumentations_retriever_around_a_store_counts_once(qdrant, spans):
+    theirs = trace.get_tracer("openinference.instrumentation.llama_index")
+    with Provider(embeddings(dimensions=3)) as provider, spanloom.get_tracer().span("task", "agent_step"):
+        client = openai.OpenAI(base_url=provider.url + "/v1", api_key="test")
+        with theirs.start_as_current_span("retrieve", attributes={"openinference.span.kind": "RETRIEVER"}):
+            vector = client.embeddings.create(model="small", input="refund", encoding_format="float").data[0].embedding
+            qdrant.query_points("policies", vector)
+    assert [span.name for span in spans.of_type("rag_query")] == ["retrieval policies"]
 
 
 def test_a_search_joins_the_model_call_that_uses_it(chroma, spans):
