@@ -91,11 +91,15 @@ class Conveyor:
         """`seconds` bounds the wait for backends. It starts after our own work, which a busy CPU can stretch."""
         sweep(level)
         self.drain(level, _LOCK_WAIT * 10)
+        outlets = *self.sinks, *companions
+        for outlet in outlets:
+            with contained:
+                if hasattr(outlet, "prepare"):
+                    outlet.prepare()
         deadline = monotonic() + seconds
         if level is Sweep.EXIT:
             self._closed = True
             self._wake.set()
-        outlets = *self.sinks, *companions
         return side_by_side([partial(it.close if self._closed else it.flush, deadline) for it in outlets], deadline)
 
     def _start(self) -> None:

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from spanloom.core.guard import contained
 
-EXIT_SECONDS = 1.8
+EXIT_SECONDS = 10.0  # only against a deadlock: the gate bounds its own wait for backends
 _SERVERLESS = (
     "AWS_LAMBDA_FUNCTION_NAME",
     "FUNCTION_TARGET",  # Google Cloud Functions
@@ -71,7 +71,7 @@ class _Ending:
 
     def on_sigterm(self, number: int, frame: object) -> None:
         if os.getpid() == 1:  # a container's first process does not die of a SIGTERM that it does not handle
-            _bounded(lambda: self.flush(EXIT_SECONDS))
+            _bounded(lambda: self.flush(1.3))
         elif self._started and not self._finished:  # a pool terminates workers that are already on their way out
             self._terminated = True
         else:

@@ -23,6 +23,7 @@ from spanloom.core.sink import Stage
 from spanloom.processors.conveyor import side_by_side
 from spanloom.processors.logs import bridge
 from spanloom.processors.logs import gate as log_gate
+from spanloom.processors.logs.encoders import encoder
 from spanloom.processors.logs.events import Events
 from spanloom.processors.logs.export import OutboxProcessor
 from spanloom.processors.metrics import join as meters
@@ -42,7 +43,7 @@ class Signals:
         self._outboxes: list[Outbox] = []
         self._installed_readers: list[MetricReader] = []
         self._owns_logs = False
-        totals = SpanMetrics()
+        self._totals = totals = SpanMetrics()
         self._meters = self._start_metrics(resource, totals)
         self._loggers = self._start_logs(resource, ids_for)
         self.stages: list[Stage] = [totals, Events(self._loggers)]
@@ -112,6 +113,13 @@ class Signals:
     def _pushing_readers(self) -> list[MetricReader]:
         """A pull reader, such as Prometheus's, would keep an extra collection and serve each series twice."""
         return [each for each in meters.readers_of(self._meters) if isinstance(each, PeriodicExportingMetricReader)]
+
+    def prepare(self) -> None:
+        """Load what is needed to send the last metrics and logs, before the deadline is set."""
+        for outbox in self._outboxes:
+            if outbox.destination.signal == "metrics" and self._totals.seen:
+                encoder("metrics")
+            outbox.prepare()
 
     def flush(self, deadline: float) -> bool:
         """Deliver the metrics and logs so far, and say whether that worked."""

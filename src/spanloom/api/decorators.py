@@ -9,7 +9,7 @@ from opentelemetry.context import Context, get_current
 
 from spanloom.api.span import Span
 from spanloom.core.recorder import IDS_KEY, ids_in
-from spanloom.instrumentation import driver
+from spanloom.instrumentation import driver, replay
 from spanloom.instrumentation.tools import definition_version
 from spanloom.instrumentation.wrapping import Watch, watched
 
@@ -43,7 +43,9 @@ class _Execution(Watch):
         span.end(error)
 
 
-def _decorator(first: Any, begin_for: Callable[[Any, str], Callable[[dict[str, Any]], Span | None]]) -> Any:
+def _decorator(
+    first: Any, begin_for: Callable[[Any, str], Callable[[dict[str, Any]], Span | None]], span_type: str = ""
+) -> Any:
     """`first` is the function in `@tool`, or the name, or None, in `@tool(...)`."""
 
     def decorate(function: F) -> F:
@@ -59,7 +61,8 @@ def _decorator(first: Any, begin_for: Callable[[Any, str], Callable[[dict[str, A
             span = begin({key: value for key, value in arguments.items() if key not in ("self", "cls")})
             return span and _Execution(span, yields)
 
-        return cast(F, functools.wraps(function)(watched(start)(function)))
+        inner = replay.replaceable(function, span_type, name) if span_type else function
+        return cast(F, functools.wraps(function)(watched(start)(inner)))
 
     return decorate(first) if callable(first) else decorate
 
@@ -121,7 +124,7 @@ def tool(name: Any = None, *, version: str | None = None, side_effect: bool | No
 
         return begin
 
-    return _decorator(name, begin_for)
+    return _decorator(name, begin_for, "tool_call")
 
 
 @overload
@@ -140,4 +143,4 @@ def retriever(name: Any = None) -> Any:
 
         return begin
 
-    return _decorator(name, begin_for)
+    return _decorator(name, begin_for, "rag_query")

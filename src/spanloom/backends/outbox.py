@@ -98,6 +98,12 @@ class Outbox:
             self._warn("does not keep up", "the oldest data is dropped")
             self._drop(overflow, "queue full")
 
+    def prepare(self) -> None:
+        """Load the client now, so that a deadline is spent on the backend alone."""
+        if (self._queue or self._in_flight) and not self.export:
+            with suppress(Exception):  # the send meets the same error, and reports it
+                self._transport.client()
+
     def flush(self, deadline: float) -> bool:
         """Deliver what is queued now. It gives up early in an outage, and leaves the rest queued."""
         started = waiting_since = self._flushed_at = time.monotonic()

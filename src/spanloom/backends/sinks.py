@@ -31,6 +31,9 @@ class OtlpSink:
         for body, batch in encode_batches(spans, outbox.destination.max_bytes, int(outbox.max_items)):
             outbox.put(body, len(batch), batch)
 
+    def prepare(self) -> None:
+        self.outbox.prepare()
+
     def flush(self, deadline: float) -> bool:
         delivered = self.outbox.flush(deadline)
         return (not self._tree or self._tree.flush(deadline)) and delivered

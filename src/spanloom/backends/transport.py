@@ -69,13 +69,19 @@ class Transport:
         self._destination = destination
         self._send: Send | None = None
 
+    def client(self) -> Send:
+        """Load and set up the client. This touches no network."""
+        if (send := self._send) is None:
+            with loading:
+                send = self._send = self._send or (_grpc if self._destination.protocol == GRPC else _http)(
+                    self._destination
+                )
+        return send
+
     def send(self, body: bytes, timeout: float) -> Reply:
         try:
             with untraced():
-                if not self._send:
-                    with loading:
-                        self._send = (_grpc if self._destination.protocol == GRPC else _http)(self._destination)
-                reply = self._send(body, timeout)
+                reply = self.client()(body, timeout)
         except Exception as error:  # an unreadable certificate, a broken credential provider, an illegal header
             reply = Reply(Outcome.REFUSED, str(error) if isinstance(error, UserError) else type(error).__name__)
         if reply.outcome is Outcome.UNAVAILABLE:

@@ -1,6 +1,7 @@
 """The `spanloom` command. Each subcommand is a module with `configure(parser)` and `run(args)`, loaded on use."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -34,6 +35,8 @@ _WORKBENCH_PACKAGES = ("jinja2", "jsonschema", "starlette", "uvicorn")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", newline="")
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="spanloom", description="Observability for AI agents.")
     parser.add_argument("--version", action="version", version=__version__)

@@ -18,7 +18,10 @@ class Stage(Protocol):
 
 
 class Sink(Protocol):
-    """A destination for records that passed the gate. Deadlines are on the `time.monotonic` clock."""
+    """A destination for records that passed the gate. Deadlines are on the `time.monotonic` clock.
+
+    A sink may also have `prepare()`, which the gate calls before it sets a deadline: the place for slow imports.
+    """
 
     def accept(self, records: Sequence[SpanRecord]) -> None:
         """Take records without waiting for I/O. They are shared with other sinks, and must not be changed."""
