@@ -1,10 +1,123 @@
-"""What the store asks of the analysis each time that a task changes."""
+"""What the store asks of the analysis each time that a task changes: findings, root cause and trajectory score."""
 
-from typing import Any
+import math
+from collections import defaultdict
+from typing import Any, cast
 
-from spanloom.workbench.store.model import Task
+from spanloom.semconv import attributes as A
+from spanloom.semconv.types import FAILURE_MODES, MEMORY_READ, MEMORY_WRITES, FailureMode
+from spanloom.workbench.analysis import faults, repetition
+from spanloom.workbench.analysis.kinds import KINDS, LOW_SCORE, Sign, has_failed
+from spanloom.workbench.store.model import Span, Summary, Task
+
+_MAX_FINDINGS = _MAX_SPANS = 50
+_FATAL = 0.5  # the least that a task loses by ending in an error
+_UPSTREAM = ("loop", "retry_storm", "truncated_output")  # these make the calls after them fail
 
 
 def annotate(task: Task) -> dict[str, list[dict[str, Any]]]:
-    """Rows by table, which replace the task's earlier ones. It may also set the summary's analysis fields."""
-    return {}
+    """Rows by table, which replace the task's earlier ones. It also sets the summary's analysis fields."""
+    summary = task.summary
+    by_type: defaultdict[str, list[Span]] = defaultdict(list)
+    for span in sorted(task.spans, key=lambda span: span.record.start_ns):
+        if span.counts:
+            by_type[span.type].append(span)
+    signs = sorted(_signs(task, by_type), key=lambda sign: -sign.penalty)
+    failed = has_failed(summary)
+    if failed or (summary.lowest_score is not None and summary.lowest_score < LOW_SCORE):
+        signs.sort(key=lambda sign: -_blame(sign, summary))
+        if failed and not (signs and _can_explain(signs[0], summary)):
+            signs.insert(0, _unexplained(task))
+        if signs:
+            summary.root_cause = signs[0].kind
+        if failed:
+            summary.failure_mode = summary.failure_mode or _mode(signs[0])
+    del signs[_MAX_FINDINGS:]
+    penalties = [sign.penalty for sign in signs]
+    if summary.status == "failed":
+        penalties[0] = max(penalties[0], _FATAL)
+    elif summary.root_cause == "task_failure":
+        penalties[0] = 0.0  # the score is about the path, and someone's verdict is no part of that
+    summary.findings = len(signs)
+    summary.trajectory_score = round(math.prod(1 - penalty for penalty in penalties), 3)
+    rows = [
+        {
+            "rank": rank,
+            "kind": sign.kind,
+            "subject": sign.subject,
+            "message": sign.message,
+            "spans": " ".join(span.id for span in sign.spans[:_MAX_SPANS]),
+            "penalty": round(penalty, 3),
+        }
+        for rank, (sign, penalty) in enumerate(zip(signs, penalties, strict=True))
+    ]
+    return {"findings": rows, "memories": _memories(by_type["custom"])}
+
+
+def _signs(task: Task, by_type: defaultdict[str, list[Span]]) -> list[Sign]:
+    chats = [call for call in by_type["llm_call"] if call.attributes.get(A.OPERATION) != "embeddings"]
+    actions = repetition.actions_in(task.spans)
+    steps = [step for step in by_type["agent_step"] if step.parent and A.TASK not in step.attributes]
+    answers = [step for step in steps if step.attributes.get(A.STEP_KIND) == "answer"]
+    last_word = (answers or chats)[-1:] if task.summary.status == "success" else []
+    answer = next((span for span in last_word if actions and span.end_ns >= actions[-1].span.end_ns), None)
+    turns = sorted(span.start_ns for span in chats + steps)
+    loops = list(repetition.loops(actions, by_type["stage_transition"]))
+    return [
+        *(loops or faults.step_limit(task.root or task.spans[0], task.summary.error_type)),
+        *repetition.repeats(actions, turns),
+        *faults.failures(by_type["llm_call"]),
+        *faults.failures(by_type["rag_query"]),
+        *faults.failures(by_type["tool_call"]),
+        *faults.truncations(chats),
+        *faults.evidence(actions, answer),
+        *faults.context_growth(chats),
+        *faults.side_effects(by_type["tool_call"], by_type["approval"]),
+        *faults.security(by_type["security_event"]),
+    ]
+
+
+def _blame(sign: Sign, summary: Summary) -> float:
+    """How likely it is to be why the task failed: the error that escaped, or what led up to that."""
+    if sign.recovered:
+        return sign.penalty - 1
+    escaped = summary.error_type is not None and any(s.text(A.ERROR_TYPE) == summary.error_type for s in sign.spans)
+    fits = summary.failure_mode is not None and _mode(sign) == summary.failure_mode
+    return sign.penalty + escaped + fits / 2 + (sign.kind in _UPSTREAM) * 0.75
+
+
+def _can_explain(sign: Sign, summary: Summary) -> bool:
+    """A repeated search can make an answer wrong, but it raises no exception."""
+    if summary.status != "failed":
+        return True
+    stopped = any(span.status in ("failed", "blocked") for span in sign.spans)
+    return not sign.recovered and (stopped or sign.kind in (*_UPSTREAM, "empty_retrieval"))
+
+
+def _unexplained(task: Task) -> Sign:
+    summary = task.summary
+    failed = [span for span in task.spans if span.status == "failed" and span.type in ("agent_step", "custom", "error")]
+    origin = max(failed, key=lambda span: (span.type != "error", span.depth), default=task.root or task.spans[0])
+    if summary.status == "failed":
+        message = f"{origin.name} failed{f' ({summary.error_type})' if summary.error_type else ''}"
+    else:
+        message = f"the task's outcome is {summary.outcome}"
+    return Sign("task_failure", summary.error_type or origin.name, message, [origin])
+
+
+def _mode(sign: Sign) -> FailureMode | None:
+    declared = sign.spans[-1].text(A.FAILURE_MODE)
+    return cast(FailureMode, declared) if declared in FAILURE_MODES else KINDS[sign.kind].mode
+
+
+def _memories(spans: list[Span]) -> list[dict[str, Any]]:
+    rows: dict[tuple[str, bool], dict[str, Any]] = {}
+    for span in spans:
+        versions, operation = span.attributes.get(A.MEMORY_VERSIONS), span.attributes.get(A.OPERATION)
+        if isinstance(versions, list | tuple) and operation in (*MEMORY_WRITES, MEMORY_READ):
+            written = operation != MEMORY_READ
+            where = {"span": span.id, "store": span.text(A.MEMORY_STORE) or "memory"}
+            for version in map(str, versions):
+                row = {"version": version, "written": written, "time_ns": span.start_ns if written else span.end_ns}
+                rows.setdefault((version, written), row | where)
+    return list(rows.values())

@@ -1,0 +1,78 @@
+"""Totals, a time series and anomalies, from one pass over the tasks."""
+
+from dataclasses import dataclass
+from itertools import chain
+
+from spanloom.workbench.analysis.anomalies import Anomaly, anomalies_in
+from spanloom.workbench.analysis.intervals import percentile
+from spanloom.workbench.analysis.timeline import Cell, merged, timeline
+from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.search import Filter
+
+
+@dataclass(frozen=True)
+class Point:
+    """The tasks that started in a stretch of time. None means that none of them says."""
+
+    since: int
+    until: int
+    tasks: int
+    failed: int
+    flagged: int  # tasks with a security event
+    success_rate: float | None
+    tokens: float | None
+    tokens_per_task: float | None
+    cost: float | None
+    cost_per_task: float | None
+    p50: float | None  # seconds
+    p95: float | None
+    p99: float | None
+    score: float | None  # the mean of each task's lowest evaluation score
+    trajectory_score: float | None
+
+
+@dataclass(frozen=True)
+class Overview:
+    total: Point
+    series: list[Point]  # of equal length, with no gaps
+    anomalies: list[Anomaly]
+
+
+def overview(scope: Scope, wanted: Filter, points: int = 60) -> Overview | None:
+    """None if no task matches. The series has at most `points` points."""
+    line = timeline(scope, wanted)
+    if not (cells := line.cells):
+        return None
+    each = -(-len(cells) // points)
+    series = [_point(cells[at : at + each]) for at in range(0, len(cells), each)]
+    return Overview(_point(cells), series, anomalies_in(line))
+
+
+def _point(cells: list[Cell]) -> Point:
+    whole = merged(cells)
+    durations = sorted(chain.from_iterable(cell.microseconds for cell in cells))
+    p50, p95, p99 = (percentile(durations, share) / 1e6 if durations else None for share in (0.5, 0.95, 0.99))
+
+    def mean(metric: str) -> float | None:
+        return whole[metric].mean if whole[metric].count else None
+
+    def total(metric: str) -> float | None:
+        return whole[metric].total if whole[metric].count else None
+
+    return Point(
+        since=whole.start_ns,
+        until=whole.end_ns,
+        tasks=whole.tasks,
+        failed=int(whole["failures"].total),
+        flagged=int(whole["security"].total),
+        success_rate=mean("success"),
+        tokens=total("tokens"),
+        tokens_per_task=mean("tokens"),
+        cost=total("cost"),
+        cost_per_task=mean("cost"),
+        p50=p50,
+        p95=p95,
+        p99=p99,
+        score=mean("score"),
+        trajectory_score=mean("trajectory"),
+    )
