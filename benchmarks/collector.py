@@ -94,6 +94,8 @@ def measure(tiers: dict[str, Collector], from_sdk: bool, content: bool = False) 
     spans = [each for _ in range(TASKS_IN_REQUEST) for each in task(from_sdk, content)]
     body = span_request(spans, SPANLOOM if from_sdk else NODE)
     url = f"{next(iter(tiers.values())).url}/v1/traces"
+    post(url, body)  # the first request waits for a Kafka consumer to join
+    until(lambda: all(is_drained(each, len(spans)) for each in tiers.values()))
     before = {name: cpu_seconds(each) for name, each in tiers.items()}
     began = time.monotonic()
 
@@ -106,7 +108,7 @@ def measure(tiers: dict[str, Collector], from_sdk: bool, content: bool = False) 
 
     with ThreadPoolExecutor(3) as pool:
         total = sum(pool.map(send, range(3)))
-    until(lambda: all(is_drained(each, total) for each in tiers.values()))
+    until(lambda: all(is_drained(each, len(spans) + total) for each in tiers.values()))
     rate = total / (time.monotonic() - began)
     for name, each in tiers.items():
         per_cpu = total / (cpu_seconds(each) - before[name])
@@ -120,9 +122,8 @@ def main() -> None:
     backend = ThreadingHTTPServer(("127.0.0.1", 0), Discard)
     threading.Thread(target=backend.serve_forever, daemon=True).start()
     env = {"JAEGER_OTLP_ENDPOINT": f"http://127.0.0.1:{backend.server_port}", "SPANLOOM_MEMORY_MIB": 8000}
-    print(
-        f"| Traffic | Bytes a span | Spans/s | Spans per CPU-second | Peak MB | Cores for {TARGET:,}/s at {UTILISATION:.0%} |"
-    )
+    sizing = f"Cores for {TARGET:,}/s at {UTILISATION:.0%}"
+    print(f"| Traffic | Bytes a span | Spans/s | Spans per CPU-second | Peak MB | {sizing} |")
     print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder, ExitStack() as running:
 

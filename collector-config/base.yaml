@@ -2,7 +2,7 @@
 #
 #   spanloom-collector --config base.yaml --config rules.yaml --config backends/jaeger.yaml
 #
-# Spans go  intake -> sample -> route -> every backend,  and  intake -> measure -> Prometheus.
+# Spans go  intake -> sample -> route -> every backend,  and  intake -> derived metrics -> Prometheus.
 # Each arrow is a connector, so that another file can add a branch or change one stage.
 
 receivers:
@@ -84,7 +84,7 @@ service:
 
     metrics/sent:
       receivers: [otlp]
-      processors: [memory_limiter, transform/redact]
+      processors: [memory_limiter, filter/derived, transform/redact]
       exporters: [prometheus]
     metrics/derived:
       receivers: [signal_to_metrics]

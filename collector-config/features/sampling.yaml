@@ -3,9 +3,10 @@
 processors:
   tail_sampling:
     # A trace leaves as soon as one of its spans earns it a place, with all that came before and comes after.
-    # Only undecided traces wait. The root span is no signal to stop waiting: a background task may outlive it.
+    # Only undecided traces wait. The root span usually ends last, but a background task may outlive it.
     sampling_strategy: span-ingest
     decision_wait: ${env:SPANLOOM_LONGEST_RUN:-10m}
+    decision_wait_after_root_received: ${env:SPANLOOM_WAIT_AFTER_ROOT:-1m}
     num_traces: ${env:SPANLOOM_WAITING_TRACES:-50000}
     # Drops are not cached, so a run that fails after its wait is over is still kept from that span on.
     decision_cache:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from generator.ottl import NOT_GATED, attribute, literal
+from generator.ottl import NOT_GATED, attribute, is_one_of, literal
 from spanloom.processors.metrics import table
 from spanloom.semconv import attributes as A
 from spanloom.semconv.types import SPAN_TYPES
@@ -57,3 +57,9 @@ def _definitions() -> Iterator[dict[str, Any]]:
 
 def connector() -> dict[str, Any]:
     return {"error_mode": "silent", "spans": list(_definitions())}
+
+
+def without_copies() -> dict[str, Any]:
+    """Drops what other instrumentations report under a name that the gateway derives, so that a call counts once."""
+    names = dict.fromkeys(each["name"] for each in _definitions())
+    return {"metric_conditions": [f"{NOT_GATED} and {is_one_of('metric.name', names)}"]}

@@ -113,6 +113,7 @@ SHIELD = (
     Replacement(r"\b([0-3]\d\.)([01]\d\.)((?:19|20)\d\d)\b", f"${{1}}{_BREAK}${{2}}{_BREAK}${{3}}{_BREAK}"),
     Replacement(r"\b(1[5-9])(\d{11}(?:\d{3}){0,2})\b", f"${{1}}{_BREAK}${{2}}"),
 )
+UUID_OR_DATE = f"{SHIELD[0].pattern}|{SHIELD[1].pattern}"
 UNSHIELD = Replacement(_BREAK, "")
 
 # A marker in the place of a JSON number or object takes the quotes of its key. A list of numbers goes whole.
@@ -121,8 +122,6 @@ REQUOTE = Replacement(
     rf'(\\*")(\s*:\s*)(?:-?({MARKER})|\[{_NUMBERS}*({MARKER})(?:{_NUMBERS}|{MARKER})*\])', "${1}${2}${1}${3}${4}${1}"
 )
 
-# Go's regular expressions are slow. A rule runs only on a text whose lower case holds the hint for its name or kind.
-HINTS = {
-    "number": r"\d(?:[ .()-]{0,3}\d){6}",
-    "email": "@",
-}
+# Quick signs, for rules that have no keywords, that a text is worth their time.
+DIGITS = r"\d(?:[ .()-]{0,3}\d){6}"
+IP_ADDRESS = r"\d\.\d{1,3}\.\d{1,3}\.\d|::|(?::\w{1,4}){7}"

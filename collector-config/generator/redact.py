@@ -5,10 +5,10 @@ and nested values too. Only where something was replaced is the text parsed back
 """
 
 from collections.abc import Iterator
-from itertools import groupby
 from typing import Any
 
 from generator import content, patterns
+from generator.keywords import keywords
 from generator.ottl import (
     NOT_GATED,
     attribute,
@@ -31,7 +31,7 @@ _UNSCANNED = f"^{one_of(STRUCTURAL)}$"
 _FIELDS = {
     "resource": (),
     "scope": ("scope.name", "scope.version"),
-    "span": ("span.name", "span.status.message"),
+    "span": ("span.name", "span.status.message", "span.trace_state"),
     "spanevent": ("spanevent.name",),
     "log": ("log.body", "log.event_name"),
     "datapoint": (),
@@ -47,6 +47,10 @@ _LUHN_CHECKS = 3
 _CARD, _NO_CARD = "\ue001_", "\ue001a"
 
 
+def _cache(context: str, name: str) -> str:
+    return f"{context}.cache[{literal(name)}]"
+
+
 def _spare_what_fails_luhn(text: str, digits: str, *conditions: str) -> Iterator[str]:
     """IsValidLuhn takes one value, and OTTL cannot loop. So only the first few numbers get the benefit of the doubt."""
     found = f'{digits}["digits"]'
@@ -58,37 +62,50 @@ def _spare_what_fails_luhn(text: str, digits: str, *conditions: str) -> Iterator
             yield where(f"replace_pattern({text}, {pattern}, {marked})", *conditions, f"{found} != nil", verdict)
 
 
-def _rule(rule: Rule, context: str) -> Iterator[str]:
-    if rule.kind == "content" and context not in _HAS_CONTENT:
-        return
-    text, hint = f'{context}.cache["text"]', rule.kind if rule.kind in patterns.HINTS else rule.name
-    conditions = [f'{context}.cache["{hint}"] == true'] if hint in patterns.HINTS else []
+def _rule(rule: Rule, context: str, flags: dict[str, str]) -> Iterator[str]:
+    """The rule's statements, behind a quick test. `flags` holds the result of each test made so far."""
+    text, lower = _cache(context, "text"), _cache(context, "lower")
+    signs = [f"{_cache(context, 'digits')} == true"] if rule.kind == "number" else []
     if rule.kind == "content":
-        conditions.append(_HAS_CONTENT[context])
+        if context not in _HAS_CONTENT:
+            return
+        signs.append(_HAS_CONTENT[context])
+    if rule.name == "ip_address":
+        signs.append(matches(lower, patterns.IP_ADDRESS))
+    if words := keywords(rule.pattern):
+        signs.append(either(f"Index({lower}, {literal(word)}) >= 0" for word in words))
+    if (test := " and ".join(signs)) not in flags:
+        flags[test] = _cache(context, f"likely {len(flags)}")
+        yield where(f"set({flags[test]}, true)", test)
+    is_likely = f"{flags[test]} == true"
     if rule.check is checks.card:
-        yield from _spare_what_fails_luhn(text, f'{context}.cache["digits"]', *conditions)
-    yield from (replace(text, *each, *conditions) for each in patterns.replacements(rule))
+        yield from _spare_what_fails_luhn(text, _cache(context, "long number"), is_likely)
+    yield from (replace(text, *each, is_likely) for each in patterns.replacements(rule))
     if rule.check is checks.card:
-        yield replace(text, one_of((_CARD, _NO_CARD)), "", *conditions)
+        yield replace(text, one_of((_CARD, _NO_CARD)), "", is_likely)
 
 
 def _scan(context: str) -> Iterator[str]:
-    text, lower = f'{context}.cache["text"]', f'{context}.cache["lower"]'
-    has_numbers = f'{context}.cache["number"] == true'
+    text, lower, rest, digits = (_cache(context, name) for name in ("text", "lower", "rest", "digits"))
     yield f"set({lower}, ToLowerCase({text}))"
-    for name, hint in patterns.HINTS.items():
-        yield where(f'set({context}.cache["{name}"], true)', matches(lower, hint))
-    for are_numbers, rules in groupby(RULES, lambda rule: rule.kind == "number"):
-        if are_numbers:
-            yield from (replace(text, *each, has_numbers) for each in patterns.SHIELD)
-        for rule in sorted(rules, key=lambda rule: rule.check not in _OUTER):
-            yield from _rule(rule, context)
-        if are_numbers:
-            yield replace(text, *patterns.UNSHIELD, has_numbers)
+    yield f"set({rest}, {text})"
+    yield replace(rest, patterns.UUID_OR_DATE, " x ")
+    yield where(f"set({digits}, true)", matches(rest, patterns.DIGITS))
+    flags: dict[str, str] = {}
+    numbered = [place for place, rule in enumerate(RULES) if rule.kind == "number"]
+    first, end = numbered[0], numbered[-1] + 1
+    for rule in RULES[:first]:
+        yield from _rule(rule, context, flags)
+    yield from (replace(text, *each, f"{digits} == true") for each in patterns.SHIELD)
+    for rule in sorted(RULES[first:end], key=lambda rule: rule.check not in _OUTER):
+        yield from _rule(rule, context, flags)
+    yield replace(text, *patterns.UNSHIELD, f"{digits} == true")
+    for rule in RULES[end:]:
+        yield from _rule(rule, context, flags)
 
 
 def _statements(context: str) -> Iterator[str]:
-    item, text, before, clean = (f'{context}.cache["{name}"]' for name in ("item", "text", "before", "clean"))
+    item, text, before, clean = (_cache(context, name) for name in ("item", "text", "before", "clean"))
     attributes, changed = f"{context}.attributes", f'{context}.cache["changed"] == true'
     yield f"set({item}, {attributes})"
     yield delete_matching(item, _UNSCANNED)
@@ -120,10 +137,11 @@ def processor() -> dict[str, Any]:
         "set(span.links, nil)",
     ]
     links = group("span", without_links, NOT_GATED, "Len(span.links) > 0")
+    exemplars = group("exemplar", ["clear(exemplar.filtered_attributes)"], NOT_GATED)
     origin = [groups["resource"], groups["scope"]]
     return {
         "error_mode": "silent",  # an error's text may quote the value
         "trace_statements": [*origin, groups["span"], groups["spanevent"], links],
         "log_statements": [*origin, groups["log"]],
-        "metric_statements": [*origin, groups["datapoint"]],
+        "metric_statements": [*origin, groups["datapoint"], exemplars],
     }

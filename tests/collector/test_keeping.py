@@ -1,11 +1,13 @@
 """Which traces are kept, where they go, and that none is lost or split on the way."""
 
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from collector.programs import Collector, Kafka, until
-from collector.traffic import CHAT, NODE, ids, log, send, send_logs, span
+from collector.programs import Collector, Jaeger, Kafka, get, until
+from collector.traffic import CHAT, NODE, SPANLOOM, ids, log, send, send_counter, send_logs, span
 
+DECIDED = "otelcol_processor_tail_sampling_global_count_traces_sampled"
 AGENT = {"gen_ai.operation.name": "invoke_agent"}
 
 
@@ -57,11 +59,25 @@ def test_a_run_that_fails_after_even_our_wait_is_kept_from_the_failure_on(pipe):
     collector, backend = pipe("features/sampling.yaml", SPANLOOM_KEEP_PERCENT=0, SPANLOOM_LONGEST_RUN="1s")
     first, *rest = run(error="boom")
     send(collector, [first])
-    decided = "otelcol_processor_tail_sampling_global_count_traces_sampled"
-    until(lambda: collector.total(decided, 'sampled="false"', "TELEMETRY"))
+    until(lambda: collector.total(DECIDED, 'sampled="false"', "TELEMETRY"))
     for each in rest:
         send(collector, [each])
     assert ids(backend.wait_for(2)) == ids(rest)
+
+
+def test_a_finished_trace_stops_waiting_soon_after_its_root(pipe):
+    collector, _ = pipe("features/sampling.yaml", SPANLOOM_KEEP_PERCENT=0, SPANLOOM_WAIT_AFTER_ROOT="1s")
+    send(collector, [*run(), run()[0]])
+    assert until(lambda: collector.total(DECIDED, 'sampled="false"', "TELEMETRY")) == 1
+
+
+def test_an_agent_that_sends_its_own_metrics_too_is_counted_once(pipe):
+    collector, _ = pipe()
+    send_counter(collector, "spanloom.llm.calls", 1, {"from": "their instrumentation"})
+    send_counter(collector, "orders", 3)
+    send(collector, [span("chat", CHAT)])
+    until(lambda: collector.total("gen_ai_client_token_usage_count"))
+    assert (collector.total("spanloom_llm_calls_total"), collector.total("orders_total")) == (1, 3)
 
 
 def test_concurrent_requests_are_all_counted(pipe):
@@ -94,23 +110,28 @@ def test_a_tenant_gets_its_whole_traces_and_the_shared_backend_none_of_them(pipe
     assert [each.body for each in shared.logs] == ["shared"]
 
 
-def test_no_queued_span_is_lost_when_the_backend_stops_and_the_collector_is_killed(pipe):
-    collector, backend = pipe()
+def test_no_queued_span_is_lost_when_jaeger_stops_and_the_collector_is_killed(start):
+    jaeger = start(Jaeger)
+    collector = start(Collector, "backends/jaeger.yaml", JAEGER_OTLP_ENDPOINT=jaeger.otlp_url)
+
+    def stored():
+        traces = json.loads(get(f"{jaeger.api}/traces?service=node-agent&limit=5000"))["data"]
+        return {each["spanID"] for trace in traces for each in trace["spans"]}
+
+    send(collector, [span("chat", CHAT)])
+    until(stored)
+    jaeger.kill()
     batches = [[span("chat", CHAT) for _ in range(50)] for _ in range(40)]
-    send(collector, batches[0])
-    backend.wait_for(50)
-    backend.status = 503
-    for batch in batches[1:20]:
+    for batch in batches[:20]:
         send(collector, batch)
-    until(lambda: any(request.status == 503 for request in backend.requests))  # some are now in mid-retry
+    until(lambda: "Will retry" in collector.log)  # some are now in mid-retry, and the rest will be waiting
     for batch in batches[20:]:
         send(collector, batch)
     collector.kill()
-    assert len(backend.spans) == 50
 
-    backend.status = 200
+    jaeger.start()
     collector.start()
-    until(lambda: ids(backend.spans) == ids(each for batch in batches for each in batch))
+    until(lambda: stored() >= ids(each for batch in batches for each in batch))
 
 
 def test_a_dead_backend_does_not_hold_up_another(pipe, new_receiver):
@@ -148,3 +169,8 @@ def test_two_gateways_behind_kafka_split_no_trace(start, new_receiver):
     left, right = ({each.trace_id for each in backend.spans if each.name != "probe"} for backend in backends)
     assert left and right and not left & right
     until(lambda: sum(each.total("spanloom_llm_calls_total") for each in intakes + gateways) == 200)
+
+    # One process's running total, sent through each intake in turn, is served once.
+    for total, intake in enumerate(intakes, 1):
+        send_counter(intake, "spanloom.tasks.probe", total, resource=SPANLOOM)
+    until(lambda: sorted(each.total("spanloom_tasks_probe_total") for each in intakes + gateways) == [0, 0, 0, 2])

@@ -87,6 +87,13 @@ def test_every_query_has_data_for_a_python_agent_that_is_counted_once(watched, t
     assert used and set(used) <= real
 
 
+def test_two_processes_of_one_service_add_up(pipe, tmp_path):
+    collector, _ = pipe()
+    for _ in range(2):
+        launch(tmp_path, ROOT / "examples/support_agent.py", env={"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url})
+    assert collector.total("spanloom_llm_calls_total") == 10
+
+
 def test_the_five_core_panels_have_data_for_an_agent_in_another_language(watched):
     collector, _, prometheus = watched
     for sent in range(1, 3):

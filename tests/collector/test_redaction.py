@@ -2,10 +2,11 @@
 
 import json
 import re
+from urllib.request import Request
 
 import pytest
-from collector.programs import Collector
-from collector.traffic import CHAT, NODE, SPANLOOM, log, send, send_logs, span
+from collector.programs import Collector, get
+from collector.traffic import CHAT, NODE, SPANLOOM, log, send, send_counter, send_logs, span
 
 from spanloom.processors.redaction.redactor import Redactor
 from support.receiver import Receiver
@@ -173,6 +174,14 @@ def test_nothing_private_reaches_the_queue_on_disk(pipe):
     collector.kill()
     stored = b"".join(path.read_bytes() for path in (collector.folder / "spanloom-queue").iterdir())
     assert b"chat queued" in stored and MARKER.encode() not in stored and EMAIL.encode() not in stored
+
+
+def test_metric_labels_and_exemplars_are_redacted(pipe):
+    collector, _ = pipe()
+    send_counter(collector, "orders", 3, {"customer": EMAIL}, NODE | {"owner": EMAIL})
+    url = f"http://127.0.0.1:{collector.ports['METRICS']}/metrics"
+    page = get(Request(url, headers={"Accept": "application/openmetrics-text"}))
+    assert 'customer="[REDACTED:email]"' in page and "trace_id=" in page and EMAIL not in page
 
 
 def test_spans_from_the_sdk_pass_as_they_are_with_their_snapshots(pipe):

@@ -5,6 +5,7 @@ import time
 import urllib.request
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
@@ -72,6 +73,19 @@ def send(collector, spans, **source):
 def send_logs(collector, records, resource=NODE):
     group = {"resource": {"attributes": pairs(resource)}, "scope_logs": [{"log_records": records}]}
     post(f"{collector.url}/v1/logs", ExportLogsServiceRequest(resource_logs=[group]).SerializeToString())
+
+
+def send_counter(collector, name, total, labels=None, resource=NODE):
+    exemplar = {"as_int": 1, "trace_id": os.urandom(16), "filtered_attributes": pairs(labels or {})}
+    point = {
+        "as_int": total,
+        "time_unix_nano": time.time_ns(),
+        "attributes": pairs(labels or {}),
+        "exemplars": [exemplar],
+    }
+    metric = {"name": name, "sum": {"aggregation_temporality": 2, "is_monotonic": True, "data_points": [point]}}
+    group = {"resource": {"attributes": pairs(resource)}, "scope_metrics": [{"metrics": [metric]}]}
+    post(f"{collector.url}/v1/metrics", ExportMetricsServiceRequest(resource_metrics=[group]).SerializeToString())
 
 
 def ids(spans):
