@@ -150,6 +150,16 @@ def test_evaluations_score_a_task_without_stretching_it(store):
     assert (task.lowest_score, task.evaluation_seconds, task.outcome) == (0.2, 4, "refunded")
 
 
+def test_a_persons_standing_verdict_sets_the_failure_mode(store):
+    root, *rest = refund_task()
+    store.add([root, *rest])
+    modes = []
+    for at, (source, mode) in enumerate((("human", "tool"), ("code", "format"), ("human", None), ("code", None)), 20):
+        store.add([span("evaluation", "verdict", root, at, at, evaluation_source=source, failure_mode=mode)])
+        modes.append(store.find()[0].failure_mode)
+    assert modes == ["tool", "tool", "format", None]
+
+
 def random_trace(rng):
     kinds = ("agent_step", "agent_step", "llm_call", "tool_call", "custom", "evaluation", "rag_query")
     spans = [span(rng.choice(kinds), "top", end=50)]

@@ -26,7 +26,8 @@ def summarize(spans: list[Span]) -> tuple[Task, dict[str, list[Row]]]:
     models, tools, retrievals = by_type["llm_call"], by_type["tool_call"], by_type["rag_query"]
     steps = [call for call in models if call.attributes.get(A.OPERATION) != "embeddings"]
     answered = [call for call in models if call.status != "failed"]
-    verdicts = sorted((span for span in spans if span.type == "evaluation"), key=lambda span: -span.end_ns)
+    evaluations = [span for span in spans if span.type == "evaluation"]
+    verdicts = _standing(evaluations)
 
     tops = _tops(work)
     root = _root(tops)
@@ -85,7 +86,7 @@ def summarize(spans: list[Span]) -> tuple[Task, dict[str, list[Row]]]:
         retrieval_seconds=(waiting_ns - model_ns) / 1e9,
         tool_seconds=(_covered(models + retrievals + tools) - waiting_ns) / 1e9,
         queue_seconds=_total(own, A.QUEUE_TIME),
-        evaluation_seconds=_covered(verdicts) / 1e9 if verdicts else None,
+        evaluation_seconds=_covered(evaluations) / 1e9 if evaluations else None,
         first_token_seconds=_total(steps[:1], A.TIME_TO_FIRST_TOKEN),
         lowest_score=min((row["score"] for row in scores if row["score"] is not None), default=None),
     )
@@ -225,15 +226,23 @@ def _result_size(call: Span) -> Any:
     return _total(results or [call], A.RESULT_SIZE)
 
 
-def _scores(newest_first: list[Span]) -> list[Row]:
-    """One row for each name and source. The newest verdict on a span stands; those on several spans are averaged."""
-    standing: defaultdict[tuple[str, str], dict[int, Span]] = defaultdict(dict)
-    for verdict in newest_first:
-        key = (verdict.text(A.EVALUATION_NAME) or verdict.name, verdict.text(A.EVALUATION_SOURCE) or "")
-        standing[key].setdefault(verdict.record.parent_id, verdict)
+def _question(verdict: Span) -> tuple[str, str]:
+    return verdict.text(A.EVALUATION_NAME) or verdict.name, verdict.text(A.EVALUATION_SOURCE) or ""
+
+
+def _standing(evaluations: list[Span]) -> list[Span]:
+    """The newest verdict of each name and source on each span: people's first, then the newest first."""
+    newest = {(_question(span), span.record.parent_id): span for span in sorted(evaluations, key=lambda s: s.end_ns)}
+    return sorted(newest.values(), key=lambda span: (span.text(A.EVALUATION_SOURCE) != "human", -span.end_ns))
+
+
+def _scores(standing: list[Span]) -> list[Row]:
+    """One row for each name and source. Verdicts on several spans are averaged."""
+    by_question: defaultdict[tuple[str, str], list[Span]] = defaultdict(list)
+    for verdict in standing:
+        by_question[_question(verdict)].append(verdict)
     rows = []
-    for (name, source), by_parent in standing.items():
-        verdicts = list(by_parent.values())
+    for (name, source), verdicts in by_question.items():
         scored = [verdict for verdict in verdicts if verdict.number(A.EVALUATION_SCORE) is not None]
         scored.sort(key=lambda verdict: verdict.number(A.EVALUATION_SCORE))
         score = fmean(verdict.number(A.EVALUATION_SCORE) for verdict in scored) if scored else None
