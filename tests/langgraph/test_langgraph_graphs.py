@@ -7,6 +7,7 @@ import weakref
 from typing import Annotated, TypedDict
 
 import pytest
+from langchain_core.callbacks import CallbackManager
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import InjectedToolCallId, tool
 from langchain_openai import ChatOpenAI
@@ -280,3 +281,10 @@ def test_the_application_sees_the_same_stream(spans, monkeypatch):
     traced = observe()
     monkeypatch.setattr(driver, "recorder", None)
     assert traced == observe()
+
+
+def test_another_tracers_wrapper_does_not_double_the_nodes(spans, monkeypatch):
+    module = {"__name__": "opentelemetry.instrumentation.other", "original": CallbackManager.on_chain_start}
+    monkeypatch.setattr(CallbackManager, "on_chain_start", eval("lambda *a, **k: original(*a, **k)", module))
+    chain_of(("a", lambda _: None)).invoke({"log": []})
+    assert spans.tree() == outline("invoke_workflow flow", "  a")

@@ -21,6 +21,7 @@ from spanloom.semconv.operation import Operation
 
 _FORMATTERS = frozenset({"BasePromptTemplate", "BaseLLMOutputParser", "RunnablePassthrough", "RunnablePick"})
 _LIBRARY_NAMES = frozenset({"load_history", "insert_history", "check_sync_or_async", "format_inputs", "Prompt"})
+_OTHER_TRACERS = ("opentelemetry.", "openinference.", "wrapt.", "ddtrace.", "sentry_sdk.")
 _MAX_NAMED_STEPS = 4
 
 
@@ -46,7 +47,10 @@ def _starting(register: Function, original: Function) -> Function:
         if driver.recorder is None:
             return started
         # The callback is told only a name; the runnable itself is the caller.
-        return register(started, sys._getframe(1), inputs, kwargs.get("name"))
+        caller = sys._getframe(1)
+        while caller.f_back is not None and caller.f_globals.get("__name__", "").startswith(_OTHER_TRACERS):
+            caller = caller.f_back
+        return register(started, caller, inputs, kwargs.get("name"))
 
     return wrapper
 

@@ -124,8 +124,7 @@ class _Node(Watch):
         self.step: int = task.config.get("metadata", {}).get("langgraph_step", 0)
         self.targets: list[str] = []
         self.call: Call | None = None
-        body = getattr(graph.graph.nodes.get(task.name), "bound", None)
-        if not hasattr(type(body), "get_subgraphs") or not hasattr(body, "trigger_to_nodes"):  # else the subgraph's
+        if not _is_subgraph(graph.graph.nodes.get(task.name)):
             self.call = driver.start(Operation(type="agent_step", name=self.name, step_kind="node"), context)
             context = self.call.context
         self.context = Context({**context, _NODE_KEY: self})
@@ -156,6 +155,11 @@ class _Node(Watch):
         for target in dict.fromkeys(self.targets if error is None else ()):
             graph.handed_to.add(target)
             events.handoff(self.name, target, graph.call.context)
+
+
+def _is_subgraph(node: Any) -> bool:
+    """Such a node is shown by the subgraph's own span."""
+    return isinstance(getattr(node, "bound", None), sys.modules["langgraph.pregel"].Pregel)
 
 
 def _is_state(channel: str) -> bool:
