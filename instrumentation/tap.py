@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import AsyncGenerator, Callable, Iterator
+from itertools import islice
 from time import time_ns
 from typing import TYPE_CHECKING, Any
 
@@ -60,11 +61,17 @@ class Tap:
     def _read(self, reader: Iterator[bytes]) -> Iterator[bytes]:
         self._reader = reader
         chunks = self._chunks
+        keep = chunks.append
         try:
-            for chunk in reader:
-                chunks.append(chunk)
-                if len(chunks) >= self._due:
-                    self._parse()
+            while True:
+                room = max(self._due - len(chunks) - 1, 0)
+                for chunk in islice(reader, room):  # the least work for each chunk
+                    keep(chunk)
+                    yield chunk
+                if (chunk := next(reader, None)) is None:
+                    break
+                keep(chunk)
+                self._parse()
                 yield chunk
         except BaseException as error:
             self.end(error)
@@ -112,8 +119,8 @@ class Tap:
             for hook in _HOOKS:
                 vars(self._response).pop(hook, None)
             assembler, op = self._assembler, self._call.op
-            data = b"".join(self._chunks)
-            if assembler is None or (not self._seen_events and data.lstrip()[:1] == b"{"):
+            data = b"" if self._seen_events else b"".join(self._chunks)
+            if assembler is None or data.lstrip()[:1] == b"{":
                 body, complete = data, exhausted or sse.loads(data) is not None
             else:
                 self._parse(final=True)

@@ -110,7 +110,7 @@ class Conveyor:
     def _work(self) -> None:
         swept = monotonic()
         while not self._closed:
-            self._wake.wait(tick := min(settings.current().schedule_delay, 1000) / 1000)
+            self._wake.wait(tick := settings.current().tick)
             self._wake.clear()
             with contained:
                 if due := monotonic() - swept >= tick / 2:

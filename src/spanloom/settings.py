@@ -39,7 +39,7 @@ class Settings:
     policy: Path | None = None
     prices: Path | None = None
     db: Path = Path("spanloom.db")
-    schedule_delay: float = 1000
+    schedule_delay: float = 5000
     hash_key: str = field(default="", repr=False)
     disabled_libraries: frozenset[str] = frozenset()
     ids: Mapping[str, str] = field(default_factory=dict)
@@ -53,6 +53,12 @@ class Settings:
     @property
     def content_allowed(self) -> bool:
         return self.content_mode != "NO_CONTENT"
+
+    @property
+    def tick(self) -> float:
+        """Seconds between the gate's batches. A person who watches, or who switches capture on, gets short ones."""
+        watched = self.policy is not None or "tree" in self.exporters or "local" in self.exporters
+        return min(self.schedule_delay, 500 if watched else 5000) / 1000
 
     @classmethod
     def from_env(cls, env: Mapping[str, str] = os.environ) -> "Settings":
@@ -82,7 +88,7 @@ class Settings:
         return cls(
             exporters=("none",) if off else read("OTEL_TRACES_EXPORTER", _names, cls.exporters) or cls.exporters,
             environment=environment,
-            schedule_delay=max(read("OTEL_BSP_SCHEDULE_DELAY", _between(float, 0, 2**31, "milliseconds"), 1000), 10),
+            schedule_delay=max(read("OTEL_BSP_SCHEDULE_DELAY", _between(float, 0, 2**31, "milliseconds"), 5000), 10),
             content_mode=mode or cls.content_mode,
             snapshot_rate=0.0 if mode == "NO_CONTENT" else rate,
             disabled_libraries=frozenset(read("OTEL_PYTHON_DISABLED_INSTRUMENTATIONS", _names, ())),

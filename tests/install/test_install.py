@@ -40,7 +40,11 @@ def trace_the_example(tmp_path, bin_dir, **env):
 
 
 def test_it_starts_cleanly_with_no_traced_library(tmp_path, bin_dir):
-    source = "import spanloom.semconv, importlib.util as u; print(spanloom.__file__, u.find_spec('semconv'), u.find_spec('openai'))"
+    source = """
+        import spanloom.semconv
+        from importlib.util import find_spec
+        print(spanloom.__file__, find_spec("semconv"), find_spec("openai"))
+    """
     done = launch(tmp_path, source, bin_dir=bin_dir)
     assert done.stdout.endswith("site-packages/spanloom/__init__.py None None\n") and done.stderr == ""
     assert "doctor" in run(bin_dir / "spanloom", "--help")

@@ -9,6 +9,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from spanloom.instrumentation import sse
+from spanloom.instrumentation.adapters.openai.chat_stream import ChatAssembler
 from support.clients import CLAUDE, HI, MODEL
 from support.provider import ToolCall, chat, chat_stream, message, message_stream, response, response_stream
 
@@ -56,3 +58,41 @@ def test_streamed_equals_plain(spans, configure, api, text, tool_calls, sizes, c
     plain, assembled = (span.attributes for span in spans.all())
     for name in plain.keys() - {"gen_ai.response.id", "spanloom.response.tokens_per_second"}:
         assert assembled[name] == plain[name]
+
+
+def wire(event, compact=True):
+    return (
+        b"data: %b\n\n" % json.dumps(event, separators=(",", ":") if compact else None, ensure_ascii=compact).encode()
+    )
+
+
+deltas = st.one_of(
+    st.fixed_dictionaries({"content": texts}),
+    st.fixed_dictionaries({"content": texts}),
+    st.fixed_dictionaries({"reasoning": texts}),
+    st.fixed_dictionaries({"content": st.just("a"), "reasoning": st.just("a")}),
+    st.fixed_dictionaries({"tool_calls": texts.map(lambda text: [{"index": 0, "function": {"arguments": text}}])}),
+)
+
+
+@given(st.lists(st.tuples(deltas, st.integers(0, 1), st.integers(1, 12)), min_size=1), st.booleans(), st.booleans())
+def test_merging_runs_of_deltas_changes_nothing(runs, padded, compact):
+    chunks = [
+        {"id": "c" * 80, "choices": [{"index": index, "delta": delta, "finish_reason": None}]}
+        | ({"obfuscation": "x" * number} if padded else {})
+        for delta, index, times in runs
+        for number in range(times)
+    ]
+    merged, one_by_one = ChatAssembler(), ChatAssembler()
+    merged.feed(sse.events(b"".join(wire(chunk, compact) for chunk in chunks)))
+    one_by_one.feed(chunks)
+    first, second = ([choice["message"] for choice in each.body()["choices"]] for each in (merged, one_by_one))
+    assert first == second
+
+
+def test_a_run_of_deltas_is_parsed_as_one():
+    block = b"".join(wire({"type": "x", "delta": f'{number}"}}', "sequence_number": number}) for number in range(300))
+    assert ["".join(event["delta"] for event in sse.events(block)), len(sse.events(block))] == [
+        "".join(f'{number}"}}' for number in range(300)),
+        2,
+    ]

@@ -4,6 +4,7 @@ import logging
 import traceback
 from collections import Counter, deque
 from types import TracebackType
+from typing import TYPE_CHECKING
 
 logger = logging.getLogger("spanloom")
 
@@ -33,8 +34,11 @@ class _Contained:
 
     __slots__ = ()
 
-    def __enter__(self) -> None:
-        pass
+    if TYPE_CHECKING:
+
+        def __enter__(self) -> None: ...
+    else:
+        __enter__ = tuple  # there is nothing to do, and this does it without a Python frame
 
     def __exit__(self, kind: type[BaseException] | None, error: object, frames: TracebackType | None) -> bool:
         if kind is None or frames is None or not issubclass(kind, Exception):

@@ -54,7 +54,7 @@ class Sweep(IntEnum):
 
 
 sweepers: list[Callable[[Sweep], None]] = []
-"""Owners of spans that end by themselves. The gate calls them about once a second, at a flush and at exit."""
+"""Owners of spans that end by themselves. The gate calls them before each batch, at a flush and at exit."""
 
 
 def sweep(level: Sweep) -> None:
