@@ -1,7 +1,7 @@
 """Measures a real `spanloom serve`: start-up, memory, durable intake, and pages at a million spans.
 
     python -m benchmarks.workbench                      # start-up, memory and intake; under a minute
-    python -m benchmarks.workbench --spans 1000000      # and pages; the first run fills build/bench/workbench.db
+    python -m benchmarks.workbench --spans 1000000      # and pages; two minutes and 1 GB of disk
 
 It needs Linux, for the server's memory and CPU time.
 """
@@ -191,16 +191,17 @@ def measure_pages(db: Path, spans: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--spans", type=int, default=0, help="also time pages and intake on a store this large")
-    parser.add_argument("--db", type=Path, default=Path("build/bench/workbench.db"), help="kept for the next run")
+    parser.add_argument("--db", type=Path, help="keep that store here, to fill it only once")
     args = parser.parse_args()
-    args.db.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=args.db.parent) as folder:  # not /tmp, which may be memory
-        measure_start(Path(folder))
-        measure_intake(Path(folder) / "metadata.db", 50_000, content=False)
-        measure_intake(Path(folder) / "content.db", 30_000, content=True)
-    if args.spans:
-        measure_pages(args.db, args.spans)
-        measure_intake(args.db, 20_000, content=False)
+    Path("build").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir="build") as name:  # not /tmp, which may be memory
+        folder = Path(name)
+        measure_start(folder)
+        measure_intake(folder / "metadata.db", 50_000, content=False)
+        measure_intake(folder / "content.db", 30_000, content=True)
+        if args.spans:
+            measure_pages(large := args.db or folder / "large.db", args.spans)
+            measure_intake(large, 20_000, content=False)
 
 
 if __name__ == "__main__":
