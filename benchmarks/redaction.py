@@ -1,0 +1,135 @@
+"""What redaction and the security scan find, and what they cost in CPU time.
+
+    python benchmarks/redaction.py [DATA_FOLDER]
+
+The folder holds pii-texts.jsonl (microsoft/presidio-research) and retail-runs.jsonl (tau-bench retail runs from
+microsoft/AgentRx). Without it, only the synthetic timings run.
+"""
+
+import json
+import re
+import sys
+import time
+from collections import Counter
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+from spanloom.core.frozen import Frozen, dumps
+from spanloom.processors import redaction
+from spanloom.processors.security import SecurityEvents
+from spanloom.semconv import attributes as A
+from spanloom.semconv.record import Scope, SpanRecord
+
+TARGETS = ("CREDIT_CARD", "EMAIL_ADDRESS", "IBAN_CODE", "US_SSN", "IP_ADDRESS", "PHONE_NUMBER")
+SENTENCE = "The customer asked on 2026-03-14 about order #W2378156, item 4202497723, which cost $342.81 in all. "
+CHINESE = "客户询问订单的物流状态，并希望把收货时间改到下周三下午，金额为 342.81 元。"
+METADATA = {
+    **{key: "some-value" for key in sorted(A.with_privacy(A.Privacy.METADATA))[:10]},
+    **dict.fromkeys((A.INPUT_TOKENS, A.OUTPUT_TOKENS, A.CACHE_READ_TOKENS, A.MAX_TOKENS, A.SERVER_PORT), 443),
+    **{A.COST: 0.01, A.TEMPERATURE: 0.2, A.SPAN_TYPE: "llm_call", A.STATUS: "success", A.USER_ID: "u-17"},
+    **{A.SERVER_ADDRESS: "api.openai.com", A.SESSION_ID: "s-1", A.FINISH_REASONS: ("stop",), A.STREAM: False},
+}
+ids = count(1)
+
+
+def microseconds(job) -> float:
+    """The best of five batches of at least 30 ms."""
+    best = float("inf")
+    for _ in range(5):
+        start, calls = time.process_time(), 0
+        while (spent := time.process_time() - start) < 0.03:
+            for _ in range(batch := max(1, calls)):
+                job()
+            calls += batch
+        best = min(best, spent / calls * 1e6)
+    return best
+
+
+def model_call(messages: Frozen, trace_id: int = 0) -> SpanRecord:
+    attributes, content = {A.SPAN_TYPE: "llm_call"}, {A.INPUT_MESSAGES: messages}
+    return SpanRecord(trace_id or next(ids), 1, 0, "chat", 0, 0, attributes, {}, Scope(""), content=content)
+
+
+def timings(security: SecurityEvents, redactor: redaction.Redactor) -> None:
+    def scan(messages):
+        security(model_call(frozen := Frozen(messages)))
+        return frozen
+
+    print(f"{'µs of CPU':34}{'redact':>9}{'MB/s':>7}{'scan':>9}{'both':>9}")
+    for name, text in {
+        "300 B": SENTENCE * 3,
+        "300 B, one e-mail": SENTENCE * 3 + "ann@example.com",
+        "60 kB": SENTENCE * 600,
+        "60 kB, one e-mail": SENTENCE * 300 + "ann@example.com " + SENTENCE * 300,
+        "600 kB": SENTENCE * 6000,
+        "60 kB of Chinese": CHINESE * 550,
+        "60 kB of Chinese in \\u escapes": json.dumps([CHINESE] * 250),
+        "60 kB, a card every 120 B": (SENTENCE + "4111 1111 1111 1111 ") * 500,
+    }.items():
+        messages = [{"role": "user", "parts": [{"type": "text", "content": text}]}]
+        alone = microseconds(partial(redactor.json, messages))
+        both = microseconds(lambda messages=messages: redactor.json(messages, scan(messages)))
+        scanned = microseconds(partial(scan, messages))
+        print(f"{name:34}{alone:9.1f}{len(dumps(messages)) / alone:7.0f}{scanned:9.1f}{both:9.1f}")
+    spent = microseconds(lambda: redactor.attributes({**METADATA, A.RESPONSE_ID: f"chatcmpl-Bx{next(ids)}"}))
+    print(f"{'25 attributes, one never seen':34}{spent:9.1f}")
+
+
+def personal_data(rows: list[dict], redactor: redaction.Redactor) -> None:
+    total, removed, without, altered = Counter(), Counter(), 0, 0
+    for row in rows:
+        text = redactor.text(row["full_text"])
+        spans = [span for span in row["spans"] if span["entity_type"] in TARGETS]
+        for span in spans:
+            value = span["entity_value"]
+            pieces = [value[start : start + 6] for start in range(len(value) - 5)]
+            # A value counts as removed only if no six characters of it are left, bar those that also stand elsewhere.
+            elsewhere = row["full_text"].replace(value, "")
+            total[span["entity_type"]] += 1
+            removed[span["entity_type"]] += not any(piece in text and piece not in elsewhere for piece in pieces)
+        without += not spans
+        altered += not spans and text != row["full_text"]
+    print(f"removed {removed.total()} of {total.total()} values ({removed.total() / total.total():.1%}):", end=" ")
+    print(", ".join(f"{kind} {removed[kind]}/{total[kind]}" for kind in TARGETS))
+    print(f"altered {altered} of {without} texts that have none ({altered / without:.1%})")
+
+
+def retail(runs: list[list[dict]], security: SecurityEvents, redactor: redaction.Redactor) -> None:
+    markers = Counter(name for run in runs for name in re.findall(r"\[REDACTED:(\w+)", redactor.json(run)))
+    print(f"markers in {len(runs)} retail runs: {dict(markers)}")
+    spent = microseconds(lambda: [redactor.json(run) for run in runs])
+    size = sum(len(dumps(run)) for run in runs)
+    print(f"redaction of a whole run: {spent / len(runs):.0f} µs, {size / spent:.0f} MB/s")
+    alarms = sum(len(security(model_call(Frozen(run))) or [None]) - 1 for run in runs)
+    untrusted = sum(message["role"] in ("user", "tool") for run in runs for message in run)
+    print(f"security events: {alarms} in {untrusted} user messages and tool results")
+    loops = [[Frozen(run[:end]) for end, turn in enumerate(run) if turn["role"] == "assistant"] for run in runs]
+
+    def replay():
+        for prompts in loops:
+            trace_id = next(ids)
+            for prompt in prompts:
+                security(model_call(prompt, trace_id))
+
+    print(f"security scan of a model call in those loops: {microseconds(replay) / sum(map(len, loops)):.1f} µs")
+
+
+def read(path: Path) -> list[dict]:
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def main() -> None:
+    folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[2] / "shared" / "data"
+    start = time.process_time()
+    security, redactor = SecurityEvents(), redaction.current()
+    redactor.json(SENTENCE)
+    print(f"building the rules and the first text: {(time.process_time() - start) * 1e3:.1f} ms")
+    timings(security, redactor)
+    if folder.exists():
+        personal_data(read(folder / "pii-texts.jsonl"), redactor)
+        retail([run["traj"] for run in read(folder / "retail-runs.jsonl")], security, redactor)
+
+
+if __name__ == "__main__":
+    main()
