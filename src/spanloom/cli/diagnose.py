@@ -1,0 +1,74 @@
+"""`spanloom diagnose`: what went wrong in tasks."""
+
+import argparse
+from dataclasses import replace
+
+from spanloom.cli import options
+from spanloom.core.terminal import printable
+from spanloom.workbench.analysis.findings import Finding, findings, findings_of, patterns
+from spanloom.workbench.analysis.kinds import KINDS
+from spanloom.workbench.store.model import Summary
+from spanloom.workbench.store.scope import NotFound, Scope
+from spanloom.workbench.store.search import Filter
+
+_PATTERNS = 10
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("ref", nargs="?", metavar="TRACE_ID", help="one task, with the reasons for its score")
+    parser.add_argument("--kind", metavar="KIND", help=", ".join(KINDS))
+    meaning = f"default: the {_PATTERNS} gravest patterns, and every finding with --json; 0 is all"
+    parser.add_argument("--limit", type=options.whole_number, metavar="N", help=meaning)
+    options.add_db(parser)
+    options.add_json(parser)
+    options.add_filters(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    wanted, tasks = options.wanted(args), []
+    with options.store(args) as store:
+        if ref := args.ref or wanted.trace:
+            if not (tasks := store.matching(ref, wanted.tenant)):
+                raise NotFound(f"no task has the trace id {ref}")
+            wanted = replace(wanted, trace=ref.strip().partition(".")[0])
+        if args.json:
+            found = findings(store, wanted, args.kind, args.limit or -1)
+            refs = {task.ref for task in tasks}
+            options.print_json([finding for finding in found if not refs or finding.ref in refs])
+            return
+        lines = [line for task in tasks for line in _of_task(task, findings_of(store, task), args.kind)]
+        lines = lines or _of_many(store, wanted, args.kind, _PATTERNS if args.limit is None else args.limit)
+    print("\n".join(map(printable, lines)))
+
+
+def _of_task(task: Summary, found: list[Finding], kind: str | None) -> list[str]:
+    score = "-" if task.trajectory_score is None else f"{task.trajectory_score:.2f}"
+    lines = [f"{task.trace_id}  {task.name}  {task.status}  trajectory score {score}"]
+    for finding in found:
+        if kind in (None, finding.kind):
+            cost = f", score x{1 - finding.penalty:.2f}" if finding.penalty else ""
+            lines += ["", f"{'Root cause: ' * finding.root_cause}{finding.title} ({finding.kind}{cost})"]
+            lines += [
+                f"   {finding.message}",
+                f"   Spans: {' '.join(finding.span_ids)}",
+                f"   Next: {finding.next_step}",
+            ]
+    return lines if lines[1:] else [*lines, "No findings."]
+
+
+def _of_many(store: Scope, wanted: Filter, kind: str | None, limit: int) -> list[str]:
+    found, tasks = patterns(store, wanted, kind, limit + 1 if limit else -1), store.count(wanted)
+    if not found:
+        return [f"No findings in {tasks:,} task{'s' * (tasks != 1)}." if tasks else "No task matches."]
+    lines = []
+    for rank, pattern in enumerate(found[: limit or None], 1):
+        roots = f", root cause of {pattern.root_cause_of:,}" if pattern.root_cause_of else ""
+        extent = f"in {pattern.tasks:,} of {tasks:,} tasks{roots}"
+        lines += [
+            f"{rank}. {pattern.title} ({pattern.kind}): {pattern.subject}, {extent}",
+            f"   Latest: {pattern.example.trace_id}  {pattern.example.message}",
+            f"   Next: {pattern.next_step}",
+            "",
+        ]
+    more = "--limit 0 lists the rest. " if limit and len(found) > limit else ""
+    return [*lines, f"{more}`spanloom diagnose TRACE_ID` names the spans."]

@@ -1,0 +1,124 @@
+"""`spanloom stats`: success, quality, cost and latency."""
+
+import argparse
+from dataclasses import asdict
+
+from spanloom.cli import options
+from spanloom.core.terminal import printable
+from spanloom.workbench.analysis.anomalies import Anomaly, anomalies
+from spanloom.workbench.analysis.dimensions import DIMENSIONS, OF_CALLS
+from spanloom.workbench.analysis.metrics import show
+from spanloom.workbench.analysis.stats import Group, Stats, stats
+from spanloom.workbench.store.times import format_time
+
+_SHOWN = 30
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--by", metavar="GROUP", help=", ".join(DIMENSIONS))
+    options.add_db(parser)
+    options.add_json(parser)
+    options.add_filters(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    wanted = options.wanted(args)
+    with options.store(args) as store:
+        found, unusual = stats(store, wanted, args.by), anomalies(store, wanted)
+    if args.json:
+        options.print_json((asdict(found) if found else {"total": None, "groups": []}) | {"anomalies": unusual})
+    elif not found:
+        options.note("No task matches.")
+    else:
+        _print_groups(found) if found.by else _print_total(found)
+        _print_anomalies(unusual)
+
+
+def _rate(value: float | None) -> str:
+    return show(value, "rate")
+
+
+def _scores(group: Group) -> str:
+    return ", ".join(f"{name} {score.mean:.2f} ({score.count:,})" for name, score in group.scores.items())
+
+
+def _modes(group: Group) -> str:
+    return ", ".join(f"{mode} {count:,}" for mode, count in group.failure_modes.items())
+
+
+def _regression(group: Group) -> str:
+    clear = ", ".join(f"{each.metric} {each.change}" for each in group.deltas if each.verdict != "unclear")
+    against = f" against {group.baseline}" if group.baseline else ""
+    return f"{clear or 'no clear change'}{against}" if group.deltas else "-"
+
+
+def _print_total(found: Stats) -> None:
+    total = found.total
+    unmetered = f"; {total.unmetered_calls:,} calls reported none" if total.unmetered_calls else ""
+    unpriced = f"; {total.unpriced_calls:,} calls are not priced" if total.unpriced_calls else ""
+    documents = (
+        f"{_rate(total.documents_used_rate)} of documents used, {_rate(total.citation_rate)} of answers cite one"
+    )
+    lines = {
+        "Tasks": f"{total.tasks:,}, {_rate(total.success_rate)} succeeded, {total.steps_per_task:.1f} steps each",
+        "Failure modes": _modes(total),
+        "Tools": total.tool_calls
+        and f"{total.tool_calls:,} calls, {_rate(total.tool_accuracy)} accurate, {total.tool_failures:,} failed",
+        "Retrievals": total.retrievals and f"{total.retrievals:,}, {_rate(total.retrieval_hit_rate)} hit; {documents}",
+        "Scores": ", ".join(filter(None, (f"trajectory {show(total.trajectory_score, 'score')}", _scores(total)))),
+        "Security events": total.security_events and f"{total.security_events:,}",
+        "Tokens": f"{show(total.tokens, 'count')}, {show(total.tokens_per_task, 'count')} per task{unmetered}",
+        "Cost": f"{show(total.cost, 'usd')}, {show(total.cost_per_task, 'usd')} per task{unpriced}",
+        "Regression delta": found.after and f"{_regression(total)} since {format_time(found.after.since)}",
+    }
+    for label, text in lines.items():
+        if text:
+            print(f"{label:<18}{printable(text)}")
+    print()
+    headings = ("latency per task", "tasks", "mean", "p50", "p95", "p99")
+    rows = [
+        (part.replace("_", " "), f"{t.count:,}", *(show(value, "seconds") for value in (t.mean, t.p50, t.p95, t.p99)))
+        for part, t in total.latency.items()
+    ]
+    options.print_table(headings, rows, right=headings[1:])
+
+
+def _print_groups(found: Stats) -> None:
+    by, groups = found.by or "", found.groups[:_SHOWN]
+    headings = (by, "tasks", "success", "tool accuracy", "hit", "cited", "trajectory", "scores", "failure modes")
+    rows: list[tuple[object, ...]] = [
+        (
+            *(
+                g.name,
+                f"{g.tasks:,}",
+                *map(_rate, (g.success_rate, g.tool_accuracy, g.retrieval_hit_rate, g.citation_rate)),
+            ),
+            *(show(g.trajectory_score, "score"), _scores(g) or None, _modes(g) or None),
+        )
+        for g in groups
+    ]
+    options.print_table(headings, rows, right=headings[1:7])
+    print()
+    part = "call" if by in OF_CALLS else "task"
+    headings = (by, "tokens", "per task", "cost", "per task", f"{part} p50", "p95", "p99", "regression delta")
+    rows = [
+        (
+            *(g.name, show(g.tokens, "count"), show(g.tokens_per_task, "count"), show(g.cost, "usd")),
+            show(g.cost_per_task, "usd"),
+            *(show(getattr(g.latency[part], rank), "seconds") for rank in ("p50", "p95", "p99")),
+            _regression(g),
+        )
+        for g in groups
+    ]
+    options.print_table(headings, rows, right=headings[1:8], limit=90)
+    if len(found.groups) > _SHOWN:
+        print(f"\nThese are the largest {_SHOWN} of {len(found.groups):,} groups; --json has all.")
+    if found.after and not by.endswith("_version"):
+        print(f"\nThe delta is since {format_time(found.after.since)}, against the period before.")
+
+
+def _print_anomalies(found: list[Anomaly]) -> None:
+    print("\nAnomalies" if found else "\nNo anomalies against earlier tasks.")
+    for anomaly in found[:10]:
+        until = "on" if anomaly.ongoing else f"to {format_time(anomaly.until)}"
+        print(f"- {anomaly.message}, from {format_time(anomaly.since)} {until}\n  {anomaly.command}")

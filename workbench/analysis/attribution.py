@@ -1,0 +1,211 @@
+"""Finds the traits that account for a change in a metric's mean.
+
+Each task is measured against what its workflow and tenant used to take. The trait whose tasks best account for the
+excess is the first cause. Its effect is taken out, and the search runs again on what is left.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from spanloom.workbench.analysis.cohort import RELEASES, SEGMENTS, Cohort, Trait, Usage
+from spanloom.workbench.analysis.intervals import Sample, mean_difference, rate_difference
+from spanloom.workbench.analysis.metrics import Metric
+
+How = Literal["new", "changed", "mix", "volume", "everywhere"]
+EVERYTHING = Trait("all", "")
+CONFIDENCE = 0.998  # high, since dozens of traits are tried
+_ROUNDS = 3
+_MAX_TRAITS = 200
+_FEW = 5
+_SHRINKAGE = 10  # tasks; a small group's history counts for little
+# Where two traits cover the same tasks, the data cannot choose. Then a release is likelier than a segment that changed
+# by itself, and a tool is suspect mainly if its own calls changed.
+_PRIOR = {"prompt_version": 1.0, "model": 0.9, "agent_version": 0.8, "tool": 0.45, "retrieval": 0.45, "all": 0.4}
+_SEGMENT_PRIOR = 0.7
+_CONTROLLED, _OWN_CALLS = 1.5, 3.0
+
+
+@dataclass
+class Suspect:
+    trait: Trait
+    how: How
+    tasks: set[int]  # in the later period
+    peers: set[int]  # in the earlier one: what they are measured against
+    workflow: str | None = None  # if the effect is confined to one
+    effect: float = 0.0  # on the mean of all tasks
+    certain: bool = True
+    prior: float = 1.0
+    controls: frozenset[int] = frozenset()  # tasks of the later period that lack the trait but could have had it
+
+
+class _Excess:
+    """How far each task of both periods is from what its workflow and tenant took in the earlier one."""
+
+    def __init__(self, before: Cohort, after: Cohort, old: Iterable[float], new: Iterable[float]) -> None:
+        self.old, self.new = list(old), list(new)
+        for dimension in (None, "workflow", "tenant"):
+            sums: defaultdict[Any, float] = defaultdict(float)
+            keys = [row[dimension] if dimension else None for row in before.rows]
+            for key, value in zip(keys, self.old, strict=True):
+                sums[key] += value
+            usual = {key: sums[key] / (n + _SHRINKAGE * bool(dimension)) for key, n in Counter(keys).items()}
+            self.old = [value - usual[key] for key, value in zip(keys, self.old, strict=True)]
+            later = (usual.get(row[dimension] if dimension else None, 0.0) for row in after.rows)
+            self.new = [value - expected for expected, value in zip(later, self.new, strict=True)]
+
+    def samples(self, suspect: Suspect) -> tuple[Sample, Sample]:
+        return _sample(self.old, suspect.peers), _sample(self.new, suspect.tasks)
+
+    def shift(self, suspect: Suspect) -> float:
+        old, new = self.samples(suspect)
+        return new.mean - old.mean
+
+    def take_out(self, suspect: Suspect) -> float:
+        shift = self.shift(suspect)
+        for task in suspect.tasks:
+            self.new[task] -= shift
+        return shift * len(suspect.tasks) / len(self.new)
+
+
+def _sample(values: list[float], tasks: Iterable[int]) -> Sample:
+    return Sample.of(map(values.__getitem__, tasks))
+
+
+def _differ(old: Sample, new: Sample, confidence: float = CONFIDENCE) -> bool:
+    interval = mean_difference(old, new, confidence)
+    return interval is not None and interval.excludes_zero
+
+
+def attribute(before: Cohort, after: Cohort, metric: Metric) -> list[Suspect]:
+    exact = _Excess(before, after, before.values, after.values)
+    # Square roots tame the heavy tails for the tests; effects are reported in the metric's own unit.
+    roots = ([math.copysign(abs(value) ** 0.5, value) for value in cohort.values] for cohort in (before, after))
+    tamed = _Excess(before, after, *roots)
+    suspects = list(_suspects(before, after, metric, exact))
+    found: list[Suspect] = []
+    for _ in range(_ROUNDS):
+        scored = [(_score(suspect, tamed), at) for at, suspect in enumerate(suspects)]
+        score, at = max(scored, key=lambda each: each[0])
+        if not score:
+            break
+        found.append(culprit := suspects.pop(at))
+        tamed.take_out(culprit)
+        culprit.effect = exact.take_out(culprit)
+        if not suspects:
+            break
+    if not found and min(len(before.rows), len(after.rows)) < 30:
+        found = _guess(suspects, exact)
+    return found + [mix for dimension in ("workflow", "tenant") for mix in _mix(before, after, dimension)]
+
+
+def _score(suspect: Suspect, excess: _Excess) -> float:
+    """The variance that it explains, by its prior; 0 if that could be chance, or tasks without it moved too."""
+    old, new = excess.samples(suspect)
+    if not _differ(old, new):
+        return 0.0
+    shift, weight = new.mean - old.mean, suspect.prior
+    if len(suspect.controls) >= _FEW:
+        controls = _sample(excess.new, suspect.controls)
+        if _differ(controls, new, 0.99) and (new.mean - controls.mean) / shift > 0.4:
+            weight *= _CONTROLLED
+        elif (controls.mean - old.mean) / shift > 0.5 and _differ(old, controls, 0.9):
+            return 0.0
+    return weight * shift**2 * new.count
+
+
+def _guess(suspects: list[Suspect], excess: _Excess) -> list[Suspect]:
+    """With a handful of tasks nothing is certain, but a release between the two is still worth naming."""
+    releases = [suspect for suspect in suspects if suspect.how == "new" and suspect.workflow is None]
+    if not releases:
+        return []
+    likeliest = max(releases, key=lambda suspect: suspect.prior * excess.shift(suspect) ** 2 * len(suspect.tasks))
+    likeliest.effect, likeliest.certain = excess.take_out(likeliest), False
+    return [likeliest]
+
+
+def _suspects(before: Cohort, after: Cohort, metric: Metric, excess: _Excess) -> Iterator[Suspect]:
+    earlier, later = set(range(len(before.rows))), set(range(len(after.rows)))
+    yield Suspect(EVERYTHING, "everywhere", later, earlier, prior=_PRIOR["all"])
+    traits = sorted(after.members, key=lambda trait: -len(after.members[trait]))[:_MAX_TRAITS]
+    families = {trait.family for trait in traits}
+    old_kin, new_kin = ({family: cohort.having(family) for family in families} for cohort in (before, after))
+    workflows = {t.name: set(after.members[t]) for t in traits if t.dimension == "workflow"}
+
+    def is_new(trait: Trait) -> bool:
+        was = len(before.members.get(trait, ())) / max(1, len(old_kin[trait.family]))
+        return len(after.members[trait]) / len(new_kin[trait.family]) > 1.5 * was
+
+    released = [trait for trait in traits if trait.dimension not in SEGMENTS and is_new(trait)]
+    for trait in traits:
+        tasks, same = set(after.members[trait]), set(before.members.get(trait, ()))
+        if trait.dimension in SEGMENTS:
+            if tasks != later:
+                peers = same if len(same) >= _FEW else earlier
+                yield Suspect(trait, "changed", tasks, peers, prior=_SEGMENT_PRIOR, controls=frozenset(later - tasks))
+            continue
+        new = trait in released
+        peers = ((old_kin[trait.family] - same) or earlier) if new else same
+        others = new_kin[trait.family] - tasks
+        others -= {task for other in released if other.family == trait.family for task in after.members[other]}
+        own = {name: tasks & members for name, members in workflows.items() if not tasks.isdisjoint(members)}
+        if own:
+            others &= set().union(*(workflows[name] for name in own))
+        suspect = Suspect(trait, "new" if new else "changed", tasks, peers, controls=frozenset(others))
+        suspect.prior = _PRIOR[trait.dimension]
+        if trait.dimension not in RELEASES and _own_calls_explain(suspect, before, after, metric, excess):
+            # A model's calls are all that a task does, so they change with every prompt too.
+            suspect.prior = _OWN_CALLS if trait.dimension != "model" else 1.1 if new else 0.75
+        elif not new:
+            continue
+        yield suspect
+        for name, part in own.items() if len(own) > 1 and trait.dimension in ("model", *RELEASES) and new else ():
+            alike = peers.intersection(before.members.get(Trait("workflow", name), ())) or peers
+            controls = frozenset(others & workflows[name])
+            yield Suspect(trait, "new", part, alike, name, prior=suspect.prior * 0.85, controls=controls)
+
+
+def _own_calls_explain(suspect: Suspect, before: Cohort, after: Cohort, metric: Metric, excess: _Excess) -> bool:
+    """Whether each call of this model or tool got worse, or better, by enough to account for half the shift."""
+    old, new = before.used(suspect.trait, suspect.peers, any_version=True), after.used(suspect.trait)
+    shift = excess.shift(suspect) * len(suspect.tasks)
+    if not (old.calls and shift):
+        return False
+
+    def added(field: str) -> float:
+        return float(getattr(new, field) - getattr(old, field) / old.calls * new.calls)
+
+    if metric.name == "latency":
+        return added("seconds") / shift > 0.5
+    if metric.name in ("tokens", "cost"):
+        return _size_explains(suspect.trait, old, new, added("size"), shift, metric, before)
+    failing = rate_difference(*(Sample(each.calls, each.failures, each.failures) for each in (old, new)), CONFIDENCE)
+    worse = -shift if metric.higher_is_better else shift
+    return failing is not None and failing.excludes_zero and added("failures") / worse > 0.5
+
+
+def _size_explains(
+    trait: Trait, old: Usage, new: Usage, added: float, shift: float, metric: Metric, before: Cohort
+) -> bool:
+    if trait.dimension == "model":
+        return metric.name == "cost" and bool(old.size) and (new.cost - old.cost / old.size * new.size) / shift > 0.5
+    models = before.used(Trait("model", ""), any_version=True)
+    per_token = models.cost / models.size if metric.name == "cost" and models.size else 1.0
+    # A token is about four bytes, and a result is sent again with each later step.
+    return abs(added) > 0.2 * (new.size - added) and added / 4 * per_token / shift > 0.15
+
+
+def _mix(before: Cohort, after: Cohort, dimension: str) -> list[Suspect]:
+    """The segment whose growing share of the tasks moved the mean most."""
+    whole, found = Sample.of(before.values), []
+    for trait, tasks in after.members.items():
+        if trait.dimension == dimension and (peers := before.members.get(trait)):
+            own = _sample(before.values, peers)
+            shares = Sample(whole.count, own.count, own.count), Sample(len(after.rows), len(tasks), len(tasks))
+            growth = rate_difference(*shares, CONFIDENCE)
+            if growth and growth.low > 0 and _differ(whole - own, own):
+                effect = growth.value * (own.mean - (whole - own).mean)
+                found.append(Suspect(trait, "mix", set(tasks), set(peers), effect=effect))
+    return sorted(found, key=lambda suspect: -abs(suspect.effect))[:1]

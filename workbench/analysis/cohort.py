@@ -1,0 +1,95 @@
+"""The tasks of one period, in memory, as the search for causes needs them."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from spanloom.workbench.analysis.findings import every_finding
+from spanloom.workbench.analysis.metrics import Metric
+from spanloom.workbench.analysis.periods import Period, sampled
+from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.search import Filter
+
+SEGMENTS = ("workflow", "tenant", "service")
+RELEASES = ("prompt_version", "agent_version")
+
+
+class Trait(NamedTuple):
+    """Something that a set of tasks has in common."""
+
+    dimension: str  # one of SEGMENTS or RELEASES, or `model`, `tool` or `retrieval`
+    name: str
+    version: str = ""
+
+    @property
+    def family(self) -> tuple[str, str]:
+        """Equal for the traits that replace each other."""
+        return self.dimension, self.name if self.dimension in ("tool", "retrieval") else ""
+
+
+class Usage(NamedTuple):
+    """What tasks asked of one model, tool or source."""
+
+    calls: int = 0
+    failures: int = 0
+    seconds: float = 0.0
+    size: float = 0.0  # a model's tokens, or the bytes of a tool's results
+    cost: float = 0.0
+
+
+@dataclass
+class Cohort:
+    """Tasks are known by their position in `rows`."""
+
+    rows: list[Any]
+    values: list[float]
+    members: defaultdict[Trait, list[int]] = field(default_factory=lambda: defaultdict(list))
+    usage: defaultdict[Trait, dict[int, Any]] = field(default_factory=lambda: defaultdict(dict))
+    findings: defaultdict[tuple[str, str], set[int]] = field(default_factory=lambda: defaultdict(set))
+
+    def having(self, family: tuple[str, str]) -> set[int]:
+        return {task for trait, tasks in self.members.items() if trait.family == family for task in tasks}
+
+    def used(self, trait: Trait, tasks: set[int] | None = None, any_version: bool = False) -> Usage:
+        rows = [
+            row
+            for other, by_task in self.usage.items()
+            if (other.family == trait.family if any_version else other == trait)
+            for task, row in by_task.items()
+            if tasks is None or task in tasks
+        ]
+        return Usage(*map(sum, zip(*rows, strict=True)))
+
+
+def load(scope: Scope, wanted: Filter, period: Period, metric: Metric) -> Cohort:
+    where, values = sampled(period.of(wanted), period.tasks)
+    columns = ", ".join(f"tasks.{name}" for name in ("id", "trace_id", *SEGMENTS, *RELEASES))
+    sql = f"SELECT {columns}, {metric.sql} AS value FROM tasks WHERE {where} AND value IS NOT NULL"
+    rows = scope.query(sql, values).fetchall()
+    cohort = Cohort(rows, [row["value"] for row in rows])
+    position = {row["id"]: at for at, row in enumerate(rows)}
+    for dimension in (*SEGMENTS, *RELEASES):
+        groups = defaultdict(list)
+        for at, row in enumerate(rows):
+            groups[row[dimension]].append(at)
+        cohort.members |= {Trait(dimension, name): tasks for name, tasks in groups.items() if name is not None}
+    chosen, ids = "task IN (SELECT value FROM json_each(?))", [str(sorted(position))]
+    calls = f"""SELECT task, kind, name, version, calls, failures, seconds,
+            coalesce(result_size, coalesce(input_tokens, 0) + coalesce(output_tokens, 0)), coalesce(cost, 0)
+        FROM calls WHERE {chosen} AND kind != 'security'"""
+    usage: defaultdict[tuple[str, str, str], dict[int, Any]] = defaultdict(dict)
+    for row in scope.query(calls, ids):
+        usage[row[1:4]][position[row[0]]] = row[4:]
+    for (kind, name, version), by_task in usage.items():
+        # A call that failed has no response model, and must not pass for a version of its own.
+        versions = (
+            [key for key in usage if key[:2] == (kind, name) and key[2]] if kind == "model" and not version else []
+        )
+        trait = Trait(*max(versions, key=lambda key: len(usage[key]), default=(kind, name, version)))
+        for task, used in by_task.items():
+            earlier = cohort.usage[trait].get(task)
+            cohort.usage[trait][task] = tuple(map(sum, zip(earlier, used, strict=True))) if earlier else used
+    cohort.members |= {trait: list(by_task) for trait, by_task in cohort.usage.items()}
+    for task, kind, subject in scope.query(f"SELECT task, kind, subject FROM {every_finding()} WHERE {chosen}", ids):
+        cohort.findings[kind, subject].add(position[task])
+    return cohort

@@ -1,0 +1,17 @@
+"""What tasks can be grouped by."""
+
+from spanloom.core.errors import UserError
+
+OF_TASKS = ("workflow", "tenant", "prompt_version", "agent_version", "service")
+OF_CALLS = ("model", "tool")
+DIMENSIONS = (*OF_TASKS, *OF_CALLS)
+VERSIONED = ("prompt_version", "model", "tool", "agent_version")
+
+
+def dimension_named(typed: str, choices: tuple[str, ...] = DIMENSIONS) -> str:
+    """Also takes `prompt-version`, `prompt` and `tool_version`."""
+    word = typed.strip().lower().replace("-", "_").removesuffix("_version")
+    for name in choices:
+        if name.removesuffix("_version") == word:
+            return name
+    raise UserError(f"cannot group by {typed!r}; choose from {', '.join(choices)}")

@@ -1,0 +1,130 @@
+"""Chooses the two periods to compare. They follow the data, not the clock."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+
+from spanloom.workbench.analysis.intervals import Sample
+from spanloom.workbench.analysis.metrics import Metric
+from spanloom.workbench.analysis.timeline import DAY, HOUR, extent
+from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.search import Filter
+from spanloom.workbench.store.times import format_time
+
+MAX_SAMPLE = 15_000
+_LOOK_BACK = 28 * DAY
+_SIGMAS = 5.0  # high, since the best of many splits is tested
+_CANDIDATES = 2000
+
+
+@dataclass(frozen=True)
+class Period:
+    since: int
+    until: int
+    tasks: int
+
+    @property
+    def length(self) -> int:
+        return self.until - self.since
+
+    def of(self, wanted: Filter) -> Filter:
+        return replace(wanted, since=self.since, until=self.until)
+
+    def __str__(self) -> str:
+        return f"{format_time(self.since)} to {format_time(self.until)} ({self.tasks:,} task{'s' * (self.tasks != 1)})"
+
+
+def sampled(wanted: Filter, tasks: int) -> tuple[str, list[object]]:
+    """`wanted.where()`, thinned to about `MAX_SAMPLE` of its `tasks` by a hash: every nth may be of one kind."""
+    where, values = wanted.where()
+    if tasks > MAX_SAMPLE:
+        where += f" AND tasks.id * 2654435761 % 4294967296 < {2**32 * MAX_SAMPLE // tasks}"
+    return where, values
+
+
+def counted(scope: Scope, wanted: Filter, since: int, until: int) -> Period:
+    return Period(since, until, scope.count(replace(wanted, since=since, until=until)))
+
+
+def period_before(scope: Scope, wanted: Filter, after: Period, floor: int = 0) -> Period | None:
+    """As long as `after` and just before it; or, if that holds next to nothing, as many tasks as `after` has."""
+    if not (earlier := extent(scope, replace(wanted, since=floor, until=after.since))):
+        return None
+    first, end = earlier
+    before = counted(scope, wanted, max(first, after.since - after.length), after.since)
+    if before.tasks >= after.tasks / 2 and after.length >= HOUR:
+        return before
+    found = scope.find(replace(wanted, since=first, until=end), limit=1, offset=max(after.tasks, 30) - 1)
+    return counted(scope, wanted, found[0].start_ns if found else first, end)
+
+
+def latest_periods(scope: Scope, wanted: Filter, metric: Metric | None = None) -> tuple[Period, Period] | None:
+    """Since the metric's last clear shift against before it. Without one: the last week, day or batch of runs."""
+    if not (whole := extent(scope, wanted)):
+        return None
+    first, end = whole
+    recent = counted(scope, wanted, max(first, end - _LOOK_BACK), end)
+    if recent.since > first:  # a batch from long ago may be all that there is to compare with
+        earlier = scope.find(replace(wanted, until=recent.since), limit=1, offset=min(recent.tasks, MAX_SAMPLE))
+        recent = counted(scope, wanted, earlier[0].start_ns if earlier else first, end)
+    where, values = sampled(recent.of(wanted), recent.tasks)
+    value = metric.sql if metric else "NULL"
+    sql = f"SELECT tasks.start_ns, {value}, tasks.prompt_version FROM tasks WHERE {where} ORDER BY 1"
+    rows = scope.query(sql, values).fetchall()
+    if len({row[0] for row in rows}) < 2:
+        return None
+    known = [(row[0], row[1]) for row in rows if row[1] is not None]
+    shifts = _shifts(known)
+    split = shifts[-1] if shifts else _boundary([(row[0], row[2]) for row in rows], end)
+    after = counted(scope, wanted, split, end)
+    before = period_before(scope, wanted, after, shifts[-2] if len(shifts) > 1 else wanted.since or 0)
+    return (before, after) if before else None
+
+
+def _boundary(tasks: list[tuple[int, str | None]], end: int) -> int:
+    times = [time for time, _ in tasks]
+    gaps = sorted((later - earlier, later) for earlier, later in pairwise(times))
+    span = end - times[0]
+    if gaps[-1][0] > span / 2:
+        return gaps[-1][1]
+    if span >= 2 * DAY - HOUR:
+        return end - (7 * DAY if span >= 13 * DAY else DAY)
+    arrivals = {version: time for time, version in reversed(tasks)}
+    if (
+        1 < len(arrivals) <= max(2, len(tasks) // 2)
+        and (newest := max(arrivals.values())) > times[min(9, len(times) // 4)]
+    ):
+        return newest
+    return gaps[-1][1] if len(gaps) < 2 or gaps[-1][0] > 3 * gaps[-2][0] else times[0] + (span + 1) // 2
+
+
+def _shifts(tasks: list[tuple[int, float]]) -> list[int]:
+    """The times at which the level changed: the clearest, then the clearest after that, and so on."""
+    times = [time for time, _ in tasks]
+    values = [math.copysign(abs(value) ** 0.5, value) for _, value in tasks]  # so that a few huge tasks do not decide
+    totals, squares = [0.0, *accumulate(values)], [0.0, *accumulate(value * value for value in values)]
+    # Within a day, the time of day alone moves a metric.
+    seasonal = bool(times) and times[-1] - times[0] >= DAY
+
+    def part(start: int, end: int) -> Sample:
+        return Sample(end - start, totals[end] - totals[start], squares[end] - squares[start])
+
+    def clarity(start: int, at: int) -> float:
+        old, new = part(start, at), part(at, len(values))
+        brief = seasonal and min(times[at] - times[start], times[-1] - times[at]) < DAY
+        gap = abs(new.mean - old.mean)
+        if times[at] == times[at - 1] or gap <= max(abs(old.mean), abs(new.mean)) * (0.15 if brief else 0.03):
+            return 0.0
+        within = (old.variance * (old.count - 1) + new.variance * (new.count - 1)) / (old.count + new.count - 2)
+        error = math.sqrt(sum(max(within, side.variance) / side.count for side in (old, new)))
+        return gap / error if error else math.inf
+
+    shifts, start = [], 0
+    while (count := len(values) - start) >= 4:
+        edge = max(2, min(count // 10, 50))
+        splits = range(start + edge, len(values) - edge + 1, count // _CANDIDATES + 1)
+        best, at = max((clarity(start, at), at) for at in splits)
+        if best < _SIGMAS * (2 if count < 20 or shifts else 1):
+            break
+        shifts.append(times[start := at])
+    return shifts

@@ -1,0 +1,230 @@
+"""Success, accuracy, retrieval quality, scores, cost, latency and failure modes, in all and by group."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from spanloom.workbench.analysis.dimensions import OF_CALLS, dimension_named
+from spanloom.workbench.analysis.intervals import Sample, percentile
+from spanloom.workbench.analysis.kinds import FAILED
+from spanloom.workbench.analysis.metrics import METRICS, SUCCEEDED, Delta, delta
+from spanloom.workbench.analysis.periods import Period, latest_periods
+from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.search import Filter
+
+_SUMMED = (
+    *("input_tokens", "output_tokens", "cache_read_tokens", "cost", "unmetered_calls", "unpriced_calls", "steps"),
+    *("tool_calls", "tool_failures", "retrievals", "empty_retrievals", "security_events"),
+)
+_PARTS = {"task": "seconds"} | {
+    part: f"{part}_seconds" for part in ("model", "tool", "retrieval", "queue", "evaluation")
+}
+_PARTS["first_token"] = "first_token_seconds"
+_TRACKED = [METRICS[name] for name in ("success", "tokens", "cost", "latency", "score", "trajectory")]
+_OWN = ("input_tokens", "output_tokens", "cost")
+
+
+@dataclass(frozen=True)
+class Latency:
+    count: int
+    mean: float
+    p50: float
+    p95: float
+    p99: float
+
+
+@dataclass(frozen=True)
+class Score:
+    count: int
+    mean: float
+
+
+@dataclass
+class Group:
+    """None means unknown. By model or tool, a group is the tasks that called it, so groups overlap."""
+
+    name: str | None
+    tasks: int
+    failed: int
+    success_rate: float | None  # of the tasks that have ended
+    steps_per_task: float
+    tool_calls: int
+    tool_failures: int
+    tool_accuracy: float | None  # calls that neither failed nor repeated an earlier one; by tool, its own calls
+    retrievals: int
+    retrieval_hit_rate: float | None  # retrievals that returned a document
+    documents_used_rate: float | None  # documents that reached a prompt
+    citation_rate: float | None  # tasks with documents in a prompt whose answer cites one
+    trajectory_score: float | None
+    security_events: int
+    tokens: int | None  # by model, its own tokens and cost
+    input_tokens: int | None
+    output_tokens: int | None
+    cache_read_tokens: int | None
+    tokens_per_task: float | None
+    cost: float | None
+    cost_per_task: float | None
+    unmetered_calls: int
+    unpriced_calls: int
+    latency: dict[str, Latency]  # per task, over the tasks that have that part; `call` is one model or tool call
+    scores: dict[str, Score] = field(default_factory=dict)
+    failure_modes: dict[str, int] = field(default_factory=dict)
+    baseline: str | None = None  # the version that `deltas` are against; None for the period before
+    deltas: list[Delta] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Stats:
+    by: str | None
+    total: Group
+    groups: list[Group]  # the largest first
+    before: Period | None  # the periods of the regression deltas
+    after: Period | None
+
+
+def stats(scope: Scope, wanted: Filter, by: str | None = None) -> Stats | None:
+    """None if no task matches."""
+    by = dimension_named(by) if by else None
+    if not scope.find(wanted, limit=1):
+        return None
+    periods = latest_periods(scope, wanted)
+    (total,) = _Query(scope, wanted, None).groups(periods)
+    groups = _Query(scope, wanted, by).groups(periods) if by else []
+    return Stats(by, total, groups, *(periods or (None, None)))
+
+
+def failure_modes(scope: Scope, wanted: Filter) -> dict[str, int]:
+    """Tasks by failure mode, the commonest first. Failed tasks without one are `unknown`."""
+    return _Query(scope, wanted, None).failure_modes().get(None, {})
+
+
+class _Query:
+    def __init__(self, scope: Scope, wanted: Filter, by: str | None) -> None:
+        self.scope, self.wanted, self.by = scope, wanted, by
+        self.key, self.source = f"tasks.{by}" if by else "NULL", "tasks"
+        if by in OF_CALLS:
+            sums = ", ".join(f"sum({name}) AS {name}" for name in (*_OWN, "calls", "failures", "repeats"))
+            own = f"""SELECT task, name, {sums}, group_concat(trim(durations, '[]')) AS durations
+                FROM calls WHERE kind = '{by}' GROUP BY task, kind, name"""
+            self.key, self.source = "own.name", f"({own}) own CROSS JOIN tasks ON tasks.id = own.task"
+
+    def rows(self, columns: str, more: str = "", join: str = "", only: str = "1", period: Period | None = None) -> Any:
+        where, values = (period.of(self.wanted) if period else self.wanted).where()
+        keys = ", ".join(filter(None, (self.by and self.key, more)))
+        sql = f"SELECT {self.key} AS key, {columns} FROM {self.source} {join} WHERE {where} AND {only}"
+        return self.scope.query(f"{sql} GROUP BY {keys}" if keys else sql, values).fetchall()
+
+    def groups(self, periods: tuple[Period, Period] | None) -> list[Group]:
+        groups = {row["key"]: self._group(row) for row in self.rows(self._columns())}
+        scored = "CROSS JOIN scores s ON s.task = tasks.id", "tasks.lowest_score IS NOT NULL AND s.score IS NOT NULL"
+        for key, name, count, mean in self.rows("s.name, count(*), avg(s.score)", "s.name", *scored):
+            groups[key].scores[name] = Score(count, mean)
+        for key, modes in self.failure_modes().items():
+            groups[key].failure_modes = modes
+        if self.by in ("prompt_version", "agent_version"):
+            self._against_predecessors(groups)
+        elif periods:
+            old, new = ({row[0]: _samples(row[1:]) for row in self.rows(_SUMS, period=each)} for each in periods)
+            for key in old.keys() & new.keys() & groups.keys():
+                groups[key].deltas = _deltas(old[key], new[key])
+        return sorted(groups.values(), key=lambda group: (-group.tasks, group.name or ""))
+
+    def failure_modes(self) -> dict[str | None, dict[str, int]]:
+        modes: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
+        only = f"(tasks.failure_mode IS NOT NULL OR {FAILED})"
+        for key, mode, count in self.rows("tasks.failure_mode, count(*)", "tasks.failure_mode", only=only):
+            modes[key][mode or "unknown"] = count
+        return {key: dict(counts.most_common()) for key, counts in modes.items()}
+
+    def _against_predecessors(self, groups: dict[str | None, Group]) -> None:
+        """Each version against the one before it, in the workflow where it ran most."""
+        rows = self.rows(
+            f"tasks.workflow, min(tasks.start_ns), count(*), {_SUMS}", "tasks.workflow", only="key NOT NULL"
+        )
+        latest: dict[str | None, Any] = {}
+        pairs = []
+        for row in sorted(rows, key=lambda row: row[2]):
+            if previous := latest.get(row[1]):
+                pairs.append((previous, row))
+            latest[row[1]] = row
+        for previous, row in sorted(pairs, key=lambda pair: pair[1][3]):
+            groups[row[0]].baseline = previous[0]
+            groups[row[0]].deltas = _deltas(_samples(previous[4:]), _samples(row[4:]))
+
+    def _columns(self) -> str:
+        table = {name: "own" if self.by == "model" and name in _OWN else "tasks" for name in _SUMMED}
+        columns = {name: f"sum({table[name]}.{name})" for name in _SUMMED}
+        repeats = "SELECT sum(c.repeats) FROM calls c WHERE c.task = tasks.id AND c.kind = 'tool'"
+        columns |= {
+            "tasks": "count(*)",
+            "ended": "sum(tasks.status != 'pending')",
+            "succeeded": f"sum({SUCCEEDED})",
+            "failed": f"sum({FAILED})",
+            "metered": "count(tasks.tokens)",
+            "priced": f"count({table['cost']}.cost)",
+            "repeats": f"total(({repeats})) FILTER (WHERE tasks.repeated_calls)",
+            "counted": "sum(tasks.retrievals) FILTER (WHERE tasks.documents IS NOT NULL)",
+            "followed": "sum(tasks.documents) FILTER (WHERE tasks.documents_in_prompt IS NOT NULL)",
+            "in_prompt": "sum(tasks.documents_in_prompt)",
+            "citing": "avg(tasks.documents_cited > 0) FILTER (WHERE tasks.documents_in_prompt)",
+            "trajectory": "avg(tasks.trajectory_score)",
+        }
+        for part, name in _PARTS.items():
+            present = "" if part == "task" else f" FILTER (WHERE tasks.{name} > 0)"
+            columns[f"of_{part}"] = f"group_concat(CAST(tasks.{name} * 1e6 + 0.5 AS INTEGER)){present}"
+        if self.by in OF_CALLS:
+            columns["of_call"] = "group_concat(own.durations)"
+        if self.by == "tool":
+            columns |= {
+                "tool_calls": "sum(own.calls)",
+                "tool_failures": "sum(own.failures)",
+                "repeats": "sum(own.repeats)",
+            }
+        return ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
+
+    def _group(self, row: Any) -> Group:
+        counts = [row[name] for name in ("input_tokens", "output_tokens") if row[name] is not None]
+        tokens = sum(counts) if counts else None
+        latency = {part: _latency(row[f"of_{part}"], 1e6) for part in _PARTS if row[f"of_{part}"]}
+        if self.by in OF_CALLS:
+            latency["call"] = _latency(row["of_call"], 1)
+        return Group(
+            name=row["key"],
+            tasks=row["tasks"],
+            failed=row["failed"],
+            success_rate=_ratio(row["succeeded"], row["ended"]),
+            steps_per_task=row["steps"] / row["tasks"],
+            tool_accuracy=_ratio(max(0, row["tool_calls"] - row["tool_failures"] - row["repeats"]), row["tool_calls"]),
+            retrieval_hit_rate=_ratio((row["counted"] or 0) - row["empty_retrievals"], row["counted"]),
+            documents_used_rate=_ratio(row["in_prompt"], row["followed"]),
+            citation_rate=row["citing"],
+            trajectory_score=row["trajectory"],
+            tokens=tokens,
+            tokens_per_task=_ratio(tokens, row["metered"]),
+            cost_per_task=_ratio(row["cost"], row["priced"]),
+            latency=latency,
+            **{name: row[name] for name in _SUMMED if name not in ("steps", "empty_retrievals")},
+        )
+
+
+_SUMS = ", ".join(metric.sums for metric in _TRACKED)
+
+
+def _samples(sums: Any) -> list[Sample]:
+    return [Sample(*sums[at : at + 3]) for at in range(0, len(sums), 3)]
+
+
+def _deltas(before: list[Sample], after: list[Sample]) -> list[Delta]:
+    return list(filter(None, map(delta, _TRACKED, before, after)))
+
+
+def _ratio(part: float | None, whole: float | None) -> float | None:
+    return part / whole if whole and part is not None else None
+
+
+def _latency(listed: str, per_second: float) -> Latency:
+    values = sorted(orjson.loads(f"[{listed}]"))
+    ranks = (percentile(values, share) / per_second for share in (0.5, 0.95, 0.99))
+    return Latency(len(values), sum(values) / len(values) / per_second, *ranks)
