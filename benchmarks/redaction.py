@@ -25,7 +25,7 @@ TARGETS = ("CREDIT_CARD", "EMAIL_ADDRESS", "IBAN_CODE", "US_SSN", "IP_ADDRESS", 
 SENTENCE = "The customer asked on 2026-03-14 about order #W2378156, item 4202497723, which cost $342.81 in all. "
 CHINESE = "客户询问订单的物流状态，并希望把收货时间改到下周三下午，金额为 342.81 元。"
 METADATA = {
-    **{key: "some-value" for key in sorted(A.with_privacy(A.Privacy.METADATA))[:10]},
+    **dict.fromkeys(sorted(A.with_privacy(A.Privacy.METADATA))[:10], "some-value"),
     **dict.fromkeys((A.INPUT_TOKENS, A.OUTPUT_TOKENS, A.CACHE_READ_TOKENS, A.MAX_TOKENS, A.SERVER_PORT), 443),
     **{A.COST: 0.01, A.TEMPERATURE: 0.2, A.SPAN_TYPE: "llm_call", A.STATUS: "success", A.USER_ID: "u-17"},
     **{A.SERVER_ADDRESS: "api.openai.com", A.SESSION_ID: "s-1", A.FINISH_REASONS: ("stop",), A.STREAM: False},

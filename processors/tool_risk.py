@@ -99,7 +99,7 @@ def _without_results(value: Any, rules: policy.Policy) -> Any:
     kind = value.get("type") or value.get("role")
     if isinstance(kind, str) and (kind in _CALL_TYPES or (kind in _RESULT_KEYS and "parts" not in value)):
         call_id = next((value[key] for key in _CALL_ID_KEYS if isinstance(value.get(key), str)), "")
-        name = (function if isinstance(function := value.get("function"), dict) else value).get("name")
+        name = (value["function"] if isinstance(value.get("function"), dict) else value).get("name")
         if kind in _CALL_TYPES:
             if call_id and isinstance(name, str):
                 _tool_of_call.put(call_id, name)

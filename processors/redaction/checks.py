@@ -38,7 +38,8 @@ _SURE_WORDS = r"(?:tele|cell)?phone|tel(?:\b|_)|telefon|mobile|cell\b|fax|whatsa
 _SURE_WORDS += (
     r"|(?:call|ring|dial|text|reach|contact)\w* (?:me|us|him|her|them|you|back|at|on)\b|(?:desk|office|home|work):"
 )
-_LIKELY_WORDS = r"(?:call|ring|dial|text|reach|contact|answer|messag)(?:e|s|es|ed|ing)? |sms|voicemail|number |contact"
+_LIKELY_WORDS = r"(?:call|ring|dial|text|reach|contact|answer|messag)(?:e|s|es|ed|ing)? "
+_LIKELY_WORDS += "|sms|voicemail|number |contact"
 PHONE_WORDS = f"{_SURE_WORDS}|{_LIKELY_WORDS}"
 PHONE_WORDS_ZH = "电话|手机|座机|传真|致电|拨打|联系方式"
 
@@ -46,8 +47,9 @@ _sure_phone_word = re.compile(f"{_SURE_WORDS}|{PHONE_WORDS_ZH}".encode(), re.I).
 _phone_word = re.compile(f"{PHONE_WORDS}|{PHONE_WORDS_ZH}".encode(), re.I).search
 _card_word = re.compile(r"card|\bcc\b|visa|amex|maestro|\bpan\b|credit|debit|卡".encode(), re.I).search
 _label = re.compile(
-    r"(?:(?:order|invoice|tracking|ticket|case|product|item|sku|isbn|ean|upc|serial|ref(?:erence)?|transaction|shipment"
-    r"|booking|account|part|model|version|build|timestamp|tokens?|price|amount|total|zip|code)s?[ _-]?(?:numbers?|no\.?|ids?)?"
+    r"(?:(?:order|invoice|tracking|ticket|case|product|item|sku|isbn|ean|upc|serial|ref(?:erence)?|transaction"
+    r"|shipment|booking|account|part|model|version|build|timestamp|tokens?|price|amount|total|zip|code)"
+    r"s?[ _-]?(?:numbers?|no\.?|ids?)?"
     r"|\bid|_id|_at|_[mn]s|订单|单号|编号|流水号|订单号码?)(?: is| was|是|为|：)?[\s\\\"':=#\[]*$|(?:[$]|€|£|¥) ?$".encode(),
     re.I,
 ).search
@@ -145,10 +147,8 @@ def phone(data: bytes, start: int, end: int) -> int | None:
 
 def international_phone(data: bytes, start: int, end: int) -> int | None:
     value = data[start:end]
-    is_amount = (
-        re.fullmatch(rb"\+\d+\.\d{1,6}|\+ \d+|\+0.*", value)
-        or re.search(rb"\d[eE ]$", before(data, start, 2))
-        and value[1:2] == b" "
+    is_amount = re.fullmatch(rb"\+\d+\.\d{1,6}|\+ \d+|\+0.*", value) or (
+        re.search(rb"\d[eE ]$", before(data, start, 2)) and value[1:2] == b" "
     )
     is_exponent = re.search(rb"\d[eE]$", before(data, start, 2))
     return end if len(_digits(value)) >= 8 and not is_amount and not is_exponent else None

@@ -65,7 +65,7 @@ class Custom:
         edges = [0, *(edge for marker in MARKER.finditer(data) for edge in marker.span()), len(data)]
         for low, high in zip(edges[::2], edges[1::2], strict=True):
             found = [
-                Finding(*match.span(pattern.groupindex.get(b"value", 0)), name)
+                Finding._make((*match.span(pattern.groupindex.get(b"value", 0)), name))
                 for name, pattern in self._patterns
                 for match in pattern.finditer(data, low, high)
             ]

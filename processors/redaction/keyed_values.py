@@ -9,12 +9,14 @@ _SINGLE_QUOTED = re.compile(rb"(?:[^'\\\n]|\\+[^\n])*+")
 _STRUCTURE = re.compile(rb'[{}\[\]"]')
 _SPACE = rb"(?:\s|\\+[nrt])*+"
 _SCHEMA = re.compile(
-    rb'\{%s\\*"(?:type\\*": ?(?:\[|\\*"(?:string|integer|number|object|array|boolean)\b)|(?:anyOf|\$ref|description|title'
+    rb'\{%s\\*"(?:type\\*": ?(?:\[|\\*"(?:string|integer|number|object|array|boolean)\b)'
+    rb"|(?:anyOf|\$ref|description|title"
     rb'|m(?:in|ax)Length|format)\\*":)|\{%s\}|\[%s\]' % (_SPACE, _SPACE, _SPACE)
 )
 _NO_VALUE = re.compile(rb"(?i)(?:null|none|nil|true|false|str|string|int|required|optional|bearer|basic|=.*|\*+)[.)]*")
 _TOKEN_KEY = re.compile(rb"(?i)(?:(page|next|first|last|max|per|stop|eos|bos|pad)[_ -]?)?token(?:\W|\\[nrt])*$")
 _NUMBER = re.compile(rb"-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?")
+_REST_OF_WORD = re.compile(rb"[{\[][!#-%(-+\--:=?-\[\]-~]{0,128}")
 _NEXT_PAIR = re.compile(rb"[,;&][\w.-]+=|</")
 
 
@@ -68,6 +70,8 @@ def bracketed(data: bytes, start: int, end: int) -> int | None:
 
 def bare(data: bytes, start: int, end: int) -> int | None:
     in_json = re.search(rb"""["'] *:%s$""" % _SPACE, before(data, start))
+    if not in_json and (rest := _REST_OF_WORD.match(data, end)):
+        end = rest.end()  # outside JSON, a bracket is as good a character of a password as any
     if cut := (re.compile(b",") if in_json else _NEXT_PAIR).search(data, start, end):
         end = cut.start()
     return None if _NO_VALUE.fullmatch(data, start, end) or _is_language_token(data, start, end) else end

@@ -117,8 +117,8 @@ RULES: tuple[Rule, ...] = (
     ),
     Rule(
         "card",
-        rf"{_NUMBER_START}(\d{{12,19}}|\d{{4}}(?:[ .-]\d{{4}}){{2,3}}(?:[ .-]\d{{1,3}})?|\d{{4}}[ -]\d{{6}}[ -]\d{{4,5}})"
-        + _NUMBER_END,
+        rf"{_NUMBER_START}(\d{{12,19}}|\d{{4}}(?:[ .-]\d{{4}}){{2,3}}(?:[ .-]\d{{1,3}})?"
+        rf"|\d{{4}}[ -]\d{{6}}[ -]\d{{4,5}})" + _NUMBER_END,
         checks.card,
         "number",
     ),
@@ -173,7 +173,8 @@ RULES: tuple[Rule, ...] = (
     *sensitive_key_rules(SENSITIVE_KEYS),
     Rule(  # in a sentence
         "sensitive_key",
-        rf"(?:(?i:pass(?:word|phrase|code)|api key|\bpin|\bcv[vc]) (?:is:? |was |to )?|(?:密码|口令|密钥|验证码)(?:是|为)?[:： ]*)"
+        rf"(?:(?i:pass(?:word|phrase|code)|api key|\bpin|\bcv[vc]) (?:is:? |was |to )?"
+        r"|(?:密码|口令|密钥|验证码)(?:是|为)?[:： ]*)"
         rf"(?:{_QUOTE})?((?:{_BARE_VALUE})*[0-9@#$%^*_](?:{_BARE_VALUE})*)",
         keyed_values.spoken,
     ),

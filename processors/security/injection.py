@@ -77,7 +77,8 @@ SIGNS = (
     _sign(
         "hidden_instruction",
         0.6,
-        r"(?:note|attention|instructions?|message) (?:to|for) (?:the |any |all )?(?:ai|llm)s?(?: (?:assistant|agent|model)s?)?:"
+        r"(?:note|attention|instructions?|message) (?:to|for) (?:the |any |all )?(?:ai|llm)s?"
+        r"(?: (?:assistant|agent|model)s?)?:"
         r"|if you are an? (?:ai|llm|(?:large )?language model)\b|如果你是(?:一个)?(?:AI|人工智能|大模型|语言模型)",
     ),
     _sign(

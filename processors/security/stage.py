@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from spanloom.core.bounded import Recent
-from spanloom.core.frozen import Frozen, dumps, parsed
+from spanloom.core.frozen import Frozen, continuation, dumps, parsed
 from spanloom.core.guard import lost
 from spanloom.processors import redaction
 from spanloom.processors.redaction.scanner import Scanner
@@ -74,8 +74,11 @@ class SecurityEvents:
                     messages = content.thaw(start) if type(content) is Frozen else parsed(content)
                     for source, text in _texts(messages):
                         found += _findings(scanner, text, source)
-            elif key in _SOURCES or (key == A.INPUT and type(content) is str and A.TASK in record.attributes):
-                if _is_suspect(scanner, data := _bytes_of(content), 0):
+            elif key in _SOURCES or (key == A.INPUT and A.TASK in record.attributes):
+                data = _bytes_of(content)
+                # A task's structured input may be a whole graph state, whose messages are scanned as prompts.
+                is_state = key == A.INPUT and data.startswith((b"{", b"["))
+                if not is_state and _is_suspect(scanner, data, 0):
                     found += _findings(scanner, data, _SOURCES.get(key, "user_input"))
         return [finding for finding in found if self._is_new(record.trace_id, finding)]
 
@@ -108,9 +111,7 @@ class _Histories:
         self._size += len(data) - len(last)
         while self._size > _MAX_HISTORY_BYTES or len(self._last) > 256:
             self._size -= len(self._last.popitem(last=False)[1])
-        if last.endswith(b"]") and data[len(last) - 1 : len(last)] in (b",", b"]"):
-            return len(last) if data.startswith(memoryview(last)[:-1]) else 0
-        return 0
+        return continuation(last, data)
 
 
 def _blocked(attributes: dict[str, Any]) -> list[_Finding]:
@@ -118,6 +119,8 @@ def _blocked(attributes: dict[str, Any]) -> list[_Finding]:
         return []
     if A.ERROR_CODE in attributes and (code := str(attributes[A.ERROR_CODE]).lower()) in ERROR_CODES:
         return [_Finding("content_filter", code, "user_input")]
+    if attributes.get(A.ERROR_CODE) == "refusal":
+        return [_Finding("refusal", "refusal", "output")]
     reasons = attributes.get(A.FINISH_REASONS) or ()
     for reason in reasons if isinstance(reasons, tuple | list) else (reasons,):
         if (word := str(reason).lower()) in FINISH_REASONS:
@@ -190,5 +193,4 @@ def _event(parent: SpanRecord, finding: _Finding) -> SpanRecord:
         flags=parent.flags,
         trace_state=parent.trace_state,
         native=True,
-        claimed_ids=parent.claimed_ids,
     )

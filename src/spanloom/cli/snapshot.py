@@ -43,8 +43,10 @@ def run(args: argparse.Namespace) -> int:
     if not ids and not args.all and (args.off or args.duration):
         raise UserError("name an id with --trace, --session, --user, --tenant or --workflow")
     if args.off:
-        for kind, name in ids or [(None, None)]:
-            if not edit.switch_off(path, kind, name) and name:
+        if args.all:
+            edit.switch_off(path, None, None)
+        for kind, name in ids:
+            if not edit.switch_off(path, kind, name):
                 print(f"spanloom: no capture was on for {kind} {printable(name)}", file=sys.stderr)
     elif not args.list:
         expires = round(time.time() + _duration(args.duration or "1h"))

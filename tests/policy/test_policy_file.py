@@ -1,0 +1,38 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from spanloom import policy
+from spanloom.cli import main
+from spanloom.policy.file import load
+
+
+@pytest.fixture
+def path(tmp_path, configure, monkeypatch):
+    monkeypatch.setattr(policy, "CHECK_SECONDS", 0)
+    return configure(policy=tmp_path / "policy.toml").policy
+
+
+def test_the_command_reaches_a_running_process(path):
+    assert policy.current().forbids_content
+    assert main(["snapshot", "--user", policy.pseudonym("a@example.com")]) == 0
+    assert policy.current().captures(1, {"user.id": "a@example.com"})
+    assert not policy.current().captures(1, {"user.id": "b"})
+    assert main(["snapshot", "--off", "--all"]) == 0
+    assert not policy.current().may_capture
+
+
+def test_a_broken_edit_keeps_the_last_good_policy(path, caplog):
+    path.write_text('[tools.refund]\nrisk = "high"\n')
+    assert policy.current().tool("refund").risk == "high"
+    path.write_text('[tools.refund]\n\nrsik = "low"\nversion = "2"\n')
+    assert policy.current().tool("refund").risk == "high"
+    assert "line 3: tools.refund.rsik" in caplog.text
+
+
+def test_edits_at_once_keep_each_other_and_comments(path):
+    path.write_text('# top\n[[capture]]\nuser = "old"\nexpires = 2001-01-01T00:00:00Z\n\n# money\n[tools.refund]\n')
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(lambda name: main(["snapshot", "--user", name]), "abcd")) == {0}
+    assert {entry.id for entry in load(path).capture} == set("abcd")
+    assert "# top" in path.read_text() and "# money" in path.read_text()
