@@ -50,7 +50,8 @@ _label = re.compile(
     r"(?:(?:order|invoice|tracking|ticket|case|product|item|sku|isbn|ean|upc|serial|ref(?:erence)?|transaction"
     r"|shipment|booking|account|part|model|version|build|timestamp|tokens?|price|amount|total|zip|code)"
     r"s?[ _-]?(?:numbers?|no\.?|ids?)?"
-    r"|\bid|_id|_at|_[mn]s|订单|单号|编号|流水号|订单号码?)(?: is| was|是|为|：)?[\s\\\"':=#\[]*$|(?:[$]|€|£|¥) ?$".encode(),
+    r"|\bid|_id|_at|_[mn]s|订单|单号|编号|流水号|订单号码?)"
+    r"(?: is| was|是|为|：)?[\s\\\"':=#\[]*$|(?:[$]|€|£|¥) ?$".encode(),
     re.I,
 ).search
 _MAJOR_CARD = re.compile(rb"(?:4\d|5[1-5]|2[2-7]|35|6[045])\d{14}|3[47]\d{13}|62\d{14,17}")
