@@ -39,7 +39,7 @@ AGENT = f"""
     for _ in range({ROUNDS}):
         handle()
         spanloom.flush()
-        time.sleep(1)
+        time.sleep(1.5)  # an exemplar lasts until the next export, so leave time for a scrape
 """
 
 
@@ -65,7 +65,7 @@ def watched(pipe, start):
 def test_every_query_has_data_for_a_python_agent_that_is_counted_once(watched, tmp_path):
     collector, backend, prometheus = watched
     env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_SERVICE_NAME": "support"}
-    launch(tmp_path, AGENT, env=env | {"OTEL_METRIC_EXPORT_INTERVAL": 300})
+    launch(tmp_path, AGENT, env=env)
     until(lambda: sum(bool(each.attributes.get(A.TASK)) for each in backend.spans) == ROUNDS)
     until(lambda: values(prometheus, "sum(spanloom_tasks_total)") == [ROUNDS])
 
