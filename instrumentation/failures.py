@@ -46,7 +46,8 @@ def provider_code(body: object) -> str | None:
         return None
     if isinstance(body.get("error"), dict):
         body = body["error"]
-    for key in ("code", "type", "status"):
+    # vLLM, llama.cpp and Gemini repeat the HTTP status as the code, so a name says more than a number.
+    for key in ("type", "status", "code") if type(body.get("code")) is int else ("code", "type", "status"):
         code = str(body.get(key) or "")
         if 0 < len(code) <= 64 and code.isascii() and " " not in code and code != "error":
             return code

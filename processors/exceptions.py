@@ -3,7 +3,7 @@
 import re
 
 from spanloom.core.bounded import Recent
-from spanloom.processors.classify import is_agent_span
+from spanloom.processors.classify import covered, is_agent_span
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import ERROR, Event, SpanRecord
 
@@ -21,14 +21,15 @@ class WithholdExceptionText:
 
     def __call__(self, record: SpanRecord) -> None:
         if record.native:
-            if record.status_code == ERROR:
+            # Code around a model call quotes the reply when it fails to parse it.
+            if (record.parent_id or record.status_code == ERROR) and record.trace_id not in self._agent_traces:
                 self._agent_traces.put(record.trace_id, True)
             if not record.events:
                 return
-        elif is_agent_span(record):
+        elif is_agent_span(record) or record.span_id in covered:  # a stream under it may still be open
             self._agent_traces.put(record.trace_id, True)
         elif record.trace_id not in self._agent_traces:
-            return  # otherwise the same exception may have escaped to this span, a web request's for example
+            return  # otherwise an exception on this span, a web request's for example, may quote the conversation
         message = record.status_message
         record.status_message = ""
         events = []

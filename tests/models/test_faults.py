@@ -182,6 +182,13 @@ def test_a_server_error_after_retries(spans, configure, provider):
     assert "secret plan" not in repr(span)
 
 
+def test_a_code_that_repeats_the_http_status_gives_way_to_a_name(spans, provider):
+    provider.queue(error(400, type="exceed_context_size_error", code=400))
+    with pytest.raises(openai.BadRequestError):
+        ask(provider)
+    assert spans.all()[0].attributes["spanloom.error.code"] == "exceed_context_size_error"
+
+
 def test_retries_that_succeed(spans, provider):
     provider.queue(error(529), message())
     asyncio.run(
@@ -219,8 +226,10 @@ def test_a_reply_that_parse_rejects_was_still_billed(spans, provider):
         city: str
 
     provider.queue(chat('{"ci', finish_reason="length"))
+    client = openai_client(provider)
     with pytest.raises(openai.LengthFinishReasonError):
-        openai_client(provider).chat.completions.parse(model=MODEL, messages=HI, response_format=Place)
+        api = client.chat.completions if hasattr(client.chat.completions, "parse") else client.beta.chat.completions
+        api.parse(model=MODEL, messages=HI, response_format=Place)
     (span,) = spans.all()
     assert (span.attributes["spanloom.failure.mode"], span.attributes["gen_ai.usage.input_tokens"]) == ("format", 12)
 
@@ -353,6 +362,19 @@ def test_patching_twice_and_the_caller_s_span(spans, provider):
     with trace.get_tracer("web").start_as_current_span("GET /"):
         ask(provider)
     assert spans.tree() == f"GET /\n  chat {MODEL}"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_error_of_the_caller_s_that_quotes_the_reply(spans, configure, provider, stream):
+    configure(snapshot_rate=0)
+    provider.queue((chat_stream if stream else chat)("zebra"))
+    with pytest.raises(ValueError, match="zebra"), trace.get_tracer("web").start_as_current_span("GET /"):
+        reply = ask(provider, stream=stream)
+        int([next(reply), next(reply)][1].choices[0].delta.content if stream else reply.choices[0].message.content)
+    assert spans.named("GET /")[0].events[0].attributes["exception.type"] == "ValueError"
+    assert "zebra" not in repr(spans.all())
+    if stream:
+        reply.close()
 
 
 def test_the_application_s_random_numbers_are_its_own(spans, provider):
