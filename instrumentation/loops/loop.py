@@ -155,6 +155,7 @@ class Loop:
     def rest(self) -> None:
         """Wait for the next request, if there is a task to keep open."""
         if self.task is None or self.task.run is None or self.task.ended:
+            self.ambient = None  # thousands of loops stay listed, and must not keep the application's spans alive
             return
         run = self.task.run
         size = self.size + len(run.answer or "") + sum([len(str(request.arguments)) for request in run.requests])
@@ -179,6 +180,8 @@ class Loop:
             self._end_step(op.status == "cancelled")
             self.task.end(end_ns=max(self.last_ns, self.task.start_ns))
         self.task = None
+        if not self.busy:
+            self.ambient = None
 
     def unlist(self) -> None:
         for key in self.keys:

@@ -1,8 +1,12 @@
 """Real SDK clients that talk to a scripted provider."""
 
+from importlib import import_module
+
 import anthropic
-import httpx2
 import openai
+
+# The HTTP library of the installed SDKs: older releases use httpx.
+http = import_module("httpx2" if int(openai.__version__.split(".")[0]) >= 3 else "httpx")
 
 HI = [{"role": "user", "content": "Hi"}]
 MODEL = "gpt-4o-mini"
@@ -23,9 +27,7 @@ def anthropic_client(provider, asynchronous=False, **options):
 
 def _http(asynchronous):
     """Loading certificates for each new client would take most of a test's time; loopback needs none."""
-    if int(openai.__version__.split(".")[0]) < 3:
-        return {}
-    return {"http_client": (httpx2.AsyncClient if asynchronous else httpx2.Client)(verify=False)}
+    return {"http_client": (http.AsyncClient if asynchronous else http.Client)(verify=False)}
 
 
 def function_tools(*names):

@@ -59,7 +59,8 @@ class Frozen:
     __slots__ = ("convert", "data")
 
     def __init__(self, value: Any, convert: Callable[[Any], Any] | None = None) -> None:
-        self.data = dumps(value)
+        # orjson's buffer is up to eight times its length, and every budget in bytes goes by the length.
+        self.data = memoryview(dumps(value)).tobytes()
         self.convert = convert
 
     def thaw(self, start: int = 0) -> Any:
