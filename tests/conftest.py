@@ -40,6 +40,7 @@ def spans(configure):
     """The spans of this test after the gate, under default settings."""
     from spanloom.core.recorder import Sweep, sweep
     from spanloom.instrumentation import loops
+    from spanloom.processors import tool_risk
     from spanloom.testing import capture_spans
 
     with capture_spans() as captured:
@@ -48,6 +49,15 @@ def spans(configure):
         sweep(Sweep.EXIT)
         loops.latest.set(None)
         loops.registry.by_reply.clear()
+    tool_risk._side_effects.clear()
+
+
+@pytest.fixture(scope="session")
+def packages():
+    """Gives a cached folder, for PYTHONPATH, with packages that must stay out of the other tests' environment."""
+    from support.packages import cached
+
+    return cached
 
 
 @pytest.fixture

@@ -1,7 +1,5 @@
 """Logs and events as a backend gets them from an application under the launcher."""
 
-import os
-
 import pytest
 from metrics.launched import run
 
@@ -193,10 +191,8 @@ def test_a_burst_is_not_lost():
     assert sorted(int(log.body) for log in receiver.logs) == list(range(5000))
 
 
-def test_the_stock_logging_instrumentation_does_not_double_records():
-    # In the test environment itself, it would export the logs of every other test.
-    if not (folder := os.environ.get("STOCK_LOGGING")):
-        pytest.skip("needs `pip install --no-deps --target $STOCK_LOGGING opentelemetry-instrumentation-logging`")
+def test_the_stock_logging_instrumentation_does_not_double_records(packages):
+    folder = packages("opentelemetry-instrumentation-logging==0.67b2")
     app = "assert logging.root.handlers; log.warning('failed: %s', ValueError('the MARKER text'))"
     receiver = exported(app, PYTHONPATH=folder, **LOGS)
     assert [log.body for log in receiver.logs] == ["failed: [content withheld]"]

@@ -5,11 +5,10 @@ import json
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx2
 import openai
 import pytest
 
-from support.clients import MODEL, function_tools
+from support.clients import MODEL, function_tools, http
 from support.provider import chat
 from support.shared import DATA, needs_data
 
@@ -42,13 +41,13 @@ def transport(runs):
     def answer(request):
         number, at = map(int, request.headers["x-reply"].split("/"))
         choice = {"index": 0, "message": runs[number][at], "finish_reason": "stop"}
-        return httpx2.Response(200, json={**chat(), "id": f"{number}/{at}", "choices": [choice]})
+        return http.Response(200, json={**chat(), "id": f"{number}/{at}", "choices": [choice]})
 
-    return httpx2.MockTransport(answer)
+    return http.MockTransport(answer)
 
 
 def on_threads(runs):
-    client = openai.OpenAI(api_key="k", http_client=httpx2.Client(transport=transport(runs)))
+    client = openai.OpenAI(api_key="k", http_client=http.Client(transport=transport(runs)))
     with ThreadPoolExecutor(8) as pool:
         list(
             pool.map(
@@ -58,7 +57,7 @@ def on_threads(runs):
 
 
 def as_tasks(runs):
-    client = openai.AsyncOpenAI(api_key="k", http_client=httpx2.AsyncClient(transport=transport(runs)))
+    client = openai.AsyncOpenAI(api_key="k", http_client=http.AsyncClient(transport=transport(runs)))
 
     async def replay(number, run):
         for request in requests_of(number, run):

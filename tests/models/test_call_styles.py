@@ -9,7 +9,7 @@ import openai
 import pytest
 from pydantic import BaseModel
 
-from support.clients import CLAUDE, HI, MODEL, anthropic_client, openai_client
+from support.clients import CLAUDE, HI, MODEL, anthropic_client, http, openai_client
 from support.provider import (
     Usage,
     chat,
@@ -121,8 +121,13 @@ def test_one_span_with_the_same_facts(spans, configure, provider, api, style, as
     configure(snapshot_rate=1)
     client, resource, request, whole, streamed = APIS[api]
     provider.queue((streamed if style in STREAMED else whole)(TEXT, usage=USAGE))
+    sdk = client(provider, asynchronous)
+    if (helper := {parsed: "parse", stream_helper: "stream"}.get(style)) and not hasattr(resource(sdk), helper):
+        if api != "chat":
+            pytest.skip(f"this release has no `{helper}`")
+        sdk = sdk.beta
 
-    assert asyncio.run(style(resource(client(provider, asynchronous)), request))
+    assert asyncio.run(style(resource(sdk), request))
 
     (span,) = spans.all()
     got = span.attributes
@@ -251,8 +256,7 @@ def test_anthropic_text_helpers_and_ids(spans, provider):
     ],
 )
 def test_provider_name(spans, url, name):
-    httpx2 = pytest.importorskip("httpx2")
-    in_process = httpx2.Client(transport=httpx2.MockTransport(lambda request: httpx2.Response(200, json=chat())))
+    in_process = http.Client(transport=http.MockTransport(lambda request: http.Response(200, json=chat())))
     openai.OpenAI(base_url=url, api_key="k", http_client=in_process).chat.completions.create(model="m", messages=HI)
     assert spans.all()[0].attributes["gen_ai.provider.name"] == name
 

@@ -1,6 +1,7 @@
 """Real provider traffic, replayed through the real SDKs."""
 
 import asyncio
+import gc
 import json
 import re
 
@@ -49,7 +50,8 @@ def test_one_model_span_with_the_billed_tokens(spans, configure, provider, path,
     elif "embeddings" in sent["path"]:
         api, needed = client.embeddings, ("input", "encoding_format")
     else:
-        api, needed = client.responses if "responses" in sent["path"] else client.chat.completions, ("messages",)
+        api = client.responses if "responses" in sent["path"] else client.chat.completions
+        needed = "messages", "input"
     arguments = {key: body.pop(key) for key in ("model", "stream", *needed) if key in body}
 
     async def replay():
@@ -62,6 +64,7 @@ def test_one_model_span_with_the_billed_tokens(spans, configure, provider, path,
     if failed and "in-200" not in path.stem:
         with pytest.raises((openai.APIError, anthropic.APIError)):
             asyncio.run(replay())
+        gc.collect()  # openai 1 leaves a failed stream open
     else:
         asyncio.run(replay())
 

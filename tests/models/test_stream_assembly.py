@@ -5,16 +5,14 @@ import json
 
 import anthropic
 import openai
-import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from spanloom.instrumentation import sse
 from spanloom.instrumentation.adapters.openai.chat_stream import ChatAssembler
-from support.clients import CLAUDE, HI, MODEL
+from support.clients import CLAUDE, HI, MODEL, http
 from support.provider import ToolCall, chat, chat_stream, message, message_stream, response, response_stream
 
-httpx2 = pytest.importorskip("httpx2")
 texts = st.lists(
     st.sampled_from(["a", " ", "\n", "\n\n", '"', "\\", "中文", "😀", "data: ", '"}', "[DONE]", "é"]), min_size=1
 )
@@ -45,11 +43,11 @@ def test_streamed_equals_plain(spans, configure, api, text, tool_calls, sizes, c
     cuts = itertools.takewhile(lambda at: at < len(data), itertools.accumulate(itertools.cycle(sizes)))
     chunks = [data[start:end] for start, end in itertools.pairwise([0, *cuts, len(data)])]
     replies = [
-        httpx2.Response(200, json=whole(text, tool_calls=tool_calls)),
-        httpx2.Response(200, content=iter(chunks)),
+        http.Response(200, json=whole(text, tool_calls=tool_calls)),
+        http.Response(200, content=iter(chunks)),
     ]
-    http = httpx2.Client(transport=httpx2.MockTransport(lambda request: replies.pop(0)))
-    clients = openai.OpenAI(api_key="k", http_client=http), anthropic.Anthropic(api_key="k", http_client=http)
+    mock = http.Client(transport=http.MockTransport(lambda request: replies.pop(0)))
+    clients = openai.OpenAI(api_key="k", http_client=mock), anthropic.Anthropic(api_key="k", http_client=mock)
     spans.clear()
 
     call(*clients)
