@@ -44,8 +44,11 @@ _BODY_SECONDS = 30
 logger = logging.getLogger("spanloom")
 
 
-def build_app(path: Path, jobs: Sequence[Job] = JOBS, locked: bool = False) -> Starlette:
-    """`locked` asks for a token even if the store has none by the time that the server starts."""
+def build_app(path: Path, jobs: Sequence[Job] = JOBS, locked: bool = False, generated: bool = False) -> Starlette:
+    """`locked` asks for a token even if the store has none by the time that the server starts.
+
+    `generated` is for the example: its pages say so, and it takes no spans.
+    """
 
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
@@ -64,7 +67,7 @@ def build_app(path: Path, jobs: Sequence[Job] = JOBS, locked: bool = False) -> S
         exception_handlers={UserError: _refuse, HTTPException: _refuse},
         lifespan=lifespan,
     )
-    app.state.path = path
+    app.state.path, app.state.generated = path, generated
     return app
 
 
@@ -85,6 +88,8 @@ def _endpoint(route: Route) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
         state = request.app.state
         caller = state.door.admit(request, route)
+        if state.generated and route.needs == "ingest":
+            raise Refusal(409, "this workbench shows the generated example; run `spanloom serve` without --example")
         async with state.large_bodies if route.max_bytes > Route.max_bytes else nullcontext():
             call = Call(request, await _body(request, route.max_bytes), state.door)
             return _secured(await run_in_threadpool(_handle, route, call, caller))

@@ -1,6 +1,7 @@
 """Turns a template into a page. Everything is escaped, and no template marks trace text as safe."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -10,9 +11,14 @@ from urllib.parse import urlencode
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from starlette.responses import HTMLResponse, Response
 
+from spanloom.core.errors import UserError
+from spanloom.semconv import attributes as A
+from spanloom.semconv.types import FAILURE_MODES, STATUSES
 from spanloom.workbench.access.routes import Call
+from spanloom.workbench.analysis.kinds import KINDS, has_failed
 from spanloom.workbench.analysis.metrics import show
-from spanloom.workbench.store.database import storable
+from spanloom.workbench.pages.wanted import PageFilter, carried
+from spanloom.workbench.store.database import StoreError, storable
 from spanloom.workbench.store.times import counted, format_time
 
 _WORKBENCH = Path(__file__).parent.parent
@@ -23,6 +29,24 @@ def render(call: Call, template: str, status: int = 200, **values: Any) -> Respo
     return HTMLResponse(storable(page), status)
 
 
+def render_filtered(
+    call: Call, template: str, values: Callable[[PageFilter], Mapping[str, Any]], **frame: Any
+) -> Response:
+    """A page that extends filtered.html. A mistyped filter is shown in its form, where it can be put right."""
+    frame |= {"carried": carried(call), "problem": None, "stored": bool(call.scope.find(limit=1))}
+    try:
+        found = values(PageFilter.parse(call.query)) if frame["stored"] else {}
+    except StoreError:
+        raise
+    except UserError as error:
+        return render(call, template, 400, **frame | {"problem": str(error)})
+    return render(call, template, **frame, **found)
+
+
+def download(body: bytes, name: str, media_type: str) -> Response:
+    return Response(body, media_type=media_type, headers={"content-disposition": f'attachment; filename="{name}"'})
+
+
 def url(path: str, query: Mapping[str, Any] | None = None, **changes: Any) -> str:
     """An address with these parameters. Those that are None or empty are left out."""
     given = {name: value for name, value in {**(query or {}), **changes}.items() if value not in (None, "")}
@@ -31,6 +55,14 @@ def url(path: str, query: Mapping[str, Any] | None = None, **changes: Any) -> st
 
 def clock(time_ns: int, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
     return datetime.fromtimestamp(time_ns // 10**9, UTC).strftime(pattern)
+
+
+def lasting(seconds: float | None) -> str:
+    """Three digits or so, in the unit that suits: a pause can last days."""
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds is not None and seconds >= 2 * size:
+            return f"{seconds / size:,.1f} {unit}"
+    return show(seconds, "seconds")
 
 
 @cache
@@ -44,12 +76,15 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals["url"] = url
+    environment.globals |= {"url": url, "A": A, "KINDS": KINDS, "STATUSES": STATUSES, "FAILURE_MODES": FAILURE_MODES}
+    environment.tests["failed"] = has_failed
     environment.filters |= {
         "show": show,
         "clock": clock,
         "iso": format_time,
         "counted": counted,
+        "lasting": lasting,
+        "shell": shlex.quote,
         "words": lambda name: str(name).replace("_", " "),
     }
     return environment

@@ -5,6 +5,7 @@ from pathlib import Path
 from starlette.responses import Response
 
 from spanloom.workbench.access.routes import Route
+from spanloom.workbench.pages import analysis, listing, session, task
 
 _STATIC = {"style.css": "text/css", "keys.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
@@ -14,4 +15,23 @@ def _static(name: str) -> Route:
     return Route("GET", f"/static/{name}", "public", lambda _: Response(file.read_bytes(), media_type=_STATIC[name]))
 
 
-ROUTES = [*map(_static, _STATIC)]
+_PAGES = {
+    "/": analysis.overview_page,
+    "/findings": analysis.findings_page,
+    "/stats": analysis.stats_page,
+    "/explain": analysis.explain_page,
+    "/compare": analysis.compare_page,
+    "/find": listing.find,
+    "/tasks": listing.task_list,
+    "/tasks.csv": listing.tasks_as_csv,
+    "/tasks.json": listing.tasks_as_json,
+    "/tasks/{ref}": task.task_page,
+    "/tasks/{ref}/spans/{span}": task.span_details,
+    "/tasks/{ref}/export": task.export,
+    "/tasks/{ref}/session": session.session_page,
+}
+ROUTES = [
+    *(Route("GET", path, "read", handler) for path, handler in _PAGES.items()),
+    Route("POST", "/tasks/{ref}/share", "read", task.share),
+    *map(_static, _STATIC),
+]

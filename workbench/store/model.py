@@ -221,9 +221,9 @@ class Task:
         for call in self.of("llm_call"):
             instructions = call.objects(A.SYSTEM_INSTRUCTIONS)
             sent = [Message("system", instructions, call)] if instructions else []
-            sent += _messages(call, A.INPUT_MESSAGES)
+            sent += messages_of(call, A.INPUT_MESSAGES)
             occurrences: dict[str, int] = {}  # a user may say "yes" twice
-            for position, message in enumerate(sent + _messages(call, A.OUTPUT_MESSAGES)):
+            for position, message in enumerate(sent + messages_of(call, A.OUTPUT_MESSAGES)):
                 gist = _gist(message)
                 occurrences[gist] = occurrences.get(gist, 0) + 1
                 if position >= len(sent) or (gist, occurrences[gist]) not in seen:
@@ -232,7 +232,7 @@ class Task:
         return said
 
 
-def _messages(call: Span, key: str) -> list[Message]:
+def messages_of(call: Span, key: str) -> list[Message]:
     return [
         Message(str(message.get("role", "")), [part for part in parts if isinstance(part, dict)], call)
         for message in call.objects(key)

@@ -2,6 +2,7 @@
 
 import sqlite3
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
@@ -14,6 +15,7 @@ from spanloom.workbench.store import database, rows
 from spanloom.workbench.store.database import DEFAULT_TENANT, storable
 from spanloom.workbench.store.model import Span, Summary, Task, tree
 from spanloom.workbench.store.search import SORTS, Filter
+from spanloom.workbench.store.times import counted
 from spanloom.workbench.store.writer import Receipt, Writer
 
 Action = Literal["view", "export", "share", "erase", "retention", "token"]
@@ -141,6 +143,15 @@ class Scope:
             self.audit(action, task.summary.trace_id, task.summary.owner)
         return task
 
+    def view_span(self, task: Summary, span_id: str) -> Span:
+        """One span of a task with its content, audited as `view` is."""
+        where = "s.task = ? AND s.span_id = ? AND +s.owner = ?"
+        if not (found := list(rows.load(self.unscoped, where, (task.id, span_id, self._owner(task.owner)), True))):
+            raise NotFound("the task has no such span")
+        if task.has_content:
+            self.audit("view", task.trace_id, task.owner)
+        return Span(found[0])
+
     def outside_tasks(self, trace_id: str, tenant: str | None = None) -> list[Span]:
         """The metadata of a trace's spans that are in no task. It takes a whole id."""
         values = (storable(trace_id).strip().lower(), self._owner(tenant))
@@ -149,6 +160,11 @@ class Scope:
     def audit(self, action: Action, subject: str, owner: str | None = None) -> None:
         """Log what the actor did. The subject outlives erasure: trace ids and counts, never user ids or text."""
         self.put("audit", owner=owner, time_ns=time.time_ns(), actor=self.actor, action=action, subject=subject)
+
+    def audit_export(self, tasks: Iterable[Summary], form: str) -> None:
+        """Log a listing that leaves, once for each tenant in it."""
+        for owner, count in sorted(Counter(task.owner for task in tasks).items()):
+            self.audit("export", f"{counted(count, 'task')} as {form}", owner)
 
     def add(self, records: Iterable[SpanRecord], owner: str | None = None) -> Receipt:
         """Store redacted records durably. `owner` is heeded only by a scope of every tenant."""

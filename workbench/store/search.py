@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Self
 
 from spanloom.core.errors import UserError
 from spanloom.semconv.types import FAILURE_MODES, STATUSES
@@ -57,7 +57,7 @@ class Filter:
             raise UserError("`since` is later than `until`")
 
     @classmethod
-    def parse(cls, typed: Mapping[str, Any]) -> "Filter":
+    def parse(cls, typed: Mapping[str, Any]) -> Self:
         """From a query string or command line. Empty values and other keys are ignored."""
         texts = {f.name: storable(typed.get(f.name) or "").strip() for f in fields(cls)}
         given: dict[str, Any] = {name: text for name, text in texts.items() if text}

@@ -1,8 +1,12 @@
 """`spanloom serve`: the OTLP receiver and the pages, on one port."""
 
 import argparse
+import os
+import signal
 import socket
+import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import uvicorn
 
@@ -10,7 +14,7 @@ from spanloom.cli import options
 from spanloom.core.errors import UserError
 from spanloom.workbench.access import tokens
 from spanloom.workbench.access.door import is_loopback
-from spanloom.workbench.server import build_app
+from spanloom.workbench.server import JOBS, build_app
 from spanloom.workbench.store.scope import open_store
 
 
@@ -18,18 +22,35 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_db(parser)
     parser.add_argument("--host", default="127.0.0.1", help="any but a loopback address needs tokens")
     parser.add_argument("--port", type=options.whole_number, default=4319, help="default 4319; 0 picks a free one")
+    parser.add_argument("--example", action="store_true", help="show a generated week, kept apart from your traces")
 
 
 def run(args: argparse.Namespace) -> None:
-    serve(options.db_path(args), args.host, args.port)
+    if not args.example:
+        serve(options.db_path(args), args.host, args.port)
+    elif hasattr(args, "db") or not is_loopback(args.host):
+        raise UserError("--example has a temporary store of its own, on a loopback address; leave out --db and --host")
+    else:
+        serve_example(args.host, args.port)
 
 
-def serve(path: Path, host: str, port: int) -> None:
+def serve_example(host: str, port: int) -> None:
+    from spanloom.workbench.example import generate
+
+    os.environ.pop("SPANLOOM_EVALUATION_EXPORTER", None)  # labels on made-up tasks must not reach a real backend
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # so that the folder is removed then too
+    with TemporaryDirectory(prefix="spanloom-example-") as folder:
+        with open_store(path := Path(folder) / "example.db", create=True) as store:
+            generate(store)
+        serve(path, host, port, generated=True)
+
+
+def serve(path: Path, host: str, port: int, generated: bool = False) -> None:
     with open_store(path, create=True) as store:
         locked = tokens.exist(store)
         if not locked and not is_loopback(host):
             raise UserError(f"without tokens, anyone who reaches {host} could read traces; run `spanloom token create`")
-        app = build_app(path, locked=locked)
+        app = build_app(path, () if generated else JOBS, locked, generated)
         try:
             listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         except (OSError, OverflowError) as error:
@@ -37,7 +58,10 @@ def serve(path: Path, host: str, port: int) -> None:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
     options.note(f"Spanloom workbench at {url}, storing in {path}" + ("; a token is needed" if locked else ""))
-    options.note(f"Send traces with OTEL_EXPORTER_OTLP_ENDPOINT={url}")
+    if generated:
+        options.note("This is a week of generated traffic. It is deleted when the server stops.")
+    else:
+        options.note(f"Send traces with OTEL_EXPORTER_OTLP_ENDPOINT={url}")
     config = uvicorn.Config(
         app, log_level="warning", lifespan="on", ws="none", server_header=False, timeout_graceful_shutdown=5
     )

@@ -1,14 +1,13 @@
 """`spanloom show`: prints a trace's tasks as trees."""
 
 import argparse
-from typing import Any
 
 from spanloom.backends.tree import render
 from spanloom.cli import options
 from spanloom.core.errors import UserError
 from spanloom.core.terminal import printable
-from spanloom.workbench.store.listing import as_row
-from spanloom.workbench.store.model import Span, Task
+from spanloom.workbench.store.listing import as_trace
+from spanloom.workbench.store.model import Task
 from spanloom.workbench.store.scope import NotFound, Scope
 
 
@@ -28,9 +27,7 @@ def run(args: argparse.Namespace) -> None:
     if not spans:
         raise NotFound(f"no trace has the id {args.trace}")
     if args.json:
-        trace_id = f"{spans[0].record.trace_id:032x}"
-        summaries = [as_row(task.summary) for task in tasks]
-        options.print_json({"trace_id": trace_id, "tasks": summaries, "spans": [_as_json(span) for span in spans]})
+        options.print_json(as_trace(tasks, spans))
         return
     for task in tasks:
         if len(tasks) > 1:
@@ -57,25 +54,3 @@ def _print_conversation(task: Task) -> None:
         for part in message.parts:
             text = part["content"] if isinstance(part.get("content"), str) else options.as_json(part, indent=False)
             print("\n".join(f"    {printable(line)}" for line in text.split("\n")))
-
-
-def _as_json(span: Span) -> dict[str, Any]:
-    record = span.record
-    return {
-        "span_id": span.id,
-        "parent_id": f"{record.parent_id:016x}" if record.parent_id else None,
-        "name": span.name,
-        "type": span.type,
-        "status": span.status,
-        "status_message": record.status_message or None,
-        "start_ns": span.start_ns,
-        "end_ns": span.end_ns,
-        "attributes": span.attributes,
-        "events": [event._asdict() for event in record.events],
-        "links": [
-            {"trace_id": f"{link.trace_id:032x}", "span_id": f"{link.span_id:016x}", "attributes": link.attributes}
-            for link in record.links
-        ],
-        "resource": record.resource,
-        "scope": record.scope.name,
-    }

@@ -6,7 +6,7 @@ from spanloom.cli import options
 from spanloom.workbench.store.listing import COLUMNS, as_row
 from spanloom.workbench.store.model import Summary
 from spanloom.workbench.store.search import SORTS
-from spanloom.workbench.store.times import counted, format_time
+from spanloom.workbench.store.times import format_time
 
 _HEADINGS = ("trace", "started", "status", "name", "version", "steps", "tokens", "cost", "seconds")
 
@@ -24,8 +24,7 @@ def run(args: argparse.Namespace) -> None:
         found = store.find(options.wanted(args), args.sort, args.limit + 1 if args.limit else -1)
         tasks = found[: args.limit or None]
         if args.csv:
-            for owner in sorted({task.owner for task in tasks}):
-                store.audit("export", f"{counted(sum(task.owner == owner for task in tasks), 'task')} as CSV", owner)
+            store.audit_export(tasks, "CSV")
     if args.json or args.csv:
         options.print_rows(args, [as_row(task) for task in tasks], COLUMNS)
     elif tasks:

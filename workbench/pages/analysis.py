@@ -1,0 +1,70 @@
+"""The pages about many tasks: overview, findings, stats, explain and compare."""
+
+from dataclasses import replace
+from typing import Any
+
+from starlette.responses import Response
+
+from spanloom.workbench.access.routes import Call
+from spanloom.workbench.analysis.compare import compare, versions
+from spanloom.workbench.analysis.dimensions import DIMENSIONS, VERSIONED
+from spanloom.workbench.analysis.explain import explain
+from spanloom.workbench.analysis.findings import findings, patterns
+from spanloom.workbench.analysis.metrics import METRICS, score_names
+from spanloom.workbench.analysis.overview import overview
+from spanloom.workbench.analysis.stats import stats
+from spanloom.workbench.pages.charts import PLOTS, chart
+from spanloom.workbench.pages.render import render_filtered
+from spanloom.workbench.pages.wanted import PageFilter
+from spanloom.workbench.store.search import Filter
+
+_LATEST = 100
+
+
+def overview_page(call: Call) -> Response:
+    def values(wanted: PageFilter) -> dict[str, Any]:
+        if not (found := overview(call.scope, wanted)):
+            return {"overview": None}
+        return {
+            "overview": found,
+            "charts": [chart(plot, found.series, found.anomalies) for plot in PLOTS],
+            "patterns": patterns(call.scope, wanted, limit=6),
+            "failures": call.scope.find(replace(wanted, only="failed"), limit=6) if found.total.failed else [],
+        }
+
+    return render_filtered(call, "overview.html", values)
+
+
+def findings_page(call: Call) -> Response:
+    def values(wanted: Filter) -> dict[str, Any]:
+        kind = call.query.get("kind") or None
+        return {
+            "patterns": patterns(call.scope, wanted, kind, 30),
+            "findings": findings(call.scope, wanted, kind, _LATEST),
+        }
+
+    return render_filtered(call, "findings.html", values)
+
+
+def stats_page(call: Call) -> Response:
+    by = call.query.get("by") or "workflow"
+    return render_filtered(
+        call, "stats.html", lambda wanted: {"stats": stats(call.scope, wanted, by)}, dimensions=DIMENSIONS
+    )
+
+
+def explain_page(call: Call) -> Response:
+    def values(wanted: Filter) -> dict[str, Any]:
+        baseline = Filter.parse({edge: call.query.get(f"baseline_{edge}") for edge in ("since", "until")})
+        return {"found": explain(call.scope, wanted, call.query.get("metric") or "tokens", baseline)}
+
+    return render_filtered(call, "explain.html", values, metrics=[*METRICS, *score_names(call.scope)])
+
+
+def compare_page(call: Call) -> Response:
+    def values(wanted: Filter) -> dict[str, Any]:
+        old, new, by = (call.query.get(name, "").strip() or None for name in ("baseline", "candidate", "by"))
+        found = compare(call.scope, wanted, old, new, by)
+        return {"found": found, "versions": versions(call.scope, wanted, found.by)}
+
+    return render_filtered(call, "compare.html", values, dimensions=VERSIONED)

@@ -1,0 +1,95 @@
+"""The geometry of the overview's charts. Every position is a percentage, from the top left."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+from spanloom.workbench.analysis.anomalies import Anomaly
+from spanloom.workbench.analysis.metrics import Unit
+from spanloom.workbench.analysis.overview import Point
+
+
+class Plot(NamedTuple):
+    title: str
+    unit: Unit
+    series: dict[str, str]  # a field of `Point`, and its label; the second is drawn over the first
+    metrics: tuple[str, ...]  # whose anomalies are shaded
+    query: dict[str, str]  # what a click adds to the task list's address
+    bars: bool = False
+
+
+PLOTS = (
+    Plot("Tasks", "count", {"tasks": "all", "failed": "failed"}, ("volume", "failures"), {}, bars=True),
+    Plot("Tokens per task", "count", {"tokens_per_task": "mean"}, ("tokens",), {"sort": "tokens"}),
+    Plot("Latency", "seconds", {"p95": "p95", "p50": "p50"}, ("latency",), {"sort": "duration"}),
+    Plot("Cost per task", "usd", {"cost_per_task": "mean"}, ("cost",), {"sort": "cost"}),
+    Plot(
+        "Scores",
+        "score",
+        {"trajectory_score": "trajectory", "score": "evaluations"},
+        ("trajectory", "score"),
+        {"sort": "score"},
+    ),
+    Plot("Security events", "count", {"flagged": "tasks"}, ("security",), {"only": "security"}, bars=True),
+)
+
+
+class Column(NamedTuple):
+    point: Point
+    left: float
+    values: list[float | None]
+    heights: list[float | None]
+
+
+@dataclass(frozen=True)
+class Chart:
+    plot: Plot
+    top: float | None  # of the axis, which starts at 0; None if no task has a value
+    width: float  # of a column
+    columns: list[Column]
+    paths: list[str]
+    bands: list[tuple[float, float]]  # left and width
+
+
+def chart(plot: Plot, points: Sequence[Point], anomalies: Sequence[Anomaly]) -> Chart:
+    table = [[getattr(point, name) for name in plot.series] for point in points]
+    known = [value for values in table for value in values if value is not None]
+    top = _round_up(max(known), plot.unit) if known else None
+    width = 100 / len(points)
+    columns = [
+        Column(point, round(at * width, 3), values, [_height(value, top or 1) for value in values])
+        for at, (point, values) in enumerate(zip(points, table, strict=True))
+    ]
+    paths = [] if plot.bars else [_path(columns, at, width) for at in range(len(plot.series))]
+
+    def across(time_ns: int) -> float:
+        # The last column may cover less time than the others, and is as wide.
+        return min(100, max(0, round(width * (time_ns - points[0].since) / (points[0].until - points[0].since), 2)))
+
+    shaded = [(across(each.since), across(each.until)) for each in anomalies if each.metric in plot.metrics]
+    return Chart(plot, top, round(width, 3), columns, paths, [(left, right - left) for left, right in shaded])
+
+
+def _height(value: float | None, top: float) -> float | None:
+    return None if value is None else round(100 * max(0, value) / top, 2)
+
+
+def _round_up(most: float, unit: Unit) -> float:
+    """A round number whose half is round too."""
+    if unit == "score" and most <= 1:
+        return 1
+    if most <= (2 if unit == "count" else 1e-9):
+        return 2
+    power = 10.0 ** math.floor(math.log10(most))
+    return next(step * power for step in (1, 2, 4, 6, 8, 10, 20) if step * power >= most)
+
+
+def _path(columns: list[Column], series: int, width: float) -> str:
+    """A line that breaks where nothing is known. A lone point is a stroke of no length, which shows as a dot."""
+    places = [
+        None if (height := column.heights[series]) is None else f"{column.left + width / 2:.2f},{100 - height:.2f}"
+        for column in columns
+    ]
+    return "".join(f"M{' '.join(filter(None, run))}h0" for known, run in groupby(places, bool) if known)

@@ -1,0 +1,86 @@
+"""Messages, and other content, as text for a page."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import orjson
+
+from spanloom.core.frozen import parsed
+from spanloom.semconv import attributes as A
+from spanloom.workbench.store.model import Message, Span, Task, messages_of
+
+_ROLES = ("system", "user", "assistant", "tool")
+
+
+class Piece(NamedTuple):
+    kind: Literal["text", "aside", "data", "error"]
+    label: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Turn:
+    role: str
+    pieces: list[Piece]
+    span: Span
+
+    @property
+    def style(self) -> str:
+        return self.role if self.role in _ROLES else "system"
+
+
+def turns(task: Task) -> list[Turn]:
+    return _turns(task.conversation())
+
+
+def turns_in(span: Span, key: str) -> list[Turn]:
+    """Empty unless this attribute holds messages."""
+    if key == A.SYSTEM_INSTRUCTIONS and (parts := span.objects(key)):
+        return _turns([Message("system", parts, span)])
+    return _turns(messages_of(span, key)) if key in (A.INPUT_MESSAGES, A.OUTPUT_MESSAGES) else []
+
+
+def exchange(task: Task) -> tuple[str | None, str | None]:
+    """What the user last said, and the task's answer."""
+    said = task.conversation()
+    question = next((each.text for each in reversed(said) if each.role == "user" and each.text), None)
+    answer = said[-1].text if said and said[-1].role == "assistant" else None
+    root = task.root
+    return question or (root and root.text(A.INPUT)), answer or (root and root.text(A.OUTPUT))
+
+
+def as_text(value: Any, indent: bool = True) -> str:
+    """Text as it is; JSON with its non-ASCII letters spelled out."""
+    data = parsed(value) if isinstance(value, str) and value.startswith(("{", "[")) else value
+    if isinstance(data, str):
+        return data
+    try:
+        return orjson.dumps(data, option=orjson.OPT_INDENT_2 if indent else 0).decode()
+    except orjson.JSONEncodeError:  # nested more deeply than it writes
+        return value if isinstance(value, str) else "(nested too deeply to show)"
+
+
+def _turns(messages: list[Message]) -> list[Turn]:
+    tools: dict[str, str] = {}  # by call id: a result does not always name its tool
+    return [Turn(each.role, [_piece(part, tools) for part in each.parts], each.span) for each in messages]
+
+
+def _piece(part: dict[str, Any], tools: dict[str, str]) -> Piece:
+    match part:
+        case {"type": "text", "content": str(text)}:
+            return Piece("text", "", text)
+        case {"type": "reasoning", "content": str(text)}:
+            return Piece("aside", "reasoning", text)
+        case {"type": "tool_call", "name": str(name)}:
+            tools[str(part.get("id"))] = name
+            return Piece("data", f"calls {name}", as_text(part.get("arguments", ""), indent=False))
+        case {"type": "tool_call_response", "response": response}:
+            name = part.get("name") or tools.get(str(part.get("id")), "the tool")
+            text = as_text(response, indent=False)
+            return (
+                Piece("error", f"{name} failed", text)
+                if part.get("is_error")
+                else Piece("data", f"{name} returns", text)
+            )
+    rest = {key: value for key, value in part.items() if key != "type"}
+    return Piece("data", str(part.get("type", "")), as_text(rest, indent=False))
