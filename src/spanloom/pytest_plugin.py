@@ -1,12 +1,13 @@
-"""The `spanloom_spans` fixture. Pytest loads this in every project, so it imports Spanloom only on use."""
+"""Spanloom's fixtures. Pytest loads this in every project, so it imports Spanloom only on use."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
     from spanloom.testing import CapturedSpans
+    from spanloom.workbench.regression.reports import Report
 
 
 @pytest.fixture
@@ -16,3 +17,17 @@ def spanloom_spans() -> Iterator["CapturedSpans"]:
 
     with capture_spans(snapshot_rate=1.0) as spans:
         yield spans
+
+
+@pytest.fixture
+def spanloom_regress() -> Callable[..., "Report"]:
+    """`spanloom_regress(dataset, agent, **options)` runs the release gate, and fails the test on a regression."""
+    from spanloom.workbench.regression.gate import regress
+
+    def run(*args: Any, **options: Any) -> "Report":
+        report = regress(*args, **options)
+        if not report.passed:
+            pytest.fail(str(report), pytrace=False)
+        return report
+
+    return run

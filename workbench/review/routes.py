@@ -1,6 +1,30 @@
 """The addresses and background jobs of evaluation and review."""
 
-from spanloom.workbench.access.routes import Job, Route
+from pathlib import Path
 
-ROUTES: list[Route] = []
-JOBS: list[Job] = []
+from starlette.responses import JSONResponse, Response
+
+from spanloom.workbench.access.routes import Call, Job, Route
+from spanloom.workbench.evaluation import feedback, online
+from spanloom.workbench.review import pages
+
+
+def _post_feedback(call: Call) -> Response:
+    feedback.post(call.scope, call.json)
+    return JSONResponse({}, 202)  # the same whether or not the trace is here: this role may not read
+
+
+def _script(_: Call) -> Response:
+    return Response((Path(__file__).parent / "review.js").read_bytes(), media_type="text/javascript")
+
+
+ROUTES = [
+    Route("POST", "/api/feedback", "ingest", _post_feedback),
+    Route("GET", "/review", "read", pages.show_queue),
+    Route("GET", "/review/{ref}", "read", pages.show_task),
+    Route("POST", "/review/{ref}", "review", pages.save_review),
+    Route("GET", "/datasets", "read", pages.show_datasets),
+    Route("GET", "/datasets/{name}", "read", pages.export_dataset),
+    Route("GET", "/static/review.js", "public", _script),
+]
+JOBS = [Job("evaluate", online.evaluate_new, every=2), Job("judge", online.judge_new, every=2)]

@@ -1,0 +1,102 @@
+"""`spanloom dataset`: turns tasks into regression cases."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from spanloom.cli import options
+from spanloom.core.frozen import parsed
+from spanloom.core.terminal import printable
+from spanloom.workbench.datasets import collection
+from spanloom.workbench.datasets.cases import Case
+from spanloom.workbench.datasets.extraction import withheld
+from spanloom.workbench.evaluation.expectations import LISTS, Expected
+from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.times import counted
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_db(parser)
+    actions = parser.add_subparsers(dest="action", required=True)
+    add = actions.add_parser("add", help="add a task as a case, or add to its case")
+    remove = actions.add_parser("remove", help="take a task's case out")
+    export = actions.add_parser("export", help="print the cases as JSON Lines")
+    listing = actions.add_parser("list", help="list the datasets")
+    for action in (add, remove, export):
+        action.add_argument("name", metavar="NAME")
+        action.add_argument("--tenant", help="where several tenants have this id or name")
+    for action in (add, remove):
+        action.add_argument("trace", metavar="TRACE_ID")
+    for action in (add, remove, export, listing):
+        options.add_db(action)
+    for action in (add, export, listing):
+        options.add_json(action)
+    add_expectations(add)
+    meaning = "a stand-in, as JSON or text, for a result that was not recorded"
+    add.add_argument("--result", type=_stand_in, action="append", default=[], metavar="TOOL=RESULT", help=meaning)
+    export.add_argument("-o", "--output", metavar="FILE", help="write this file instead")
+
+
+def add_expectations(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("what was expected")
+    group.add_argument("--expect", dest="behaviour", metavar="TEXT", help="the behaviour, in words")
+    for name, meaning in LISTS.items():
+        group.add_argument(f"--{name.replace('_', '-')}", action="append", metavar="X", help=meaning)
+    group.add_argument("--max-steps", type=options.whole_number, metavar="N", help="the most model calls")
+
+
+def expectations(args: argparse.Namespace) -> Expected:
+    return Expected.parse({name: getattr(args, name) for name in ("behaviour", *LISTS, "max_steps")})
+
+
+def _stand_in(text: str) -> tuple[str, Any]:
+    tool, found, result = text.partition("=")
+    if not found:
+        raise argparse.ArgumentTypeError(f"{text!r} is not TOOL=RESULT")
+    return tool.strip(), parsed(result)
+
+
+def run(args: argparse.Namespace) -> None:
+    with options.store(args) as store:
+        if args.action == "list":
+            rows = [each._asdict() for each in collection.listing(store)]
+            options.print_rows(args, rows, collection.Dataset._fields)
+        elif args.action == "export":
+            _write(args, exported(store, args.name, args.tenant))
+        elif args.action == "remove":
+            collection.remove(store, args.name, store.locate(args.trace, args.tenant))
+            print(printable(f"Removed the case from {args.name}."))
+        else:
+            task = store.locate(args.trace, args.tenant)
+            case = collection.add(store, args.name, task, expectations(args), dict(args.result))
+            if args.json:
+                options.print_json(parsed(case.line()))
+            else:
+                print(f"Case {case.id} is in {args.name}.")
+            note_gaps(case, args.name)
+
+
+def note_gaps(case: Case, dataset: str) -> None:
+    for tool, why in {call["name"]: call["withheld"] for call in withheld(case.recorded)}.items():
+        command = f"spanloom dataset add {dataset} {case.source['trace_id']} --result {tool}=RESULT"
+        options.note(f"{tool} cannot be replayed yet: {why}. Give it a stand-in with `{command}`.")
+
+
+def exported(store: Scope, name: str, tenant: str | None) -> list[str]:
+    dataset = collection.find(store, name, tenant)
+    if dataset.expired:
+        options.note(f"Retention has deleted the content of {counted(dataset.expired, 'case')} in {name}.")
+    return collection.export(store, dataset)
+
+
+def _write(args: argparse.Namespace, lines: list[str]) -> None:
+    if args.json:
+        text = options.as_json([parsed(line) for line in lines]) + "\n"
+    else:
+        text = "".join(f"{line}\n" for line in lines)
+    if args.output:
+        Path(args.output).write_bytes(text.encode())
+    else:  # UTF-8 and LF, whatever the terminal's habits
+        sys.stdout.flush()
+        sys.stdout.buffer.write(text.encode())

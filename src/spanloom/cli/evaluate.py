@@ -1,0 +1,84 @@
+"""`spanloom evaluate`: scores stored tasks, as the server does while it runs."""
+
+import argparse
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+from spanloom.cli import options
+from spanloom.core.errors import UserError
+from spanloom.workbench.evaluation import forwarding, online
+from spanloom.workbench.evaluation.evaluators import Evaluators
+from spanloom.workbench.evaluation.judge_endpoint import Endpoint
+from spanloom.workbench.evaluation.scores import FAIL, Result
+from spanloom.workbench.store.model import Summary
+from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.times import counted
+
+_HEADINGS = ("evaluator", "by", "scored", "failed", "mean", "not evaluated", "mostly because")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--evaluator", action="append", default=[], metavar="MODULE:FUNCTION", help="one of yours")
+    parser.add_argument("--again", action="store_true", help="also ask the judge about tasks that it has scored")
+    options.add_db(parser)
+    options.add_json(parser)
+    options.add_filters(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    evaluators, endpoint = Evaluators(args.evaluator), Endpoint.from_env()
+    with options.store(args) as store:
+        tasks = store.find(options.wanted(args), limit=-1)
+        found = list(_evaluate(store, tasks, evaluators, endpoint, args.again))
+    if args.json:
+        options.print_json([_row(task, result) for task, result in found])
+    elif found:
+        options.print_table(_HEADINGS, _totals([result for _, result in found]), right=_HEADINGS[2:6])
+        options.note(f"Evaluated {counted(len({task.id for task, _ in found}), 'task')}; see `spanloom review list`.")
+    else:
+        options.note("No task matches.")
+    if not forwarding.flush():
+        raise UserError("the results are in the store, but SPANLOOM_EVALUATION_EXPORTER did not take them all")
+
+
+def _evaluate(
+    store: Scope, tasks: list[Summary], evaluators: Evaluators, endpoint: Endpoint | None, again: bool
+) -> Iterator[tuple[Summary, Result]]:
+    by_code, by_judge = online.by_code(evaluators), endpoint and online.by_judge(endpoint, store)
+    for start in range(0, len(tasks), online.BATCH):
+        for task, results, _ in by_code.run(store, tasks[start : start + online.BATCH]):
+            summary = task.summary
+            if by_judge:
+                judged = [result for result in online.standing(task) if result.source == "model"]
+                if again or not judged or online.is_due(store, summary, "model"):
+                    judged = [result for done in by_judge.run(store, [summary]) for result in done.results]
+                results = results + judged
+            yield from ((summary, result) for result in results)
+
+
+def _row(task: Summary, result: Result) -> dict[str, Any]:
+    # A score's explanation is content, which `spanloom show` prints and audits.
+    reason = result.explanation if result.score is None else None
+    known_by = {"trace_id": task.trace_id, "ref": task.ref, "name": result.name, "source": result.source}
+    return known_by | {"score": result.score, "label": result.label, "reason": reason}
+
+
+def _totals(results: list[Result]) -> Iterator[tuple[object, ...]]:
+    groups: defaultdict[tuple[str, str], list[Result]] = defaultdict(list)
+    for result in results:
+        groups[result.name, result.source].append(result)
+    for (name, source), group in groups.items():
+        scores = [result.score for result in group if result.score is not None]
+        reasons = Counter(result.explanation for result in group if result.score is None)
+        failed, mean = sum(result.label == FAIL for result in group), f"{fmean(scores):.2f}" if scores else None
+        yield (
+            name,
+            source,
+            len(scores),
+            failed,
+            mean,
+            reasons.total(),
+            max(reasons, key=reasons.__getitem__, default=""),
+        )

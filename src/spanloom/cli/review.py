@@ -1,0 +1,67 @@
+"""`spanloom review`: lists and labels the tasks that need a person."""
+
+import argparse
+
+from spanloom.cli import dataset, options
+from spanloom.core.errors import UserError
+from spanloom.semconv.types import FAILURE_MODES
+from spanloom.workbench.evaluation import forwarding
+from spanloom.workbench.review import labels, queue
+from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.times import format_time
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_db(parser)
+    actions = parser.add_subparsers(dest="action", required=True)
+    listing = actions.add_parser("list", help="list failed, low-scored and security-flagged tasks, newest first")
+    listing.add_argument("--reviewed", action="store_true", help="list those that were reviewed instead")
+    listing.add_argument("--limit", type=options.whole_number, default=0, metavar="N", help="default: all")
+    options.add_json(listing)
+    options.add_filters(listing)
+    label = actions.add_parser("label", help="give a task its verdict")
+    label.add_argument("trace", metavar="TRACE_ID")
+    label.add_argument("label", choices=labels.LABELS)
+    label.add_argument("--mode", choices=FAILURE_MODES, help="the failure mode")
+    label.add_argument("--dataset", metavar="NAME", help="also add the task to this dataset")
+    label.add_argument("--replace", type=options.whole_number, default=0, metavar="REVISION", help="an earlier review")
+    label.add_argument("--tenant", help="where several tenants have this id")
+    dataset.add_expectations(label)
+    for action in (listing, label):
+        options.add_db(action)
+
+
+def run(args: argparse.Namespace) -> None:
+    with options.store(args) as store:
+        (_list if args.action == "list" else _label)(store, args)
+
+
+def _list(store: Scope, args: argparse.Namespace) -> None:
+    found = queue.entries(store, options.wanted(args), args.reviewed, args.limit or -1)
+    if args.json:
+        options.print_json([entry.as_row() for entry in found])
+    elif not found:
+        options.note("No task has been reviewed." if args.reviewed else "No task waits for review.")
+    else:
+        options.print_table(("trace", "started", "name", "version", "why"), map(_line, found))
+
+
+def _line(entry: queue.Entry) -> tuple[object, ...]:
+    task, review = entry.summary, entry.review
+    why = "{label}, by {reviewer} (revision {revision})".format(**review) if review else ", ".join(entry.reasons)
+    return task.trace_id, format_time(task.start_ns), task.name, task.prompt_version, why
+
+
+def _label(store: Scope, args: argparse.Namespace) -> None:
+    task = store.locate(args.trace, args.tenant)
+    review = labels.Review(args.label, args.mode, dataset.expectations(args), revision=args.replace)
+    try:
+        case = labels.save(store, task, review, args.dataset)
+    except labels.Conflict as conflict:
+        raise UserError(
+            f"{conflict}; to replace that, add --replace {labels.current(store, task.id).revision}"
+        ) from None
+    print(f"Labelled {task.trace_id} as {args.label}." + (f" Case {case.id} is in {args.dataset}." if case else ""))
+    if case:
+        dataset.note_gaps(case, args.dataset)
+    forwarding.flush()

@@ -1,0 +1,1 @@
+"""Regression cases: made from tasks, kept in the store, and exported as JSON Lines."""

@@ -1,0 +1,1 @@
+"""Scores tasks, away from the application: by code, by a model judge and by what applications report."""

@@ -1,0 +1,124 @@
+"""The judge's model, behind any OpenAI-compatible address, and the cap on what it may cost."""
+
+import math
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from spanloom.backends.destination import checked_url, split_url, variable
+from spanloom.backends.transport import untraced
+from spanloom.core.errors import UserError
+from spanloom.processors import prices
+from spanloom.workbench.evaluation.scores import NotEvaluated
+from spanloom.workbench.store.database import DEFAULT_TENANT
+from spanloom.workbench.store.scope import Scope
+
+MAX_OUTPUT_TOKENS = 4000
+ASSUMED_PRICE = (15 / 1e6, 75 / 1e6)
+"""Dollars for an input and an output token of a model with no known price: those of a costly one."""
+_SECONDS = 60
+_MAX_REPLY_BYTES = 2**20
+_OPENAI_HOSTS = (".openai.com", ".azure.com")
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str = field(repr=False)
+    model: str
+    key: str = field(default="", repr=False)
+    rate: float = 0.1
+    daily_cap: float = 1.0
+
+    @classmethod
+    def from_env(cls) -> "Endpoint | None":
+        url, model = variable("SPANLOOM_JUDGE_URL"), variable("SPANLOOM_JUDGE_MODEL")
+        if not (url or model):
+            return None
+        if not (url and model):  # no default address: trace text goes only where it was sent
+            raise UserError("a judge needs both SPANLOOM_JUDGE_URL, such as https://api.openai.com/v1, and _MODEL")
+        parts = split_url(checked_url(url, "SPANLOOM_JUDGE_URL"))
+        path = parts.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+        return cls(
+            parts._replace(path=path).geturl(),
+            model,
+            variable("SPANLOOM_JUDGE_API_KEY"),
+            _number("SPANLOOM_JUDGE_RATE", cls.rate, 1, "a share from 0 to 1"),
+            _number("SPANLOOM_JUDGE_DAILY_CAP", cls.daily_cap, 1e9, "a number of US dollars"),
+        )
+
+    def ask(self, ledger: Scope, instructions: str, data: str) -> str:
+        """The reply's text. The most that it could cost is booked first, so no crash or rival passes the cap."""
+        day = time.strftime("%Y-%m-%d", time.gmtime())
+        most = self._cost(len((instructions + data).encode()) + 64, MAX_OUTPUT_TOKENS)  # a token has a byte or more
+        with ledger.transaction():
+            if spent(ledger, day) + most > self.daily_cap:
+                raise NotEvaluated(f"the judge's cap of ${self.daily_cap:g} a day would be passed")
+            _book(ledger, day, most)
+        try:
+            reply = self._post([{"role": "system", "content": instructions}, {"role": "user", "content": data}])
+        except _Refused:
+            _book(ledger, day, -most)
+            raise
+        match reply:
+            case {"usage": {"prompt_tokens": int(read), "completion_tokens": int(written)}} if read > 0 <= written:
+                # Some servers count reasoning in the total alone.
+                total = reply["usage"].get("total_tokens")
+                written = max(written, total - read) if isinstance(total, int) else written
+                _book(ledger, day, self._cost(read, written) - most)
+        match reply:
+            case {"choices": [{"message": {"content": str(text)}}, *_]}:
+                return text
+        raise NotEvaluated("the judge's reply has no text")
+
+    def _cost(self, read: int, written: int) -> float:
+        listed = prices.cost("", self.model, None, time.time_ns(), prices.Tokens(read, written))  # type: ignore[arg-type]
+        return read * ASSUMED_PRICE[0] + written * ASSUMED_PRICE[1] if listed is None else listed
+
+    def _post(self, messages: list[dict[str, str]]) -> Any:
+        from http.client import HTTPException
+        from urllib import error, request
+
+        # OpenAI's reasoning models refuse `max_tokens`; other servers may ignore its successor.
+        is_openai = (split_url(self.url).hostname or "").endswith(_OPENAI_HOSTS)
+        limit = "max_completion_tokens" if is_openai else "max_tokens"
+        body = orjson.dumps({"model": self.model, "messages": messages, limit: MAX_OUTPUT_TOKENS})
+        post = request.Request(self.url, body, {"content-type": "application/json", "user-agent": "spanloom"})
+        if self.key:
+            post.add_unredirected_header("authorization", f"Bearer {self.key}")
+        try:
+            with untraced(), request.urlopen(post, timeout=_SECONDS) as response:
+                return orjson.loads(response.read(_MAX_REPLY_BYTES))
+        except error.HTTPError as refusal:
+            refusal.close()
+            # A gateway that gave up may have left the model running, and billing.
+            kind = _Refused if refusal.code < 500 or refusal.code == 503 else NotEvaluated
+            raise kind(f"the judge answered HTTP {refusal.code}") from None
+        except error.URLError:
+            raise _Refused("the judge cannot be reached") from None
+        except (OSError, HTTPException, ValueError) as failure:
+            raise NotEvaluated(f"the judge's reply could not be read ({type(failure).__name__})") from None
+
+
+class _Refused(NotEvaluated):
+    """The model did no work, so nothing was billed."""
+
+
+def spent(ledger: Scope, day: str) -> float:
+    return float(ledger.query("SELECT total(usd) FROM judge_spend WHERE day = ?", (day,)).fetchall()[0][0])
+
+
+def _book(ledger: Scope, day: str, usd: float) -> None:
+    with ledger.transaction():
+        ledger.put("judge_spend", owner=DEFAULT_TENANT, day=day, usd=spent(ledger, day) + usd)
+
+
+def _number(name: str, default: float, most: float, what: str) -> float:
+    try:
+        number = float(variable(name) or default)
+    except ValueError:
+        number = math.nan
+    if not 0 <= number <= most:
+        raise UserError(f"{name}={variable(name)!r} is not {what}")
+    return number

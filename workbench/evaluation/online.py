@@ -1,0 +1,153 @@
+"""Evaluates stored tasks: as they arrive, in the server, or on request."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple
+
+import orjson
+
+from spanloom.processors.snapshots import in_sample
+from spanloom.semconv import attributes as A
+from spanloom.semconv.record import SpanRecord
+from spanloom.workbench.evaluation import recording
+from spanloom.workbench.evaluation.evaluators import Evaluators
+from spanloom.workbench.evaluation.expectations import Expected
+from spanloom.workbench.evaluation.judge import judge
+from spanloom.workbench.evaluation.judge_endpoint import Endpoint
+from spanloom.workbench.evaluation.scores import Result, Source
+from spanloom.workbench.store.database import DEFAULT_TENANT
+from spanloom.workbench.store.model import Summary, Task
+from spanloom.workbench.store.scope import NotFound, Scope
+
+QUIET_SECONDS = 2.0
+"""A task's last spans may come in the next batch."""
+BATCH = 50  # tasks in a transaction
+_JUDGE_WITHIN_NS = 86400 * 10**9  # a new judge must not spend its days on the store's history
+
+
+class Evaluated(NamedTuple):
+    task: Task
+    results: list[Result]
+    seconds: float = 0
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One kind of evaluation."""
+
+    source: Source
+    wants: Callable[[Summary], bool]
+    evaluate: Callable[[Task, Expected], list[Result]]
+
+    def run(self, scope: Scope, summaries: Sequence[Summary]) -> list[Evaluated]:
+        done = []
+        for summary in filter(self.wants, summaries):
+            try:
+                task = scope.task(summary.id, content=True)
+            except NotFound:  # erased since
+                continue
+            started = time.monotonic()
+            results = self.evaluate(task, expected_of(scope, task))
+            done.append(Evaluated(task, results, time.monotonic() - started))
+        if done:
+            _keep(scope, self.source, done)
+        return done
+
+
+def by_code(evaluators: Evaluators) -> Pass:
+    return Pass("code", _has_arrived, evaluators)
+
+
+def by_judge(endpoint: Endpoint, scope: Scope) -> Pass:
+    def wants(summary: Summary) -> bool:
+        return _has_arrived(summary) and in_sample(int(summary.trace_id, 16), endpoint.rate)
+
+    def evaluate(task: Task, expected: Expected) -> list[Result]:
+        if task.summary.has_content:
+            scope.audit("share", f"{task.summary.trace_id} for the judge", task.summary.owner)
+        return judge(endpoint, scope, task, expected)
+
+    return Pass("model", wants, evaluate)
+
+
+def _has_arrived(summary: Summary) -> bool:
+    return summary.status != "pending" or summary.span_id is not None
+
+
+def expected_of(scope: Scope, task: Task) -> Expected:
+    """What the application declared, and over that what a reviewer wrote."""
+    written = scope.query("SELECT expected FROM reviews WHERE task = ?", (task.summary.id,)).fetchall()
+    return Expected.declared_in(task) | Expected.parse(orjson.loads(written[0][0] or "{}") if written else {})
+
+
+def is_due(scope: Scope, summary: Summary, source: Source) -> bool:
+    """Whether the task has not been evaluated as it is now."""
+    sql = "SELECT 1 FROM evaluated WHERE task = ? AND source = ? AND spans = ?"
+    return not scope.query(sql, (summary.id, source, summary.spans)).fetchall()
+
+
+def standing(task: Task) -> list[Result]:
+    """The newest result for each name and source."""
+    newest = {}
+    for span in sorted(task.evaluations, key=lambda span: span.end_ns):
+        name, source = span.text(A.EVALUATION_NAME) or span.name, span.attributes.get(A.EVALUATION_SOURCE, "")
+        said = span.number(A.EVALUATION_SCORE), span.text(A.EVALUATION_LABEL), span.text(A.EVALUATION_EXPLANATION)
+        newest[name, str(source)] = Result(name, source, *said)
+    return list(newest.values())
+
+
+def skipped(scope: Scope, task_id: int) -> list[Result]:
+    rows = scope.query("SELECT source, skipped FROM evaluated WHERE task = ?", (task_id,)).fetchall()
+    return [Result(name, row[0], explanation=why) for row in rows for name, why in orjson.loads(row[1]).items()]
+
+
+def _keep(scope: Scope, source: Source, done: list[Evaluated]) -> None:
+    with scope.transaction():
+        spans: defaultdict[str, list[SpanRecord]] = defaultdict(list)
+        for task, results, seconds in done:
+            if not (still := scope.summaries("WHERE id = ?", (task.summary.id,))):
+                continue
+            known = {(each.name, each.source, each.score, each.label) for each in standing(task)}
+            scored = [each for each in results if each.score is not None]
+            news = [each for each in scored if (each.name, source, each.score, each.label) not in known]
+            if not still[0].has_content:  # an explanation is content, and would pass for a snapshot
+                news = [replace(each, explanation=None) for each in news]
+            spans[task.summary.owner] += recording.spans_for(task, news, seconds)
+            reasons = orjson.dumps({each.name: each.explanation for each in results if each.score is None}).decode()
+            scope.put("evaluated", task=task.summary.id, source=source, spans=task.summary.spans, skipped=reasons)
+        for owner, records in spans.items():
+            recording.record(scope, records, owner)
+
+
+@cache
+def _configured() -> Evaluators:
+    return Evaluators()
+
+
+def evaluate_new(scope: Scope) -> None:
+    """The server's job for the evaluators that are code."""
+    _follow(scope, by_code(_configured()), BATCH)
+
+
+def judge_new(scope: Scope) -> None:
+    """The server's job for the judge. It is apart, so that a slow model holds nothing else up."""
+    if endpoint := Endpoint.from_env():
+        sample = by_judge(endpoint, scope)
+
+        def is_recent(summary: Summary) -> bool:
+            return summary.end_ns > time.time_ns() - _JUDGE_WITHIN_NS and sample.wants(summary)
+
+        _follow(scope, replace(sample, wants=is_recent), 1)
+
+
+def _follow(scope: Scope, kind: Pass, batch: int) -> None:
+    cursor = scope.query("SELECT coalesce(max(change), 0) FROM cursors WHERE job = ?", (kind.source,)).fetchall()[0][0]
+    while changed := scope.changed(cursor, QUIET_SECONDS):
+        due = [summary for summary in changed if kind.wants(summary) and is_due(scope, summary, kind.source)]
+        for start in range(0, len(due), batch):
+            kind.run(scope, due[start : start + batch])
+        cursor = changed[-1].change
+        scope.put("cursors", owner=DEFAULT_TENANT, job=kind.source, change=cursor)

@@ -1,0 +1,56 @@
+"""Turns results into `evaluation` spans, in the store and, on request, in the APM."""
+
+import secrets
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from spanloom.semconv import attributes as A
+from spanloom.semconv.operation import Operation, encode
+from spanloom.semconv.record import Scope as Library
+from spanloom.semconv.record import SpanRecord
+from spanloom.version import __version__
+from spanloom.workbench.evaluation import forwarding
+from spanloom.workbench.evaluation.scores import Result
+from spanloom.workbench.intake.ingest import ingest
+from spanloom.workbench.store.model import Task
+from spanloom.workbench.store.scope import Scope
+
+_IDS = (*A.CORRELATION.values(), A.CONVERSATION_ID)
+_LIBRARY = Library("spanloom", __version__)
+
+
+def spans_for(task: Task, results: Iterable[Result], seconds: float = 0) -> list[SpanRecord]:
+    """Children of the task's root, with its service and ids."""
+    judged = task.root or next((span for span in task.spans if span.counts and span.type != "custom"), task.spans[0])
+    ids = {name: judged.attributes[name] for name in _IDS if name in judged.attributes}
+    record = judged.record
+    return [as_span(result, record.trace_id, record.span_id, record.resource, ids, seconds) for result in results]
+
+
+def as_span(
+    result: Result,
+    trace_id: int,
+    parent_id: int,
+    resource: Mapping[str, Any],
+    ids: dict[str, Any],
+    seconds: float = 0,
+) -> SpanRecord:
+    op = Operation(type="evaluation", name=f"evaluation {result.name}", extra=ids)
+    op.evaluation_name, op.evaluation_source = result.name, result.source
+    op.evaluation_score, op.evaluation_label = result.score, result.label
+    op.evaluation_explanation, op.failure_mode, op.task_outcome = (
+        result.explanation,
+        result.failure_mode,
+        result.outcome,
+    )
+    metadata, content = encode(op)
+    now, span_id = time.time_ns(), secrets.randbits(64) or 1
+    start = now - int(seconds * 1e9)
+    return SpanRecord(trace_id, span_id, parent_id, op.name, start, now, metadata | content, resource, _LIBRARY)
+
+
+def record(scope: Scope, spans: Sequence[SpanRecord], owner: str | None) -> None:
+    """Redact and store them. Call it in a transaction that has seen their task, which may be erased at any time."""
+    ingest(scope, spans, owner)
+    forwarding.send(spans, scope.tenant or owner)

@@ -1,0 +1,39 @@
+"""The runs of a release that was good enough, in a JSON file to keep in git."""
+
+import json
+import math
+from dataclasses import asdict
+from pathlib import Path
+
+from spanloom.core.errors import UserError
+from spanloom.workbench.regression.comparison import Runs
+from spanloom.workbench.regression.running import Run
+
+_FORMAT = 1
+
+
+def save(path: Path, replay: str, cases: Runs) -> None:
+    runs = {key: [asdict(run) for run in runs] for key, runs in cases.items()}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps({"format": _FORMAT, "replay": replay, "cases": runs}, indent=1) + "\n", "utf-8")
+
+
+def read(path: Path, replay: str) -> Runs:
+    if not path.exists():
+        raise UserError(f"there is no baseline at {path}; make one with --save-baseline {path}")
+    try:
+        saved = json.loads(path.read_text("utf-8-sig"))
+        cases = {key: [Run(**run) for run in runs] for key, runs in saved["cases"].items()}
+        if saved["format"] != _FORMAT or not all(_is_sound(run) for runs in cases.values() for run in runs):
+            raise ValueError("another format")
+        made_with = saved["replay"]
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise UserError(f"{path} is not a baseline that --save-baseline wrote") from None
+    if made_with != replay:
+        raise UserError(f"{path} was made with --replay {made_with}, so its figures do not compare with {replay}")
+    return cases
+
+
+def _is_sound(run: Run) -> bool:
+    numbers = (*run.measures.values(), *run.scores.values())
+    return all(map(math.isfinite, numbers)) and all(isinstance(problem, str) for problem in run.problems)
