@@ -63,7 +63,7 @@ def test_only_these_routes_are_public():
 
 
 def test_no_route_shows_or_changes_another_tenants_data(client, store):
-    ours, theirs = tokens.create(store, "admin", "acme", MARK)[1], token(store, "admin", "globex")
+    ours, theirs = token(store, "admin", "acme"), token(store, "admin", "globex")
     send(client, marked_task(), ours)
     (task,) = store.find()
     before = contents(store, "acme")

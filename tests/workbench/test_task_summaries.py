@@ -160,6 +160,16 @@ def test_a_persons_standing_verdict_sets_the_failure_mode(store):
     assert modes == ["tool", "tool", "format", None]
 
 
+def test_a_measure_from_a_check_that_passed_is_not_a_low_score(store):
+    root, *rest = refund_task()
+    checks = [
+        span("evaluation", label, root, evaluation_source="code", evaluation_label=label, evaluation_score=score)
+        for label, score in (("pass", 0.2), ("fail", 0.5))
+    ]
+    store.add([root, *rest, *checks])
+    assert store.find()[0].lowest_score == 0.5
+
+
 def random_trace(rng):
     kinds = ("agent_step", "agent_step", "llm_call", "tool_call", "custom", "evaluation", "rag_query")
     spans = [span(rng.choice(kinds), "top", end=50)]

@@ -88,7 +88,7 @@ def summarize(spans: list[Span]) -> tuple[Task, dict[str, list[Row]]]:
         queue_seconds=_total(own, A.QUEUE_TIME),
         evaluation_seconds=_covered(evaluations) / 1e9 if evaluations else None,
         first_token_seconds=_total(steps[:1], A.TIME_TO_FIRST_TOKEN),
-        lowest_score=min((row["score"] for row in scores if row["score"] is not None), default=None),
+        lowest_score=min((row["score"] for row in scores if _is_grade(row)), default=None),
     )
     return Task(summary, spans), {"calls": _calls(by_type, repeats), "scores": scores}
 
@@ -224,6 +224,11 @@ def _calls(by_type: defaultdict[str, list[Span]], repeats: set[Span]) -> list[Ro
 def _result_size(call: Span) -> Any:
     results = [child for child in call.children if child.type == "tool_result"]
     return _total(results or [call], A.RESULT_SIZE)
+
+
+def _is_grade(row: Row) -> bool:
+    """A check that passed may still give a low measure, such as citing one document of five."""
+    return row["score"] is not None and (row["source"] != "code" or row["label"] in (None, "fail"))
 
 
 def _question(verdict: Span) -> tuple[str, str]:
