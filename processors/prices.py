@@ -112,6 +112,8 @@ def read_table(path: Path) -> dict[str, Tokens]:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise UserError(f"the price table {path} cannot be read: {error}") from None
+    if not table:
+        raise UserError(f"the price table {path} has no prices")
     return {model.strip().lower(): _rates(path, model, row) for model, row in table.items()}
 
 

@@ -56,6 +56,7 @@ def test_the_user_s_table_wins(configure, tmp_path, start, line_end):
         ("[m]\ninput = 1,5", "line 2"),
         ("[m]\ninput = 1\nouptut = 1", "'ouptut' is not"),
         ("[m]\ninput = 1", "both needed"),
+        ("", "has no prices"),
     ],
 )
 def test_a_broken_table_names_the_cause_and_gives_no_cost(configure, tmp_path, caplog, text, cause):
