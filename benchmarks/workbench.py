@@ -175,6 +175,8 @@ def measure_pages(db: Path, spans: int) -> None:
             print(f"adding {missing:,} spans to {db}", file=sys.stderr)
             for batch in batches(missing, seed=time.time_ns()):
                 store.add(batch)
+        # As in a server that has kept up. One with 100,000 tasks still to evaluate is several times slower meanwhile.
+        store.put("cursors", job="code", change=store.query("SELECT max(change) FROM tasks").fetchone()[0])
         (middle,) = store.find(limit=1, offset=store.count() // 2)
         print(f"{store.count():,} tasks, {db.stat().st_size / 2**20:,.0f} MB; median and slowest of 7 requests:")
     paths = ["/", "/tasks", "/tasks?sort=cost", "/tasks?status=failed", f"/tasks?user={middle.user}"]
