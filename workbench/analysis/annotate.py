@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from typing import Any, cast
+from typing import Any
 
 from spanloom.semconv import attributes as A
 from spanloom.semconv.types import FAILURE_MODES, MEMORY_READ, MEMORY_WRITES, FailureMode
@@ -34,7 +34,7 @@ def annotate(task: Task) -> dict[str, list[dict[str, Any]]]:
             summary.failure_mode = summary.failure_mode or _mode(signs[0])
     del signs[_MAX_FINDINGS:]
     penalties = [sign.penalty for sign in signs]
-    if summary.status == "failed":
+    if _crashed(summary):
         penalties[0] = max(penalties[0], _FATAL)
     elif summary.root_cause == "task_failure":
         penalties[0] = 0.0  # the score is about the path, and someone's verdict is no part of that
@@ -52,6 +52,11 @@ def annotate(task: Task) -> dict[str, list[dict[str, Any]]]:
         for rank, (sign, penalty) in enumerate(zip(signs, penalties, strict=True))
     ]
     return {"findings": rows, "memories": _memories(by_type["custom"])}
+
+
+def _crashed(summary: Summary) -> bool:
+    """It ended in an error, as opposed to being judged a failure by the application or a reviewer."""
+    return summary.status == "failed" and summary.error_type != "outcome"
 
 
 def _signs(task: Task, by_type: defaultdict[str, list[Span]]) -> list[Sign]:
@@ -88,7 +93,7 @@ def _blame(sign: Sign, summary: Summary) -> float:
 
 def _can_explain(sign: Sign, summary: Summary) -> bool:
     """A repeated search can make an answer wrong, but it raises no exception."""
-    if summary.status != "failed":
+    if not _crashed(summary):
         return True
     stopped = any(span.status in ("failed", "blocked") for span in sign.spans)
     return not sign.recovered and (stopped or sign.kind in (*_UPSTREAM, "empty_retrieval"))
@@ -98,7 +103,7 @@ def _unexplained(task: Task) -> Sign:
     summary = task.summary
     failed = [span for span in task.spans if span.status == "failed" and span.type in ("agent_step", "custom", "error")]
     origin = max(failed, key=lambda span: (span.type != "error", span.depth), default=task.root or task.spans[0])
-    if summary.status == "failed":
+    if _crashed(summary):
         message = f"{origin.name} failed{f' ({summary.error_type})' if summary.error_type else ''}"
     else:
         message = f"the task's outcome is {summary.outcome}"
@@ -107,7 +112,7 @@ def _unexplained(task: Task) -> Sign:
 
 def _mode(sign: Sign) -> FailureMode | None:
     declared = sign.spans[-1].text(A.FAILURE_MODE)
-    return cast(FailureMode, declared) if declared in FAILURE_MODES else KINDS[sign.kind].mode
+    return declared if declared in FAILURE_MODES else KINDS[sign.kind].mode
 
 
 def _memories(spans: list[Span]) -> list[dict[str, Any]]:

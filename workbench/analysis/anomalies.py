@@ -23,7 +23,7 @@ _WATCHED = {
     "score": 0.05,
     "trajectory": 0.05,
 }
-_SIGMAS = 4.0
+_SIGMAS = 3.2
 _MIN_TASKS, _MIN_HISTORY = 10, 20
 _MEMORY = 7  # days, or windows of a day or more
 _SURGE = 2.0

@@ -7,16 +7,17 @@ excess is the first cause. Its effect is taken out, and the search runs again on
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from spanloom.workbench.analysis.cohort import RELEASES, SEGMENTS, Cohort, Trait, Usage
 from spanloom.workbench.analysis.intervals import Sample, mean_difference, rate_difference
-from spanloom.workbench.analysis.metrics import Metric
+from spanloom.workbench.analysis.metrics import ADDS_UP, FEW_TASKS, Metric
 
 How = Literal["new", "changed", "mix", "volume", "everywhere"]
 EVERYTHING = Trait("all", "")
 CONFIDENCE = 0.998  # high, since dozens of traits are tried
+_BEYOND_DOUBT = 0.99999  # asked of a cause when the metric as a whole did not clearly move
 _ROUNDS = 3
 _MAX_TRAITS = 200
 _FEW = 5
@@ -39,13 +40,14 @@ class Suspect:
     certain: bool = True
     prior: float = 1.0
     controls: frozenset[int] = frozenset()  # tasks of the later period that lack the trait but could have had it
+    parts: list["Suspect"] = field(default_factory=list)  # a release in each workflow that runs it
 
 
 class _Excess:
     """How far each task of both periods is from what its workflow and tenant took in the earlier one."""
 
     def __init__(self, before: Cohort, after: Cohort, old: Iterable[float], new: Iterable[float]) -> None:
-        self.old, self.new = list(old), list(new)
+        self.old, self.new, self.rows = list(old), list(new), after.rows
         for dimension in (None, "workflow", "tenant"):
             sums: defaultdict[Any, float] = defaultdict(float)
             keys = [row[dimension] if dimension else None for row in before.rows]
@@ -64,10 +66,16 @@ class _Excess:
         return new.mean - old.mean
 
     def take_out(self, suspect: Suspect) -> float:
-        shift = self.shift(suspect)
+        """Its effect on the mean. It differs by workflow, and what is left of it must not pass for a second cause."""
+        effect = self.shift(suspect) * len(suspect.tasks) / len(self.new)
+        usual, by_workflow = _sample(self.old, suspect.peers).mean, defaultdict(list)
         for task in suspect.tasks:
-            self.new[task] -= shift
-        return shift * len(suspect.tasks) / len(self.new)
+            by_workflow[self.rows[task]["workflow"]].append(task)
+        for tasks in by_workflow.values():
+            shift = _sample(self.new, tasks).mean - usual
+            for task in tasks:
+                self.new[task] -= shift
+        return effect
 
 
 def _sample(values: list[float], tasks: Iterable[int]) -> Sample:
@@ -85,20 +93,32 @@ def attribute(before: Cohort, after: Cohort, metric: Metric) -> list[Suspect]:
     roots = ([math.copysign(abs(value) ** 0.5, value) for value in cohort.values] for cohort in (before, after))
     tamed = _Excess(before, after, *roots)
     suspects = list(_suspects(before, after, metric, exact))
+    moved = _differ(Sample.of(before.values), Sample.of(after.values), 0.95)
     found: list[Suspect] = []
     for _ in range(_ROUNDS):
-        scored = [(_score(suspect, tamed), at) for at, suspect in enumerate(suspects)]
-        score, at = max(scored, key=lambda each: each[0])
+        scored = [(*_best_reading(suspect, tamed), at) for at, suspect in enumerate(suspects)]
+        score, culprit, at = max(scored, key=lambda each: each[0])
         if not score:
             break
-        found.append(culprit := suspects.pop(at))
+        del suspects[at]
+        found.append(culprit)
+        culprit.certain = moved or _differ(*tamed.samples(culprit), _BEYOND_DOUBT)
         tamed.take_out(culprit)
         culprit.effect = exact.take_out(culprit)
         if not suspects:
             break
-    if not found and min(len(before.rows), len(after.rows)) < 30:
+    if not found and min(len(before.rows), len(after.rows)) < FEW_TASKS:
         found = _guess(suspects, exact)
     return found + [mix for dimension in ("workflow", "tenant") for mix in _mix(before, after, dimension)]
+
+
+def _best_reading(suspect: Suspect, excess: _Excess) -> tuple[float, Suspect]:
+    """A release may act on some workflows and not on others. If on just one, the cause is narrowed to it."""
+    whole = _score(suspect, excess)
+    moved = [(score, part) for part in suspect.parts if (score := _score(part, excess))]
+    if (apart := sum(score for score, _ in moved)) <= whole:
+        return whole, suspect
+    return apart, moved[0][1] if len(moved) == 1 else suspect
 
 
 def _score(suspect: Suspect, excess: _Excess) -> float:
@@ -110,7 +130,7 @@ def _score(suspect: Suspect, excess: _Excess) -> float:
     if len(suspect.controls) >= _FEW:
         controls = _sample(excess.new, suspect.controls)
         if _differ(controls, new, 0.99) and (new.mean - controls.mean) / shift > 0.4:
-            weight *= _CONTROLLED
+            weight *= _CONTROLLED if suspect.trait.dimension != "workflow" else 1  # workflows differ anyway
         elif (controls.mean - old.mean) / shift > 0.5 and _differ(old, controls, 0.9):
             return 0.0
     return weight * shift**2 * new.count
@@ -118,7 +138,7 @@ def _score(suspect: Suspect, excess: _Excess) -> float:
 
 def _guess(suspects: list[Suspect], excess: _Excess) -> list[Suspect]:
     """With a handful of tasks nothing is certain, but a release between the two is still worth naming."""
-    releases = [suspect for suspect in suspects if suspect.how == "new" and suspect.workflow is None]
+    releases = [suspect for suspect in suspects if suspect.how == "new"]
     if not releases:
         return []
     likeliest = max(releases, key=lambda suspect: suspect.prior * excess.shift(suspect) ** 2 * len(suspect.tasks))
@@ -157,14 +177,16 @@ def _suspects(before: Cohort, after: Cohort, metric: Metric, excess: _Excess) ->
         suspect.prior = _PRIOR[trait.dimension]
         if trait.dimension not in RELEASES and _own_calls_explain(suspect, before, after, metric, excess):
             # A model's calls are all that a task does, so they change with every prompt too.
-            suspect.prior = _OWN_CALLS if trait.dimension != "model" else 1.1 if new else 0.75
+            suspect.prior = (1.1 if trait.dimension == "model" else _OWN_CALLS) * (1 if new else 0.68)
         elif not new:
             continue
-        yield suspect
         for name, part in own.items() if len(own) > 1 and trait.dimension in ("model", *RELEASES) and new else ():
             alike = peers.intersection(before.members.get(Trait("workflow", name), ())) or peers
             controls = frozenset(others & workflows[name])
-            yield Suspect(trait, "new", part, alike, name, prior=suspect.prior * 0.85, controls=controls)
+            suspect.parts.append(
+                Suspect(trait, "new", part, alike, name, prior=suspect.prior * 0.85, controls=controls)
+            )
+        yield suspect
 
 
 def _own_calls_explain(suspect: Suspect, before: Cohort, after: Cohort, metric: Metric, excess: _Excess) -> bool:
@@ -174,14 +196,16 @@ def _own_calls_explain(suspect: Suspect, before: Cohort, after: Cohort, metric: 
     if not (old.calls and shift):
         return False
 
-    def added(field: str) -> float:
-        return float(getattr(new, field) - getattr(old, field) / old.calls * new.calls)
+    def added(measure: str) -> float:
+        return float(getattr(new, measure) - getattr(old, measure) / old.calls * new.calls)
 
     if metric.name == "latency":
         return added("seconds") / shift > 0.5
-    if metric.name in ("tokens", "cost"):
+    if metric.name in ADDS_UP:
         return _size_explains(suspect.trait, old, new, added("size"), shift, metric, before)
-    failing = rate_difference(*(Sample(each.calls, each.failures, each.failures) for each in (old, new)), CONFIDENCE)
+    failing = rate_difference(
+        Sample.of_hits(old.failures, old.calls), Sample.of_hits(new.failures, new.calls), CONFIDENCE
+    )
     worse = -shift if metric.higher_is_better else shift
     return failing is not None and failing.excludes_zero and added("failures") / worse > 0.5
 
@@ -203,7 +227,7 @@ def _mix(before: Cohort, after: Cohort, dimension: str) -> list[Suspect]:
     for trait, tasks in after.members.items():
         if trait.dimension == dimension and (peers := before.members.get(trait)):
             own = _sample(before.values, peers)
-            shares = Sample(whole.count, own.count, own.count), Sample(len(after.rows), len(tasks), len(tasks))
+            shares = Sample.of_hits(own.count, whole.count), Sample.of_hits(len(tasks), len(after.rows))
             growth = rate_difference(*shares, CONFIDENCE)
             if growth and growth.low > 0 and _differ(whole - own, own):
                 effect = growth.value * (own.mean - (whole - own).mean)

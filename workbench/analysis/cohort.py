@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from spanloom.workbench.analysis.dimensions import CALL_VERSION
 from spanloom.workbench.analysis.findings import every_finding
 from spanloom.workbench.analysis.metrics import Metric
 from spanloom.workbench.analysis.periods import Period, sampled
@@ -74,21 +75,14 @@ def load(scope: Scope, wanted: Filter, period: Period, metric: Metric) -> Cohort
             groups[row[dimension]].append(at)
         cohort.members |= {Trait(dimension, name): tasks for name, tasks in groups.items() if name is not None}
     chosen, ids = "task IN (SELECT value FROM json_each(?))", [str(sorted(position))]
-    calls = f"""SELECT task, kind, name, version, calls, failures, seconds,
+    calls = f"""SELECT own.task, own.kind, own.name, {CALL_VERSION}, calls, failures, seconds,
             coalesce(result_size, coalesce(input_tokens, 0) + coalesce(output_tokens, 0)), coalesce(cost, 0)
-        FROM calls WHERE {chosen} AND kind != 'security'"""
+        FROM calls own WHERE {chosen} AND kind != 'security'"""
     usage: defaultdict[tuple[str, str, str], dict[int, Any]] = defaultdict(dict)
     for row in scope.query(calls, ids):
-        usage[row[1:4]][position[row[0]]] = row[4:]
-    for (kind, name, version), by_task in usage.items():
-        # A call that failed has no response model, and must not pass for a version of its own.
-        versions = (
-            [key for key in usage if key[:2] == (kind, name) and key[2]] if kind == "model" and not version else []
-        )
-        trait = Trait(*max(versions, key=lambda key: len(usage[key]), default=(kind, name, version)))
-        for task, used in by_task.items():
-            earlier = cohort.usage[trait].get(task)
-            cohort.usage[trait][task] = tuple(map(sum, zip(earlier, used, strict=True))) if earlier else used
+        by_task, task, used = usage[row[1:4]], position[row[0]], row[4:]
+        by_task[task] = tuple(map(sum, zip(by_task[task], used, strict=True))) if task in by_task else used
+    cohort.usage |= {Trait(*key): by_task for key, by_task in usage.items()}
     cohort.members |= {trait: list(by_task) for trait, by_task in cohort.usage.items()}
     for task, kind, subject in scope.query(f"SELECT task, kind, subject FROM {every_finding()} WHERE {chosen}", ids):
         cohort.findings[kind, subject].add(position[task])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from spanloom.core.errors import UserError
-from spanloom.workbench.analysis.dimensions import VERSIONED, dimension_named
+from spanloom.workbench.analysis.dimensions import CALL_VERSION, OF_CALLS, VERSIONED, dimension_named
 from spanloom.workbench.analysis.intervals import Sample, rate_difference
 from spanloom.workbench.analysis.metrics import METRICS, Delta, Metric, delta
 from spanloom.workbench.store.scope import Scope
@@ -58,14 +58,11 @@ class Comparison:
 
 
 def _source(by: str) -> tuple[str, str]:
-    """A FROM clause and its version. A model is the one that answered; for a call that failed, its task's nearest."""
-    if by not in ("model", "tool"):
+    """A FROM clause, and the name of a row's version."""
+    if by not in OF_CALLS:
         return "tasks", f"tasks.{by}"
-    name = "own.name || '@' || nullif(own.version, '')"
-    if by == "model":
-        answered = "SELECT c.version FROM calls c WHERE c.kind = 'model' AND c.name = own.name AND c.version != ''"
-        nearest = f"({answered} AND c.task BETWEEN own.task - 50 AND own.task ORDER BY c.task DESC LIMIT 1)"
-        name = f"coalesce(nullif(own.version, ''), CASE WHEN own.failures THEN {nearest} END, own.name)"
+    version = f"nullif({CALL_VERSION}, '')"
+    name = f"coalesce({version}, own.name)" if by == "model" else f"own.name || '@' || {version}"
     return f"tasks CROSS JOIN calls own ON own.task = tasks.id AND own.kind = '{by}'", name
 
 
@@ -93,7 +90,7 @@ def compare(
 ) -> Comparison:
     """Without names: the newest version against the one before it. With one name: that against the one before it."""
     old, new = _choose(scope, wanted, [name for name in (baseline, candidate) if name], by)
-    metrics = [*_COMPARED, *((_CALL_FAILURES, _CALL_SECONDS) if old.by in ("model", "tool") else ())]
+    metrics = [*_COMPARED, *((_CALL_FAILURES, _CALL_SECONDS) if old.by in OF_CALLS else ())]
     (source, name), (where, values) = _source(old.by), wanted.where()
     columns = ", ".join(metric.sql for metric in metrics)
     sql = f"""SELECT tasks.id, tasks.start_ns, tasks.workflow, tasks.tenant, {columns}
@@ -185,7 +182,7 @@ def _scores(scope: Scope, old: set[int], new: set[int]) -> list[Delta]:
 def _imbalance(dimension: str, old: tuple[Any, ...], new: tuple[Any, ...]) -> list[str]:
     counts = Counter(old), Counter(new)
     name = max(counts[0] | counts[1], key=lambda each: abs(counts[0][each] / len(old) - counts[1][each] / len(new)))
-    was, now = (Sample(count.total(), count[name], count[name]) for count in counts)
+    was, now = (Sample.of_hits(count[name], count.total()) for count in counts)
     gap = rate_difference(was, now, 0.999)
     if not (gap and gap.excludes_zero and abs(gap.value) > 0.1):
         return []

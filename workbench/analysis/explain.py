@@ -1,21 +1,30 @@
 """Says why a metric moved between two periods."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from spanloom.core.errors import UserError
 from spanloom.workbench.analysis import cohort
-from spanloom.workbench.analysis.attribution import CONFIDENCE, EVERYTHING, How, Suspect, attribute
+from spanloom.workbench.analysis.attribution import EVERYTHING, How, Suspect, attribute
 from spanloom.workbench.analysis.cohort import Cohort, Trait
-from spanloom.workbench.analysis.intervals import Sample, rate_difference
+from spanloom.workbench.analysis.evidence import Evidence, evidence_for
+from spanloom.workbench.analysis.intervals import Sample
 from spanloom.workbench.analysis.kinds import KINDS
-from spanloom.workbench.analysis.metrics import Delta, Metric, Unit, delta, metric_named, show, show_change
+from spanloom.workbench.analysis.metrics import (
+    ADDS_UP,
+    FEW_TASKS,
+    Delta,
+    Metric,
+    Unit,
+    delta,
+    metric_named,
+    show,
+    show_change,
+)
 from spanloom.workbench.analysis.periods import Period, counted, latest_periods, period_before
 from spanloom.workbench.analysis.timeline import HOUR, extent
 from spanloom.workbench.store.scope import Scope
 from spanloom.workbench.store.search import Filter
 
-_ADDS_UP = ("tokens", "cost")
 _NEGLIGIBLE = 0.03  # of the earlier mean
 _EXAMPLES = 3
 
@@ -33,13 +42,6 @@ class Factor:
     @property
     def change(self) -> str:
         return show_change(self.before, self.after, self.unit)
-
-
-@dataclass(frozen=True)
-class Evidence:
-    kind: str  # a kind of finding; or `calls`, `size`, `seconds`, `failures` or `price`
-    subject: str
-    message: str
 
 
 @dataclass(frozen=True)
@@ -81,35 +83,46 @@ def explain(scope: Scope, wanted: Filter, name: str = "tokens", baseline: Filter
         raise UserError(f"no task from {after if old.count else before} has a value for {metric.label}")
     notes = []
     # Steady traffic is compared by the hour; batches of runs as they are.
-    steady = min(before.length, after.length) >= HOUR and abs(after.length / before.length - 1) > 0.02
-    scale = after.length / before.length if steady else 1.0
-    if steady and name in _ADDS_UP:
+    batches = min(before.length, after.length) < HOUR
+    scale = 1.0 if batches or abs(after.length / before.length - 1) < 0.02 else after.length / before.length
+    if scale != 1 and name in ADDS_UP:
         notes.append("The periods differ in length, so the earlier volume is scaled to the later period.")
-    if name in _ADDS_UP and abs(new_gaps - old_gaps) > 0.02:
+    if name in ADDS_UP and abs(new_gaps - old_gaps) > 0.02:
         lacking = "usage" if name == "tokens" else "usage or a price"
         notes.append(
             f"Model calls without {lacking}, which are not counted, went from {old_gaps:.0%} to {new_gaps:.0%}."
         )
     factors = []
-    if name in _ADDS_UP:
+    if name in ADDS_UP:
         factors.append(Factor("volume", "tasks", "count", old.count * scale, new.count))
-    if name in (*_ADDS_UP, "latency") and old_steps and new_steps:
+    if name in (*ADDS_UP, "latency") and old_steps and new_steps:
         factors.append(Factor("steps", "steps per task", "count", old_steps / old.count, new_steps / new.count))
         factors.append(Factor("size", f"{name} per step", metric.unit, old.total / old_steps, new.total / new_steps))
     earlier, later = (cohort.load(scope, wanted, period, metric) for period in (before, after))
     suspects = attribute(earlier, later, metric) if earlier.rows and later.rows else []
-    if name in _ADDS_UP and later.rows:
+    if name in ADDS_UP and later.rows:
         suspects += _volume(earlier, later, old, new, scale)
     suspects = [each for each in suspects if abs(each.effect) > _NEGLIGIBLE * abs(old.mean)]
-    # What moved the mean comes before a volume that fell, and before whatever pulled the other way.
-    direction = 1 if new.mean >= old.mean else -1
-    if mean.verdict == "unclear" and name in _ADDS_UP and any(each.how == "volume" for each in suspects):
-        direction = 1 if new.total >= old.total * scale else -1
-    suspects.sort(key=lambda each: (each.effect * direction < 0, each.how == "everywhere", -abs(each.effect)))
+    _rank(suspects, mean, batches)
     causes = [_cause(suspect, earlier, later, metric, old.mean) for suspect in suspects]
     return Explanation(
         _headline(metric, mean, old.total * scale, new.total), before, after, mean, factors, causes, notes
     )
+
+
+def _rank(suspects: list[Suspect], mean: Delta, batches: bool) -> None:
+    """What pulled the other way comes last. Traffic swings from day to day, so volume leads only if it dominates."""
+    others = max((abs(each.effect) for each in suspects if each.how != "volume"), default=0.0)
+    rose = mean.after >= mean.before
+
+    def order(suspect: Suspect) -> tuple[int, float]:
+        if suspect.how == "volume":
+            dominates = abs(suspect.effect) > max(2 * others, 0.4 * mean.before)
+            leads = dominates and not batches and (suspect.effect > 0 or not rose)
+            return (0 if leads else 3), 0.0
+        return (4 if (suspect.effect > 0) != rose else 2 if suspect.how == "everywhere" else 1), -abs(suspect.effect)
+
+    suspects.sort(key=order)
 
 
 def _periods(scope: Scope, wanted: Filter, metric: Metric, baseline: Filter | None) -> tuple[Period, Period]:
@@ -151,12 +164,12 @@ def _sums(scope: Scope, wanted: Filter, metric: Metric) -> tuple[Sample, float, 
 def _headline(metric: Metric, mean: Delta, old_total: float, new_total: float) -> str:
     means = f"{show(mean.before, metric.unit)} to {show(mean.after, metric.unit)}"
     label = metric.label[0].upper() + metric.label[1:]
-    few = min(mean.before_count, mean.after_count) < 30
+    few = min(mean.before_count, mean.after_count) < FEW_TASKS
     if mean.before == mean.after or (mean.verdict == "unclear" and not few):
         text = f"{label} did not clearly change ({means})."
     else:
         text = f"{label} {'rose' if mean.after > mean.before else 'fell'} {mean.change.lstrip('+-')}, from {means}."
-    if metric.name in _ADDS_UP:
+    if metric.name in ADDS_UP:
         totals = f"{show(old_total, metric.unit)} to {show(new_total, metric.unit)}"
         text += f" The total went from {totals} ({show_change(old_total, new_total, metric.unit)})."
     return text
@@ -182,7 +195,7 @@ def _volume(earlier: Cohort, later: Cohort, old: Sample, new: Sample, scale: flo
 
 def _cause(suspect: Suspect, earlier: Cohort, later: Cohort, metric: Metric, usual: float) -> Cause:
     trait, share = suspect.trait, len(suspect.tasks) / len(later.rows)
-    evidence = list(_evidence(suspect, earlier, later, metric)) if suspect.how not in ("mix", "volume") else []
+    evidence = list(evidence_for(suspect, earlier, later, metric)) if suspect.how not in ("mix", "volume") else []
     finding = next((each for each in evidence if each.kind in KINDS), None)
     typical = suspect.tasks & later.findings[finding.kind, finding.subject] if finding else suspect.tasks
     worst = sorted(typical or suspect.tasks, key=later.values.__getitem__, reverse=suspect.effect > 0)[:_EXAMPLES]
@@ -231,50 +244,3 @@ def _next_step(suspect: Suspect) -> str:
     if suspect.how in ("mix", "volume"):
         return "The traffic changed, not the agent. Check that it is expected."
     return "Read the examples, and look for a change that the traces do not record."
-
-
-def _evidence(suspect: Suspect, earlier: Cohort, later: Cohort, metric: Metric) -> Iterator[Evidence]:
-    """What these tasks do differently: findings first, then the calls that changed most."""
-    tasks = suspect.tasks
-    workflows = {later.rows[task]["workflow"] for task in tasks}
-    peers = {task for task in suspect.peers if earlier.rows[task]["workflow"] in workflows} or suspect.peers
-    few = min(len(tasks), len(peers)) < 30
-    worse = (suspect.effect > 0) != metric.higher_is_better
-    ranked: list[tuple[float, Evidence]] = []
-    for key in sorted({*earlier.findings, *later.findings}):
-        was, now = len(peers & earlier.findings[key]), len(tasks & later.findings[key])
-        rise = rate_difference(Sample(len(peers), was, was), Sample(len(tasks), now, now), CONFIDENCE)
-        if rise and (rise.value > 0) == worse and (rise.excludes_zero or (few and abs(rise.value) >= 0.3)):
-            shares = f"in {now / len(tasks):.0%} of these tasks, against {was / len(peers):.0%} before"
-            ranked.append((abs(rise.value), Evidence(*key, f"{KINDS[key[0]].title} ({key[0]}): {key[1]}, {shares}")))
-    yield from (evidence for _, evidence in sorted(ranked, key=lambda each: -each[0])[:2])
-    ranked = []
-    for trait in {trait.family: trait for trait in later.usage}.values():
-        ranked += _call_changes(
-            trait, earlier.used(trait, peers, True), later.used(trait, tasks, True), peers, tasks, metric
-        )
-    yield from (evidence for _, evidence in sorted(ranked, key=lambda each: -each[0])[:3])
-
-
-def _call_changes(
-    trait: Trait, old: cohort.Usage, new: cohort.Usage, peers: set[int], tasks: set[int], metric: Metric
-) -> Iterator[tuple[float, Evidence]]:
-    subject = trait.family[1] or "the model"
-    measures: list[tuple[str, str, Unit, float, float]] = [
-        ("calls", "calls per task", "count", old.calls / len(peers), new.calls / len(tasks))
-    ]
-    if old.calls and new.calls:
-        if metric.name == "latency":
-            measures.append(("seconds", "time per call", "seconds", old.seconds / old.calls, new.seconds / new.calls))
-        elif metric.name in _ADDS_UP:
-            label = "tokens per call" if trait.dimension == "model" else "bytes per result"
-            measures.append(("size", label, "count", old.size / old.calls, new.size / new.calls))
-        else:
-            measures.append(("failures", "calls that fail", "rate", old.failures / old.calls, new.failures / new.calls))
-        if metric.name == "cost" and old.size and new.size:
-            measures.append(("price", "cost per million tokens", "usd", *(1e6 * u.cost / u.size for u in (old, new))))
-    for kind, label, unit, was, now in measures:
-        floor = {"calls": 0.25, "failures": 0.03}.get(kind, 0.0)
-        if abs(now - was) > max(0.2 * min(was, now), floor):
-            message = f"{subject}: {label} went from {show(was, unit)} to {show(now, unit)}"
-            yield abs(now - was) / max(was, now), Evidence(kind, subject, message)

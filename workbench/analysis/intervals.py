@@ -31,6 +31,10 @@ class Sample:
         listed = list(values)
         return cls(len(listed), sum(listed), sum(map(mul, listed, listed)))
 
+    @classmethod
+    def of_hits(cls, hits: int, count: int) -> "Sample":
+        return cls(count, hits, hits)
+
     def __add__(self, other: "Sample") -> "Sample":
         return Sample(self.count + other.count, self.total + other.total, self.squares + other.squares)
 

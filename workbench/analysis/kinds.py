@@ -6,7 +6,7 @@ from typing import NamedTuple
 from spanloom.semconv.types import FailureMode
 from spanloom.workbench.store.model import Span, Summary
 
-FAILED_OUTCOMES = ("failure", "failed", "fail", "error", "abandoned")
+FAILED_OUTCOMES = ("failure", "failed", "fail", "error")
 FAILED = f"(tasks.status = 'failed' OR tasks.outcome IS NOT NULL AND lower(tasks.outcome) IN {FAILED_OUTCOMES})"
 LOW_SCORE = 0.5
 

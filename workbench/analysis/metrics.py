@@ -10,6 +10,8 @@ from spanloom.workbench.store.scope import Scope
 
 Unit = Literal["count", "usd", "seconds", "rate", "score"]
 Verdict = Literal["better", "worse", "unclear"]
+ADDS_UP = ("tokens", "cost")  # the metrics whose total means something
+FEW_TASKS = 30
 
 
 @dataclass(frozen=True)

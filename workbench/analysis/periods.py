@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 from spanloom.workbench.analysis.intervals import Sample
-from spanloom.workbench.analysis.metrics import Metric
+from spanloom.workbench.analysis.metrics import FEW_TASKS, Metric
 from spanloom.workbench.analysis.timeline import DAY, HOUR, extent
 from spanloom.workbench.store.scope import Scope
 from spanloom.workbench.store.search import Filter
@@ -54,7 +54,7 @@ def period_before(scope: Scope, wanted: Filter, after: Period, floor: int = 0) -
     before = counted(scope, wanted, max(first, after.since - after.length), after.since)
     if before.tasks >= after.tasks / 2 and after.length >= HOUR:
         return before
-    found = scope.find(replace(wanted, since=first, until=end), limit=1, offset=max(after.tasks, 30) - 1)
+    found = scope.find(replace(wanted, since=first, until=end), limit=1, offset=max(after.tasks, FEW_TASKS) - 1)
     return counted(scope, wanted, found[0].start_ns if found else first, end)
 
 
@@ -119,7 +119,8 @@ def _shifts(tasks: list[tuple[int, float]]) -> list[int]:
         error = math.sqrt(sum(max(within, side.variance) / side.count for side in (old, new)))
         return gap / error if error else math.inf
 
-    shifts, start = [], 0
+    shifts: list[int] = []
+    start = 0
     while (count := len(values) - start) >= 4:
         edge = max(2, min(count // 10, 50))
         splits = range(start + edge, len(values) - edge + 1, count // _CANDIDATES + 1)

@@ -23,7 +23,8 @@ _PARTS = {"task": "seconds"} | {
 }
 _PARTS["first_token"] = "first_token_seconds"
 _TRACKED = [METRICS[name] for name in ("success", "tokens", "cost", "latency", "score", "trajectory")]
-_OWN = ("input_tokens", "output_tokens", "cost")
+_SUMS = ", ".join(metric.sums for metric in _TRACKED)
+_SAME_NAME = "c.task = own.task AND c.kind = own.kind AND c.name = own.name"
 
 
 @dataclass(frozen=True)
@@ -103,26 +104,45 @@ def failure_modes(scope: Scope, wanted: Filter) -> dict[str, int]:
 class _Query:
     def __init__(self, scope: Scope, wanted: Filter, by: str | None) -> None:
         self.scope, self.wanted, self.by = scope, wanted, by
-        self.key, self.source = f"tasks.{by}" if by else "NULL", "tasks"
-        if by in OF_CALLS:
-            sums = ", ".join(f"sum({name}) AS {name}" for name in (*_OWN, "calls", "failures", "repeats"))
-            own = f"""SELECT task, name, {sums}, group_concat(trim(durations, '[]')) AS durations
-                FROM calls WHERE kind = '{by}' GROUP BY task, kind, name"""
-            self.key, self.source = "own.name", f"({own}) own CROSS JOIN tasks ON tasks.id = own.task"
+        self.key = "own.name" if by in OF_CALLS else f"tasks.{by}" if by else "NULL"
 
     def rows(self, columns: str, more: str = "", join: str = "", only: str = "1", period: Period | None = None) -> Any:
+        """`columns` for each group, or for each group and value of `more`."""
         where, values = (period.of(self.wanted) if period else self.wanted).where()
+        source = "tasks"
+        if self.by in OF_CALLS:  # one row for each task and name, though a task may have called several versions
+            source += f" CROSS JOIN calls own ON own.task = tasks.id AND own.kind = '{self.by}'"
+            only += f" AND NOT EXISTS (SELECT 1 FROM calls c WHERE {_SAME_NAME} AND c.version < own.version)"
         keys = ", ".join(filter(None, (self.by and self.key, more)))
-        sql = f"SELECT {self.key} AS key, {columns} FROM {self.source} {join} WHERE {where} AND {only}"
+        sql = f"SELECT {self.key} AS key, {columns} FROM {source} {join} WHERE {where} AND {only}"
         return self.scope.query(f"{sql} GROUP BY {keys}" if keys else sql, values).fetchall()
 
+    def own_calls(self) -> dict[str | None, dict[str, Any]]:
+        """By model or tool, the figures that come from its own calls and not from the whole of its tasks."""
+        if self.by not in OF_CALLS:
+            return {}
+        where, values = self.wanted.where()
+        sums = {name: name for name in ("input_tokens", "output_tokens", "cost")}
+        if self.by == "tool":
+            sums = {"tool_calls": "calls", "tool_failures": "failures", "repeats": "repeats"}
+        columns = ", ".join(f"sum(own.{column}) AS {name}" for name, column in sums.items())
+        rows = self.scope.query(
+            f"""SELECT own.name AS key, {columns}, group_concat(trim(own.durations, '[]')) AS of_call
+            FROM tasks CROSS JOIN calls own ON own.task = tasks.id AND own.kind = ? WHERE {where} GROUP BY 1""",
+            [self.by, *values],
+        )
+        return {row["key"]: dict(row) for row in rows}
+
     def groups(self, periods: tuple[Period, Period] | None) -> list[Group]:
-        groups = {row["key"]: self._group(row) for row in self.rows(self._columns())}
+        own = self.own_calls()
+        groups = {row["key"]: _group(dict(row) | own.get(row["key"], {})) for row in self.rows(_columns())}
         scored = "CROSS JOIN scores s ON s.task = tasks.id", "tasks.lowest_score IS NOT NULL AND s.score IS NOT NULL"
+        scores: defaultdict[str | None, dict[str, Score]] = defaultdict(dict)
         for key, name, count, mean in self.rows("s.name, count(*), avg(s.score)", "s.name", *scored):
-            groups[key].scores[name] = Score(count, mean)
-        for key, modes in self.failure_modes().items():
-            groups[key].failure_modes = modes
+            scores[key][name] = Score(count, mean)
+        modes = self.failure_modes()
+        for key, group in groups.items():
+            group.scores, group.failure_modes = scores[key], modes.get(key, {})
         if self.by in ("prompt_version", "agent_version"):
             self._against_predecessors(groups)
         elif periods:
@@ -139,77 +159,67 @@ class _Query:
         return {key: dict(counts.most_common()) for key, counts in modes.items()}
 
     def _against_predecessors(self, groups: dict[str | None, Group]) -> None:
-        """Each version against the one before it, in the workflow where it ran most."""
-        rows = self.rows(
-            f"tasks.workflow, min(tasks.start_ns), count(*), {_SUMS}", "tasks.workflow", only="key NOT NULL"
-        )
+        """Each version against the one that it replaced, in the workflows where it did."""
+        columns = f"tasks.workflow, min(tasks.start_ns), {_SUMS}"
+        rows = sorted(self.rows(columns, "tasks.workflow", only="key NOT NULL"), key=lambda row: row[2])
         latest: dict[str | None, Any] = {}
-        pairs = []
-        for row in sorted(rows, key=lambda row: row[2]):
+        successions: defaultdict[tuple[str, str], list[Any]] = defaultdict(list)
+        for row in rows:
             if previous := latest.get(row[1]):
-                pairs.append((previous, row))
+                successions[previous[0], row[0]].append((previous[3:], row[3:]))
             latest[row[1]] = row
-        for previous, row in sorted(pairs, key=lambda pair: pair[1][3]):
-            groups[row[0]].baseline = previous[0]
-            groups[row[0]].deltas = _deltas(_samples(previous[4:]), _samples(row[4:]))
-
-    def _columns(self) -> str:
-        table = {name: "own" if self.by == "model" and name in _OWN else "tasks" for name in _SUMMED}
-        columns = {name: f"sum({table[name]}.{name})" for name in _SUMMED}
-        repeats = "SELECT sum(c.repeats) FROM calls c WHERE c.task = tasks.id AND c.kind = 'tool'"
-        columns |= {
-            "tasks": "count(*)",
-            "ended": "sum(tasks.status != 'pending')",
-            "succeeded": f"sum({SUCCEEDED})",
-            "failed": f"sum({FAILED})",
-            "metered": "count(tasks.tokens)",
-            "priced": f"count({table['cost']}.cost)",
-            "repeats": f"total(({repeats})) FILTER (WHERE tasks.repeated_calls)",
-            "counted": "sum(tasks.retrievals) FILTER (WHERE tasks.documents IS NOT NULL)",
-            "followed": "sum(tasks.documents) FILTER (WHERE tasks.documents_in_prompt IS NOT NULL)",
-            "in_prompt": "sum(tasks.documents_in_prompt)",
-            "citing": "avg(tasks.documents_cited > 0) FILTER (WHERE tasks.documents_in_prompt)",
-            "trajectory": "avg(tasks.trajectory_score)",
-        }
-        for part, name in _PARTS.items():
-            present = "" if part == "task" else f" FILTER (WHERE tasks.{name} > 0)"
-            columns[f"of_{part}"] = f"group_concat(CAST(tasks.{name} * 1e6 + 0.5 AS INTEGER)){present}"
-        if self.by in OF_CALLS:
-            columns["of_call"] = "group_concat(own.durations)"
-        if self.by == "tool":
-            columns |= {
-                "tool_calls": "sum(own.calls)",
-                "tool_failures": "sum(own.failures)",
-                "repeats": "sum(own.repeats)",
-            }
-        return ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
-
-    def _group(self, row: Any) -> Group:
-        counts = [row[name] for name in ("input_tokens", "output_tokens") if row[name] is not None]
-        tokens = sum(counts) if counts else None
-        latency = {part: _latency(row[f"of_{part}"], 1e6) for part in _PARTS if row[f"of_{part}"]}
-        if self.by in OF_CALLS:
-            latency["call"] = _latency(row["of_call"], 1)
-        return Group(
-            name=row["key"],
-            tasks=row["tasks"],
-            failed=row["failed"],
-            success_rate=_ratio(row["succeeded"], row["ended"]),
-            steps_per_task=row["steps"] / row["tasks"],
-            tool_accuracy=_ratio(max(0, row["tool_calls"] - row["tool_failures"] - row["repeats"]), row["tool_calls"]),
-            retrieval_hit_rate=_ratio((row["counted"] or 0) - row["empty_retrievals"], row["counted"]),
-            documents_used_rate=_ratio(row["in_prompt"], row["followed"]),
-            citation_rate=row["citing"],
-            trajectory_score=row["trajectory"],
-            tokens=tokens,
-            tokens_per_task=_ratio(tokens, row["metered"]),
-            cost_per_task=_ratio(row["cost"], row["priced"]),
-            latency=latency,
-            **{name: row[name] for name in _SUMMED if name not in ("steps", "empty_retrievals")},
-        )
+        for (old, new), pairs in sorted(successions.items(), key=lambda each: len(each[1])):
+            sides = ([sum(column) for column in zip(*side, strict=True)] for side in zip(*pairs, strict=True))
+            if new in groups:  # it may have arrived since the last query
+                groups[new].baseline, groups[new].deltas = old, _deltas(*map(_samples, sides))
 
 
-_SUMS = ", ".join(metric.sums for metric in _TRACKED)
+def _columns() -> str:
+    columns = {name: f"sum(tasks.{name})" for name in _SUMMED}
+    repeats = "SELECT sum(c.repeats) FROM calls c WHERE c.task = tasks.id AND c.kind = 'tool'"
+    columns |= {
+        "tasks": "count(*)",
+        "ended": "sum(tasks.status != 'pending')",
+        "succeeded": f"sum({SUCCEEDED})",
+        "failed": f"sum({FAILED})",
+        "metered": "count(tasks.tokens)",
+        "priced": "count(tasks.cost)",
+        "repeats": f"total(({repeats})) FILTER (WHERE tasks.repeated_calls)",
+        "counted": "sum(tasks.retrievals) FILTER (WHERE tasks.documents IS NOT NULL)",
+        "followed": "sum(tasks.documents) FILTER (WHERE tasks.documents_in_prompt IS NOT NULL)",
+        "in_prompt": "sum(tasks.documents_in_prompt)",
+        "citing": "avg(tasks.documents_cited > 0) FILTER (WHERE tasks.documents_in_prompt)",
+        "trajectory": "avg(tasks.trajectory_score)",
+    }
+    for part, name in _PARTS.items():
+        present = "" if part == "task" else f" FILTER (WHERE tasks.{name} > 0)"
+        columns[f"of_{part}"] = f"group_concat(CAST(tasks.{name} * 1e6 + 0.5 AS INTEGER)){present}"
+    return ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
+
+
+def _group(row: dict[str, Any]) -> Group:
+    counts = [row[name] for name in ("input_tokens", "output_tokens") if row[name] is not None]
+    tokens = sum(counts) if counts else None
+    latency = {part: _latency(row[f"of_{part}"], 1e6) for part in _PARTS if row[f"of_{part}"]}
+    if "of_call" in row:
+        latency["call"] = _latency(row["of_call"], 1)
+    return Group(
+        name=row["key"],
+        tasks=row["tasks"],
+        failed=row["failed"],
+        success_rate=_ratio(row["succeeded"], row["ended"]),
+        steps_per_task=row["steps"] / row["tasks"],
+        tool_accuracy=_ratio(max(0, row["tool_calls"] - row["tool_failures"] - row["repeats"]), row["tool_calls"]),
+        retrieval_hit_rate=_ratio((row["counted"] or 0) - row["empty_retrievals"], row["counted"]),
+        documents_used_rate=_ratio(row["in_prompt"], row["followed"]),
+        citation_rate=row["citing"],
+        trajectory_score=row["trajectory"],
+        tokens=tokens,
+        tokens_per_task=_ratio(tokens, row["metered"]),
+        cost_per_task=_ratio(row["cost"], row["priced"]),
+        latency=latency,
+        **{name: row[name] for name in _SUMMED if name not in ("steps", "empty_retrievals")},
+    )
 
 
 def _samples(sums: Any) -> list[Sample]:

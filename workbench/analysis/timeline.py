@@ -96,7 +96,7 @@ def _cells(scope: Scope, wanted: Filter, since: int, until: int, step: int) -> l
         if tasks:
             cell.samples = {name: Sample(*sums[at * 3 : at * 3 + 3]) for at, name in enumerate(_MEANS)}
             for name, hits in zip(_RATES, sums[len(_MEANS) * 3 :], strict=True):
-                cell.samples[name] = Sample(tasks - pending * (name in ("success", "failures")), hits, hits)
+                cell.samples[name] = Sample.of_hits(hits, tasks - pending * (name in ("success", "failures")))
             cell.microseconds = sorted(orjson.loads(f"[{durations}]"))
             spread = Sample.of(cell.microseconds)
             cell.samples["latency"] = Sample(tasks, spread.total / 1e6, spread.squares / 1e12)

@@ -24,7 +24,7 @@ def generate(scope: Scope, tasks_a_day: int = 300, end_ns: int | None = None, se
         if 3 * DAY < ago < 3 * DAY + 9 * HOUR:  # a slow spell at the provider
             setup.model_delay *= 3
         if 6 * HOUR < ago < 18 * HOUR and setup.tenant == "globex":
-            setup.injection_rate = 0.45
+            setup.injection_rate = 0.6
 
     tasks = list(traffic(end - 7 * DAY, end, tasks_a_day, Random(seed), story, content=True))
     for start in range(0, len(tasks), 200):

@@ -7,6 +7,7 @@ from spanloom.core.frozen import dumps
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation, encode
 from spanloom.semconv.record import CLIENT, ERROR, INTERNAL, UNSET, Link, Scope, SpanRecord
+from spanloom.semconv.types import SpanType
 from spanloom.workbench.example.shop import ARTICLES, SEARCH, TENANTS, WORKFLOWS, Setup
 
 RESOURCE = {"service.name": "example-shop", "deployment.environment.name": "generated"}
@@ -99,7 +100,9 @@ class Agent:
             tools.append("get_order")
         return tools
 
-    def add(self, parent: SpanRecord | None, kind: str, name: str, seconds: float = 0.0, **fields: Any) -> SpanRecord:
+    def add(
+        self, parent: SpanRecord | None, kind: SpanType, name: str, seconds: float = 0.0, /, **fields: Any
+    ) -> SpanRecord:
         metadata, content = encode(Operation(type=kind, name=name, extra=self.ids, **fields))
         if self.content:
             metadata |= {key: value if isinstance(value, str) else _json(value) for key, value in content.items()}

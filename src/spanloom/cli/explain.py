@@ -41,7 +41,8 @@ def _lines(found: Explanation) -> list[str]:
         lines.append(f"  {factor.label:<17}{factor.change:>6}  {values}")
     lines += [""] * bool(found.factors)
     for rank, cause in enumerate(found.causes, 1):
-        lines.append(f"{rank}. {cause.change}  {cause.message}{'' if cause.certain else '; too few tasks to be sure'}")
+        doubt = "" if cause.certain else "; with this few tasks, it may be chance"
+        lines.append(f"{rank}. {cause.change}  {cause.message}{doubt}")
         lines += [f"   - {evidence.message}" for evidence in cause.evidence]
         if cause.examples:
             lines.append(f"   Examples: {' '.join(ref.partition('.')[0] for ref in cause.examples)}")
