@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST ?= .venv-oldest
 
 .PHONY: demo test lint test-install test-oldest test-real-model collector test-collector bench
 
@@ -24,12 +25,17 @@ test-install: $(VENV)/.test
 
 # The oldest supported release of each traced library.
 test-oldest:
-	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/pip install -q -e . -r tests/oldest.txt
-	.venv-oldest/bin/pytest -q -n auto --maxprocesses 4 tests/models tests/loops tests/api tests/langchain tests/langgraph
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/pip install -q -e . -r tests/oldest.txt
+	$(OLDEST)/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile \
+		tests/models tests/loops tests/api tests/gate tests/redaction tests/policy tests/langchain tests/langgraph \
+		tests/workbench tests/backends/test_otlp.py tests/frameworks/test_vector_stores.py
+	$(OLDEST)/bin/pip install -q -r tests/oldest-agents.txt
+	$(OLDEST)/bin/pytest -q tests/frameworks/test_openai_agents.py tests/frameworks/test_mcp.py::test_version_1
 
-# Needs llama.cpp's server and a small model; see docs/architecture.md.
+# Needs llama.cpp's llama-server on PATH, and downloads a small model; see docs/compatibility.md.
 test-real-model: $(VENV)/.test
+	$(BIN)/pip install -q -r tests/real_model/requirements.txt
 	$(BIN)/pytest -q tests/real_model
 
 collector:

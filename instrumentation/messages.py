@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from spanloom.core.frozen import parsed
+from spanloom.core.frozen import Frozen, parsed
+from spanloom.instrumentation.driver import Call
 
 Part = dict[str, Any]
 _FINISH_REASONS = {
@@ -29,6 +30,16 @@ class Dialect(NamedTuple):
         """For `Call.keep`: messages, as JSON gives them back, in the conventions' shape."""
         role, parts = self
         return [{"role": role(each), "parts": parts(each)} for each in messages if isinstance(each, dict)]
+
+    def keep(self, call: Call, messages: Sequence[Any]) -> Frozen | None:
+        """A task's history is kept as it is, so that only what is new in it need be converted later."""
+        return call.keep(self.convert(messages)) if call.run is None else call.keep(messages, self.convert)
+
+    def ends_in_question(self, messages: Any) -> bool:
+        """Whether the last message is a user's turn, and no tool results come just before it."""
+        if type(messages) is not list or not messages or self.role(messages[-1]) != "user":
+            return False
+        return len(messages) < 3 or self.role(messages[-2]) != "tool"
 
 
 @dataclass(slots=True)

@@ -64,7 +64,7 @@ class ModelCall:
         if outer is not None and outer.op.type == "llm_call" and outer.op.operation == op.operation:
             model = outer.owner
             if isinstance(model, cls) and not model.claimed:
-                vars(outer.op).update((field, value) for field, value in vars(op).items() if value is not None)
+                _merge(outer.op, op)
                 outer.ids = {**ids, **outer.ids} if ids else outer.ids
                 model.claimed = True
                 return model
@@ -72,6 +72,15 @@ class ModelCall:
                 context = outer.parent.context
         model = cls(op, prompt, context, ids=ids)
         model.claimed = True
+        return model
+
+    @classmethod
+    def around(cls, call: Call, op: Operation, prompt: Prompt | None, place: loops.Loop) -> "ModelCall":
+        """For a call that stands alone, whose span was opened before its request was read."""
+        _merge(call.op, op)
+        model = cls.__new__(cls)
+        model.call, model.claimed, model._tools = call, True, None
+        model._loop = prompt and loops.join_late(place, call, prompt)
         return model
 
     def finish(self, reply: Reply | None = None, error: BaseException | None = None, end_ns: int = 0) -> None:
@@ -94,6 +103,10 @@ class ModelCall:
                 self._loop.rest()
         self._loop = self._tools = None
         call.end(end_ns=end_ns)
+
+
+def _merge(op: Operation, known: Operation) -> None:
+    vars(op).update({field: value for field, value in vars(known).items() if value is not None})
 
 
 def _observe(run: Run, call: Call, prompt: Prompt, settled: bool) -> None:

@@ -12,6 +12,8 @@ from spanloom.version import __version__
 
 
 class PlainRecorder:
+    can_wait = False
+
     def __init__(self, provider: TracerProvider, redact: Callable[[Mapping[str, Any]], dict[str, Any]]) -> None:
         self._tracer = provider.get_tracer("spanloom", __version__)
         self._redact = redact
@@ -30,6 +32,9 @@ class PlainRecorder:
         if op.status == "failed":
             span.set_status(StatusCode.ERROR)
         span.end(end_ns)
+
+    def expect(self, size: int) -> None:
+        """Nothing waits here."""
 
     def wants_content(self, span: Span) -> bool:
         return False

@@ -4,40 +4,28 @@ The application keeps the SDK's own objects. The tap holds a span but no context
 stream's end, on an error, when the response is closed or collected, or when the process exits.
 """
 
-from __future__ import annotations
-
 import os
 import weakref
 from collections.abc import AsyncGenerator, Callable, Iterator
 from itertools import islice
 from time import time_ns
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from spanloom.core.guard import contained
 from spanloom.core.recorder import Sweep, sweepers
-from spanloom.instrumentation import sse
-from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.received import Received
 
-if TYPE_CHECKING:
-    from spanloom.instrumentation.exchange import Assembler
-
-_BATCH = 1024  # chunks that are parsed together, once the first token has come
-_HOOKS = ("iter_bytes", "aiter_bytes", "close", "aclose")
-_open: weakref.WeakSet[Tap] = weakref.WeakSet()
+_BATCH = 2048  # chunks that are kept before they are parsed
+Finish = Callable[[Received, BaseException | None, int], None]
 
 
 class Tap:
-    def __init__(self, response: Any, call: Call, assembler: Assembler | None, finish: Callable[..., None]) -> None:
-        """Without an assembler, the body is one JSON document that the application reads in its own time."""
-        self._finish: Callable[..., None] | None = finish
+    def __init__(self, response: Any, received: Received, finish: Finish) -> None:
+        self._finish: Finish | None = finish
         self._response = response
-        self._call = call
-        self._assembler = assembler
-        self._chunks: list[bytes] = []
-        self._due = 1 if assembler else 2**62  # the number of chunks at which to parse
+        self._received = received
         self._reader: Any = None
-        self._seen_events = False
-        self._last_ns = time_ns()
+        self._opened_ns = time_ns()
         kind = type(response)
 
         def iter_bytes(*args: Any, **kwargs: Any) -> Iterator[bytes]:
@@ -55,90 +43,50 @@ class Tap:
             self._closing()
             return kind.aclose(response)
 
-        vars(response).update(zip(_HOOKS, (iter_bytes, aiter_bytes, close, aclose), strict=True))
+        response.__dict__.update(iter_bytes=iter_bytes, aiter_bytes=aiter_bytes, close=close, aclose=aclose)
         _open.add(self)
 
     def _read(self, reader: Iterator[bytes]) -> Iterator[bytes]:
-        self._reader = reader
-        chunks = self._chunks
-        keep = chunks.append
+        self._reader, received = reader, self._received
+        keep, stamp = received.chunks.append, received.times.append
         try:
-            while True:
-                room = max(self._due - len(chunks) - 1, 0)
-                for chunk in islice(reader, room):  # the least work for each chunk
+            while self._finish is not None:
+                for chunk in islice(reader, _BATCH):  # the least work for each chunk
+                    stamp(time_ns())
                     keep(chunk)
                     yield chunk
-                if (chunk := next(reader, None)) is None:
+                if len(received.chunks) < _BATCH:
                     break
-                keep(chunk)
-                self._parse()
-                yield chunk
+                received.digest()
         except BaseException as error:
             self.end(error)
             raise
         self.end(exhausted=True)
+        yield from reader  # nothing is left, unless the span was ended under a reader, as at a fork
 
     def _closing(self) -> None:
         # The HTTP client closes a response from inside the read that ends or fails; that read says which it was.
-        if not (getattr(self._reader, "gi_running", False) or getattr(self._reader, "ag_running", False)):
-            self.end(
-                exhausted=self._reader is None and self._response.is_stream_consumed and not self._response.is_closed
-            )
-
-    def _parse(self, final: bool = False) -> None:
-        assembler, op = self._assembler, self._call.op
-        if assembler is None or (self._finish is None and not final):
-            self._chunks.clear()
-            return
-        self._due = 2**62  # stays so after a fault
-        with contained:
-            self._last_ns = time_ns()
-            elapsed = (self._last_ns - self._call.start_ns) / 1e9
-            data = b"".join(self._chunks)
-            if b"\r" in data:
-                data = data.replace(b"\r\n", b"\n")
-            whole, _, rest = (data, b"", b"") if final else data.rpartition(b"\n\n")
-            self._chunks[:] = [rest] if rest else ()
-            if found := sse.events(whole):
-                if not self._seen_events:
-                    self._seen_events, op.time_to_first_chunk = True, elapsed
-                assembler.feed(found)
-                if op.time_to_first_token is None and assembler.has_output:
-                    op.time_to_first_token = elapsed
-            # An event that is still arriving is looked at again only when it has grown by a share of its size.
-            self._due = _BATCH if assembler.has_output else len(self._chunks) + 1 + len(rest) // 2**16
+        reader, response = self._reader, self._response
+        if response is not None and not (getattr(reader, "gi_running", False) or getattr(reader, "ag_running", False)):
+            self.end(exhausted=reader is None and response.is_stream_consumed and not response.is_closed)
 
     def end(self, error: BaseException | None = None, exhausted: bool = False, end_ns: int = 0) -> None:
         finish, self._finish = self._finish, None
-        if finish is None:
-            return
-        end_ns = end_ns or time_ns()
-        body: Any = None
-        with contained:
-            _open.discard(self)
-            for hook in _HOOKS:
-                vars(self._response).pop(hook, None)
-            assembler, op = self._assembler, self._call.op
-            data = b"" if self._seen_events else b"".join(self._chunks)
-            if assembler is None or data.lstrip()[:1] == b"{":
-                body, complete = data, exhausted or sse.loads(data) is not None
-            else:
-                self._parse(final=True)
-                body, complete = assembler.body(), assembler.complete
-            if complete:
-                error = None  # the reply had all arrived; what came after is not the call's
-            elif error is None and not exhausted:
-                op.status = "cancelled"
-            elif error is None and self._seen_events:
-                op.status, op.error_type = "failed", "incomplete_stream"
-            if not complete and isinstance(body, bytes):
-                body = None
-        self._chunks.clear()
-        self._reader = self._response = None
-        finish(body, error, end_ns)
+        if finish is not None:
+            with contained:
+                _open.discard(self)
+                for hook in ("iter_bytes", "aiter_bytes", "close", "aclose"):
+                    self._response.__dict__.pop(hook, None)
+                self._reader = self._response = None
+                self._received.exhausted = exhausted
+                finish(self._received, error, end_ns or time_ns())
 
-    def __del__(self) -> None:
-        self.end(end_ns=self._last_ns)
+    def abandon(self) -> None:
+        """End it at the moment when it was last read."""
+        if self._finish is not None:
+            self.end(end_ns=max([self._opened_ns, *self._received.times[-1:]]))
+
+    __del__ = abandon
 
 
 class _AsyncReader(AsyncGenerator[bytes, None]):
@@ -158,9 +106,12 @@ class _AsyncReader(AsyncGenerator[bytes, None]):
         except BaseException as error:
             tap.end(error)
             raise
-        tap._chunks.append(chunk)
-        if len(tap._chunks) >= tap._due:
-            tap._parse()
+        if tap._finish is not None:
+            received = tap._received
+            if len(received.chunks) >= _BATCH:
+                received.digest()
+            received.times.append(time_ns())
+            received.chunks.append(chunk)
         return chunk
 
     __anext__ = asend
@@ -174,9 +125,12 @@ class _AsyncReader(AsyncGenerator[bytes, None]):
         return self._reader.aclose()
 
 
+_open: weakref.WeakSet[Tap] = weakref.WeakSet()
+
+
 def _end_open_streams(level: Sweep) -> None:
     for tap in list(_open) if level is Sweep.EXIT else ():
-        tap.end(end_ns=tap._last_ns)
+        tap.abandon()
 
 
 def _disown() -> None:

@@ -18,7 +18,7 @@ from spanloom.processors import pipeline
 from spanloom.semconv.record import SpanRecord
 
 SPAN_BYTES = 2048  # what a waiting span holds besides its content
-_WAKE_BYTES = 2**20
+_WAKE_BYTES = 2 * 2**20
 _MAX_BYTES = 16 * 2**20  # beyond this the worker is not keeping up, and the caller does the work: nothing is dropped
 _BATCH = 256
 _LOCK_WAIT = 1.0  # a finaliser can end a span at any point, so no wait for the lock may be endless
@@ -48,6 +48,17 @@ class Conveyor:
         self._bytes += size
         if self.listener is not None or self._bytes > _MAX_BYTES or self._closed:
             self.drain()
+        elif self._bytes > _WAKE_BYTES and not self._wake.is_set():
+            self._wake.set()
+        if self._worker is None:
+            self._start()
+
+    def expect(self, size: int) -> None:
+        """Count bytes that a sweeper holds until the next sweep."""
+        self._bytes += size
+        if self._bytes > _MAX_BYTES:
+            self._bytes = 0
+            sweep(Sweep.DUE)
         elif self._bytes > _WAKE_BYTES and not self._wake.is_set():
             self._wake.set()
         if self._worker is None:
@@ -108,15 +119,13 @@ class Conveyor:
             self._worker.start()
 
     def _work(self) -> None:
-        swept = monotonic()
         while not self._closed:
-            self._wake.wait(tick := settings.current().tick)
-            self._wake.clear()
+            self._wake.wait(settings.current().tick)
             with contained:
-                if due := monotonic() - swept >= tick / 2:
-                    swept = monotonic()
-                    sweep(Sweep.DUE)
-                self.drain(Sweep.DUE if due else None)
+                self._bytes = 0  # what the sweep lets go of is counted again as it is put
+                sweep(Sweep.DUE)
+                self._wake.clear()
+                self.drain(Sweep.DUE)
 
 
 def side_by_side(jobs: Sequence[Callable[[], object]], deadline: float) -> bool:

@@ -11,7 +11,7 @@ from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, SynchronousMultiSpanProcessor, TracerProvider
 from opentelemetry.sdk.trace import Span as SdkSpan
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
-from opentelemetry.sdk.trace.sampling import DEFAULT_ON
+from opentelemetry.sdk.trace.sampling import DEFAULT_ON, Sampler
 from opentelemetry.trace import SpanKind
 
 from spanloom import settings
@@ -75,7 +75,7 @@ class Gate(SynchronousMultiSpanProcessor):
         self.companions: list[Sink] = []
         """Flushed and closed with the sinks: the metrics and logs that are made from them."""
         self._provider: Any = None
-        self._closed = False
+        self._plain_sampler = self._closed = False
 
     @classmethod
     def install(cls, provider: TracerProvider) -> "Gate":
@@ -89,6 +89,10 @@ class Gate(SynchronousMultiSpanProcessor):
                 gate.add_span_processor(processor)
             vars(active).update(_span_processors=(gate,), add_span_processor=gate.add_span_processor, gate=gate)
         gate._provider = provider
+        # The SDK's own samplers look at neither a span's name nor its attributes.
+        gate._plain_sampler = (
+            type(getattr(provider.sampler, "sampler", provider.sampler)).__module__ == Sampler.__module__
+        )
         return gate
 
     def add_span_processor(self, span_processor: SpanProcessor) -> None:
@@ -158,8 +162,8 @@ class Gate(SynchronousMultiSpanProcessor):
             span = LiveSpan(op, ids, trace_id, generator.generate_span_id(), flags, start_ns)
         if provider.sampler is not DEFAULT_ON:
             self._sample(span, context)
-        if span.parent_id and (ids or op.prompt_version):
-            correlate.learn(span.trace_id, {A.PROMPT_VERSION: op.prompt_version, **ids} if op.prompt_version else ids)
+        if ids and span.parent_id and (type(parent) is not LiveSpan or ids is not parent.ids or not parent.parent_id):
+            correlate.learn(span.trace_id, ids)
         if self._span_processors:
             self._announce(span, context)
         return span
@@ -177,7 +181,10 @@ class Gate(SynchronousMultiSpanProcessor):
     def close(self, span: Any, op: Operation, ids: Ids, end_ns: int) -> None:
         if ids is not span.ids:
             span.ids = ids
-            correlate.learn(span.trace_id, ids)
+            if ids:
+                correlate.learn(span.trace_id, ids)
+        if op.prompt_version and span.parent_id:
+            correlate.learn(span.trace_id, {A.PROMPT_VERSION: op.prompt_version})
         span.end_ns = end_ns
         size = SPAN_BYTES
         if span.has_content:
@@ -187,6 +194,13 @@ class Gate(SynchronousMultiSpanProcessor):
         self.conveyor.put(span, size)
         if self.after_root is not None and (not span.parent_id or span.remote_parent):
             self.after_root()
+
+    @property
+    def can_wait(self) -> bool:
+        return not self._span_processors and self.after_root is None and not self._closed and self._plain_sampler
+
+    def expect(self, size: int) -> None:
+        self.conveyor.expect(SPAN_BYTES + size)
 
     def wants_content(self, span: Any) -> bool:
         span.has_content = wanted = bool(span.flags & _SAMPLED) and snapshots.may_need_content(span.trace_id)

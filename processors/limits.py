@@ -3,7 +3,7 @@
 from typing import Any
 
 from spanloom import settings
-from spanloom.core.frozen import dumps, parsed
+from spanloom.core.frozen import Encoded, dumps, parsed, utf8
 from spanloom.core.guard import lost
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import ERROR, Event, Link, SpanRecord
@@ -20,7 +20,7 @@ class Limit:
         attributes = record.attributes
         if record.content:
             # Only the render stage makes text of content. Anything else has not been redacted.
-            attributes.update({name: text for name, text in record.content.items() if type(text) is str})
+            attributes.update({name: text for name, text in record.content.items() if isinstance(text, str)})
             record.content = {}
         cuts = _fit(attributes, limit)
         if A.EXCEPTION_MESSAGE in attributes and record.attributes.get(A.SPAN_TYPE):
@@ -55,7 +55,7 @@ def _fit(attributes: dict[str, Any], limit: int) -> int:
     safe = limit // 4  # characters that fit whatever they are
     for name, value in attributes.items():
         kind = type(value)
-        if kind is str:
+        if kind is str or kind is Encoded:
             if len(value) > safe and (short := cut(value, limit)) is not value:
                 attributes[name] = short
                 cuts += 1
@@ -73,7 +73,7 @@ def cut(text: str, limit: int) -> str:
     """`text` in at most `limit` bytes. JSON keeps its shape: long strings are shortened, then middle items dropped."""
     if len(text) <= limit and text.isascii():
         return text
-    data = text.encode("utf-8", "replace")
+    data = utf8(text)
     if len(data) <= limit:
         return text
     value = parsed(text)

@@ -4,8 +4,9 @@ import re
 from typing import Any, NamedTuple
 
 from spanloom.core.bounded import Recent
-from spanloom.core.frozen import Frozen, continuation, dumps, thaw
+from spanloom.core.frozen import Encoded, Frozen, continuation, dumps, utf8
 from spanloom.processors import redaction
+from spanloom.processors.redaction import Redactor
 from spanloom.processors.tool_risk import summarise_results
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
@@ -33,44 +34,48 @@ class Render:
         rendered = {}
         for name, value in content.items():
             if type(value) is not Frozen:
-                value = _without_media(value)
-                if name == A.INPUT_MESSAGES and isinstance(value, list):
-                    value = _summarised(value, record.trace_id)
-                rendered[name] = _text(value, redactor)
-            elif name == A.INPUT_MESSAGES:
-                rendered[name] = self._history(value, record, redactor)
+                value = _summarised(name, _without_media(value))
+                rendered[name] = redactor.text(value) if isinstance(value, str) else redactor.json(value)
+            elif name == A.INPUT_MESSAGES and value.convert is not None:
+                rendered[name] = self._history(value, record.trace_id, redactor)
             elif name == A.TOOL_DEFINITIONS and len(value.data) < _MAX_REMEMBERED // 8:
                 known = self._definitions.get(value.data)
                 if known is None or known.by is not redactor:
-                    known = self._definitions.put(value.data, _Rendered(b"", _text(_thaw(value), redactor), redactor))
+                    known = self._definitions.put(value.data, _Rendered(b"", _text(name, value, redactor), redactor))
                 rendered[name] = known.text
             else:
-                rendered[name] = _text(_thaw(value), redactor)
+                rendered[name] = _text(name, value, redactor)
         record.content = rendered
 
-    def _history(self, messages: Frozen, record: SpanRecord, redactor: redaction.Redactor) -> str:
-        data, trace = messages.data, record.trace_id
-        last = self._histories.get(trace)
+    def _history(self, messages: Frozen, trace_id: int, redactor: Redactor) -> str:
+        data, last = messages.data, self._histories.get(trace_id)
         start = continuation(last.source, data) if last and last.by is redactor and len(last.text) > 2 else 0
-        text = _text(_summarised(_thaw(messages, start), trace), redactor)
-        if last is not None and start:
-            text = f"{last.text[:-1]},{text[1:]}" if len(text) > 2 else last.text
-        if record.parent_id and len(data) <= _MAX_REMEMBERED and text[:1] == "[":
-            self._histories.put(trace, _Rendered(data, text, redactor))
+        text = _text(A.INPUT_MESSAGES, messages, redactor, start)
+        if last is not None and start and len(text) > 2:
+            both = b"".join((memoryview(utf8(last.text))[:-1], b",", utf8(text)[1:]))
+            text = Encoded.of(both, f"{last.text[:-1]},{text[1:]}")
+        elif last is not None and start:
+            text = last.text
+        if len(data) <= _MAX_REMEMBERED and text[:1] == "[":
+            self._histories.put(trace_id, _Rendered(data, text, redactor))
         return text
 
 
-def _summarised(messages: Any, trace_id: int) -> Any:
-    return summarise_results(messages, trace_id) if isinstance(messages, list) else messages
+def _text(name: str, content: Frozen, redactor: Redactor, start: int = 0) -> str:
+    hits = redactor.scanner.screen(content, start)
+    reshape = redactor.scanner.has_media_or_results(hits)
+    if content.convert is None and not reshape and content.data[:1] != b'"':
+        return Encoded.of(redactor.redact(content.data, is_json=True, hits=hits))
+    value = content.thaw(start)
+    value = _summarised(name, _without_media(value) if reshape else value)
+    if isinstance(value, str):
+        return Encoded.of(redactor.redact(value.encode(), hits=None if hits else hits))
+    # Converting moves text about and parses JSON strings, so only a scan that found nothing still holds.
+    return Encoded.of(redactor.redact(dumps(value), is_json=True, hits=None if hits else hits))
 
 
-def _text(value: Any, redactor: redaction.Redactor) -> str:
-    return redactor.text(value) if isinstance(value, str) else redactor.json(value)
-
-
-def _thaw(value: Frozen, start: int = 0) -> Any:
-    thawed = value.thaw(start)
-    return _without_media(thawed) if value.data.find(b"base64", start) >= 0 else thawed
+def _summarised(name: str, value: Any) -> Any:
+    return summarise_results(value) if name == A.INPUT_MESSAGES and isinstance(value, list) else value
 
 
 def _without_media(value: Any, depth: int = 0) -> Any:
@@ -78,7 +83,7 @@ def _without_media(value: Any, depth: int = 0) -> Any:
     if isinstance(value, str):
         return _DATA_URI.sub(_describe, value) if ";base64," in value else value
     if depth > 64:
-        return dumps(thaw(value)).decode()
+        return dumps(value).decode()
     if isinstance(value, list | tuple):
         return [_without_media(item, depth + 1) for item in value]
     if not isinstance(value, dict):

@@ -14,17 +14,17 @@ _AGENT_PREFIXES = ("gen_ai.", "openinference.", "llm.", "traceloop.", "mcp.")
 
 class RecordingAgentSpans(Sampler):
     def __init__(self, sampler: Sampler) -> None:
-        self._sampler = sampler
+        self.sampler = sampler
 
     def should_sample(self, *args: Any, **kwargs: Any) -> SamplingResult:
-        result = self._sampler.should_sample(*args, **kwargs)
+        result = self.sampler.should_sample(*args, **kwargs)
         attributes = args[4] if len(args) > 4 else kwargs.get("attributes")
         if result.decision is Decision.DROP and any(name.startswith(_AGENT_PREFIXES) for name in attributes or ()):
             return SamplingResult(Decision.RECORD_ONLY, attributes, result.trace_state)
         return result
 
     def get_description(self) -> str:
-        return self._sampler.get_description()
+        return self.sampler.get_description()
 
 
 def configured_sampler() -> Sampler:

@@ -31,7 +31,7 @@ from spanloom.semconv.operation import Operation
 if TYPE_CHECKING:
     from spanloom.instrumentation.retrieval import Retrieval
 
-__all__ = ["Loop", "join", "latest", "offer", "registry", "task_context"]
+__all__ = ["Loop", "join", "join_late", "latest", "offer", "registry", "reserve", "task_context"]
 
 latest: ContextVar[Loop | None] = ContextVar("spanloom_loop", default=None)
 """The loop that this thread or asyncio task last worked for."""
@@ -39,20 +39,24 @@ _MARKS_OF_A_FRAMEWORK = (A.OPERATION, "openinference.span.kind", "traceloop.span
 _MAX_EARLY_RETRIEVALS = 8
 
 
-def join(op: Operation, prompt: Prompt, context: Context, ids: Ids | None) -> tuple[Loop | None, Context]:
+def join(
+    op: Operation, prompt: Prompt, context: Context, ids: Ids | None, late: bool = False
+) -> tuple[Loop | None, Context]:
     """The loop that a model call continues or begins, and the context to start it in. None inside a real task."""
     ambient = _ambient(context)
     if not settings.current().infer_tasks or (ambient is not None and _in_framework(ambient, context)):
         return None, context
     known = {**ids_in(context), **ids} if ids else ids_in(context)
     turn = last_turn(prompt)
+    if not late and registry.postponed and (turn.start > 1 or turn.reply is not None or prompt.previous):
+        registry.catch_up()  # the reply that this request follows may not have been read yet
     form = op.stream, bool(prompt.tools), op.output_type
     with registry.lock:
-        loop = _continued(turn, prompt, form, known)
+        loop = None if late else _continued(turn, prompt, form, known)
         if loop is not None and loop.task is not None and _same_trace(loop, ambient):
             loop.resume(turn, time_ns())
             context = loop.context_for(ambient, context)
-        elif loop is None and (tool := _tool_in_progress(None, ambient)) is not None:
+        elif loop is None and not late and (tool := _tool_in_progress(None, ambient)) is not None:
             return None, tool.context
         else:
             loop, context = _begin(turn, prompt, loop, Loop(ambient, known), context)
@@ -62,6 +66,31 @@ def join(op: Operation, prompt: Prompt, context: Context, ids: Ids | None) -> tu
             loop.digest = turn.digest
     latest.set(loop)
     return loop, context
+
+
+def reserve(context: Context) -> Loop | None:
+    """A place for a call that can join no task, to be filled by `join_late`. None if it must be looked at now."""
+    last = latest.get()
+    if last is not None and (last.retrievals or (last.before or last).task is not None):
+        return None
+    if driver.CALL_KEY in context or driver.recorder is None or not driver.recorder.can_wait:
+        return None
+    place = Loop(None, {})
+    place.after = last
+    latest.set(place)
+    return place
+
+
+def join_late(place: Loop, call: Call, prompt: Prompt) -> Loop | None:
+    """`join`, as if in the thread and at the time of the call."""
+    token, place.after = latest.set(place.after), None
+    try:
+        place.before, _ = join(call.op, prompt, call.parent_context, call.ids, late=True)
+    finally:
+        latest.reset(token)
+    if place.before is not None:
+        place.before.began(call)
+    return place.before
 
 
 def offer(retrieval: Retrieval) -> bool:

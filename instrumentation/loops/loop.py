@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Hashable
+from collections import deque
+from collections.abc import Callable, Hashable
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,7 @@ from opentelemetry.trace import Span
 
 from spanloom import settings
 from spanloom.core.bounded import Recent
-from spanloom.core.guard import lost
+from spanloom.core.guard import contained, lost
 from spanloom.core.recorder import Ids, Sweep, sweepers
 from spanloom.instrumentation import driver, tools
 from spanloom.instrumentation.driver import Call
@@ -43,6 +44,19 @@ class Registry:
         self.by_reply: Recent[Hashable, list[Loop]] = Recent(10_000)
         self.waiting: dict[Loop, int] = {}  # open loops, oldest first, with the bytes that each holds
         self.held = 0
+        self.postponed: deque[Callable[[], None]] = deque()
+
+    def postpone(self, job: Callable[[], None], size: int) -> None:
+        """Leave the reading of a reply to the next sweep, or to the next request that may follow from it."""
+        self.postponed.append(job)
+        if driver.recorder is not None:
+            driver.recorder.expect(size)
+
+    def catch_up(self) -> None:
+        for _ in range(len(self.postponed)):
+            with self.lock, contained:
+                if self.postponed:
+                    self.postponed.popleft()()
 
     def keep(self, loop: Loop, size: int) -> None:
         self.forget(loop)
@@ -57,6 +71,7 @@ class Registry:
         self.held -= self.waiting.pop(loop, 0)
 
     def sweep(self, level: Sweep) -> None:
+        self.catch_up()
         now, timeout = monotonic(), settings.current().task_timeout
         with self.lock:
             for loop in list(self.waiting):
@@ -87,7 +102,8 @@ class Loop:
     request: Hashable = None  # the last request, and its form, to recognise one that is sent again
     form: Hashable = None
     retrievals: tuple[Retrieval, ...] = ()  # made before the first model call
-    before: Loop | None = None  # the conversation that such retrievals interrupted
+    before: Loop | None = None  # the conversation that this stands in for: it was interrupted, or is read late
+    after: Loop | None = None  # what the thread worked for before a call that is read late
     busy = False
     forced = False
     failed = False

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from spanloom.core.frozen import Frozen, dumps
+from spanloom.core.frozen import dumps
 from spanloom.core.guard import contained, lost
 from spanloom.core.keys import keyed_hash
 from spanloom.policy import Redaction, is_pseudonym, pseudonym
@@ -45,19 +45,9 @@ class Redactor:
         redacted = self.redact(data)
         return text if redacted is data and text.isascii() else redacted.decode(errors="replace")
 
-    def json(self, value: Any, source: Frozen | None = None, start: int = 0) -> str:
-        """Content, as compact JSON.
-
-        If the value is `source.thaw(start)`, saying so saves the pass that the security scan has already made.
-        """
-        data = dumps(value)
-        hits = None
-        if source is not None:
-            with contained:
-                hits = self.scanner.screen(source.data, start)
-            if hits == [] and not self._custom:
-                return data.decode()
-        return self.redact(data, is_json=True, hits=hits).decode(errors="replace")
+    def json(self, value: Any) -> str:
+        """Content, as compact JSON."""
+        return self.redact(dumps(value), is_json=True).decode(errors="replace")
 
     def attributes(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
         """A redacted copy of the attributes of a span, event, link, resource, log record or metric point."""

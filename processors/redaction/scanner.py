@@ -1,16 +1,17 @@
 """Finds private values. One RE2 pass says which rules may match, and only those run."""
 
 import re
-from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import re2
 
+from spanloom.core.frozen import Frozen
 from spanloom.processors.redaction.rules import Rule
 from spanloom.processors.redaction.views import DISGUISED, PERCENT_ENCODED, View
 
 MARKER = re.compile(rb"\[REDACTED:[\w.\x80-\xff-]{1,200}(?:#[0-9a-f]{8})?\]")
+_RESHAPED = r'base64|"tool_call_response"'
 
 
 class Finding(NamedTuple):
@@ -44,20 +45,23 @@ class Scanner:
     def __init__(self, rules: Sequence[Rule], allowed: Callable[[bytes], bool], watched: Sequence[str] = ()) -> None:
         self._rules = rules
         self._allowed = allowed
-        self._disguised, self._percent_encoded, self._first_watched = range(len(rules), len(rules) + 3)
+        self._disguised, self._percent_encoded, self._reshaped, self._first_watched = range(len(rules), len(rules) + 4)
         self._secrets = {index for index, rule in enumerate(rules) if rule.kind == "secret"}
-        self.matching = PatternSet([*(rule.pattern for rule in rules), DISGUISED, PERCENT_ENCODED, *watched]).matching
+        self.matching = PatternSet(
+            [*(rule.pattern for rule in rules), DISGUISED, PERCENT_ENCODED, _RESHAPED, *watched]
+        ).matching
         self._compiled: dict[int, Any] = {}
-        self._screened: deque[tuple[bytes, int, list[int]]] = deque(maxlen=2)
 
-    def screen(self, data: bytes, start: int = 0) -> list[int]:
+    def screen(self, content: Frozen, start: int = 0) -> list[int]:
         """The patterns that occur from `start` on. The answer is kept for the next stage that asks."""
-        for earlier, offset, hits in tuple(self._screened):
-            if earlier is data and offset <= start:
-                return hits
-        hits = self.matching(data[start:])
-        self._screened.append((data, start, hits))
+        if content.screened is None or content.screened[0] is not self or content.screened[1] > start:
+            content.screened = self, start, self.matching(content.data[start:])
+        hits: list[int] = content.screened[2]
         return hits
+
+    def has_media_or_results(self, hits: list[int]) -> bool:
+        """Whether the content must be taken apart before it is redacted."""
+        return self._reshaped in hits
 
     def watched(self, hits: list[int]) -> list[int]:
         return [index - self._first_watched for index in hits if index >= self._first_watched]

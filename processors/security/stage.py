@@ -70,7 +70,7 @@ class SecurityEvents:
             if key == A.INPUT_MESSAGES:
                 data = _bytes_of(content)
                 start = self._histories.advance(record.trace_id, data)
-                if start < len(data) and _is_suspect(scanner, data, start):
+                if start < len(data) and _is_suspect(scanner, content, data, start):
                     messages = content.thaw(start) if type(content) is Frozen else parsed(content)
                     for source, text in _texts(messages):
                         found += _findings(scanner, text, source)
@@ -78,7 +78,7 @@ class SecurityEvents:
                 data = _bytes_of(content)
                 # A task's structured input may be a whole graph state, whose messages are scanned as prompts.
                 is_state = key == A.INPUT and data.startswith((b"{", b"["))
-                if not is_state and _is_suspect(scanner, data, 0):
+                if not is_state and _is_suspect(scanner, content, data, 0):
                     found += _findings(scanner, data, _SOURCES.get(key, "user_input"))
         return [finding for finding in found if self._is_new(record.trace_id, finding)]
 
@@ -134,8 +134,8 @@ def _bytes_of(content: Any) -> bytes:
     return content.encode("utf-8", "replace") if isinstance(content, str) else dumps(content)
 
 
-def _is_suspect(scanner: Scanner, data: bytes, start: int) -> bool:
-    hits = scanner.screen(data, start)
+def _is_suspect(scanner: Scanner, content: Any, data: bytes, start: int) -> bool:
+    hits = scanner.screen(content, start) if type(content) is Frozen else scanner.matching(data[start:])
     if not hits:
         return False
     hits = scanner.undisguised(data[start:], hits)[1]

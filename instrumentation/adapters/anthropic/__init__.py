@@ -6,7 +6,7 @@ from typing import Any
 from opentelemetry import trace
 
 from spanloom.core.guard import contained
-from spanloom.instrumentation import driver, exchange
+from spanloom.instrumentation import clients, driver
 from spanloom.instrumentation.adapters.anthropic.messages import ENDPOINT
 from spanloom.instrumentation.patching import Function, patch
 
@@ -15,7 +15,7 @@ ENDPOINTS = dict.fromkeys(("/v1/messages", "/v1/messages?beta=true"), ENDPOINT)
 
 def install() -> None:
     base_client = sys.modules["anthropic._base_client"]
-    exchange.install(base_client, exchange.Sdk(ENDPOINTS, _provider))
+    clients.install(base_client, clients.Sdk(ENDPOINTS, _provider))
     patch(base_client, "start_api_call_span", _unless_traced, optional=True)
 
 

@@ -7,7 +7,7 @@ from spanloom.core.recorder import Ids
 from spanloom.instrumentation import driver, fields
 from spanloom.instrumentation.adapters.anthropic.stream import MessageAssembler
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.exchange import Endpoint, Json
+from spanloom.instrumentation.exchange import Endpoint
 from spanloom.instrumentation.fields import as_dict, count, dicts
 from spanloom.instrumentation.messages import (
     Dialect,
@@ -24,6 +24,7 @@ from spanloom.instrumentation.messages import (
     tool_result_part,
 )
 from spanloom.instrumentation.models import prompt_version
+from spanloom.instrumentation.received import Json
 from spanloom.semconv.operation import Operation
 
 _PARAMETERS: fields.Table = {**fields.SAMPLING, "stop_sequences": ("stop_sequences", tuple)}
@@ -77,7 +78,7 @@ def _format(body: Json) -> Json:
     return as_dict(as_dict(body.get("output_config")).get("format") or body.get("output_format"))
 
 
-def _request(body: Json) -> tuple[Operation, Prompt | None, Ids | None]:
+def _request(body: Json) -> tuple[Operation, Prompt | None]:
     op = fields.model_operation("chat", body, _PARAMETERS)
     if "output_config" in body or "output_format" in body:
         fields.structured_output(op, _format(body).get("type"), _format(body).get("schema"))
@@ -87,13 +88,21 @@ def _request(body: Json) -> tuple[Operation, Prompt | None, Ids | None]:
     messages, tools = body.get("messages"), body.get("tools")
     forced = bool(tools) and len(dicts(tools)) == 1 and as_dict(body.get("tool_choice")).get("type") == "tool"
     prompt = Prompt(messages, DIALECT, tools, system, forced) if isinstance(messages, list | tuple) else None
-    return op, prompt, driver.correlation_ids(body.get("metadata"))
+    return op, prompt
+
+
+def _ids(body: Json) -> Ids | None:
+    return driver.correlation_ids(body["metadata"]) if "metadata" in body else None
+
+
+def _stands_alone(body: Json) -> bool:
+    return not body.get("tools") and DIALECT.ends_in_question(body.get("messages"))
 
 
 def _content(call: Call, body: Json) -> None:
     op = call.op
     if isinstance(messages := body.get("messages"), list | tuple):
-        op.input_messages = call.keep(messages, DIALECT.convert)
+        op.input_messages = DIALECT.keep(call, messages)
     op.system_instructions = call.keep(body.get("system") or None, _blocks)
     op.tool_definitions = call.keep(body.get("tools") or None, tool_definitions)
     if op.output_schema:
@@ -134,4 +143,4 @@ def _usage(op: Operation, usage: Json) -> None:
         op.side_calls = dumps([[each.get("model") or op.response_model, *_counts(each)] for each in aside]).decode()
 
 
-ENDPOINT = Endpoint(_request, _content, _reply, MessageAssembler)
+ENDPOINT = Endpoint(_request, _ids, _stands_alone, _content, _reply, MessageAssembler, b'"tool_use"')

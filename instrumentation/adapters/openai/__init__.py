@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from spanloom import settings
-from spanloom.instrumentation import exchange
+from spanloom.instrumentation import clients
 from spanloom.instrumentation.adapters.openai import chat, completions, embeddings, providers, responses
 
 ENDPOINTS = {
@@ -18,10 +18,10 @@ ENDPOINTS = {
 
 
 def install() -> None:
-    exchange.install(sys.modules["openai._base_client"], exchange.Sdk(ENDPOINTS, providers.of_client, _ask_for_usage))
+    clients.install(sys.modules["openai._base_client"], clients.Sdk(ENDPOINTS, providers.of_client, _ask_for_usage))
 
 
 def _ask_for_usage(options: Any) -> None:
     body = options.json_data
-    if "stream" in body and settings.current().stream_usage and body["stream"] and options.url.endswith("/completions"):
+    if settings.current().stream_usage and options.url.endswith("/completions"):
         options.json_data = {**body, "stream_options": {"include_usage": True, **(body.get("stream_options") or {})}}

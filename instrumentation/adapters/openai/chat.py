@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from spanloom.core.recorder import Ids
 from spanloom.instrumentation import fields
 from spanloom.instrumentation.adapters.openai import providers
 from spanloom.instrumentation.adapters.openai.chat_stream import ChatAssembler
@@ -15,7 +14,7 @@ from spanloom.instrumentation.adapters.openai.common import (
     result_text,
 )
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.exchange import Endpoint, Json
+from spanloom.instrumentation.exchange import Endpoint
 from spanloom.instrumentation.fields import as_dict, dicts
 from spanloom.instrumentation.messages import (
     Dialect,
@@ -31,6 +30,7 @@ from spanloom.instrumentation.messages import (
     tool_result_part,
 )
 from spanloom.instrumentation.models import prompt_version
+from spanloom.instrumentation.received import Json
 from spanloom.semconv.operation import Operation
 
 
@@ -67,7 +67,7 @@ def _parts(message: Any) -> list[Part]:
 DIALECT = Dialect(_role, _parts)
 
 
-def _request(body: Json) -> tuple[Operation, Prompt | None, Ids | None]:
+def _request(body: Json) -> tuple[Operation, Prompt | None]:
     op = fields.model_operation("chat", body, PARAMETERS)
     op.api_type = "chat_completions"
     if "response_format" in body:
@@ -75,20 +75,20 @@ def _request(body: Json) -> tuple[Operation, Prompt | None, Ids | None]:
         fields.structured_output(op, wanted.get("type"), as_dict(wanted.get("json_schema")).get("schema"))
     messages = body.get("messages")
     if not isinstance(messages, list | tuple) or not messages:
-        return op, None, ids_of(body)
+        return op, None
     if _role(messages[0]) == "system" and (text := text_in(_parts(messages[0]))):
         op.prompt_version = prompt_version(text)
     tools = body.get("tools") or body.get("functions")
     forced = (
         bool(tools) and len(dicts(tools)) == 1 and isinstance(body.get("tool_choice", body.get("function_call")), dict)
     )
-    return op, Prompt(messages, DIALECT, tools, None, forced), ids_of(body)
+    return op, Prompt(messages, DIALECT, tools, None, forced)
 
 
 def _content(call: Call, body: Json) -> None:
     op = call.op
     if isinstance(messages := body.get("messages"), list | tuple):
-        op.input_messages = call.keep(messages, DIALECT.convert)
+        op.input_messages = DIALECT.keep(call, messages)
     if tools := body.get("tools") or body.get("functions"):
         op.tool_definitions = call.keep(tools, tool_definitions)
     if op.output_schema:
@@ -111,12 +111,15 @@ def _reply(call: Call, body: Json) -> Reply | None:
     message = as_dict(first.get("message"))
     if message.get("refusal"):
         fields.refused(op)
-    op.output_messages = call.keep(choices, _output)
-    return Reply.of(_parts(message))
+    parts = _parts(message)
+    if call.capture:
+        others = [output_message(_parts(other.get("message")), other.get("finish_reason")) for other in choices[1:]]
+        op.output_messages = call.keep([output_message(parts, first.get("finish_reason")), *others])
+    return Reply.of(parts)
 
 
-def _output(choices: list[Json]) -> list[Json]:
-    return [output_message(_parts(choice.get("message")), choice.get("finish_reason")) for choice in choices]
+def _stands_alone(body: Json) -> bool:
+    return not (body.get("tools") or body.get("functions")) and DIALECT.ends_in_question(body.get("messages"))
 
 
-ENDPOINT = Endpoint(_request, _content, _reply, ChatAssembler)
+ENDPOINT = Endpoint(_request, ids_of, _stands_alone, _content, _reply, ChatAssembler, b'"tool_calls"')

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from spanloom.instrumentation.adapters.openai.common import content_parts
-from spanloom.instrumentation.exchange import Json
 from spanloom.instrumentation.fields import as_dict, dicts
+from spanloom.instrumentation.received import Json
 
 _TEXTS = frozenset(("content", "reasoning_content", "reasoning", "refusal"))
 

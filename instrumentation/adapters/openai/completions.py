@@ -2,18 +2,17 @@
 
 from typing import Any
 
-from spanloom.core.recorder import Ids
 from spanloom.instrumentation import fields
 from spanloom.instrumentation.adapters.openai import chat
-from spanloom.instrumentation.adapters.openai.common import PARAMETERS, ids_of
+from spanloom.instrumentation.adapters.openai.common import PARAMETERS
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.exchange import Json
 from spanloom.instrumentation.messages import Reply, text_part
+from spanloom.instrumentation.received import Json
 from spanloom.semconv.operation import Operation
 
 
-def _request(body: Json) -> tuple[Operation, None, Ids | None]:
-    return fields.model_operation("text_completion", body, PARAMETERS), None, ids_of(body)
+def _request(body: Json) -> tuple[Operation, None]:
+    return fields.model_operation("text_completion", body, PARAMETERS), None
 
 
 def _content(call: Call, body: Json) -> None:
@@ -34,4 +33,4 @@ def _reply(call: Call, body: Json) -> Reply | None:
     return chat.ENDPOINT.reply(call, {**body, "choices": choices})
 
 
-ENDPOINT = chat.ENDPOINT._replace(request=_request, content=_content, reply=_reply)
+ENDPOINT = chat.ENDPOINT._replace(request=_request, stands_alone=lambda body: True, content=_content, reply=_reply)

@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
-from spanloom.core.recorder import Ids
 from spanloom.instrumentation import fields
 from spanloom.instrumentation.adapters.openai.common import PARAMETERS, REPLY, ids_of, read_usage
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.exchange import Endpoint, Json
+from spanloom.instrumentation.exchange import Endpoint
+from spanloom.instrumentation.received import Json
 from spanloom.instrumentation.sse import loads
 from spanloom.semconv.operation import Operation
 
@@ -15,8 +15,8 @@ _VECTOR = re.compile(rb'"embedding"\s*:\s*(["\[])')
 _LARGE = 2**14
 
 
-def _request(body: Json) -> tuple[Operation, None, Ids | None]:
-    return fields.model_operation("embeddings", body, PARAMETERS), None, ids_of(body)
+def _request(body: Json) -> tuple[Operation, None]:
+    return fields.model_operation("embeddings", body, PARAMETERS), None
 
 
 def _parse(data: bytes) -> Any:
@@ -44,4 +44,4 @@ def _reply(call: Call, body: Json) -> None:
             op.dimensions = len(vector) * 3 // 16  # base64 of 32-bit floats
 
 
-ENDPOINT = Endpoint(_request, lambda call, body: None, _reply, parse=_parse)
+ENDPOINT = Endpoint(_request, ids_of, lambda body: True, lambda call, body: None, _reply, parse=_parse)

@@ -14,7 +14,7 @@ from spanloom.instrumentation.adapters.openai.common import (
     result_text,
 )
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.exchange import Endpoint, Json
+from spanloom.instrumentation.exchange import Endpoint
 from spanloom.instrumentation.fields import as_dict, dicts
 from spanloom.instrumentation.messages import (
     Dialect,
@@ -30,6 +30,7 @@ from spanloom.instrumentation.messages import (
     tool_result_part,
 )
 from spanloom.instrumentation.models import prompt_version
+from spanloom.instrumentation.received import Json
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
 
@@ -80,10 +81,10 @@ def _items(body: Json) -> Any:
     return [{"role": "user", "content": given}] if isinstance(given, str) else given if isinstance(given, list) else []
 
 
-def _request(body: Json) -> tuple[Operation, Prompt | None, Ids | None]:
+def _request(body: Json) -> tuple[Operation, Prompt | None]:
     op = fields.model_operation("chat", body, PARAMETERS)
     op.api_type = "responses"
-    items, instructions, ids = _items(body), body.get("instructions"), ids_of(body)
+    items, instructions = _items(body), body.get("instructions")
     if "text" in body:
         wanted = as_dict(as_dict(body["text"]).get("format"))
         fields.structured_output(op, wanted.get("type"), wanted.get("schema"))
@@ -94,17 +95,28 @@ def _request(body: Json) -> tuple[Operation, Prompt | None, Ids | None]:
         op.prompt_version = "@".join(str(stored[key]) for key in ("id", "version") if stored.get(key))
     elif system and isinstance(system, str):
         op.prompt_version = prompt_version(system)
-    if conversation := body.get("conversation"):
-        conversation = str(as_dict(conversation).get("id", conversation))
-        ids = {A.SESSION_ID: conversation, **(ids or {})}
     tools = body.get("tools")
     forced = bool(tools) and len(dicts(tools)) == 1 and isinstance(body.get("tool_choice"), dict)
-    return op, Prompt(items, DIALECT, tools, instructions, forced, op.previous_response_id or conversation), ids
+    return op, Prompt(items, DIALECT, tools, instructions, forced, op.previous_response_id or _conversation(body))
+
+
+def _conversation(body: Json) -> str | None:
+    conversation = body.get("conversation")
+    return str(as_dict(conversation).get("id", conversation)) if conversation else None
+
+
+def _ids(body: Json) -> Ids | None:
+    conversation = _conversation(body)
+    return {A.SESSION_ID: conversation, **(ids_of(body) or {})} if conversation else ids_of(body)
+
+
+def _stands_alone(body: Json) -> bool:
+    return not body.get("tools") and DIALECT.ends_in_question(_items(body))
 
 
 def _content(call: Call, body: Json) -> None:
     op = call.op
-    op.input_messages = call.keep(_items(body), DIALECT.convert)
+    op.input_messages = DIALECT.keep(call, _items(body))
     op.system_instructions = call.keep(body.get("instructions"), content_parts)
     op.tool_definitions = call.keep(body.get("tools") or None, tool_definitions)
     if op.output_schema:
@@ -175,4 +187,4 @@ class _Assembler:
         return {**self._response, "output": list(self._items.values())}
 
 
-ENDPOINT = Endpoint(_request, _content, _reply, _Assembler)
+ENDPOINT = Endpoint(_request, _ids, _stands_alone, _content, _reply, _Assembler, b'"function_call"')

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from struct import Struct
 from typing import Any
 
+from spanloom.core.frozen import utf8
 from spanloom.core.guard import contained, lost
 from spanloom.semconv.record import Scope, SpanRecord
 
@@ -42,7 +43,7 @@ def _text(tag: bytes, text: str) -> bytes:
 def _value(value: Any, depth: int) -> bytes:
     """An AnyValue. What OTLP cannot hold becomes text, so that it costs neither its span nor the batch."""
     if isinstance(value, str):
-        return _field(b"\x0a", value.encode("utf-8", "replace"))
+        return _field(b"\x0a", utf8(value))
     if isinstance(value, bool):
         return b"\x10\x01" if value else b"\x10\x00"
     if isinstance(value, int):

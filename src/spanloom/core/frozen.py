@@ -44,7 +44,7 @@ def parsed(value: Any) -> Any:
     """The object or list that a string holds as JSON; any other value as it is."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
         try:
-            return orjson.loads(value)
+            return orjson.loads(value.utf8 if type(value) is Encoded else value)
         except ValueError:
             pass
     return value
@@ -56,12 +56,13 @@ class Frozen:
     For a list of messages, `convert` must treat each one alone: a history that grows is converted piece by piece.
     """
 
-    __slots__ = ("convert", "data")
+    __slots__ = ("convert", "data", "screened")
 
     def __init__(self, value: Any, convert: Callable[[Any], Any] | None = None) -> None:
         # orjson's buffer is up to eight times its length, and every budget in bytes goes by the length.
         self.data = memoryview(dumps(value)).tobytes()
         self.convert = convert
+        self.screened: Any = None  # what a scan found, for the next stage that would make the same one
 
     def thaw(self, start: int = 0) -> Any:
         """The value; or, given the offset of an item in a list, the list from that item on."""
@@ -85,3 +86,23 @@ def continuation(earlier: bytes, data: bytes) -> int:
     """Where the new items start in a JSON list that extends an earlier one, or 0 if it does not."""
     end = len(earlier) - 1
     return end + 1 if end > 1 and data[end : end + 1] == b"," and data.startswith(memoryview(earlier)[:end]) else 0
+
+
+class Encoded(str):
+    """Long text that remembers its UTF-8, so that measuring and sending it do not encode it again."""
+
+    __slots__ = ("utf8",)
+    utf8: bytes
+
+    @classmethod
+    def of(cls, utf8: bytes, text: str | None = None) -> str:
+        text = utf8.decode(errors="replace") if text is None else text
+        if len(utf8) < 4096 or text.isascii():
+            return text
+        encoded = cls(text)
+        encoded.utf8 = utf8
+        return encoded
+
+
+def utf8(text: str) -> bytes:
+    return text.utf8 if type(text) is Encoded else text.encode("utf-8", "replace")

@@ -35,6 +35,13 @@ class Recorder(Protocol):
 
     def close(self, span: Span, op: Operation, ids: Ids, end_ns: int) -> None: ...
 
+    @property
+    def can_wait(self) -> bool:
+        """Whether a span may be filled in and closed at the next sweep: nobody looks at it before."""
+
+    def expect(self, size: int) -> None:
+        """Note that the next sweep has this many more bytes to deal with."""
+
     def wants_content(self, span: Span) -> bool:
         """Whether this span's content may be needed. If not, it is not even copied."""
 
