@@ -1,19 +1,22 @@
 """The pages about many tasks: overview, findings, stats, explain and compare."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from starlette.responses import Response
 
+from spanloom.core.errors import UserError
 from spanloom.workbench.access.routes import Call
 from spanloom.workbench.analysis.compare import compare, versions
 from spanloom.workbench.analysis.dimensions import DIMENSIONS, VERSIONED
 from spanloom.workbench.analysis.explain import explain
 from spanloom.workbench.analysis.findings import findings, patterns
-from spanloom.workbench.analysis.metrics import METRICS, score_names
+from spanloom.workbench.analysis.metrics import METRICS, metric_named, score_names
 from spanloom.workbench.analysis.overview import overview
 from spanloom.workbench.analysis.stats import stats
 from spanloom.workbench.pages.charts import PLOTS, chart
+from spanloom.workbench.pages.listing import gravest
 from spanloom.workbench.pages.render import render_filtered
 from spanloom.workbench.pages.wanted import PageFilter
 from spanloom.workbench.store.search import Filter
@@ -25,11 +28,13 @@ def overview_page(call: Call) -> Response:
     def values(wanted: PageFilter) -> dict[str, Any]:
         if not (found := overview(call.scope, wanted)):
             return {"overview": None}
+        failures = call.scope.find(replace(wanted, only="failed"), limit=min(6, found.total.failed))
         return {
             "overview": found,
             "charts": [chart(plot, found.series, found.anomalies) for plot in PLOTS],
             "patterns": patterns(call.scope, wanted, limit=6),
-            "failures": call.scope.find(replace(wanted, only="failed"), limit=6) if found.total.failed else [],
+            "failures": failures,
+            "gravest": gravest(call.scope, failures),
         }
 
     return render_filtered(call, "overview.html", values)
@@ -56,7 +61,8 @@ def stats_page(call: Call) -> Response:
 def explain_page(call: Call) -> Response:
     def values(wanted: Filter) -> dict[str, Any]:
         baseline = Filter.parse({edge: call.query.get(f"baseline_{edge}") for edge in ("since", "until")})
-        return {"found": explain(call.scope, wanted, call.query.get("metric") or "tokens", baseline)}
+        metric = metric_named(call.scope, call.query.get("metric") or "tokens")
+        return _answer(lambda: explain(call.scope, wanted, metric.name, baseline))
 
     return render_filtered(call, "explain.html", values, metrics=[*METRICS, *score_names(call.scope)])
 
@@ -64,7 +70,17 @@ def explain_page(call: Call) -> Response:
 def compare_page(call: Call) -> Response:
     def values(wanted: Filter) -> dict[str, Any]:
         old, new, by = (call.query.get(name, "").strip() or None for name in ("baseline", "candidate", "by"))
-        found = compare(call.scope, wanted, old, new, by)
-        return {"found": found, "versions": versions(call.scope, wanted, found.by)}
+        if old and not new:
+            raise UserError("name the candidate too, or leave the baseline empty")
+        answer = _answer(lambda: compare(call.scope, wanted, old, new, by))
+        return answer | {"versions": versions(call.scope, wanted, answer["found"].by) if "found" in answer else []}
 
     return render_filtered(call, "compare.html", values, dimensions=VERSIONED)
+
+
+def _answer(ask: Callable[[], object]) -> dict[str, Any]:
+    """Too few tasks or versions is no mistake of the reader's, and is not shown as one."""
+    try:
+        return {"found": ask()}
+    except UserError as lack:
+        return {"lack": str(lack)}

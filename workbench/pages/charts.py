@@ -1,14 +1,17 @@
 """The geometry of the overview's charts. Every position is a percentage, from the top left."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
 from spanloom.workbench.analysis.anomalies import Anomaly
-from spanloom.workbench.analysis.metrics import Unit
+from spanloom.workbench.analysis.metrics import Unit, show
 from spanloom.workbench.analysis.overview import Point
+
+_IDLE_ZEROS = re.compile(r"(?:\.0+|(\.\d*?[1-9])0+)(?!\d)")
 
 
 class Plot(NamedTuple):
@@ -46,7 +49,7 @@ class Column(NamedTuple):
 @dataclass(frozen=True)
 class Chart:
     plot: Plot
-    top: float | None  # of the axis, which starts at 0; None if no task has a value
+    marks: list[str]  # the axis, from its top to 0; empty if no task has a value
     width: float  # of a column
     columns: list[Column]
     paths: list[str]
@@ -56,10 +59,10 @@ class Chart:
 def chart(plot: Plot, points: Sequence[Point], anomalies: Sequence[Anomaly]) -> Chart:
     table = [[getattr(point, name) for name in plot.series] for point in points]
     known = [value for values in table for value in values if value is not None]
-    top = _round_up(max(known), plot.unit) if known else None
+    top = _round_up(max(known, default=0), plot.unit)
     width = 100 / len(points)
     columns = [
-        Column(point, round(at * width, 3), values, [_height(value, top or 1) for value in values])
+        Column(point, round(at * width, 3), values, [_height(value, top) for value in values])
         for at, (point, values) in enumerate(zip(points, table, strict=True))
     ]
     paths = [] if plot.bars else [_path(columns, at, width) for at in range(len(plot.series))]
@@ -69,7 +72,8 @@ def chart(plot: Plot, points: Sequence[Point], anomalies: Sequence[Anomaly]) -> 
         return min(100, max(0, round(width * (time_ns - points[0].since) / (points[0].until - points[0].since), 2)))
 
     shaded = [(across(each.since), across(each.until)) for each in anomalies if each.metric in plot.metrics]
-    return Chart(plot, top, round(width, 3), columns, paths, [(left, right - left) for left, right in shaded])
+    marks = [_IDLE_ZEROS.sub(r"\1", show(top * share, plot.unit)) for share in (1, 0.5)] + ["0"] if known else []
+    return Chart(plot, marks, round(width, 3), columns, paths, [(left, right - left) for left, right in shaded])
 
 
 def _height(value: float | None, top: float) -> float | None:
@@ -83,7 +87,8 @@ def _round_up(most: float, unit: Unit) -> float:
     if most <= (2 if unit == "count" else 1e-9):
         return 2
     power = 10.0 ** math.floor(math.log10(most))
-    return next(step * power for step in (1, 2, 4, 6, 8, 10, 20) if step * power >= most)
+    steps = (2, 4, 6, 8, 10) if unit == "count" and most < 10 else (1, 1.2, 1.6, 2, 3, 4, 6, 8, 10)
+    return next((step * power for step in steps if step * power >= most), most)
 
 
 def _path(columns: list[Column], series: int, width: float) -> str:

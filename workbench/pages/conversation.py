@@ -45,8 +45,8 @@ def exchange(task: Task) -> tuple[str | None, str | None]:
     said = task.conversation()
     question = next((each.text for each in reversed(said) if each.role == "user" and each.text), None)
     answer = said[-1].text if said and said[-1].role == "assistant" else None
-    root = task.root
-    return question or (root and root.text(A.INPUT)), answer or (root and root.text(A.OUTPUT))
+    root = task.root or task.spans[0]
+    return question or root.text(A.INPUT), answer or root.text(A.OUTPUT)
 
 
 def as_text(value: Any, indent: bool = True) -> str:

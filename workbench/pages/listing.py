@@ -11,6 +11,8 @@ from spanloom.workbench.pages.render import download, render_filtered, url
 from spanloom.workbench.pages.wanted import PageFilter, page_number
 from spanloom.workbench.store.csv_export import to_csv
 from spanloom.workbench.store.listing import COLUMNS, as_row
+from spanloom.workbench.store.model import Summary
+from spanloom.workbench.store.scope import Scope
 from spanloom.workbench.store.search import Filter
 
 _PAGE = 50
@@ -23,9 +25,17 @@ def task_list(call: Call) -> Response:
         tasks = call.scope.find(wanted, sort, _PAGE, (page - 1) * _PAGE)
         # A search of content reads all of it, so it is not run again where the first page tells the count.
         total = len(tasks) if page == 1 and len(tasks) < _PAGE else call.scope.count(wanted)
-        return {"tasks": tasks, "total": total, "page": page, "pages": -(-total // _PAGE), "sort": sort}
+        paging = {"total": total, "page": page, "pages": -(-total // _PAGE), "sort": sort}
+        return {"tasks": tasks, "gravest": gravest(call.scope, tasks), **paging}
 
     return render_filtered(call, "tasks.html", values)
+
+
+def gravest(scope: Scope, tasks: list[Summary]) -> dict[int, tuple[str, str]]:
+    """The kind and subject of each task's first finding."""
+    ids = ", ".join(str(task.id) for task in tasks)
+    rows = scope.query(f"SELECT task, kind, subject FROM findings WHERE rank = 0 AND task IN ({ids})")
+    return {task: (kind, subject) for task, kind, subject in rows}
 
 
 def tasks_as_csv(call: Call) -> Response:

@@ -17,8 +17,8 @@ from spanloom.semconv.types import FAILURE_MODES, STATUSES
 from spanloom.workbench.access.routes import Call
 from spanloom.workbench.analysis.kinds import KINDS, has_failed
 from spanloom.workbench.analysis.metrics import show
-from spanloom.workbench.pages.wanted import PageFilter, carried
-from spanloom.workbench.store.database import StoreError, storable
+from spanloom.workbench.pages.wanted import ONLY, PageFilter, carried
+from spanloom.workbench.store.database import storable
 from spanloom.workbench.store.times import counted, format_time
 
 _WORKBENCH = Path(__file__).parent.parent
@@ -30,17 +30,15 @@ def render(call: Call, template: str, status: int = 200, **values: Any) -> Respo
 
 
 def render_filtered(
-    call: Call, template: str, values: Callable[[PageFilter], Mapping[str, Any]], **frame: Any
+    call: Call, template: str, values: Callable[[PageFilter], dict[str, Any]], **frame: Any
 ) -> Response:
     """A page that extends filtered.html. A mistyped filter is shown in its form, where it can be put right."""
-    frame |= {"carried": carried(call), "problem": None, "stored": bool(call.scope.find(limit=1))}
+    frame |= {"carried": carried(call), "problem": None, "lack": None, "stored": bool(call.scope.find(limit=1))}
     try:
         found = values(PageFilter.parse(call.query)) if frame["stored"] else {}
-    except StoreError:
-        raise
     except UserError as error:
         return render(call, template, 400, **frame | {"problem": str(error)})
-    return render(call, template, **frame, **found)
+    return render(call, template, **frame | found)
 
 
 def download(body: bytes, name: str, media_type: str) -> Response:
@@ -76,7 +74,14 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals |= {"url": url, "A": A, "KINDS": KINDS, "STATUSES": STATUSES, "FAILURE_MODES": FAILURE_MODES}
+    environment.globals |= {
+        "url": url,
+        "A": A,
+        "ONLY": ONLY,
+        "KINDS": KINDS,
+        "STATUSES": STATUSES,
+        "FAILURE_MODES": FAILURE_MODES,
+    }
     environment.tests["failed"] = has_failed
     environment.filters |= {
         "show": show,

@@ -16,7 +16,11 @@ from spanloom.workbench.store.listing import as_trace
 from spanloom.workbench.store.model import Span, Task
 from spanloom.workbench.store.scope import NotFound
 
-_SPAN_HELPERS = {"turns_in": conversation.turns_in, "as_text": conversation.as_text, "LINKS": evidence.LINKS}
+_SPAN_HELPERS: dict[str, Any] = {
+    "turns_in": conversation.turns_in,
+    "as_text": conversation.as_text,
+    "LINKS": evidence.LINKS,
+}
 
 
 def task_page(call: Call) -> Response:
@@ -60,9 +64,8 @@ def _spans(call: Call, task: Task, findings: list[Finding]) -> dict[str, Any]:
     chosen = asked or top or _first_to_see(task, findings, by_id)
     page = page_number(call) if call.query.get("page") else None
     only = troubled if call.query.get("show") == "problems" else None
-    return {"by_id": by_id, "flagged": flagged, "troubled": troubled, "top": top, "span": chosen} | {
-        "waterfall": waterfall(shown, page, chosen, only)
-    }
+    rows = waterfall(shown, page, chosen, only)
+    return {"by_id": by_id, "flagged": flagged, "troubled": troubled, "top": top, "span": chosen, "waterfall": rows}
 
 
 def _first_to_see(task: Task, findings: list[Finding], by_id: dict[str, Span]) -> Span:

@@ -6,10 +6,16 @@ from typing import Any
 from spanloom.core.errors import UserError
 from spanloom.workbench.access.routes import Call
 from spanloom.workbench.analysis.kinds import FAILED
+from spanloom.workbench.analysis.metrics import METRICS
 from spanloom.workbench.store.search import Filter
 
 # What the overview counts, so that a number there leads to exactly those tasks.
-ONLY = {"failed": FAILED, "findings": "tasks.findings > 0", "security": "tasks.security_events > 0"}
+ONLY = {
+    "failed": FAILED,
+    "findings": "tasks.findings > 0",
+    "tool_failures": METRICS["tool_failures"].sql,
+    "security": METRICS["security"].sql,
+}
 
 
 @dataclass(frozen=True)
