@@ -83,6 +83,7 @@ def test_each_incident_of_the_example_week_is_flagged_and_explained(week):
         "latency": "gpt-4o-mini",
         "security": "globex",
     }
+    assert [evidence.subject for evidence in causes["security"].evidence] == ["prompt_injection"]
     assert (flagged["tokens"].ongoing, flagged["latency"].ongoing) == (True, False)
     last_day = {anomaly.metric for anomaly in anomalies(week, Filter(since=END - DAY))}
     assert "failures" in last_day
@@ -108,6 +109,18 @@ def test_a_tenant_is_not_mistaken_for_a_release_at_the_same_time(store):
 
     fill(store, 2, change)
     assert explain(store, ALL).causes[0].name == "globex"
+
+
+def test_a_prompt_replaces_the_one_of_its_own_workflow(store):
+    def change(setup, rng):
+        setup.prompt_version = f"{setup.workflow}-1"
+        if setup.time_ns > END - DAY and setup.workflow == "questions":
+            setup.prompt_version, setup.prompt_size = "questions-2", 4
+
+    fill(store, 2, change)
+    assert "questions-2, in place of questions-1" in explain(store, Filter(since=END - DAY)).causes[0].message
+    found = compare(store, ALL)
+    assert (found.baseline.name, found.candidate.name) == ("questions-1", "questions-2")
 
 
 def test_a_surge_is_volume_and_names_its_tenant(store):

@@ -6,7 +6,7 @@ excess is the first cause. Its effect is taken out, and the search runs again on
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -19,14 +19,14 @@ EVERYTHING = Trait("all", "")
 CONFIDENCE = 0.998  # high, since dozens of traits are tried
 _BEYOND_DOUBT = 0.99999  # asked of a cause when the metric as a whole did not clearly move
 _ROUNDS = 3
-_MAX_TRAITS = 200
+_MAX_TRAITS, _MAX_WORKFLOWS = 200, 30
 _FEW = 5
 _SHRINKAGE = 10  # tasks; a small group's history counts for little
 # Where two traits cover the same tasks, the data cannot choose. Then a release is likelier than a segment that changed
 # by itself, and a tool is suspect mainly if its own calls changed.
 _PRIOR = {"prompt_version": 1.0, "model": 0.9, "agent_version": 0.8, "tool": 0.45, "retrieval": 0.45, "all": 0.4}
-_SEGMENT_PRIOR = 0.7
-_CONTROLLED, _OWN_CALLS = 1.5, 3.0
+_SEGMENT_PRIOR, _OWN_CALLS, _OWN_MODEL_CALLS = 0.7, 3.0, 1.1
+_CONTROLLED, _IN_PART, _NO_RELEASE = 1.5, 0.85, 0.68  # factors on those
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Suspect:
     effect: float = 0.0  # on the mean of all tasks
     certain: bool = True
     prior: float = 1.0
-    controls: frozenset[int] = frozenset()  # tasks of the later period that lack the trait but could have had it
+    controls: set[int] = field(default_factory=set)  # later tasks that lack the trait but could have had it
     parts: list["Suspect"] = field(default_factory=list)  # a release in each workflow that runs it
 
 
@@ -108,7 +108,10 @@ def attribute(before: Cohort, after: Cohort, metric: Metric) -> list[Suspect]:
         if not suspects:
             break
     if not found and min(len(before.rows), len(after.rows)) < FEW_TASKS:
-        found = _guess(suspects, exact)
+        releases = [suspect for suspect in suspects if suspect.how == "new"]
+        found = _guess(releases, exact, lambda each: each.prior * exact.shift(each) ** 2 * len(each.tasks))
+    if not found and moved:
+        found = _guess(suspects, exact, lambda each: _score(each, tamed, 0.95))
     return found + [mix for dimension in ("workflow", "tenant") for mix in _mix(before, after, dimension)]
 
 
@@ -121,10 +124,10 @@ def _best_reading(suspect: Suspect, excess: _Excess) -> tuple[float, Suspect]:
     return apart, moved[0][1] if len(moved) == 1 else suspect
 
 
-def _score(suspect: Suspect, excess: _Excess) -> float:
+def _score(suspect: Suspect, excess: _Excess, confidence: float = CONFIDENCE) -> float:
     """The variance that it explains, by its prior; 0 if that could be chance, or tasks without it moved too."""
     old, new = excess.samples(suspect)
-    if not _differ(old, new):
+    if not _differ(old, new, confidence):
         return 0.0
     shift, weight = new.mean - old.mean, suspect.prior
     if len(suspect.controls) >= _FEW:
@@ -136,12 +139,11 @@ def _score(suspect: Suspect, excess: _Excess) -> float:
     return weight * shift**2 * new.count
 
 
-def _guess(suspects: list[Suspect], excess: _Excess) -> list[Suspect]:
-    """With a handful of tasks nothing is certain, but a release between the two is still worth naming."""
-    releases = [suspect for suspect in suspects if suspect.how == "new"]
-    if not releases:
+def _guess(suspects: list[Suspect], excess: _Excess, score: Callable[[Suspect], float]) -> list[Suspect]:
+    """Where nothing is certain, for want of tasks, the likeliest is still worth naming."""
+    likeliest = max(suspects, key=score, default=None)
+    if not (likeliest and score(likeliest)):
         return []
-    likeliest = max(releases, key=lambda suspect: suspect.prior * excess.shift(suspect) ** 2 * len(suspect.tasks))
     likeliest.effect, likeliest.certain = excess.take_out(likeliest), False
     return [likeliest]
 
@@ -150,43 +152,50 @@ def _suspects(before: Cohort, after: Cohort, metric: Metric, excess: _Excess) ->
     earlier, later = set(range(len(before.rows))), set(range(len(after.rows)))
     yield Suspect(EVERYTHING, "everywhere", later, earlier, prior=_PRIOR["all"])
     traits = sorted(after.members, key=lambda trait: -len(after.members[trait]))[:_MAX_TRAITS]
-    families = {trait.family for trait in traits}
-    old_kin, new_kin = ({family: cohort.having(family) for family in families} for cohort in (before, after))
-    workflows = {t.name: set(after.members[t]) for t in traits if t.dimension == "workflow"}
-
-    def is_new(trait: Trait) -> bool:
-        was = len(before.members.get(trait, ())) / max(1, len(old_kin[trait.family]))
-        return len(after.members[trait]) / len(new_kin[trait.family]) > 1.5 * was
-
-    released = [trait for trait in traits if trait.dimension not in SEGMENTS and is_new(trait)]
     for trait in traits:
-        tasks, same = set(after.members[trait]), set(before.members.get(trait, ()))
-        if trait.dimension in SEGMENTS:
-            if tasks != later:
-                peers = same if len(same) >= _FEW else earlier
-                yield Suspect(trait, "changed", tasks, peers, prior=_SEGMENT_PRIOR, controls=frozenset(later - tasks))
-            continue
-        new = trait in released
-        peers = ((old_kin[trait.family] - same) or earlier) if new else same
-        others = new_kin[trait.family] - tasks
-        others -= {task for other in released if other.family == trait.family for task in after.members[other]}
-        own = {name: tasks & members for name, members in workflows.items() if not tasks.isdisjoint(members)}
-        if own:
-            others &= set().union(*(workflows[name] for name in own))
-        suspect = Suspect(trait, "new" if new else "changed", tasks, peers, controls=frozenset(others))
-        suspect.prior = _PRIOR[trait.dimension]
-        if trait.dimension not in RELEASES and _own_calls_explain(suspect, before, after, metric, excess):
+        if trait.dimension in SEGMENTS and (tasks := set(after.members[trait])) != later:
+            same = set(before.members.get(trait, ()))
+            peers = same if len(same) >= _FEW else earlier
+            yield Suspect(trait, "changed", tasks, peers, prior=_SEGMENT_PRIOR, controls=later - tasks)
+    versions = [_version(trait, before, after) for trait in traits if trait.dimension not in SEGMENTS]
+    released: defaultdict[tuple[str, str], set[int]] = defaultdict(set)
+    for suspect in versions:
+        released[suspect.trait.family] |= suspect.tasks if suspect.how == "new" else set()
+    for suspect in versions:
+        dimension, new = suspect.trait.dimension, suspect.how == "new"
+        suspect.controls -= released[suspect.trait.family]
+        if dimension not in RELEASES and _own_calls_explain(suspect, before, after, metric, excess):
             # A model's calls are all that a task does, so they change with every prompt too.
-            suspect.prior = (1.1 if trait.dimension == "model" else _OWN_CALLS) * (1 if new else 0.68)
+            suspect.prior = (_OWN_MODEL_CALLS if dimension == "model" else _OWN_CALLS) * (1 if new else _NO_RELEASE)
         elif not new:
             continue
-        for name, part in own.items() if len(own) > 1 and trait.dimension in ("model", *RELEASES) and new else ():
-            alike = peers.intersection(before.members.get(Trait("workflow", name), ())) or peers
-            controls = frozenset(others & workflows[name])
-            suspect.parts.append(
-                Suspect(trait, "new", part, alike, name, prior=suspect.prior * 0.85, controls=controls)
-            )
+        if new and dimension in ("model", *RELEASES):
+            suspect.parts = _by_workflow(suspect, before, after)
         yield suspect
+
+
+def _version(trait: Trait, before: Cohort, after: Cohort) -> Suspect:
+    """It is new if it gained on its alternatives in the workflows that use it."""
+    tasks = set(after.members[trait])
+    workflows = after.workflows_of(tasks)
+    old_kin, new_kin = (cohort.by_family[trait.family] & cohort.running(workflows) for cohort in (before, after))
+    same = old_kin.intersection(before.members.get(trait, ()))
+    suspect = Suspect(trait, "changed", tasks, same, prior=_PRIOR[trait.dimension], controls=new_kin - tasks)
+    if len(tasks) / len(new_kin) > 1.5 * len(same) / max(1, len(old_kin)):
+        suspect.how = "new"
+        suspect.peers = (old_kin - same) or before.running(workflows) or set(range(len(before.rows)))
+    return suspect
+
+
+def _by_workflow(whole: Suspect, before: Cohort, after: Cohort) -> list[Suspect]:
+    names = sorted(filter(None, after.workflows_of(whole.tasks)))
+    parts = []
+    for name in names if 1 < len(names) <= _MAX_WORKFLOWS else ():
+        was, now = before.running({name}), after.running({name})
+        part = Suspect(whole.trait, "new", whole.tasks & now, whole.peers & was or whole.peers, name)
+        part.prior, part.controls = whole.prior * _IN_PART, whole.controls & now
+        parts.append(part)
+    return parts
 
 
 def _own_calls_explain(suspect: Suspect, before: Cohort, after: Cohort, metric: Metric, excess: _Excess) -> bool:

@@ -47,9 +47,14 @@ class Cohort:
     members: defaultdict[Trait, list[int]] = field(default_factory=lambda: defaultdict(list))
     usage: defaultdict[Trait, dict[int, Any]] = field(default_factory=lambda: defaultdict(dict))
     findings: defaultdict[tuple[str, str], set[int]] = field(default_factory=lambda: defaultdict(set))
+    by_workflow: defaultdict[str | None, set[int]] = field(default_factory=lambda: defaultdict(set))
+    by_family: defaultdict[tuple[str, str], set[int]] = field(default_factory=lambda: defaultdict(set))
 
-    def having(self, family: tuple[str, str]) -> set[int]:
-        return {task for trait, tasks in self.members.items() if trait.family == family for task in tasks}
+    def workflows_of(self, tasks: set[int]) -> set[str | None]:
+        return {name for name, own in self.by_workflow.items() if not own.isdisjoint(tasks)}
+
+    def running(self, workflows: set[str | None]) -> set[int]:
+        return set().union(*(self.by_workflow[name] for name in workflows))
 
     def used(self, trait: Trait, tasks: set[int] | None = None, any_version: bool = False) -> Usage:
         rows = [
@@ -84,6 +89,10 @@ def load(scope: Scope, wanted: Filter, period: Period, metric: Metric) -> Cohort
         by_task[task] = tuple(map(sum, zip(by_task[task], used, strict=True))) if task in by_task else used
     cohort.usage |= {Trait(*key): by_task for key, by_task in usage.items()}
     cohort.members |= {trait: list(by_task) for trait, by_task in cohort.usage.items()}
+    for trait, tasks in cohort.members.items():
+        cohort.by_family[trait.family].update(tasks)
+    for at, row in enumerate(rows):
+        cohort.by_workflow[row["workflow"]].add(at)
     for task, kind, subject in scope.query(f"SELECT task, kind, subject FROM {every_finding()} WHERE {chosen}", ids):
         cohort.findings[kind, subject].add(position[task])
     return cohort

@@ -20,18 +20,23 @@ class Evidence:
 def evidence_for(suspect: Suspect, earlier: Cohort, later: Cohort, metric: Metric) -> Iterator[Evidence]:
     """What these tasks do differently: findings first, then the calls that changed most."""
     tasks = suspect.tasks
-    workflows = {later.rows[task]["workflow"] for task in tasks}
-    peers = {task for task in suspect.peers if earlier.rows[task]["workflow"] in workflows} or suspect.peers
+    peers = suspect.peers & earlier.running(later.workflows_of(tasks)) or suspect.peers
     few = min(len(tasks), len(peers)) < FEW_TASKS
     worse = (suspect.effect > 0) != metric.higher_is_better
     ranked: list[tuple[float, Evidence]] = []
-    for key in sorted({*earlier.findings, *later.findings}):
+    security = metric.name == "security"  # nothing that the agent calls explains an attack on it
+    confidence = CONFIDENCE if suspect.certain else 0.95
+    for key in sorted(
+        key for key in {*earlier.findings, *later.findings} if key[0] == "security_event" or not security
+    ):
         was, now = len(peers & earlier.findings[key]), len(tasks & later.findings[key])
-        rise = rate_difference(Sample.of_hits(was, len(peers)), Sample.of_hits(now, len(tasks)), CONFIDENCE)
+        rise = rate_difference(Sample.of_hits(was, len(peers)), Sample.of_hits(now, len(tasks)), confidence)
         if rise and (rise.value > 0) == worse and (rise.excludes_zero or (few and abs(rise.value) >= 0.3)):
             shares = f"in {now / len(tasks):.0%} of these tasks, against {was / len(peers):.0%} before"
             ranked.append((abs(rise.value), Evidence(*key, f"{KINDS[key[0]].title} ({key[0]}): {key[1]}, {shares}")))
     yield from (evidence for _, evidence in sorted(ranked, key=lambda each: -each[0])[:2])
+    if security:
+        return
     ranked = []
     for trait in {trait.family: trait for trait in later.usage}.values():
         ranked += _call_changes(

@@ -94,7 +94,8 @@ def explain(scope: Scope, wanted: Filter, name: str = "tokens", baseline: Filter
         )
     factors = []
     if name in ADDS_UP:
-        factors.append(Factor("volume", "tasks", "count", old.count * scale, new.count))
+        label = "tasks" if (old.count, new.count) == (before.tasks, after.tasks) else "metered tasks"
+        factors.append(Factor("volume", label, "count", old.count * scale, new.count))
     if name in (*ADDS_UP, "latency") and old_steps and new_steps:
         factors.append(Factor("steps", "steps per task", "count", old_steps / old.count, new_steps / new.count))
         factors.append(Factor("size", f"{name} per step", metric.unit, old.total / old_steps, new.total / new_steps))
@@ -232,7 +233,8 @@ def _describe(suspect: Suspect, earlier: Cohort, share: float) -> str:
     if suspect.how == "changed":
         return f"{named} ({share:.0%} of the tasks)"
     kin = (other for other in earlier.members if other.family == trait.family and other != trait)
-    replaced = max(kin, key=lambda other: len(suspect.peers.intersection(earlier.members[other])), default=None)
+    counts = {other: len(suspect.peers.intersection(earlier.members[other])) for other in kin}
+    replaced = max(filter(counts.get, counts), key=counts.__getitem__, default=None)
     instead = f", in place of {replaced.version or replaced.name}" if replaced else ", which is new"
     where = f" in workflow {suspect.workflow}" if suspect.workflow else ""
     return f"{named}{where}{instead} ({share:.0%} of the tasks)"

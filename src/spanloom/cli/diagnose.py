@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from spanloom.cli import options
 from spanloom.core.terminal import printable
-from spanloom.workbench.analysis.findings import Finding, findings, findings_of, patterns
+from spanloom.workbench.analysis.findings import Finding, findings, patterns
 from spanloom.workbench.analysis.kinds import KINDS
 from spanloom.workbench.store.model import Summary
 from spanloom.workbench.store.scope import NotFound, Scope
@@ -31,21 +31,24 @@ def run(args: argparse.Namespace) -> None:
             if not (tasks := store.matching(ref, wanted.tenant)):
                 raise NotFound(f"no task has the trace id {ref}")
             wanted = replace(wanted, trace=ref.strip().partition(".")[0])
-        if args.json:
-            found = findings(store, wanted, args.kind, args.limit or -1)
+        if args.json or tasks:
             refs = {task.ref for task in tasks}
-            options.print_json([finding for finding in found if not refs or finding.ref in refs])
+            found = [
+                each for each in findings(store, wanted, args.kind, args.limit or -1) if not refs or each.ref in refs
+            ]
+        if args.json:
+            options.print_json(found)
             return
-        lines = [line for task in tasks for line in _of_task(task, findings_of(store, task), args.kind)]
+        lines = [line for task in tasks for line in _of_task(task, found)]
         lines = lines or _of_many(store, wanted, args.kind, _PATTERNS if args.limit is None else args.limit)
     print("\n".join(map(printable, lines)))
 
 
-def _of_task(task: Summary, found: list[Finding], kind: str | None) -> list[str]:
+def _of_task(task: Summary, found: list[Finding]) -> list[str]:
     score = "-" if task.trajectory_score is None else f"{task.trajectory_score:.2f}"
     lines = [f"{task.trace_id}  {task.name}  {task.status}  trajectory score {score}"]
     for finding in found:
-        if kind in (None, finding.kind):
+        if finding.ref == task.ref:
             cost = f", score x{1 - finding.penalty:.2f}" if finding.penalty else ""
             lines += ["", f"{'Root cause: ' * finding.root_cause}{finding.title} ({finding.kind}{cost})"]
             lines += [
