@@ -1,5 +1,5 @@
-"""What the LangChain and LangGraph adapters share.
+"""What the adapters of agent frameworks share.
 
-Neither registers a callback handler: any handler switches on costly paths in LangChain, is visible to the
-application, and cannot safely make a span current.
+Those of LangChain and LangGraph register no callback handler: any handler switches on costly paths in LangChain,
+is visible to the application, and cannot safely make a span current.
 """

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from time import time_ns
 from typing import Any, NamedTuple
 
 from opentelemetry.context import Context, create_key, get_current
@@ -11,6 +12,7 @@ from spanloom.core.frozen import dumps
 from spanloom.core.recorder import Ids
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.graphs.state import answer_in
 from spanloom.semconv import attributes as A
 
 RUN_KEY = create_key("spanloom-langchain-run")
@@ -62,6 +64,15 @@ def ids_of(metadata: Any, config: Any = None) -> Ids:
     ids = driver.correlation_ids(found)
     thread = found.get("thread_id")
     return ids if thread in (None, "") else {A.SESSION_ID: str(thread), **ids}
+
+
+def note_answer(call: Call, output: Any) -> None:
+    """A task's answer is what it returns. Its last model call may have been a grader's, or a request for a tool."""
+    run = call.run
+    if run is None or run.task is not call or not call.op.task_steps:
+        return
+    if (answer := answer_in(output)) and answer != run.answer:
+        run.answer, run.answered_ns = answer, time_ns()
 
 
 def real_error(call: Call, error: BaseException | None) -> BaseException | None:

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from spanloom.core.frozen import dumps
+
 ROLES = {"human": "user", "ai": "assistant", "function": "tool", "developer": "system"}
 _MAX_DEPTH = 4
+_ANSWER_KEYS = ("final_answer", "answer", "generation", "response", "output", "result")
 
 
 def role_of(message: dict[str, Any]) -> str:
@@ -55,3 +58,20 @@ def task_output(value: Any) -> Any:
     if isinstance(value, dict) and isinstance(messages := value.get("messages"), list) and messages:
         value = messages[-1] if len(value) == 1 else {**value, "messages": messages[-1:]}
     return (is_message(value) and text_of(value.content)) or readable(value)
+
+
+def answer_in(output: Any) -> str | None:
+    """The answer in what a chain or graph returns, if it is in one of the usual places."""
+    if isinstance(output, dict):
+        if (structured := output.get("structured_response")) is not None:
+            return dumps(structured).decode()
+        # A saved state may still hold an earlier turn's answer under a key; a conversation is always up to date.
+        messages = output.get("messages")
+        if isinstance(messages, list) and messages:
+            return answer_in(messages[-1]) if is_message(messages[-1]) else None
+        output = next((output[key] for key in _ANSWER_KEYS if key in output), None)
+    if is_message(output):
+        fields = vars(output)
+        is_answer = role_of(fields) in ("assistant", "tool") and not fields.get("tool_calls")
+        return text_of(output.content) if is_answer else None
+    return output if isinstance(output, str) else None

@@ -169,7 +169,7 @@ VERSION_1 = """
 @pytest.mark.parametrize("client_counts", [True, False])
 def test_version_1(packages, tmp_path, client_counts):
     env = {
-        "PYTHONPATH": packages("mcp==1.30.0", "httpx-sse==0.4.3"),
+        "PYTHONPATH": packages("mcp==1.30.0", "httpx-sse==0.4.3") if hasattr(mcp, "Client") else "",
         "PATH": os.path.dirname(command(SERVER)[0]),
         "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": "" if client_counts else "mcp",
     }

@@ -1,5 +1,6 @@
 import asyncio
 import json
+from types import SimpleNamespace
 
 import agents
 import openai
@@ -7,6 +8,7 @@ import pytest
 from agents import Agent, GuardrailFunctionOutput, RunConfig, Runner, function_tool
 from opentelemetry import trace
 
+import spanloom
 from spanloom.semconv import attributes as A
 from support.provider import Provider, ToolCall, error, response, response_stream
 
@@ -28,7 +30,7 @@ class Harness:
 
     def run(self, agent, given=SECRET, **config):
         client = openai.AsyncOpenAI(base_url=self.provider.url + "/v1", api_key="test", max_retries=0)
-        options = {"max_turns": config.pop("max_turns", 10)}
+        options = {"max_turns": config.pop("max_turns", 10), "context": config.pop("context", None)}
         options["run_config"] = RunConfig("gpt-4o-mini", agents.OpenAIProvider(openai_client=client), **config)
         if self.style == "sync":
             return Runner.run_sync(agent, given, **options)
@@ -217,6 +219,7 @@ def test_an_approval_pauses_and_resumes(sdk, spans, decision):
     assert SECRET not in repr(spans.all())
 
 
+@pytest.mark.skipif(not hasattr(agents, "CustomTool"), reason="this version has no custom tools")
 def test_a_custom_tool_is_a_tool_call(spans):
     async def evaluate(context, code):
         return "4"
@@ -250,3 +253,38 @@ def test_a_cancelled_stream_ends_its_spans(spans):
         asyncio.run(main(provider))
     assert only(spans.named("invoke_agent orders"))[A.STATUS] == "cancelled"
     assert only(spans.of_type("tool_call"))[A.STATUS] == "cancelled"
+
+
+@pytest.mark.parametrize("disabled", [False, True])
+def test_the_runs_in_a_trace_block_are_one_trace_with_its_ids(sdk, spans, disabled):
+    with agents.trace("jokes", group_id="thread-1", metadata={"user_id": "u1"}, disabled=disabled):
+        for name in ("teller", "judge"):
+            sdk.says("Ha.")
+            sdk.run(Agent(name))
+    tasks = [(parent, name) for parent, name in outline(spans) if name.startswith("invoke_agent")]
+    assert tasks == [("trace jokes", "invoke_agent judge"), ("trace jokes", "invoke_agent teller")]
+    assert sum(A.TASK in span.attributes for span in spans.all()) == 2
+    names = A.SESSION_ID, A.USER_ID, A.WORKFLOW_ID
+    assert {tuple(map(span.attributes.get, names)) for span in spans.all()} == {("thread-1", "u1", "jokes")}
+
+
+def test_ids_come_from_the_runs_context_and_nothing_else_does(sdk, spans):
+    sdk.says("Hello.")
+    sdk.run(Agent("support"), context=SimpleNamespace(user_id=7, notes=SECRET))
+    assert {span.attributes[A.USER_ID] for span in spans.all()} == {"7"}
+    assert SECRET not in repr(spans.all())
+
+
+def test_arguments_that_do_not_fit_are_an_argument_failure(sdk, spans):
+    sdk.says(None, ToolCall("look_up", {"order": [1]}))
+    sdk.says("Sorry.")
+    sdk.run(Agent("support", tools=[look_up]))
+    assert only(spans.of_type("tool_call"))[A.FAILURE_MODE] == "argument"
+
+
+def test_a_retrieval_just_before_a_run_joins_it(sdk, spans):
+    search = spanloom.retriever("manuals")(lambda query: [{"id": "kb-1", "text": "Refunds take five days."}])
+    sdk.says("Five days [kb-1].")
+    sdk.run(Agent("support"), f"How long? {search('refunds')}")
+    assert ("invoke_agent support", "retrieval manuals") in outline(spans)
+    assert only(spans.of_type("rag_query"))[A.DOCUMENTS_CITED] == 1

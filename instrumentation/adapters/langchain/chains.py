@@ -14,6 +14,7 @@ from spanloom.instrumentation import driver
 from spanloom.instrumentation.adapters.langchain import turns
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.graphs import runs, state
+from spanloom.instrumentation.graphs.evidence import start_with_evidence
 from spanloom.instrumentation.graphs.runs import RUN_KEY, OpenRun, open_runs
 from spanloom.instrumentation.patching import Function, patch
 from spanloom.instrumentation.wrapping import Watch, noticed, patch_family, watched
@@ -92,10 +93,17 @@ def _start(run_manager: Any, scope: Any, inputs: Any, name: str | None, context:
         op.operation = "invoke_workflow"
     else:
         op = Operation(type="agent_step", name=name, step_kind="step")
-    call = driver.start(op, context, ids=runs.ids_of(run_manager.metadata, scope.get("config")))
+    ids = runs.ids_of(run_manager.metadata, scope.get("config"))
+    call = start_with_evidence(op, context, ids, _first_input(scope, inputs))
     if call.capture:
         op.input = call.keep(state.task_input(inputs))
     return call
+
+
+def _first_input(scope: Any, reported: Any) -> Any:
+    """A stream reports its input only at its end, but has read the first piece by now."""
+    first = scope.get("final_input", reported)
+    return first._value if type(first).__name__ == "_ChunkAccumulator" else first
 
 
 def _kinds(runnable: Any) -> set[str]:
@@ -122,7 +130,7 @@ def _is_one_turn(runnable: Any) -> bool:
 def _describe(runnable: Any) -> str:
     """A pipeline that has no name, as it was written: `ChatPromptTemplate | ChatOpenAI`."""
     names = [step.get_name().partition("<")[0] for step in runnable.steps]
-    return " | ".join([name for name in names if not name.startswith("Runnable")][:_MAX_NAMED_STEPS])
+    return " | ".join([name for name in names if not name.startswith(("Runnable", "_"))][:_MAX_NAMED_STEPS])
 
 
 def _ended(run_manager: Any, outputs: Any, **kwargs: Any) -> None:
@@ -144,6 +152,8 @@ def _end(run_id: Any, outputs: Any, error: BaseException | None, streamed_inputs
     run = open_runs.pop(run_id, None)
     if run is None or (call := run.call) is None:
         return
+    if error is None:
+        runs.note_answer(call, outputs)
     if call.capture:
         call.op.output = call.keep(state.task_output(outputs))
         call.op.input = call.keep(state.task_input(streamed_inputs)) or call.op.input

@@ -10,6 +10,8 @@ from spanloom.instrumentation import driver, events, failures
 from spanloom.instrumentation.adapters.langgraph.pauses import Pauses
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.graphs import runs, state
+from spanloom.instrumentation.graphs.evidence import start_with_evidence
+from spanloom.instrumentation.graphs.runtime import ids_in_runtime
 from spanloom.instrumentation.patching import patch
 from spanloom.instrumentation.wrapping import Watch, noticed, watched
 from spanloom.semconv import attributes as A
@@ -43,11 +45,13 @@ class _Graph(Watch):
     pauses: Pauses | None = None  # only the outermost graph pauses; the others pass their interrupts up
     last_agent: "tuple[str, int] | None" = None  # the node that last ran an agent, and its step
 
-    def __init__(self, graph: Any, /, input: Any, config: Any = None, **_: Any) -> None:
+    def __init__(self, graph: Any, /, input: Any, config: Any = None, **options: Any) -> None:
         own = graph.config or {}
         merged = runs.full_config(config)
         context = runs.context_of(merged.get("callbacks"))
         ids = {**runs.ids_of(own.get("metadata"), own), **runs.ids_of(merged.get("metadata"), merged)}
+        if "context" in options:
+            ids = {**ids_in_runtime(options["context"]), **ids}
         node: Any = context.get(_NODE_KEY)
         self.graph, self.is_agent = graph, _is_agent(graph)
         self.handed_to: set[str] = set()
@@ -60,7 +64,7 @@ class _Graph(Watch):
         else:
             op = Operation(type="agent_step", name=f"invoke_workflow {name or _UNNAMED}", step_kind="workflow")
             op.operation, op.workflow_name = "invoke_workflow", name
-        self.call = call = driver.start(op, context, ids=ids)
+        self.call = call = start_with_evidence(op, context, ids, input)
         if call.capture:
             op.input = call.keep(state.task_input(input.resume if type(input).__name__ == "Command" else input))
         self.context = Context({**call.context, _GRAPH_KEY: self, _NODE_KEY: None})
@@ -72,8 +76,11 @@ class _Graph(Watch):
             # A reader that stops as soon as it sees the interrupt has not cancelled anything.
             if self.pauses and (error is None or failures.is_cancellation(error)) and self.pauses.record():
                 call.op.status, error = "pending", None
-            if call.capture and call.op.status == "success" and error is None:
-                call.op.output = call.keep(state.task_output(getattr(loop, "output", None)))
+            if call.op.status == "success" and error is None:
+                output = getattr(loop, "output", None)
+                runs.note_answer(call, output)
+                if call.capture:
+                    call.op.output = call.keep(state.task_output(output))
         # A task or pool thread may keep this context, and must not keep the graph's state with it.
         self.loop = self.pauses = None
         del self.context

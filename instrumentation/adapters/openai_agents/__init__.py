@@ -3,13 +3,19 @@
 import sys
 from typing import Any
 
-from spanloom.instrumentation.adapters.openai_agents import runs, tools
+from spanloom.core.guard import warn_once
+from spanloom.instrumentation.adapters.openai_agents import runs, tools, traces
 from spanloom.instrumentation.hooks import watch
+from spanloom.instrumentation.patching import patch
+from spanloom.instrumentation.wrapping import noticed
 
 
 def install() -> None:
     if not hasattr(sys.modules.get("agents.run"), "AgentRunner"):
         return  # many applications have a package of their own called `agents`
+    if not hasattr(sys.modules.get("agents.run_internal.tool_execution"), "_FunctionToolBatchExecutor"):
+        warn_once("agents", "this version of openai-agents is not supported; its tasks are inferred from model calls")
+        return
     agents: Any = sys.modules["agents"]
     run, internal = agents.run, agents.run_internal
     # Beneath `run`, which clears the frames of some exceptions so that they hold no private data.
@@ -20,6 +26,11 @@ def install() -> None:
     for module in (run, internal.run_loop):
         watch(module, "resolve_interrupted_turn", runs.turn)
     watch(agents.RunContextWrapper, "get_approval_status", runs.approval_status)
+
+    watch(agents.tracing.provider.DefaultTraceProvider, "create_trace", traces.created)
+    for kind in (agents.tracing.traces.TraceImpl, agents.tracing.traces.NoOpTrace):
+        patch(kind, "__enter__", noticed(traces.entered))
+        patch(kind, "__exit__", noticed(traces.left))
 
     watch(internal.tool_execution._FunctionToolBatchExecutor, "_execute_single_tool_body", tools.function_tool)
     watch(internal.tool_actions, "with_tool_function_span", tools.local_tool)

@@ -7,15 +7,15 @@ from opentelemetry.context import Context, create_key, get_value, set_value
 
 from spanloom.core.frozen import dumps
 from spanloom.core.keys import keyed_hash
-from spanloom.core.recorder import Ids
 from spanloom.instrumentation import driver, events
+from spanloom.instrumentation.adapters.openai_agents import traces
 from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.graphs.evidence import start_with_evidence
+from spanloom.instrumentation.graphs.runtime import ids_in_runtime
 from spanloom.instrumentation.hooks import Hook
-from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
 
 _RUN_KEY = create_key("spanloom-agents-run")
-_UNNAMED = "Agent workflow"
 
 
 class AgentRun:
@@ -24,14 +24,22 @@ class AgentRun:
     def __init__(self, agent: Any, given: Any, state: Any, options: dict[str, Any]) -> None:
         self.nested = current_run() is not None
         agent = getattr(state, "_current_agent", None) or agent
-        workflow, ids = _workflow_and_ids(options)
+        trace = traces.current_trace()
+        workflow, ids = traces.workflow_and_ids(options, trace)
+        own = options.get("context_wrapper") or getattr(state, "_context", None) or options.get("context")
+        ids = {
+            **ids_in_runtime(own.context if isinstance(own, sys.modules["agents"].RunContextWrapper) else own),
+            **ids,
+        }
         if agent.handoffs:
             name = workflow or agent.name
             op = Operation(type="agent_step", name=f"invoke_workflow {name}", operation="invoke_workflow")
             op.step_kind, op.workflow_name = "workflow", name
         else:
             op = _agent_operation(agent)
-        self.call = driver.start(op, set_value(_RUN_KEY, self), ids=ids)
+        self.call = start_with_evidence(
+            op, set_value(_RUN_KEY, self, traces.context_in(trace)), ids, given if state is None else None
+        )
         op.input = self.call.keep(given if state is None else None)
         self.agent: Call | None = None if agent.handoffs else self.call
         self.blocked = False
@@ -52,7 +60,7 @@ class AgentRun:
     def end(self, result: Any, error: BaseException | None) -> None:
         call = self.call
         output = None
-        if self.blocked or "TripwireTriggered" in type(error).__name__:
+        if self.blocked or traces.is_tripwire(error):
             call.op.status, error = "blocked", None
         elif error is None and result.interruptions:
             call.op.status = "pending"
@@ -96,10 +104,11 @@ def _unraised_error(streamed: Any) -> BaseException | None:
     return None
 
 
-def turn(*args: Any, bindings: Any = None, **_: Any) -> Hook:
+def turn(*args: Any, bindings: Any = None, agent: Any = None, **_: Any) -> Hook:
     if (running := current_run()) is None:
         return
-    agent = (bindings or args[1]).public_agent
+    given = agent or bindings or args[1]
+    agent = getattr(given, "public_agent", given)  # older versions pass the agent itself
     step, error = yield running.context_of(agent)
     if error is not None:
         return
@@ -134,19 +143,3 @@ def _agent_operation(agent: Any) -> Operation:
     return Operation(
         type="agent_step", name=f"invoke_agent {name}", operation="invoke_agent", step_kind="agent", agent_name=name
     )
-
-
-def _workflow_and_ids(options: dict[str, Any]) -> tuple[str | None, Ids]:
-    config, trace = options.get("run_config"), sys.modules["agents"].get_current_trace()
-    names = getattr(trace, "name", None), getattr(config, "workflow_name", None)
-    workflow = next((name for name in names if name and name not in (_UNNAMED, "no-op")), None)
-    session = (
-        getattr(config, "group_id", None)
-        or getattr(trace, "group_id", None)
-        or getattr(options.get("session"), "session_id", None)
-        or options.get("conversation_id")
-    )
-    found = {name: str(value) for name, value in ((A.WORKFLOW_ID, workflow), (A.SESSION_ID, session)) if value}
-    for metadata in (getattr(trace, "metadata", None), getattr(config, "trace_metadata", None)):
-        found.update(driver.correlation_ids(metadata))
-    return workflow, found

@@ -37,6 +37,8 @@ def handled_error(*, error: BaseException, **_: Any) -> Hook:
     message, _error = yield None
     if message is not None and (call := _running_tool()) is not None:
         call.fail(error)
+        if type(error).__name__ == "ModelBehaviorError":  # here: arguments that do not fit the tool's schema
+            call.op.failure_mode = "argument"
 
 
 def timed_out(error: BaseException, *_: Any, **__: Any) -> Hook:
