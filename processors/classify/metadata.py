@@ -62,6 +62,8 @@ def describe(record: SpanRecord, kind: SpanType) -> None:
     entity = attributes.get("traceloop.entity.name") or record.name
     if kind == "tool_call":
         name = attributes.setdefault(A.TOOL_NAME, str(entity).removeprefix("execute_tool "))
+        if record.name.startswith("anthropic."):  # its tool runner's `anthropic.custom_tool_use NAME`
+            record.name = f"execute_tool {name}"
         if A.TOOL_ARGUMENTS in content:
             attributes.setdefault(A.FINGERPRINT, tool_fingerprint(name, parsed(content[A.TOOL_ARGUMENTS])))
     elif kind == "rag_query":

@@ -96,3 +96,4 @@ def test_the_anthropic_tool_runner_is_one_task(spans):
             messages=[{"role": "user", "content": SECRET}],
         ).until_done()
     assert_one_task_with_two_calls_and_a_tool(spans)
+    assert [span.name for span in spans.of_type("tool_call")] == ["execute_tool look_up"]
