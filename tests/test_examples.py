@@ -1,4 +1,4 @@
-"""The example agent, run as a user runs it."""
+"""The example agents, run as a user runs them."""
 
 import importlib
 import os
@@ -9,16 +9,20 @@ from unittest.mock import Mock
 
 import pytest
 
+from spanloom.semconv import attributes as A
+from spanloom.semconv.types import SPAN_TYPES
+from support.launch import launch
 from support.provider import Provider, ToolCall, chat_stream
+from support.receiver import Receiver
 
 AGENT = Path(__file__).parents[1] / "examples" / "support_agent.py"
-LAUNCHER = Path(sys.executable).with_name("opentelemetry-instrument")
+MANUAL_AGENT = AGENT.with_name("manual_agent.py")
 
 
-def run(*question, launcher=(), **settings):
+def run(*question, agent=AGENT, **settings):
     ambient = ("OPENAI_", "OTEL_", "SPANLOOM_", "SUPPORT_", "LANGSMITH_", "LANGCHAIN_")
     env = {name: value for name, value in os.environ.items() if not name.startswith(ambient)}
-    command = [*launcher, sys.executable, AGENT, *question]
+    command = [sys.executable, agent, *question]
     return subprocess.run(command, env=env | settings, capture_output=True, text=True, timeout=120)
 
 
@@ -72,3 +76,30 @@ def test_the_second_prompt_searches_repeatedly_and_skips_the_citation(monkeypatc
     assert ("[kb-refunds]" in agent.answer(agent.QUESTION)) is cites
     names = [call.args[1] for call in run_tool.call_args_list]
     assert names == ["search_knowledge_base"] * searches + ["look_up_order", "look_up_order", "issue_refund"]
+
+
+def test_the_examples_together_produce_all_twelve_span_types(tmp_path):
+    pytest.importorskip("langchain.agents.middleware", reason="the graph example needs LangChain 1")
+    with Receiver() as receiver:
+        for example in sorted(AGENT.parent.glob("*_agent.py")):
+            launch(tmp_path, example, env=receiver.env)
+    assert len(SPAN_TYPES) == 12
+    assert {span.attributes[A.SPAN_TYPE] for span in receiver.spans} == set(SPAN_TYPES)
+    assert b"kettle" not in receiver.raw
+
+
+def test_the_manual_example_is_one_task_and_prints_the_same_untraced(tmp_path):
+    with Receiver() as receiver:
+        traced = launch(tmp_path, MANUAL_AGENT, env=receiver.env)
+    untraced = run(agent=MANUAL_AGENT)
+    assert (traced.stdout, traced.stderr) == (untraced.stdout, "")
+    assert traced.stdout.endswith("[kb-refunds]\n")
+    (task,) = [span for span in receiver.spans if not span.parent_id]
+    assert (task.name, task.attributes[A.STATUS]) == ("invoke_agent refunds", "success")
+    assert {span.attributes[A.SESSION_ID] for span in receiver.spans} == {"ticket-3"}
+    tools = [span.attributes for span in receiver.spans if span.attributes[A.SPAN_TYPE] == "tool_call"]
+    assert [(tool[A.TOOL_NAME], tool.get(A.TOOL_APPROVAL)) for tool in tools] == [
+        ("search_knowledge_base", None),
+        ("issue_refund", "approved"),
+    ]
+    assert b"mail server" not in receiver.raw
