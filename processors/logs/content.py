@@ -60,12 +60,15 @@ def _is_genai_event(record: LogRecord, attributes: Mapping[str, Any]) -> bool:
 def _quotes(record: LogRecord, attributes: Mapping[str, Any]) -> list[str]:
     """The ways in which the exceptions at hand may be quoted, longest first."""
     texts = {str(attributes.get(A.EXCEPTION_MESSAGE, ""))}
+    framed: set[str] = set()  # a short message is known by what stands around it
     for error in _exceptions(record):
+        if 0 < len(message := str(error)) < _SHORTEST_QUOTE:
+            framed |= {repr(error), f"{type(error).__name__}: {message}"}
         body = getattr(error, "body", None)  # where the model SDKs keep the provider's reply
         parts = (error, *error.args, body, *(body.values() if isinstance(body, dict) else ()))
         for text in (str(part) for part in parts if part):
             texts |= {text, repr(text)[1:-1]}
-    return sorted((text for text in texts if len(text) >= _SHORTEST_QUOTE), key=len, reverse=True)
+    return sorted(framed | {text for text in texts if len(text) >= _SHORTEST_QUOTE}, key=len, reverse=True)
 
 
 def _exceptions(record: LogRecord) -> Iterator[BaseException]:

@@ -155,6 +155,21 @@ def test_without_a_snapshot_no_log_quotes_the_conversation(env):
     ]
 
 
+def test_a_short_exception_message_is_withheld_from_a_repr_or_a_traceback():
+    app = """
+import traceback
+name = "Ana"
+try:
+    raise ValueError(name)
+except ValueError as error:
+    log.error("Analysis failed: %r", error)
+    log.error(traceback.format_exc())
+"""
+    line, stack = (log.body for log in exported(app, **LOGS).logs)
+    assert line == "Analysis failed: [content withheld]"
+    assert "Traceback" in stack and "Ana" not in stack
+
+
 def test_with_a_snapshot_logs_keep_their_content_redacted():
     receiver = exported(QUOTING, error(400, "Cannot read MARKER a@example.com"), SPANLOOM_SNAPSHOT_RATE="1", **LOGS)
     assert all("MARKER" in repr(log) for log in receiver.logs if log.scope in ("app", "peer"))
