@@ -15,7 +15,7 @@ from spanloom.semconv import attributes as A
 from spanloom.workbench.datasets.cases import Case, Json
 from spanloom.workbench.evaluation import reading
 from spanloom.workbench.evaluation.expectations import Expected
-from spanloom.workbench.store.model import Span, Task
+from spanloom.workbench.store.model import Span, Task, messages_of
 
 _OBJECT = re.compile(r'(?:^|")<\w+(?: that JSON cannot hold)?>(?:"|$)')  # what is recorded of an unknown object
 _MAX_DEPTH = 16  # of calls inside calls
@@ -57,7 +57,7 @@ def withheld(recording: Json) -> Iterator[Json]:
 
 
 def _history(task: Task) -> list[Json]:
-    sent = [message for call in reading.chats(task)[:1] for message in reading.messages(call, A.INPUT_MESSAGES)]
+    sent = [message for call in reading.chats(task)[:1] for message in messages_of(call, A.INPUT_MESSAGES)]
     said = [{"role": each.role, "content": each.text} for each in sent if each.role in ("user", "assistant")]
     return [message for message in said[:-1] if message["content"]]
 
@@ -121,7 +121,7 @@ def _reply(span: Span) -> Json:
     if span.status == "failed" and A.OUTPUT_MESSAGES not in span.attributes:
         status = span.number(A.HTTP_STATUS)
         return call | {"error": _error(span) | _present(status=status if status in range(400, 600) else None)}
-    choices = reading.messages(span, A.OUTPUT_MESSAGES)
+    choices = messages_of(span, A.OUTPUT_MESSAGES)
     if len(choices) != 1 or reading.is_cut(span, A.OUTPUT_MESSAGES):
         return call | {"withheld": "it was not captured whole, or had several choices"}
     asked = [

@@ -10,7 +10,7 @@ from spanloom.semconv import attributes as A
 from spanloom.workbench.evaluation import reading, schemas
 from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.evaluation.scores import FAIL, PASS, NotEvaluated, Score
-from spanloom.workbench.store.model import Span, Task
+from spanloom.workbench.store.model import Span, Task, messages_of
 
 _NO_CONTENT = "no content was captured"
 _OUT_OF_TOKENS = {"length", "max_tokens"}
@@ -33,7 +33,7 @@ def format_compliance(task: Task, expected: Expected) -> Score:
 def _format_fault(call: Span) -> str | None:
     if _OUT_OF_TOKENS.intersection(map(str, call.attributes.get(A.FINISH_REASONS) or ())):
         return "the reply ran out of tokens"
-    replies = reading.messages(call, A.OUTPUT_MESSAGES)
+    replies = messages_of(call, A.OUTPUT_MESSAGES)
     if not replies or reading.is_cut(call, A.OUTPUT_MESSAGES):
         raise NotEvaluated("the reply was not captured whole")
     try:
@@ -49,7 +49,7 @@ def tool_arguments(task: Task, expected: Expected) -> Score:
     asked = [
         (call, part)
         for call in task.of("llm_call")
-        for reply in reading.messages(call, A.OUTPUT_MESSAGES)[:1]
+        for reply in messages_of(call, A.OUTPUT_MESSAGES)[:1]
         for part in reply.parts
         if part.get("type") == "tool_call" and call.status != "cancelled"
     ]

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from spanloom.core.errors import UserError
+from spanloom.semconv import attributes as A
 from spanloom.workbench.evaluation import recording
 from spanloom.workbench.evaluation.scores import Result, Score
 from spanloom.workbench.store.scope import Scope
@@ -19,10 +20,16 @@ def post(scope: Scope, said: dict[str, Any]) -> None:
         tasks = [scope.task(summary.id) for summary in scope.matching(f"{trace_id:032x}")]
         if span_id:
             tasks = [task for task in tasks if any(span.record.span_id == span_id for span in task.spans)]
-        if tasks:  # of several, it is about the last answer
-            recording.record(scope, recording.spans_for(tasks[-1], [result]), tasks[-1].summary.owner)
-        else:
+        if not tasks:
             recording.record(scope, [recording.as_span(result, trace_id, span_id or 0, {}, {})], None)
+            return
+        task = tasks[-1]  # of several, it is about the last answer
+        (span,) = recording.spans_for(task, [result])
+        # A score replaces an earlier one only under the same parent, and one that came before the trace has none.
+        for earlier in task.evaluations:
+            if earlier.name == span.name and earlier.text(A.EVALUATION_SOURCE) == result.source:
+                span.parent_id = earlier.record.parent_id
+        recording.record(scope, [span], task.summary.owner)
 
 
 def _result(said: dict[str, Any]) -> Result:

@@ -70,8 +70,7 @@ def run_case(agent: Any, case: Case, rules: Rules, evaluate: Evaluate, spans: Ca
         root = Span(f"regress {case.id}", "agent_step", case.input, **fields)
         try:
             with root:
-                # A tool that ran out of sight when it was recorded would do so again, with any model.
-                tools.require_interceptable(player, [each["name"] for each in player.tools if each.get("inferred")])
+                tools.require_decorated(player)
                 root.output_snapshot = _answer(call())
         except (Exception, SystemExit, MissingRecording, BaseExceptionGroup, asyncio.CancelledError) as error:
             problems.append(redaction.current().text(f"the agent raised {type(error).__name__}: {error}")[:1000])

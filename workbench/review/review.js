@@ -19,5 +19,5 @@ document.addEventListener("keydown", (event) => {
 // A failure mode means that the task failed, and a task that passes has none.
 document.getElementById("review")?.addEventListener("change", ({ target }) => {
   if (target.name === "mode" && target.value) target.form.elements.label.value = "fail";
-  if (target.name === "label" && target.value === "pass") target.form.elements.mode.value = "";
+  if (target.name === "label" && target.value === "pass") target.form.querySelector("[value='']").checked = true;
 });

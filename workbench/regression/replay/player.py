@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
@@ -30,6 +30,8 @@ class Rules:
     any_arguments: frozenset[str] = frozenset()
     any_prompt: bool = False
     network: bool = False
+    bypassed: set[str] = field(default_factory=set)
+    """Tools that the agent was seen to call around their framework. Later runs stop before they get that far."""
 
     def is_live(self, name: str) -> bool:
         return name in self.live or "*" in self.live

@@ -30,14 +30,24 @@ _replacing_retriever: ContextVar[bool] = ContextVar("spanloom_replacing_retrieve
 
 def require_interceptable(playing: Player, names: Iterable[str]) -> None:
     """Refuse to go on with a tool that would run for real, though nobody asked for that."""
-    unknown = {name for name in names if not playing.rules.is_live(name) and ("tool_call", name) not in replay.declared}
+    replayed = {name for name in names if not playing.rules.is_live(name)}
+    unknown = {name for name in replayed if ("tool_call", name) not in replay.declared}
     if not unknown <= _in_frameworks:
         _in_frameworks.update(_framework_tools())
-    if unknown := unknown - _in_frameworks:
-        listed = ", ".join(sorted(unknown))
-        playing.refuse(
-            f"{listed} cannot be intercepted, and would run live; add @spanloom.tool, or allow it with --live"
-        )
+    _refuse_any(playing, unknown - _in_frameworks | replayed & playing.rules.bypassed)
+
+
+def require_decorated(playing: Player) -> None:
+    """A tool that ran out of sight when it was recorded would do so again, even if a framework knows its name."""
+    unseen = {
+        call["name"] for call in playing.tools if call.get("inferred") and not playing.rules.is_live(call["name"])
+    }
+    _refuse_any(playing, {name for name in unseen if ("tool_call", name) not in replay.declared})
+
+
+def _refuse_any(playing: Player, names: set[str]) -> None:
+    if listed := ", ".join(sorted(names)):
+        playing.refuse(f"{listed} cannot be intercepted, and would run live; add @spanloom.tool, or use --live NAME")
 
 
 def _framework_tools() -> set[str]:
@@ -194,6 +204,7 @@ def before_tool(playing: Player, name: str, inferred: bool) -> None:
     if not inferred:
         require_interceptable(playing, [name])
     elif not playing.rules.is_live(name):
+        playing.rules.bypassed.add(name)
         playing.refuse(f"the agent gave {name} a result that did not come from replay, so the tool may have run live")
 
 
