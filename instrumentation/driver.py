@@ -17,7 +17,7 @@ from opentelemetry.trace import Span, SpanContext
 from spanloom import settings
 from spanloom.core.frozen import Frozen
 from spanloom.core.guard import contained
-from spanloom.core.recorder import IDS_KEY, SPAN_KEY, Ids, Recorder, ids_in
+from spanloom.core.recorder import IDS_KEY, SPAN_KEY, Ids, Recorder, ending, ids_in
 from spanloom.instrumentation import failures
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
@@ -81,6 +81,12 @@ class Call:
     def link(self, to: SpanContext, kind: LinkKind) -> None:
         self.span.add_link(to, {A.LINK_KIND: kind})
 
+    def mark(self, op: Operation, at_ns: int) -> Span:
+        """Add a child that takes no time, and has neither content nor children."""
+        span = self._recorder.open(op, Context({SPAN_KEY: self.span}), self.ids, at_ns)
+        self._recorder.close(span, op, self.ids, at_ns)
+        return span
+
     def fail(self, error: BaseException) -> None:
         failures.record(self.op, self.span, error, self.capture)
 
@@ -95,6 +101,8 @@ class Call:
                 self.fail(error)
             if self.run is not None and self.run.task is self:
                 self.run.finish(error, end_ns)
+            elif self.run is None and self.op.type == "custom":
+                ending(self.span.get_span_context().span_id)
         self.owner = None
         with contained:
             self._recorder.close(self.span, self.op, self.ids, end_ns)
@@ -183,9 +191,9 @@ def enclose(children: Sequence[Call], op: Operation) -> Call | None:
     return call
 
 
-def emit(op: Operation, context: Context | None = None, *, at_ns: int = 0) -> Call:
+def emit(op: Operation, context: Context | None = None) -> Call:
     """Record something that takes no time and has no content."""
-    call = start(op, context, start_ns=at_ns)
+    call = start(op, context)
     call.end(end_ns=call.start_ns)
     return call
 

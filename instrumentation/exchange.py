@@ -7,6 +7,7 @@ thread. The SDK has made a private copy of the request by then, which the applic
 
 from collections.abc import Callable
 from functools import partial
+from threading import get_ident
 from time import time_ns
 from typing import Any, NamedTuple
 
@@ -75,11 +76,17 @@ class Exchange:
                 # With an error, such as a reply that does not fit `parse`, the tokens were still billed.
                 body = response.__dict__.get("_content")
                 if error is None and (assembler or body is None):
-                    Tap(response, Received(self.call, assembler), self._finish)
+                    Tap(response, received := Received(self.call, assembler), self._finish)
+                    if self.call.run is not None:
+                        self.call.run.stream = get_ident(), partial(self._note_if_whole, received)
                     return
             self._finish(body, error, time_ns())
             return
         self.call.end(error)
+
+    def _note_if_whole(self, received: Received) -> None:
+        if self._model is not None and not self.call.ended and (body := received.whole_body()) is not None:
+            self._model.note(self._endpoint.reply(self.call, body), received.last_ns)
 
     def _finish(self, reply: Any, error: BaseException | None, end_ns: int) -> None:
         if self._place is not None and error is None and reply is not None:
@@ -101,7 +108,9 @@ class Exchange:
                 self._keep_content()
         with contained:
             if type(reply) is Received:
-                reply, error = reply.outcome(error)
+                reply, error, end_ns = reply.outcome(error, end_ns)
+                if call.run is not None:
+                    call.run.stream = None
             body = self._endpoint.parse(reply) if type(reply) is bytes else reply
             if type(body) is dict:
                 said = self._endpoint.reply(call, body)

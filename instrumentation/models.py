@@ -13,7 +13,7 @@ from spanloom.core.keys import version_hash
 from spanloom.core.recorder import Ids
 from spanloom.instrumentation import driver, loops, tools
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.loops.history import last_turn
+from spanloom.instrumentation.loops.history import last_turn, results_for
 from spanloom.instrumentation.messages import Prompt, Reply, tool_definition
 from spanloom.instrumentation.run import Request, Run
 from spanloom.semconv.operation import Operation
@@ -27,7 +27,7 @@ def prompt_version(system_prompt: str) -> str:
 class ModelCall:
     """An `llm_call` span. `prompt` is None for calls that are not conversations, such as embeddings."""
 
-    __slots__ = ("_loop", "_tools", "call", "claimed")
+    _noted = False
 
     def __init__(
         self, op: Operation, prompt: Prompt | None, context: Context | None = None, *, ids: Ids | None = None
@@ -80,29 +80,35 @@ class ModelCall:
         _merge(call.op, op)
         model = cls.__new__(cls)
         model.call, model.claimed, model._tools = call, True, None
-        model._loop = prompt and loops.join_late(place, call, prompt)
+        model._loop = loops.join_late(place, call, prompt) if prompt else None
         return model
 
     def finish(self, reply: Reply | None = None, error: BaseException | None = None, end_ns: int = 0) -> None:
         call = self.call
-        if call.ended:
+        if not call.ended:
+            end_ns = end_ns or time_ns()
+            with contained:
+                if error is not None:
+                    call.fail(error)
+                self.note(reply, end_ns)
+            call.end(end_ns=end_ns)
+
+    def note(self, reply: Reply | None, at_ns: int) -> None:
+        """Tell the task of the reply, once. Its stream may still be open, with the usage to come."""
+        if self._noted:
             return
-        end_ns = end_ns or time_ns()
-        with contained:
-            if error is not None:
-                call.fail(error)
-            if reply is not None and reply.calls:
-                call.op.requested_tools = tuple([name for _, name, _ in reply.calls])
-            if call.op.status in ("failed", "cancelled"):
-                reply = None
-            if self._loop is not None:
-                self._loop.replied(call, reply, end_ns)
-            if reply is not None and call.run is not None and call.run.open:
-                _note_reply(call.run, call, reply, self._tools, end_ns)
-            if self._loop is not None:
-                self._loop.rest()
-        self._loop = self._tools = None
-        call.end(end_ns=end_ns)
+        call, loop, offered = self.call, self._loop, self._tools
+        self._noted, self._loop, self._tools = True, None, None
+        if reply is not None and reply.calls:
+            call.op.requested_tools = tuple([name for _, name, _ in reply.calls])
+        if call.op.status in ("failed", "cancelled"):
+            reply = None
+        if loop is not None:
+            loop.replied(call, reply, at_ns)
+        if reply is not None and call.run is not None and call.run.open:
+            _note_reply(call.run, call, reply, offered, at_ns)
+        if loop is not None:
+            loop.rest(len(reply.text) + len(str(reply.calls)) if reply and loop.task else 0)
 
 
 def _merge(op: Operation, known: Operation) -> None:
@@ -114,8 +120,11 @@ def _observe(run: Run, call: Call, prompt: Prompt, settled: bool) -> None:
     task = run.task.op
     task.task_steps = (task.task_steps or 0) + 1
     task.prompt_version = task.prompt_version or call.op.prompt_version
-    if run.requests and not settled:
-        tools.settle(run, last_turn(prompt).results, call.start_ns)
+    if not settled:
+        run.look_at_stream()
+        if run.requests:
+            results = results_for(len(run.requests), last_turn(prompt), prompt)
+            tools.infer(tools.answered(run, results), call.start_ns)
     if run.retrievals:
         text = dumps((prompt.messages, prompt.system))
         for retrieval in run.retrievals:
@@ -128,14 +137,15 @@ def _note_reply(run: Run, call: Call, reply: Reply, offered: Sequence[Any] | Non
             run.answer, run.answered_ns = reply.text, end_ns
         return
     run.answer = None
-    definitions = {each["name"]: each for each in map(tool_definition, filter(_is_dict, offered or ()))}
     for call_id, name, arguments in reply.calls:
-        version = tools.definition_version(definitions[name]) if name in definitions else None
-        run.requests.append(Request(call_id, name, arguments, version, call.parent, end_ns, len(reply.calls) > 1))
+        if (known := run.versions.get(name)) is None or known[0] != offered:
+            known = run.versions[name] = offered, _version(name, offered or ())
+        run.requests.append(Request(call_id, name, arguments, known[1], call.parent, end_ns, len(reply.calls) > 1))
 
 
-def _is_dict(value: object) -> bool:
-    return isinstance(value, dict)
+def _version(name: str, offered: Sequence[Any]) -> str | None:
+    definitions = (tool_definition(tool) for tool in offered if isinstance(tool, dict))
+    return next((tools.definition_version(each) for each in definitions if each["name"] == name), None)
 
 
 def _inside_tool(call: Call, run: Run) -> bool:

@@ -1,6 +1,7 @@
 """The bytes of a reply as the application read them, and the body that they add up to."""
 
 from collections.abc import Iterable
+from time import time_ns
 from typing import Any, Protocol
 
 from spanloom.core.guard import contained
@@ -32,6 +33,8 @@ class Received:
         self.chunks: list[bytes] = []
         self.times: list[int] = []
         self.exhausted = False
+        self.last_ns = time_ns()
+        """When the last chunk that has been parsed came."""
         self._call = call
         self._kind = assembler
         self._assembler: Assembler | None = None  # made at the first event
@@ -40,6 +43,7 @@ class Received:
     def digest(self) -> None:
         """Parse the chunks so far, and let go of them."""
         chunks, at = self.chunks, 0
+        self.last_ns = self.times[-1] if self.times else self.last_ns
         with contained:
             # Up to the first token, it matters when each one came.
             while at < len(chunks) and self._kind and self._call.op.time_to_first_token is None:
@@ -50,9 +54,15 @@ class Received:
         chunks.clear()
         del self.times[:]
 
-    def outcome(self, error: BaseException | None) -> tuple[bytes | Json | None, BaseException | None]:
-        """The body, and the error if it is the call's. Sets the status of a reply that stopped short."""
-        op, last_ns = self._call.op, self.times[-1] if self.times else self._call.start_ns
+    def whole_body(self) -> Json | None:
+        self.digest()
+        return self._assembler.body() if self._assembler is not None and self._assembler.complete else None
+
+    def outcome(
+        self, error: BaseException | None, end_ns: int
+    ) -> tuple[bytes | Json | None, BaseException | None, int]:
+        """The body, the error if it is the call's, and the end. Sets the status of a reply that stopped short."""
+        op = self._call.op
         self.digest()
         rest = b"".join(self._rest)
         body: bytes | Json | None
@@ -61,16 +71,16 @@ class Received:
             body = rest if complete else None
         else:
             if rest:
-                self._feed(b"\n\n", last_ns)
+                self._feed(b"\n\n", self.last_ns)
             assembler = self._assembler or self._kind()
             body, complete = assembler.body(), assembler.complete
         if complete:
-            return body, None  # the reply had all arrived; what came after is not the call's
+            return body, None, self.last_ns  # the reply had all arrived; what came after is not the call's
         if error is None and not self.exhausted:
             op.status = "cancelled"
         elif error is None and self._assembler is not None:
             op.status, op.error_type = "failed", "incomplete_stream"
-        return body, error
+        return body, error, end_ns
 
     def _feed(self, data: bytes, at_ns: int) -> None:
         self._rest.append(data)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
+from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry.trace import Span
@@ -19,7 +21,7 @@ _MAX_HELD = 32
 _MAX_LINKS = 64
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Request:
     """A tool call that the model asked for, and whose result has not been seen."""
 
@@ -34,7 +36,8 @@ class Request:
 
 
 class Run:
-    __slots__ = ("answer", "answered_ns", "approvals", "failures", "open", "requests", "results", "retrievals", "task")
+    stream: tuple[int, Callable[[], None]] | None = None
+    """The thread that is reading a reply, and how to take note of that reply if it has all arrived."""
 
     def __init__(self, task: Call) -> None:
         self.task: Call | None = task
@@ -46,6 +49,8 @@ class Run:
         """Failures in a row, by tool."""
         self.approvals: dict[str | None, str] = {}
         """Decisions that wait for their tool call, by tool; None stands for whichever tool runs next."""
+        self.versions: dict[str, tuple[object, str | None]] = {}
+        """For each tool, the definitions that were last offered, and its version in them."""
         self.answer: str | None = None
         self.answered_ns = 0
 
@@ -55,15 +60,25 @@ class Run:
         if len(self.retrievals) > _MAX_HELD:
             self.retrievals.pop(0).release(None)
 
+    def look_at_stream(self) -> None:
+        """An application may act on a reply at its finish reason, and leave the stream open for good."""
+        if self.stream is not None and self.stream[0] == get_ident():
+            self.stream[1]()
+
+    def drop_requests(self, end_ns: int) -> None:
+        """These tools were asked for, and never answered."""
+        for request in self.requests:
+            if request.call is not None:
+                request.call.op.status = "cancelled"
+                request.call.end(end_ns=end_ns)
+        self.requests.clear()
+
     def finish(self, error: BaseException | None, end_ns: int) -> None:
         task = self.task
         assert task is not None
         failed = task.op.status == "failed"
         answer = None if failed else self.answer
-        for request in self.requests:
-            if request.call is not None:
-                request.call.op.status = "cancelled"
-                request.call.end(end_ns=end_ns)
+        self.drop_requests(end_ns)
         used = [retrieval.call.span for retrieval in self.retrievals if retrieval.release(answer)]
         if answer is not None and task.op.status == "success":
             op = Operation(type="agent_step", name="answer", step_kind="answer", inferred=True)
@@ -77,7 +92,7 @@ class Run:
             op = Operation(type="error", name=f"error {task.op.error_type}")
             driver.start(op, task.context, start_ns=end_ns).end(error, end_ns)
         # What is left could keep private text, and the task itself, alive.
-        self.open, self.task, self.answer = False, None, None
-        self.requests.clear()
+        self.open, self.task, self.answer, self.stream = False, None, None, None
+        self.versions.clear()
         self.retrievals.clear()
         self.results.clear()

@@ -63,7 +63,7 @@ def _merged(block: bytes) -> bytes:
     marked = b"".join(map(bytes.removeprefix, BytesIO(block).readlines(), repeat(before)))
     pieces = _ALIKE_TO_THE_END.split(marked) if after == b'"' else _ALIKE.split(marked.replace(after, _AFTER))
     between, texts = pieces[::2], pieces[1::2]
-    joined = []
+    joined: list[bytes] = []
     for first, last in pairwise(dict.fromkeys([0, *compress(count(), between), len(texts)])):
         joined += between[first], b'\n"', *texts[first:last], _AFTER, ending[0], b"\n"
     return b"".join([b"\n", *joined, between[-1]]).replace(_AFTER, after).replace(b'\n"', b'\n%b"' % before)

@@ -7,7 +7,7 @@ stream's end, on an error, when the response is closed or collected, or when the
 import os
 import weakref
 from collections.abc import AsyncGenerator, Callable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from time import time_ns
 from typing import Any
 
@@ -25,7 +25,6 @@ class Tap:
         self._response = response
         self._received = received
         self._reader: Any = None
-        self._opened_ns = time_ns()
         kind = type(response)
 
         def iter_bytes(*args: Any, **kwargs: Any) -> Iterator[bytes]:
@@ -50,19 +49,17 @@ class Tap:
         self._reader, received = reader, self._received
         keep, stamp = received.chunks.append, received.times.append
         try:
-            while self._finish is not None:
-                for chunk in islice(reader, _BATCH):  # the least work for each chunk
+            for first in reader:
+                if received.chunks and self._finish is not None:
+                    received.digest()
+                for chunk in chain((first,), islice(reader, _BATCH)):  # the least work for each chunk
                     stamp(time_ns())
                     keep(chunk)
                     yield chunk
-                if len(received.chunks) < _BATCH:
-                    break
-                received.digest()
         except BaseException as error:
             self.end(error)
             raise
         self.end(exhausted=True)
-        yield from reader  # nothing is left, unless the span was ended under a reader, as at a fork
 
     def _closing(self) -> None:
         # The HTTP client closes a response from inside the read that ends or fails; that read says which it was.
@@ -84,7 +81,7 @@ class Tap:
     def abandon(self) -> None:
         """End it at the moment when it was last read."""
         if self._finish is not None:
-            self.end(end_ns=max([self._opened_ns, *self._received.times[-1:]]))
+            self.end(end_ns=max([self._received.last_ns, *self._received.times[-1:]]))
 
     __del__ = abandon
 
@@ -116,7 +113,7 @@ class _AsyncReader(AsyncGenerator[bytes, None]):
 
     __anext__ = asend
 
-    def athrow(self, *error: Any) -> Any:  # type: ignore[override]
+    def athrow(self, *error: Any) -> Any:
         self._tap.end()
         return self._reader.athrow(*error)
 

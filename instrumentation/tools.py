@@ -1,6 +1,7 @@
 """Tool calls: the ones that a library runs in view, and the ones rebuilt from a model's traffic."""
 
 import re
+from collections.abc import Iterable
 from time import time_ns
 from typing import Any
 
@@ -12,6 +13,7 @@ from spanloom.core.keys import tool_fingerprint, version_hash
 from spanloom.core.recorder import Ids, foreign_tools
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.messages import Part
 from spanloom.instrumentation.run import Request, Run
 from spanloom.semconv.operation import Operation
 
@@ -41,7 +43,9 @@ def start_tool(
     call = driver.start(op, context, ids=ids, start_ns=start_ns)
     op.tool_arguments = call.keep(arguments)
     if run := call.run:
-        if not op.inferred and (request := find_request(run, op)):
+        if not op.inferred:
+            run.look_at_stream()
+        if not op.inferred and (request := find_request(run.requests, op)):
             run.requests.remove(request)
             op.tool_call_id = op.tool_call_id or request.id or None
             op.tool_version = op.tool_version or request.version
@@ -63,33 +67,35 @@ def end_tool(
         call.fail(error)
     elif op.status == "success" and (is_error or _reports_error(result)):
         op.status, op.error_type = "failed", op.error_type or "tool_error"
-    evidence = call
+    evidence = call.span
     end_ns = end_ns or time_ns()
     if op.status in ("success", "failed") and settings.current().tool_result_spans:
         outcome = Operation(type="tool_result", name=f"tool_result {op.tool_name}", status=op.status)
         outcome.inferred, outcome.error_type = op.inferred, op.error_type
         if result is not None:
             outcome.result_size, outcome.result_items = _measure(result)
-        evidence = driver.emit(outcome, call.context, at_ns=end_ns)
+        evidence = call.mark(outcome, end_ns)
     if (run := call.run) and run.open and op.tool_name:
         if op.status == "failed":
             run.failures[op.tool_name] = run.failures.get(op.tool_name, 0) + 1
         elif op.status == "success":
             run.failures.pop(op.tool_name, None)
-            run.results.append(evidence.span)
+            run.results.append(evidence)
     call.end(end_ns=end_ns)
 
 
-def find_request(run: Run, op: Operation) -> Request | None:
+def find_request(requests: Iterable[Request], op: Operation) -> Request | None:
     """The model's request that a real tool call carries out."""
-    named = [request for request in run.requests if request.name == op.tool_name]
-    if op.tool_call_id:
-        for request in run.requests:
-            if request.id == op.tool_call_id:
-                return request
+    named = [each for each in requests if each.name == op.tool_name or (each.id and each.id == op.tool_call_id)]
     if len(named) > 1:
-        named.sort(key=lambda request: tool_fingerprint(request.name, parsed(request.arguments)) != op.fingerprint)
+        named.sort(key=lambda request: not is_exactly(request, op))
     return named[0] if named and named[0].call is None else None
+
+
+def is_exactly(request: Request, op: Operation) -> bool:
+    if op.tool_call_id and request.id:
+        return request.id == op.tool_call_id
+    return tool_fingerprint(request.name, request.arguments) == op.fingerprint
 
 
 def inferred_call(request: Request) -> Call:
@@ -109,19 +115,26 @@ def inferred_call(request: Request) -> Call:
     return request.call
 
 
-def settle(run: Run, results: list[dict[str, Any]], now_ns: int) -> None:
-    """Give a span to each requested tool whose result, a `tool_call_response` part, is in the next request."""
+def answered(run: Run, results: list[Part]) -> list[tuple[Request, Part]]:
+    """Take from a run each request whose result is in the next prompt, and that no real span has covered."""
+    found = []
     for result in results:
-        call_id = result.get("id") or ""
-        request = next((each for each in run.requests if each.id == call_id or not each.id), None)
-        if request is not None:
-            run.requests.remove(request)
-            if not _traced_by_others(request):
-                end_tool(inferred_call(request), result.get("response"), is_error="is_error" in result, end_ns=now_ns)
+        for request in run.requests:
+            if not request.id or request.id == result.get("id"):
+                run.requests.remove(request)
+                if not (foreign_tools and _traced_by_others(request)):
+                    found.append((request, result))
+                break
+    return found
+
+
+def infer(results: list[tuple[Request, Part]], end_ns: int) -> None:
+    for request, result in results:
+        end_tool(inferred_call(request), result.get("response"), is_error="is_error" in result, end_ns=end_ns)
 
 
 def _traced_by_others(request: Request) -> bool:
-    if not foreign_tools or request.call is not None or request.parent is None:
+    if request.call is not None or request.parent is None:
         return False
     wanted = request.parent.span.get_span_context().trace_id, request.name
     return any(span[:2] == wanted and span[2] >= request.asked_ns for span in tuple(foreign_tools))

@@ -30,6 +30,8 @@ class Conveyor:
         self.sinks = list(sinks)
         self.listener: Callable[[list[SpanRecord]], None] | None = None
         """Gets every record, unsampled ones too. With one, spans pass on the thread that ends them."""
+        self.sweeps = False
+        """True once the driver records here. Only then are the open tasks this gate's to end."""
         self._to_record = to_record
         self._closed = False
         self._reset()
@@ -100,7 +102,8 @@ class Conveyor:
 
     def flush(self, seconds: float, level: Sweep, companions: Sequence[Any]) -> bool:
         """`seconds` bounds the wait for backends. It starts after our own work, which a busy CPU can stretch."""
-        sweep(level)
+        if self.sweeps:
+            sweep(level)
         self.drain(level, _LOCK_WAIT * 10)
         outlets = *self.sinks, *companions
         for outlet in outlets:
@@ -123,7 +126,8 @@ class Conveyor:
             self._wake.wait(settings.current().tick)
             with contained:
                 self._bytes = 0  # what the sweep lets go of is counted again as it is put
-                sweep(Sweep.DUE)
+                if self.sweeps:
+                    sweep(Sweep.DUE)
                 self._wake.clear()
                 self.drain(Sweep.DUE)
 

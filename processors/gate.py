@@ -17,7 +17,7 @@ from opentelemetry.trace import SpanKind
 from spanloom import settings
 from spanloom.core.frozen import Frozen
 from spanloom.core.guard import contained
-from spanloom.core.recorder import SPAN_KEY, TRACE_KEY, Ids, Sweep, foreign_tools, ids_in
+from spanloom.core.recorder import SPAN_KEY, TRACE_KEY, Ids, Sweep, ending, foreign_tools, ids_in, sweep
 from spanloom.core.sink import Sink, Stage
 from spanloom.processors import correlate, pipeline, snapshots
 from spanloom.processors.classify import covered, note_start
@@ -54,7 +54,8 @@ class _Downstream(SpanProcessor):
         SynchronousMultiSpanProcessor.on_start(self._gate, span, parent_context)
 
     def on_end(self, span: ReadableSpan) -> None:
-        SynchronousMultiSpanProcessor.on_end(self._gate, span)
+        if not self._gate._closed:
+            SynchronousMultiSpanProcessor.on_end(self._gate, span)
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
         return SynchronousMultiSpanProcessor.force_flush(self._gate, timeout_millis)
@@ -75,6 +76,8 @@ class Gate(SynchronousMultiSpanProcessor):
         self.companions: list[Sink] = []
         """Flushed and closed with the sinks: the metrics and logs that are made from them."""
         self._provider: Any = None
+        self._upstream: Gate | None = None
+        self._watcher: Callable[[SpanProcessor], None] = lambda processor: None
         self._plain_sampler = self._closed = False
 
     @classmethod
@@ -98,11 +101,20 @@ class Gate(SynchronousMultiSpanProcessor):
     def add_span_processor(self, span_processor: SpanProcessor) -> None:
         super().add_span_processor(span_processor)
         self.conveyor.listener = self._hand_over
+        with contained:
+            self._watcher(span_processor)
+
+    def watch_processors(self, watcher: Callable[[SpanProcessor], None]) -> None:
+        """Show `watcher` each processor behind this gate, now and as they are added."""
+        self._watcher = watcher
+        for processor in self._span_processors:
+            watcher(processor)
 
     def share_with(self, other: "Gate") -> None:
         """Hand this gate's spans to another provider's processors too, those that it gets later included."""
         if other is not self:
             self.add_span_processor(_Downstream(other))
+            other._upstream = self
 
     @property
     def has_processors(self) -> bool:
@@ -131,6 +143,8 @@ class Gate(SynchronousMultiSpanProcessor):
         super().on_start(span, parent_context)
 
     def on_end(self, span: ReadableSpan) -> None:
+        with contained:
+            ending(span.context.span_id)
         with contained:
             attributes = span.attributes or {}
             if (tool := attributes.get(A.TOOL_NAME) or attributes.get("tool.name")) is not None:
@@ -231,6 +245,9 @@ class Gate(SynchronousMultiSpanProcessor):
 
     def shutdown(self) -> None:
         if not self._closed:
+            if self._upstream is not None:  # the application is leaving, and its exporters are owed the open tasks
+                sweep(Sweep.EXIT)
+                self._upstream.conveyor.drain(Sweep.EXIT)
             self._closed = True
             self.conveyor.flush(EXIT_SECONDS, Sweep.EXIT, self.companions)
             super().shutdown()

@@ -117,7 +117,7 @@ class LiveSpan(Span):
 
     def set_status(self, status: Status | StatusCode, description: str | None = None) -> None:
         if isinstance(status, Status):
-            status, description = status.status_code, status.description
+            description, status = status.description, status.status_code
         if status is StatusCode.ERROR and not self.end_ns:
             self.op.status, self.op.error_message = "failed", description
 

@@ -21,8 +21,21 @@ def text_key(text: str) -> int:
     return hash(text if len(text) <= 1024 else (len(text), text[:512], text[-512:]))
 
 
-def reply_key(reply: Reply) -> int:
-    return hash(reply.calls[-1][:2]) if reply.calls else text_key(reply.text.strip())
+def reply_keys(reply: Reply) -> list[int]:
+    """One for each tool call, since an application may put back only some of them."""
+    return [hash(call[:2]) for call in reply.calls[-16:]] or [text_key(reply.text.strip())]
+
+
+def results_for(wanted: int, turn: Turn, prompt: Prompt) -> list[Part]:
+    """The last `wanted` results. Some applications put parallel calls back with one assistant message for each."""
+    if len(turn.results) >= wanted:
+        return turn.results
+    role, parts = prompt.dialect
+    results: list[Part] = []
+    for message in reversed(prompt.messages[max(turn.start, len(prompt.messages) - 2 * wanted - 2, 0) :]):
+        if len(results) < wanted and role(message) == "tool":
+            results[:0] = [part for part in parts(message) if part["type"] == "tool_call_response"]
+    return results
 
 
 def last_turn(prompt: Prompt, end: int | None = None) -> Turn:
@@ -36,7 +49,7 @@ def last_turn(prompt: Prompt, end: int | None = None) -> Turn:
         if reply is None:
             if who == "assistant":
                 if (found := Reply.of(parts(messages[start]))).calls or found.text:
-                    reply = reply_key(found)
+                    reply = reply_keys(found)[-1]
             elif who == "tool":
                 results += [part for part in reversed(parts(messages[start])) if part["type"] == "tool_call_response"]
         start -= 1

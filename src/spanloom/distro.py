@@ -11,7 +11,7 @@ from spanloom import settings
 from spanloom.core.guard import contained, logger
 
 
-class SpanloomDistro(BaseDistro):  # type: ignore[misc]
+class SpanloomDistro(BaseDistro):
     def _configure(self, **kwargs: Any) -> None:
         os.environ.setdefault("OTEL_PYTHON_CONFIGURATOR", "spanloom")
         # The launcher warns of each configurator that is not chosen; the stock one is expected to be there.

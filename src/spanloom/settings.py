@@ -91,7 +91,7 @@ class Settings:
             schedule_delay=max(read("OTEL_BSP_SCHEDULE_DELAY", _between(float, 0, 2**31, "milliseconds"), 5000), 10),
             content_mode=mode or cls.content_mode,
             snapshot_rate=0.0 if mode == "NO_CONTENT" else rate,
-            disabled_libraries=frozenset(read("OTEL_PYTHON_DISABLED_INSTRUMENTATIONS", _names, ())),
+            disabled_libraries=frozenset(_names(env.get("OTEL_PYTHON_DISABLED_INSTRUMENTATIONS", ""))),
             ids={
                 key: text for name, key in A.CORRELATION.items() if (text := read(f"SPANLOOM_{name.upper()}", str, ""))
             },

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from importlib.metadata import entry_points
 from typing import Any
@@ -41,6 +42,11 @@ def flush(seconds: float) -> bool:
     return _gate is None or _gate.force_flush(int(seconds * 1000))
 
 
+def _shutdown() -> None:
+    if _gate is not None:
+        _gate.shutdown()
+
+
 def _record_with(provider: trace.TracerProvider) -> None:
     global _gate
     if isinstance(provider, trace.ProxyTracerProvider):
@@ -52,11 +58,13 @@ def _record_with(provider: trace.TracerProvider) -> None:
         driver.recorder = PlainRecorder(provider, lambda attributes: redaction.current().attributes(attributes))
         return
     gate = driver.recorder = Gate.install(provider)
+    gate.conveyor.sweeps = True
     if gate is _gate:
         return
     first, _gate = _gate is None, gate
     if not gate.has_processors:  # a provider that the application or another distro set up keeps its own exporters
         gate.conveyor.sinks += _sinks(settings.current().exporters)
+        gate.watch_processors(partial(_yield_to, gate))
     with contained:
         others: Any = _signals(provider) if first else None
         if others is not None:
@@ -64,7 +72,7 @@ def _record_with(provider: trace.TracerProvider) -> None:
             gate.companions.append(others)
     with contained:
         if first:
-            lifecycle.install(flush, lambda: _gate and _gate.shutdown())
+            lifecycle.install(flush, _shutdown)
         if lifecycle.is_serverless():
             loops.registry.linger = 0
             gate.after_root = lambda: flush(EXIT_SECONDS)
@@ -85,13 +93,32 @@ def _welcome_other_providers() -> None:
         def wrapper(provider: trace.TracerProvider, *args: Any, **kwargs: Any) -> Any:
             with contained:
                 if _gate is not None and isinstance(provider, TracerProvider):
-                    return _gate.share_with(Gate.install(provider))
+                    return _adopt(_gate, provider)
             return set_provider(provider, *args, **kwargs)
 
         return wrapper
 
     patch(TracerProvider, "__init__", gating)
     patch(trace, "_set_tracer_provider", sharing, optional=True)
+
+
+def _adopt(gate: Gate, theirs: TracerProvider) -> None:
+    """Make the global provider do what the one that the application meant to set would have done."""
+    ours: Any = trace.get_tracer_provider()
+    if theirs is not ours:
+        ours._update_resource(theirs.resource)
+        ours.sampler = theirs.sampler
+        Gate.install(ours)
+        other = Gate.install(theirs)
+        gate.share_with(other)
+        other.watch_processors(partial(_yield_to, gate))
+
+
+def _yield_to(gate: Gate, processor: object) -> None:
+    """Where the application's own OTLP exporter goes, ours must not send the same spans again."""
+    exporter: Any = getattr(processor, "span_exporter", None)
+    if type(exporter).__module__.startswith("opentelemetry.exporter.otlp."):
+        gate.conveyor.sinks = [sink for sink in gate.conveyor.sinks if not backends.sends_to(sink, exporter._endpoint)]
 
 
 def _signals(provider: TracerProvider) -> signals.Signals:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 import textwrap
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,6 @@ import spanloom
 from spanloom.core import guard
 from spanloom.core.recorder import Sweep, sweep
 from spanloom.instrumentation import loops
-from spanloom.instrumentation.loops import loop as loop_module
 from support.clients import CLAUDE, MODEL, anthropic_client, function_tools, openai_client
 from support.provider import ToolCall, chat, chat_stream, error, message, response
 
@@ -253,11 +253,10 @@ def test_a_trimmed_history_with_a_changing_system_prompt(spans, provider):
     assert spans.tree() == ONE_TOOL.format(model=MODEL)
 
 
-def test_a_forced_tool_is_structured_output_not_a_task(spans, provider):
+def test_a_forced_tool_may_be_structured_output_and_is_not_abandoned(spans, provider):
     provider.queue(chat(tool_calls=[search_call()]))
     Conversation(provider, tools=TOOLS[:1], tool_choice={"type": "function", "function": {"name": "search"}}).ask()
-    sweep(Sweep.EXIT)
-    assert spans.tree() == f"chat {MODEL}"
+    assert [span.attributes["spanloom.status"] for span in spans.all()] == ["success"] * 3
 
 
 @pytest.mark.parametrize("in_pool", [False, True])
@@ -327,7 +326,7 @@ def test_an_abandoned_task_ends_by_itself(spans, configure, provider):
 
 
 def test_open_tasks_are_bounded_in_bytes(spans, provider, monkeypatch):
-    monkeypatch.setattr(loop_module, "_MAX_OPEN_BYTES", 30_000)
+    monkeypatch.setattr(sys.modules["spanloom.instrumentation.loops.registry"], "_MAX_OPEN_BYTES", 30_000)
     provider.default = chat(tool_calls=[search_call(query="x" * 10_000)])
     before = guard.losses["inferred task", "too many open"]
     for number in range(6):

@@ -66,8 +66,8 @@ def _part(block: Json) -> Part:
     if kind.endswith("_tool_use"):
         return server_call_part(get("id"), get("name"), {"type": kind, "input": parsed(get("input"))})
     if kind.endswith("_tool_result"):
-        result = {"type": kind, "content": get("content")}
-        return {"type": "server_tool_call_response", "id": get("tool_use_id"), "server_tool_call_response": result}
+        outcome = {"type": kind, "content": get("content")}
+        return {"type": "server_tool_call_response", "id": get("tool_use_id"), "server_tool_call_response": outcome}
     return {"type": kind, "content": get("content")} if get("content") else {"type": kind}
 
 

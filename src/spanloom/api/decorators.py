@@ -59,7 +59,7 @@ def _decorator(
             except TypeError:  # the call itself is about to raise the same
                 arguments = kwargs
             span = begin({key: value for key, value in arguments.items() if key not in ("self", "cls")})
-            return span and _Execution(span, yields)
+            return _Execution(span, yields) if span else None
 
         inner = replay.replaceable(function, span_type, name) if span_type else function
         return cast(F, functools.wraps(function)(watched(start)(inner)))

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
-from spanloom.backends.destination import OTLP_PROTOCOLS, Destination, Signal, otlp, variable
+from spanloom.backends.destination import OTLP_PROTOCOLS, Destination, Signal, otlp, split_url, variable
 from spanloom.backends.outbox import Outbox
 from spanloom.backends.sinks import ExporterSink, OtlpSink, load_exporter
 from spanloom.backends.vendors import VENDORS
@@ -77,3 +77,15 @@ def destinations(signal: Signal, trace_backends: Iterable[str]) -> list[Destinat
 
 def outboxes(signal: Signal, trace_backends: Iterable[str]) -> list[Outbox]:
     return [Outbox(to) for to in destinations(signal, trace_backends)]
+
+
+def sends_to(sink: Sink, endpoint: str) -> bool:
+    """Whether this is the plain `otlp` sink, and has that endpoint's receiver or else no configured one."""
+
+    def receiver(url: str) -> tuple[object, object]:
+        parts = split_url(url)
+        return (parts.hostname or "").replace("127.0.0.1", "localhost"), 4317 if parts.port == 4318 else parts.port
+
+    if not isinstance(sink, OtlpSink) or (to := sink.outbox.destination).backend not in OTLP_PROTOCOLS:
+        return False
+    return to.guessed or receiver(to.url) == receiver(endpoint)

@@ -64,6 +64,15 @@ sweepers: list[Callable[[Sweep], None]] = []
 """Owners of spans that end by themselves. The gate calls them before each batch, at a flush and at exit."""
 
 
+before_end: list[Callable[[int], None]] = []
+"""Told the id of an application's span before it is recorded, so that what was inferred inside it can end first."""
+
+
+def ending(span_id: int) -> None:
+    for listener in before_end:
+        listener(span_id)
+
+
 def sweep(level: Sweep) -> None:
     for sweeper in sweepers:
         with contained:

@@ -1,0 +1,182 @@
+"""Decides which task a model call belongs to.
+
+A request continues a task if its history ends in the reply that the task last got. Tool call ids repeat across
+runs, so the match also covers the conversation so far and the ids, and an ambiguous request starts a task of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from time import time_ns
+from typing import TYPE_CHECKING
+
+from opentelemetry.context import Context
+from opentelemetry.trace import Span
+
+from spanloom.core.frozen import dumps
+from spanloom.core.recorder import Ids, ids_in
+from spanloom.instrumentation import driver
+from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.loops.fostering import tool_in_progress
+from spanloom.instrumentation.loops.history import Turn, last_turn, text_key
+from spanloom.instrumentation.loops.loop import Loop
+from spanloom.instrumentation.loops.registry import registry
+from spanloom.instrumentation.loops.whereabouts import ambient_in, conflict, latest, may_infer, own_loop
+from spanloom.instrumentation.messages import Prompt
+from spanloom.semconv.operation import Operation
+
+if TYPE_CHECKING:
+    from spanloom.instrumentation.retrieval import Retrieval
+
+
+def join(op: Operation, prompt: Prompt, context: Context, ids: Ids | None) -> tuple[Loop | None, Context]:
+    """The loop that a model call continues or begins, and the context to start it in. None inside a real task."""
+    ambient = ambient_in(context)
+    if not may_infer(ambient, context):
+        return None, context
+    known = {**ids_in(context), **ids} if ids else ids_in(context)
+    turn, form = last_turn(prompt), (op.stream, bool(prompt.tools), op.output_type)
+    with registry.lock:
+        loop, answered = _sent_again(turn, prompt, form, known), turn
+        if loop is None:
+            loop, answered = _predecessor(turn, prompt, known)
+        # Before the model has answered its tools, a user's message is the application's: an image, or a nudge.
+        if loop is not None and loop.task is not None and _same_trace(loop, ambient):
+            continues = answered is turn or (loop.expects_tools and bool(answered.results))
+        else:
+            continues = False
+        if loop is not None and continues:
+            loop.resume(answered, prompt, time_ns())
+            context = loop.context_for(ambient, context)
+        elif loop is None and (tool := tool_in_progress(None, ambient, known)) is not None:
+            return None, tool.context
+        else:
+            last, loop = loop, Loop(ambient, known)
+            _follow(loop, turn, last, answered, prompt)
+            context = _start_task(loop, turn, prompt, context)
+        loop.request, loop.form, loop.forced = (turn.digest, turn.reply, prompt.previous), form, prompt.forced
+        loop.conversation = None if op.previous_response_id else prompt.previous
+        if turn.start >= 0 and turn.digest != loop.digest:
+            loop.digest, loop.user_key = turn.digest, text_key(turn.text)
+    latest.set(loop)
+    return loop, context
+
+
+def reserve(context: Context) -> Loop | None:
+    """A place for a call that can join no task, to be filled by `join_late`. None if it must be looked at now."""
+    last = latest.get()
+    if last is not None and (last.retrievals or own_loop({}, with_task=True) is not None):
+        return None
+    if driver.CALL_KEY in context or driver.recorder is None or not driver.recorder.can_wait:
+        return None
+    place = Loop(None, {})
+    place.after = last
+    latest.set(place)
+    return place
+
+
+def join_late(place: Loop, call: Call, prompt: Prompt) -> Loop | None:
+    """Link a call that stands alone to the turn before it, as if in its own thread and time."""
+    last, place.after = place.after, None
+    ambient = ambient_in(call.parent_context)
+    if not may_infer(ambient, call.parent_context):
+        return None
+    turn = last_turn(prompt)
+    loop = place.before = Loop(ambient, call.ids)
+    loop.conversation = None if call.op.previous_response_id else prompt.previous
+    loop.take_turn(turn)
+    if turn.start > 1 or prompt.previous:
+        earlier = last_turn(prompt, turn.start)
+        with registry.lock:
+            _follow(loop, turn, _find(earlier, prompt, loop.ids, last and (last.before or last)), earlier, prompt)
+    loop.began(call)
+    return loop
+
+
+def _sent_again(turn: Turn, prompt: Prompt, form: Hashable, ids: Ids) -> Loop | None:
+    """The same history again is a retry, or a final answer in another form. Otherwise it is another run."""
+    own = own_loop(ids, with_task=True)
+    if own is None or own.busy or own.request != (turn.digest, turn.reply, prompt.previous):
+        return None
+    return own if own.failed or (own.form != form and not own.expects_tools) else None
+
+
+def _predecessor(turn: Turn, prompt: Prompt, ids: Ids) -> tuple[Loop | None, Turn]:
+    """The loop that got the last reply in a history, and the turn in which that reply stands."""
+    if turn.reply is None and turn.start >= 0:
+        if turn.start <= 1 and not prompt.previous:
+            return None, turn
+        turn = last_turn(prompt, turn.start)
+    loop = _find(turn, prompt, ids, own_loop(ids, with_task=True) or own_loop(ids))
+    if loop is None and registry.postponed:
+        registry.catch_up()  # that reply may not have been read yet
+        loop = _find(turn, prompt, ids, own_loop(ids))
+    return loop, turn
+
+
+def _find(turn: Turn, prompt: Prompt, ids: Ids, own: Loop | None) -> Loop | None:
+    """The loop that got the last reply of this turn, if exactly one can be told."""
+    if turn.reply is None:
+        keys: tuple[Hashable, ...] = (prompt.previous,)
+    else:
+        user_key = text_key(turn.text) if turn.start >= 0 or own is None else own.user_key
+        keys = (turn.digest, turn.reply), ("loose", user_key, turn.reply)
+    for loose, key in enumerate(keys):
+        if own is not None and key in own.keys and not conflict(own.ids, ids):
+            return own
+        twins = [loop for loop in registry.by_reply.get(key, ()) if not conflict(loop.ids, ids)]
+        if loose:  # "yes" and "Done." occur in many conversations; only a tool call is evidence enough
+            twins = [loop for loop in twins if loop.step is not None]
+        if twins:
+            if len(twins) > 1:
+                twins = [loop for loop in twins if loop.user_identity == id(turn.text)]
+            return twins[0] if len(twins) == 1 else None
+    return None
+
+
+def _same_trace(loop: Loop, ambient: Span | None) -> bool:
+    if ambient is None or loop.span is None:
+        return loop.ambient is None
+    return ambient.get_span_context().trace_id == loop.span.get_span_context().trace_id
+
+
+def _follow(loop: Loop, turn: Turn, last: Loop | None, answered: Turn, prompt: Prompt) -> None:
+    loop.take_turn(turn)
+    if last is not None:
+        last.resume(answered, prompt, time_ns())
+        last.close()
+        loop.previous = last.span
+
+
+def _start_task(loop: Loop, turn: Turn, prompt: Prompt, context: Context) -> Context:
+    if used := _early_retrievals(turn, prompt, loop):
+        trace_id = used[-1].call.span.get_span_context().trace_id
+        siblings = [each.call for each in used if each.call.span.get_span_context().trace_id == trace_id]
+        loop.own(driver.enclose(siblings, loop.task_operation()))
+    if loop.task is None and (used or turn.results or prompt.tools):
+        loop.own(driver.start(loop.task_operation(), context, ids=loop.ids))
+    if loop.task is None or loop.task.run is None:
+        loop.outer = own_loop(loop.ids, with_task=True)
+        return context
+    loop.task.ids = {**loop.ids, **loop.task.ids} if used else loop.task.ids
+    for retrieval in used:
+        loop.task.run.hold(retrieval)
+    return loop.task.context
+
+
+def _early_retrievals(turn: Turn, prompt: Prompt, loop: Loop) -> list[Retrieval]:
+    """The retrievals just before this call whose query or documents are in its prompt."""
+    holder = latest.get()
+    if holder is None or not holder.retrievals or holder.ambient is not loop.ambient or conflict(holder.ids, loop.ids):
+        return []
+    text = dumps((prompt.messages, prompt.system))
+    used = [
+        each
+        for each in holder.retrievals
+        if each.end_ns and not each.call.ended and (each.look_in(text) or (each.query and each.query in turn.text))
+    ]
+    holder.retrievals = tuple(each for each in holder.retrievals if each not in used)
+    for unrelated in holder.retrievals:
+        unrelated.forget_prompts()
+    holder.close()
+    return used

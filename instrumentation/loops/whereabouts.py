@@ -1,0 +1,58 @@
+"""What the running code is working for: the application's span around it, and the loop that it last served."""
+
+from contextvars import ContextVar
+from typing import Any
+
+from opentelemetry.context import Context
+from opentelemetry.trace import Span
+
+from spanloom import settings
+from spanloom.core.recorder import SPAN_KEY, Ids
+from spanloom.instrumentation import driver
+from spanloom.instrumentation.loops.loop import Loop
+from spanloom.semconv import attributes as A
+
+latest: ContextVar[Loop | None] = ContextVar("spanloom_loop", default=None)
+"""The loop that this thread or asyncio task last worked for."""
+_MARKS_OF_A_FRAMEWORK = (A.OPERATION, "openinference.span.kind", "traceloop.span.kind")
+
+
+def own_loop(ids: Ids, with_task: bool = False) -> Loop | None:
+    """That loop, unless it was another user's. `with_task` looks past a call that only interrupted a task."""
+    loop = latest.get()
+    if loop is None:
+        return None
+    loop = loop.before or loop
+    if with_task and loop.task is None:
+        loop = loop.outer if loop.outer is not None and loop.outer.task is not None else None
+    if loop is None or conflict(loop.ids, ids):
+        return None
+    if loop.busy and loop.task is not None and loop.task.run is not None:
+        loop.task.run.look_at_stream()
+    return loop
+
+
+def conflict(ours: Ids, theirs: Ids) -> bool:
+    return ours is not theirs and any(
+        name in A.IDENTITIES and ours.get(name, id_) != id_ for name, id_ in theirs.items()
+    )
+
+
+def ambient_in(context: Context) -> Span | None:
+    span: Any = context.get(SPAN_KEY)
+    return span if span is not None and span.get_span_context().is_valid else None
+
+
+def may_infer(ambient: Span | None, context: Context) -> bool:
+    """Not where a real agent span, ours or another instrumentation's, already shows the task."""
+    if not settings.current().infer_tasks:
+        return False
+    if ambient is None:
+        return True
+    call = driver.call_in(context)
+    if call is not None and call.run is not None and call.run.open:
+        return False
+    if call is not None and call.span is ambient:
+        return True
+    attributes = getattr(ambient, "attributes", None) or {}
+    return not any(mark in attributes for mark in _MARKS_OF_A_FRAMEWORK)

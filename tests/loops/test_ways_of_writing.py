@@ -1,0 +1,148 @@
+"""Loops as people really write them."""
+
+import asyncio
+
+import pytest
+from opentelemetry import trace
+
+import spanloom
+from spanloom.semconv import attributes as A
+from support.clients import MODEL, function_tools, openai_client
+from support.provider import ToolCall, chat, chat_stream
+
+TOOLS = function_tools("weather", "news")
+
+
+@pytest.fixture
+def ask(provider, spans):
+    client = openai_client(provider)
+    return lambda messages, **more: (
+        client.chat.completions.create(model=MODEL, messages=messages, **more).choices[0].message
+    )
+
+
+def opening(text="Hi"):
+    return [{"role": "system", "content": "Be good."}, {"role": "user", "content": text}]
+
+
+def result(call):
+    return {"role": "tool", "tool_call_id": call.id, "content": "ok"}
+
+
+def traces(spans):
+    return len({span.trace_id for span in spans.all()})
+
+
+def tools_of(spans):
+    return sorted(span.attributes[A.TOOL_NAME] for span in spans.of_type("tool_call"))
+
+
+@spanloom.tool
+def weather():
+    return "ok"
+
+
+def test_a_reply_quoted_by_the_applications_exception_does_not_leave(provider, spans, ask):
+    provider.queue(chat("SECRET"))
+    with pytest.raises(ValueError), trace.get_tracer("app").start_as_current_span("POST /chat"):
+        int(ask(opening()).content)
+    assert not [span for span in spans.all() if "SECRET" in repr((span.events, span.status_message))]
+
+
+@pytest.mark.parametrize("answered", [True, False])
+def test_the_next_users_spans_stay_out_of_the_last_users_task(provider, spans, ask, answered):
+    provider.queue(chat("Hello") if answered else chat(tool_calls=[ToolCall("weather")]))
+    with spanloom.context(user_id="alice"):
+        ask(opening(), tools=TOOLS)
+    with spanloom.context(user_id="bob"):
+        spanloom.memory_write("notes", "k", "v") if answered else weather()
+    (span,) = spans.of_type("custom" if answered else "tool_call")
+    assert span.attributes[A.USER_ID] == "bob"
+    assert traces(spans) == 2
+
+
+def test_a_stream_that_is_left_at_its_finish_reason(provider, spans):
+    call, messages, client = ToolCall("weather"), opening(), openai_client(provider)
+    provider.queue(chat_stream(tool_calls=[call]), chat_stream("Sunny."))
+    for _ in range(2):
+        stream = client.chat.completions.create(model=MODEL, messages=messages, tools=TOOLS, stream=True)
+        for chunk in stream:
+            if chunk.choices and chunk.choices[0].finish_reason:
+                break
+        asked = {"id": call.id, "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+        messages += [{"role": "assistant", "tool_calls": [asked]}, result(call)]
+    stream.close()
+    import gc
+
+    gc.collect()
+    assert (traces(spans), tools_of(spans)) == (1, ["weather"])
+
+
+@pytest.mark.parametrize("how", ["task", "thread"])
+def test_a_model_call_in_a_task_or_thread_of_its_own(provider, spans, ask, how):
+    provider.queue(chat(tool_calls=[ToolCall("weather")]), chat("Sunny."))
+
+    async def in_task(messages):
+        return ask(messages, tools=TOOLS)
+
+    async def agent(messages):
+        for _ in range(2):
+            work = in_task(messages) if how == "task" else asyncio.to_thread(ask, messages, tools=TOOLS)
+            messages.append(reply := await asyncio.ensure_future(work))
+            messages += [{**result(call), "content": weather()} for call in reply.tool_calls or ()]
+
+    asyncio.run(agent(opening()))
+    assert (traces(spans), tools_of(spans)) == (1, ["weather"])
+
+
+def test_a_judge_between_the_request_and_a_real_tool(provider, spans, ask):
+    provider.queue(chat(tool_calls=[ToolCall("weather")]), chat("Safe."), chat("Sunny."))
+    reply = ask(opening(), tools=TOOLS)
+    ask(opening("Is this call safe?"))
+    weather()
+    ask([*opening(), reply, result(reply.tool_calls[0])], tools=TOOLS)
+    assert tools_of(spans) == ["weather"]
+
+
+def test_a_judges_score_goes_to_the_task_that_it_judged(provider, spans, ask):
+    provider.queue(chat("Sunny."), chat("0.1"))
+    ask(opening(), tools=TOOLS)
+    spanloom.evaluation("helpful", float(ask(opening("Grade this: Sunny.")).content))
+    spanloom.task_outcome("unhelpful", success=False)
+    (task,), (score,) = spans.named("invoke_agent"), spans.of_type("evaluation")
+    assert (score.trace_id, task.attributes[A.STATUS]) == (task.trace_id, "failed")
+
+
+@pytest.mark.parametrize("kept", [1, 2])
+def test_parallel_calls_rebuilt_one_to_a_message(provider, spans, ask, kept):
+    provider.queue(chat(tool_calls=[ToolCall("weather"), ToolCall("news")]), chat("Done."))
+    messages = opening()
+    for call in ask(messages, tools=TOOLS).tool_calls[:kept]:
+        messages += [{"role": "assistant", "tool_calls": [call.model_dump()]}, result(call)]
+    ask(messages, tools=TOOLS)
+    assert (traces(spans), tools_of(spans)) == (1, sorted(["weather", "news"][:kept]))
+
+
+def test_a_system_prompt_with_the_time_in_it_and_interleaved_conversations(provider, spans, ask):
+    provider.queue(*[chat(tool_calls=[ToolCall("weather")]) for _ in "ab"], chat("A"), chat("B"))
+    histories = [opening("a"), opening("b")]
+    for messages in histories:
+        messages += [reply := ask(messages, tools=TOOLS), result(reply.tool_calls[0])]
+    for messages in histories:
+        ask([{"role": "system", "content": "It is 12:01."}, *messages[1:]], tools=TOOLS)
+    assert (traces(spans), tools_of(spans)) == (2, ["weather", "weather"])
+
+
+def test_a_forced_tool_whose_result_is_sent_back(provider, spans, ask):
+    provider.queue(chat(tool_calls=[ToolCall("weather")]), chat("Sunny."))
+    reply = ask(opening(), tools=TOOLS[:1], tool_choice={"type": "function", "function": {"name": "weather"}})
+    ask([*opening(), reply, result(reply.tool_calls[0])])
+    assert (traces(spans), tools_of(spans)) == (1, ["weather"])
+
+
+def test_a_tools_screenshot_in_a_user_message_is_no_new_turn(provider, spans, ask):
+    provider.queue(chat(tool_calls=[ToolCall("weather")]), chat("Sunny."))
+    reply = ask(opening(), tools=TOOLS)
+    image = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}]}
+    ask([*opening(), reply, result(reply.tool_calls[0]), image], tools=TOOLS)
+    assert traces(spans) == 1
