@@ -180,8 +180,9 @@ def measure_pages(db: Path, spans: int) -> None:
         (middle,) = store.find(limit=1, offset=store.count() // 2)
         print(f"{store.count():,} tasks, {db.stat().st_size / 2**20:,.0f} MB; median and slowest of 7 requests:")
     paths = ["/", "/tasks", "/tasks?sort=cost", "/tasks?status=failed", f"/tasks?user={middle.user}"]
+    paths += ["/tasks?text=nowhere", f"/tasks/{middle.ref}", f"/tasks/{middle.ref}/session"]
     with serving(db) as server:
-        for path in [*paths, "/tasks?text=nowhere", f"/tasks/{middle.ref}"]:
+        for path in [*paths, "/findings", "/stats", "/explain", "/compare"]:
             times = []
             for _ in range(7):
                 started = time.perf_counter()

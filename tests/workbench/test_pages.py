@@ -154,6 +154,21 @@ def test_documents_evidence_and_scores(client, store):
     assert "0 5.00 s 10.00 s" in said  # a later evaluation does not stretch the axis
 
 
+def test_arguments_keep_their_digits_and_letters(client, store):
+    spans = refund_task()
+    spans[2].attributes[A.TOOL_ARGUMENTS] = json.dumps({"id": 10**24 + 1, "item": "水壶"})
+    store.add(spans)
+    assert f'"id": {10**24 + 1}, "item": "水壶"' in text(client, f"{address(spans)}?span={spans[2].span_id:016x}")
+
+
+def test_a_cost_that_lacks_a_call_is_marked(client, store):
+    spans = refund_task(session_id="s1")
+    del spans[1].attributes[A.COST]
+    store.add(spans)
+    for path in ("/", "/tasks", "/stats", address(spans), f"{address(spans)}/session"):
+        assert "$0.002000 +" in text(client, path), path
+
+
 def test_links_and_sessions_stay_within_a_tenant(client, store):
     first, second = refund_task(session_id="s1"), refund_task(start=310, session_id="s1")
     theirs = refund_task(start=100, session_id="s1")
@@ -197,6 +212,7 @@ def test_a_task_of_thousands_of_spans_opens_at_its_failure(client, store):
     assert rows("?show=problems") == [root.span_id, calls[3500].span_id]
     assert rows("?page=1")[0] == root.span_id and rows("?page=99")[-1] == calls[-1].span_id
     assert calls[1234].span_id in rows(f"?span={calls[1234].span_id:016x}")
+    assert "3.3 min 5.0 min 6.7 min" in text(client, address([root]) + "?page=2")  # the axis follows the page
     assert rows(f"?under={calls[9].span_id:016x}") == [calls[9].span_id]
 
 

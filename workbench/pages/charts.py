@@ -55,6 +55,11 @@ class Chart:
     paths: list[str]
     bands: list[tuple[float, float]]  # left and width
 
+    @property
+    def sparse(self) -> bool:
+        """Whether there are too few points to make a line that can be seen, so that each needs a mark."""
+        return sum(any(value is not None for value in column.values) for column in self.columns) < 24
+
 
 def chart(plot: Plot, points: Sequence[Point], anomalies: Sequence[Anomaly]) -> Chart:
     table = [[getattr(point, name) for name in plot.series] for point in points]

@@ -1,11 +1,9 @@
 """Messages, and other content, as text for a page."""
 
+import json
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-import orjson
-
-from spanloom.core.frozen import parsed
 from spanloom.semconv import attributes as A
 from spanloom.workbench.store.model import Message, Span, Task, messages_of
 
@@ -51,12 +49,12 @@ def exchange(task: Task) -> tuple[str | None, str | None]:
 
 def as_text(value: Any, indent: bool = True) -> str:
     """Text as it is; JSON with its non-ASCII letters spelled out."""
-    data = parsed(value) if isinstance(value, str) and value.startswith(("{", "[")) else value
-    if isinstance(data, str):
-        return data
-    try:
-        return orjson.dumps(data, option=orjson.OPT_INDENT_2 if indent else 0).decode()
-    except orjson.JSONEncodeError:  # nested more deeply than it writes
+    if isinstance(value, str) and not value.startswith(("{", "[")):
+        return value
+    try:  # not orjson, which would round a long id to a float
+        data = json.loads(value) if isinstance(value, str) else value
+        return json.dumps(data, ensure_ascii=False, indent=2 if indent else None)
+    except (ValueError, RecursionError):
         return value if isinstance(value, str) else "(nested too deeply to show)"
 
 

@@ -8,7 +8,7 @@ from spanloom.workbench.pages.render import lasting
 from spanloom.workbench.store.model import Span, is_ours
 from spanloom.workbench.store.times import counted
 
-ROWS = 300
+ROWS = 200
 _DEEPEST = 12  # further levels are not indented further, so that names stay readable
 _COUNTS = {A.RESULT_ITEMS: "item", A.RESULT_SIZE: "byte"}
 _LABELS = (A.APPROVAL_DECISION, A.SECURITY_RULE, A.EVALUATION_LABEL)
@@ -26,7 +26,7 @@ class Row:
 @dataclass(frozen=True)
 class Waterfall:
     rows: list[Row]
-    seconds: float
+    ticks: list[float]  # the start, middle and end of the axis, in seconds into the task
     page: int
     pages: int
     total: int
@@ -34,24 +34,31 @@ class Waterfall:
 
 def waterfall(spans: list[Span], page: int | None, chosen: Span | None, only: Collection[Span] | None) -> Waterfall:
     """One page of rows: by default the one with the chosen span. `only` keeps those spans and their ancestors."""
-    timed = [span for span in spans if not span.evaluates] or spans
-    start, end = min(span.start_ns for span in timed), max(span.end_ns for span in timed)
-    scale = 100 / max(end - start, 1)
     kept = _with_ancestors(only) if only is not None else None
     listed = [span for span in spans if row_of(span) is span and (kept is None or span in kept)]
     pages = max(1, -(-len(listed) // ROWS))
     page = min(page or (listed.index(chosen) // ROWS + 1 if chosen and chosen in listed else 1), pages)
-    rows = [
-        Row(
-            span,
-            indent=min(span.depth - spans[0].depth, _DEEPEST),
-            left=round((span.start_ns - start) * scale, 2) if start <= span.start_ns <= end else None,
-            width=round(max(0, min(span.end_ns, end) - span.start_ns) * scale, 2),
-            note=" · ".join(_notes(span)),
-        )
-        for span in listed[(page - 1) * ROWS : page * ROWS]
-    ]
-    return Waterfall(rows, (end - start) / 1e9, page, pages, len(listed))
+    shown = listed[(page - 1) * ROWS : page * ROWS]
+    zero, _ = _extent(spans)
+    # On the axis of a whole long task, a page's spans would be dots; so it covers the page's own calls.
+    calls = [span for span in shown if span.type != "agent_step" and span.parent and not span.evaluates]
+    start, end = _extent(calls if pages > 1 and calls else spans)
+    rows = [_row(span, spans[0].depth, start, end) for span in shown]
+    ticks = [(time_ns - zero) / 1e9 for time_ns in (start, (start + end) // 2, end)]
+    return Waterfall(rows, ticks, page, pages, len(listed))
+
+
+def _extent(spans: list[Span]) -> tuple[int, int]:
+    timed = [span for span in spans if not span.evaluates] or spans
+    return min(span.start_ns for span in timed), max(span.end_ns for span in timed)
+
+
+def _row(span: Span, top_depth: int, start: int, end: int) -> Row:
+    scale = 100 / max(end - start, 1)
+    left, right = (round((min(max(edge, start), end) - start) * scale, 2) for edge in (span.start_ns, span.end_ns))
+    later = span.evaluates and span.start_ns > end
+    indent = min(span.depth - top_depth, _DEEPEST)
+    return Row(span, indent, None if later else left, round(right - left, 2), " · ".join(_notes(span)))
 
 
 def row_of(span: Span) -> Span:
