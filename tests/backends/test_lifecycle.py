@@ -144,7 +144,8 @@ def test_sigterm(serve, spawn, handler):
         {code}
         work("last")
         print("ready", flush=True)
-        time.sleep(600)
+        while True:  # Python runs no handler for a signal that comes just as a blocking call begins, until that ends
+            time.sleep(0.1)
     """
     process = spawn(script, receiver.env)
     process.stdout.readline()
