@@ -9,7 +9,6 @@ from spanloom.core.recorder import SPAN_KEY, Ids, ids_in
 from spanloom.instrumentation import driver, loops
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.retrieval import Retrieval
-from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
 
 
@@ -31,7 +30,7 @@ def start_with_evidence(op: Operation, context: Context, ids: Ids, given: Any) -
 
 
 def _used(holder: loops.Loop, ids: Ids, given: bytes) -> list[Retrieval]:
-    if any(holder.ids.get(name, ids[name]) != ids[name] for name in A.IDENTITIES if name in ids):
+    if loops.conflict(holder.ids, ids):
         return []
     used = [each for each in holder.retrievals if each.end_ns and not each.call.ended and _is_in(given, each)]
     # With no span around them, each began a trace of its own, and the task can join only one.
