@@ -172,7 +172,7 @@ def measure_false_alarms(folder: Path, seed: int, days: int, tasks_a_day: int) -
     """At the end of each unchanged day, with the week before it as history: is any metric flagged in that day?"""
     rng = Random(f"calm {seed}")
     start = EPOCH + rng.randrange(1000 * 24) * HOUR
-    alarms = causes = 0
+    alarms = causes = certain = 0
 
     def harmless(setup: Setup, _: Random) -> None:
         setup.prompt_version = f"v{(setup.time_ns - start) // (5 * DAY)}"
@@ -181,9 +181,12 @@ def measure_false_alarms(folder: Path, seed: int, days: int, tasks_a_day: int) -
         for since in range(start + 3 * DAY, start + (days + 3) * DAY, DAY):
             day = Filter(since=since, until=since + DAY)
             alarms += bool(anomalies(store, day))
-            causes += any(cause.how != "volume" for cause in explain(store, day).causes)
+            named = [cause for cause in explain(store, day).causes if cause.how != "volume"]
+            causes += bool(named)
+            certain += any(cause.certain for cause in named)
     print(f"unchanged days with an anomaly: {share(alarms, days)}")
     print(f"unchanged days for which `explain` names a cause other than volume: {share(causes, days)}")
+    print(f"  and does not say that it may be chance: {share(certain, days)}")
 
 
 def replayed(runs: list[dict[str, Any]]) -> list[SpanRecord]:
