@@ -38,7 +38,7 @@ CONTRAST = """() => {
 @pytest.fixture
 def week(store):
     """Generated traffic, and its newest failed task."""
-    generate(store, tasks_a_day=100, end_ns=1_798_898_400 * 10**9)
+    generate(store, end_ns=1_798_898_400 * 10**9)
     return store.find(Filter(status="failed"), limit=1)[0]
 
 
