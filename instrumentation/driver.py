@@ -30,7 +30,7 @@ CALL_KEY = create_key("spanloom-call")
 
 recorder: Recorder | None = None
 """None while Spanloom is not active: adapters then pass straight through."""
-foster: Callable[[Operation, Context], Call | None] | None = None
+foster: Callable[[Operation, Context, Ids], Call | None] | None = None
 """Finds the inferred parent of an operation that starts outside any task."""
 
 
@@ -102,7 +102,7 @@ class Call:
             if self.run is not None and self.run.task is self:
                 self.run.finish(error, end_ns)
             elif self.run is None and self.op.type == "custom":
-                ending(self.span.get_span_context().span_id)
+                ending(self.span.get_span_context().span_id, self.op.error_type)
         self.owner = None
         with contained:
             self._recorder.close(self.span, self.op, self.ids, end_ns)
@@ -163,17 +163,20 @@ def start(op: Operation, context: Context | None = None, *, ids: Ids | None = No
         context = get_current()
     parent = call_in(context) if context else None
     run = parent.run if parent is not None and parent.run is not None and parent.run.open else None
-    if run is None and foster is not None and not op.inferred and (adopter := foster(op, context)) is not None:
+    known = _with_found(ids_in(context), ids) if ids else ids_in(context)
+    if run is None and foster is not None and not op.inferred and (adopter := foster(op, context, known)) is not None:
         parent, run, context = adopter, adopter.run, adopter.context
-    known = ids_in(context)
-    if ids:
-        known = {**known, **ids} if known is settings.current().ids else {**ids, **known}
+        known = {**known, **adopter.ids}
     start_ns = start_ns or time_ns()
     call = Call(recorder, op, recorder.open(op, context, known, start_ns), context, known, start_ns)
     call.parent, call.run = parent, run
     if run is None and op.type == "agent_step" and op.step_kind != "answer":
         _begin_task(call)
     return call
+
+
+def _with_found(known: Ids, found: Ids) -> Ids:
+    return {**known, **found} if known is settings.current().ids else {**found, **known}
 
 
 def enclose(children: Sequence[Call], op: Operation) -> Call | None:

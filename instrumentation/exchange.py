@@ -20,6 +20,7 @@ from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.messages import Prompt, Reply
 from spanloom.instrumentation.models import ModelCall
 from spanloom.instrumentation.received import Assembler, Json, Received
+from spanloom.instrumentation.retrieval import EmbeddedQuery
 from spanloom.instrumentation.sse import loads
 from spanloom.instrumentation.tap import Tap
 from spanloom.semconv.operation import Operation
@@ -41,6 +42,8 @@ class Endpoint(NamedTuple):
     tool_call: bytes | None = None
     """What a reply holds if it asks for a tool."""
     parse: Callable[[bytes], Any] = loads
+    query: Callable[[Json], str | None] | None = None
+    """The text of a request that may be the first step of a retrieval."""
 
 
 class Exchange:
@@ -116,6 +119,10 @@ class Exchange:
                 said = self._endpoint.reply(call, body)
             elif reply and call.op.status == "success":
                 call.op.status, call.op.error_type = "failed", "invalid_response"
+            may_lead = call.parent is None and error is None and self._place is None and self._endpoint.query
+            if may_lead and (query := may_lead(self._body)):
+                EmbeddedQuery(call, query, end_ns)
+                return
         if self._model is not None:
             self._model.finish(said, error, end_ns)
         call.end(error, end_ns)

@@ -13,6 +13,7 @@ from spanloom.core.frozen import dumps
 from spanloom.core.keys import keyed_hash, query_fingerprint
 from spanloom.core.recorder import Ids
 from spanloom.instrumentation import driver, loops
+from spanloom.instrumentation.driver import Call
 from spanloom.semconv.operation import Operation
 
 _MAX_DOCUMENTS = 200
@@ -116,6 +117,20 @@ class Retrieval:
         self.documents, self.query = [], None
         self.call.end(end_ns=self.end_ns)
         return bool(seen)
+
+
+class EmbeddedQuery(Retrieval):
+    """An embeddings call for one short text. It waits like a retrieval, since a search and a prompt may follow."""
+
+    def __init__(self, call: Call, text: str, end_ns: int) -> None:
+        self.call, self.query, self.end_ns = call, text, end_ns
+        self.documents, self._in_prompt = [], None
+        if not loops.offer(self):
+            self.release(None)
+
+    def release(self, answer: str | None) -> bool:
+        self.call.end(end_ns=self.end_ns)
+        return False
 
 
 def enclosing_retrieval() -> Retrieval | None:

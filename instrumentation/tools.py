@@ -1,7 +1,7 @@
 """Tool calls: the ones that a library runs in view, and the ones rebuilt from a model's traffic."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from time import time_ns
 from typing import Any
 
@@ -84,9 +84,14 @@ def end_tool(
     call.end(end_ns=end_ns)
 
 
-def find_request(requests: Iterable[Request], op: Operation) -> Request | None:
+def find_request(requests: Collection[Request], op: Operation) -> Request | None:
     """The model's request that a real tool call carries out."""
     named = [each for each in requests if each.name == op.tool_name or (each.id and each.id == op.tool_call_id)]
+    if not named and not op.tool_call_id:  # the application knows the tool by another name than the model does
+        name = op.tool_name or ""
+        named = [each for each in requests if tool_fingerprint(name, each.arguments) == op.fingerprint]
+        if len(requests) == 1 and op.fingerprint == tool_fingerprint(name, None):
+            named = list(requests)
     if len(named) > 1:
         named.sort(key=lambda request: not is_exactly(request, op))
     return named[0] if named and named[0].call is None else None

@@ -138,13 +138,15 @@ class Gate(SynchronousMultiSpanProcessor):
             context = get_current() if parent_context is None else parent_context
             if ids := ids_in(context):
                 span.set_attributes({name: value for name, value in ids.items() if name not in (span.attributes or ())})
+            if type(parent := context.get(SPAN_KEY)) is LiveSpan:
+                parent.is_parent = True
             note_start(span.context.span_id, context.get(SPAN_KEY))
             self._read_baggage(span.context.trace_id, context)
         super().on_start(span, parent_context)
 
     def on_end(self, span: ReadableSpan) -> None:
         with contained:
-            ending(span.context.span_id)
+            ending(span.context.span_id, None if span.status.is_ok else _error_type(span))
         with contained:
             attributes = span.attributes or {}
             if (tool := attributes.get(A.TOOL_NAME) or attributes.get("tool.name")) is not None:
@@ -162,7 +164,7 @@ class Gate(SynchronousMultiSpanProcessor):
         parent: Any = context.get(SPAN_KEY)
         if type(parent) is LiveSpan:
             span = LiveSpan(op, ids, parent.trace_id, generator.generate_span_id(), parent.flags, start_ns)
-            span.parent_id, span.trace_state = parent.span_id, parent.trace_state
+            span.parent_id, span.trace_state, parent.is_parent = parent.span_id, parent.trace_state, True
         elif parent is not None and (above := parent.get_span_context()).is_valid:
             span = LiveSpan(op, ids, above.trace_id, generator.generate_span_id(), int(above.trace_flags), start_ns)
             span.parent_id, span.remote_parent, span.trace_state = above.span_id, above.is_remote, above.trace_state
@@ -183,11 +185,11 @@ class Gate(SynchronousMultiSpanProcessor):
         return span
 
     def enclose(self, children: Sequence[Any], op: Operation, start_ns: int) -> LiveSpan:
-        first: LiveSpan = children[0]
+        first: LiveSpan = next((child for child in reversed(children) if child.is_parent), children[-1])
         span = LiveSpan(op, {}, first.trace_id, self._provider.id_generator.generate_span_id(), first.flags, start_ns)
         span.parent_id, span.remote_parent, span.trace_state = first.parent_id, first.remote_parent, first.trace_state
         for child in children:
-            child.parent_id, child.remote_parent = span.span_id, False
+            child.move_under(span)
         if self._span_processors:
             self._announce(span, get_current())
         return span
@@ -251,3 +253,8 @@ class Gate(SynchronousMultiSpanProcessor):
             self._closed = True
             self.conveyor.flush(EXIT_SECONDS, Sweep.EXIT, self.companions)
             super().shutdown()
+
+
+def _error_type(span: ReadableSpan) -> str:
+    raised = [(event.attributes or {}).get(A.EXCEPTION_TYPE) for event in span.events]
+    return str(next(filter(None, (*reversed(raised), (span.attributes or {}).get(A.ERROR_TYPE))), "_OTHER"))

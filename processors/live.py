@@ -29,6 +29,7 @@ class LiveSpan(Span):
     trace_state = _NO_STATE
     end_ns = 0
     has_content = False
+    is_parent = False
     events: tuple[Event, ...] = ()
     links: tuple[Link, ...] = ()
     instrumentation_scope = InstrumentationScope(*SCOPE)
@@ -76,6 +77,14 @@ class LiveSpan(Span):
         # Other records link to this span; it must not keep their private text alive.
         self.op, self._added = _ENDED, None
         return record
+
+    def move_under(self, parent: "LiveSpan") -> None:
+        """It can change its trace only while no other span has taken that trace's id from it."""
+        if self.trace_id != parent.trace_id:
+            if self.is_parent:
+                return
+            self.trace_id, self.flags, self._context = parent.trace_id, parent.flags, None
+        self.parent_id, self.remote_parent = parent.span_id, False
 
     def get_span_context(self) -> SpanContext:
         if self._context is None:

@@ -65,11 +65,11 @@ def tool_in_progress(op: Operation | None, ambient: Span | None, ids: Ids) -> Ca
     return tools.inferred_call(request)
 
 
-def _foster(op: Operation, context: Context) -> Call | None:
+def _foster(op: Operation, context: Context, ids: Ids) -> Call | None:
     """The parent for an operation that runs while a loop waits for its tools."""
     if not registry.waiting or (op.type == "llm_call" and op.operation != "embeddings"):
         return None
-    ambient, ids = ambient_in(context), ids_in(context)
+    ambient = ambient_in(context)
     with registry.lock:
         loop = _waiting(ambient, ids)
         if op.type == "tool_call" and not (loop and tools.find_request(_requests(loop), op)):

@@ -40,9 +40,10 @@ def join(op: Operation, prompt: Prompt, context: Context, ids: Ids | None) -> tu
         loop, answered = _sent_again(turn, prompt, form, known), turn
         if loop is None:
             loop, answered = _predecessor(turn, prompt, known)
-        # Before the model has answered its tools, a user's message is the application's: an image, or a nudge.
+        # Before the model has answered its tools, a user's message that holds media is the application's:
+        # OpenAI has no other way to return a tool's image.
         if loop is not None and loop.task is not None and _same_trace(loop, ambient):
-            continues = answered is turn or (loop.expects_tools and bool(answered.results))
+            continues = answered is turn or (loop.expects_tools and bool(answered.results) and _has_media(turn, prompt))
         else:
             continues = False
         if loop is not None and continues:
@@ -66,6 +67,8 @@ def reserve(context: Context) -> Loop | None:
     """A place for a call that can join no task, to be filled by `join_late`. None if it must be looked at now."""
     last = latest.get()
     if last is not None and (last.retrievals or own_loop({}, with_task=True) is not None):
+        return None
+    if context and (ambient := ambient_in(context)) is not None and registry.under(ambient.get_span_context().span_id):
         return None
     if driver.CALL_KEY in context or driver.recorder is None or not driver.recorder.can_wait:
         return None
@@ -134,6 +137,10 @@ def _find(turn: Turn, prompt: Prompt, ids: Ids, own: Loop | None) -> Loop | None
     return None
 
 
+def _has_media(turn: Turn, prompt: Prompt) -> bool:
+    return any(part["type"] != "text" for part in prompt.dialect.parts(prompt.messages[turn.start]))
+
+
 def _same_trace(loop: Loop, ambient: Span | None) -> bool:
     if ambient is None or loop.span is None:
         return loop.ambient is None
@@ -150,9 +157,7 @@ def _follow(loop: Loop, turn: Turn, last: Loop | None, answered: Turn, prompt: P
 
 def _start_task(loop: Loop, turn: Turn, prompt: Prompt, context: Context) -> Context:
     if used := _early_retrievals(turn, prompt, loop):
-        trace_id = used[-1].call.span.get_span_context().trace_id
-        siblings = [each.call for each in used if each.call.span.get_span_context().trace_id == trace_id]
-        loop.own(driver.enclose(siblings, loop.task_operation()))
+        loop.own(driver.enclose([each.call for each in used], loop.task_operation()))
     if loop.task is None and (used or turn.results or prompt.tools):
         loop.own(driver.start(loop.task_operation(), context, ids=loop.ids))
     if loop.task is None or loop.task.run is None:
@@ -166,17 +171,28 @@ def _start_task(loop: Loop, turn: Turn, prompt: Prompt, context: Context) -> Con
 
 def _early_retrievals(turn: Turn, prompt: Prompt, loop: Loop) -> list[Retrieval]:
     """The retrievals just before this call whose query or documents are in its prompt."""
-    holder = latest.get()
-    if holder is None or not holder.retrievals or holder.ambient is not loop.ambient or conflict(holder.ids, loop.ids):
-        return []
-    text = dumps((prompt.messages, prompt.system))
+    holders = registry.under(loop.ambient_id) if loop.ambient is not None else [latest.get()]
+    used: list[Retrieval] = []
+    for holder in holders:
+        if (
+            holder is not None
+            and holder.retrievals
+            and holder.ambient is loop.ambient
+            and not conflict(holder.ids, loop.ids)
+        ):
+            used += _take_used(holder, turn, dumps((prompt.messages, prompt.system)))
+    return sorted(used, key=lambda retrieval: retrieval.call.start_ns)
+
+
+def _take_used(holder: Loop, turn: Turn, prompt: bytes) -> list[Retrieval]:
     used = [
         each
         for each in holder.retrievals
-        if each.end_ns and not each.call.ended and (each.look_in(text) or (each.query and each.query in turn.text))
+        if each.end_ns and not each.call.ended and (each.look_in(prompt) or (each.query and each.query in turn.text))
     ]
     holder.retrievals = tuple(each for each in holder.retrievals if each not in used)
     for unrelated in holder.retrievals:
         unrelated.forget_prompts()
-    holder.close()
+    if not holder.retrievals:  # what is left waits for a later call, such as the one after a query's rewriting
+        holder.close()
     return used

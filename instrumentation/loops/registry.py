@@ -84,11 +84,18 @@ class Registry:
             if not siblings:
                 del self._under[loop.ambient_id]
 
-    def close_under(self, span_id: int) -> None:
-        """The application's span is ending, so the tasks that were answered inside it are over."""
+    def under(self, span_id: int) -> list[Loop]:
+        return sorted(self._under.get(span_id, ()), key=lambda loop: loop.touched)
+
+    def close_under(self, span_id: int, error_type: str | None) -> None:
+        """The application's span is ending, so the tasks that were answered inside it, or broke off, are over."""
         if span_id in self._under:
             with self.lock:
-                for loop in list(self._under.get(span_id, ())):
+                for loop in self.under(span_id):
+                    if loop.expects_tools and error_type and loop.task is not None:
+                        op = loop.task.op
+                        op.status, op.error_type, op.failure_mode = "failed", error_type, "tool"
+                        loop.expects_tools = False
                     if not loop.expects_tools and not loop.busy:
                         loop.close()
 

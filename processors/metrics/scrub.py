@@ -56,7 +56,8 @@ def _metric(metric: export.Metric) -> export.Metric:
         key = dumps(point.attributes, sort_keys=True)
         points[key] = merge(points[key], point) if key in points else point
     label = redaction.current().label
-    data = replace(metric.data, data_points=list(points.values()))
+    kind: Any = metric.data
+    data = replace(kind, data_points=list(points.values()))
     return export.Metric(label(metric.name), label(metric.description or ""), metric.unit, data)
 
 

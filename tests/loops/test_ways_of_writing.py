@@ -8,7 +8,7 @@ from opentelemetry import trace
 import spanloom
 from spanloom.semconv import attributes as A
 from support.clients import MODEL, function_tools, openai_client
-from support.provider import ToolCall, chat, chat_stream
+from support.provider import ToolCall, chat, chat_stream, embeddings
 
 TOOLS = function_tools("weather", "news")
 
@@ -145,4 +145,73 @@ def test_a_tools_screenshot_in_a_user_message_is_no_new_turn(provider, spans, as
     reply = ask(opening(), tools=TOOLS)
     image = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}]}
     ask([*opening(), reply, result(reply.tool_calls[0]), image], tools=TOOLS)
+    assert traces(spans) == 1
+
+
+app = trace.get_tracer("app")
+
+
+@spanloom.retriever
+def manuals(query):
+    return [{"id": f"doc-{query}", "text": f"All about {query}."}]
+
+
+def test_a_real_tool_span_under_another_name_is_not_counted_twice(provider, spans, ask):
+    provider.queue(chat(tool_calls=[ToolCall("weather", {"city": "Oslo"})]), chat("Sunny."))
+    reply = ask(opening(), tools=TOOLS)
+    spanloom.tool("get_weather")(lambda city: "ok")("Oslo")
+    ask([*opening(), reply, result(reply.tool_calls[0])], tools=TOOLS)
+    assert (traces(spans), len(tools_of(spans))) == (1, 1)
+
+
+def test_the_articles_hand_made_tool_span_is_not_counted_twice(provider, spans, ask):
+    provider.queue(chat(tool_calls=[ToolCall("weather")]), chat("Sunny."))
+    tracer = spanloom.get_tracer()
+    with tracer.span("request", span_type="agent_step"):
+        reply = ask(opening(), tools=TOOLS)
+        tracer.end_span(tracer.start_span("tool call", span_type="tool_call"))
+        ask([*opening(), reply, result(reply.tool_calls[0])], tools=TOOLS)
+    assert len(tools_of(spans)) == 1
+
+
+def test_an_agents_answer_is_what_it_returns(provider, spans, ask):
+    @spanloom.agent
+    def support():
+        answer = ask(opening(str(manuals("refunds")))).content
+        ask(opening("Grade it."))
+        return answer
+
+    provider.queue(chat("See [doc-refunds]."), chat("Fine."))
+    support()
+    assert spans.of_type("rag_query")[0].attributes[A.DOCUMENTS_CITED] == 1
+
+
+def test_a_tool_that_raises_out_of_the_request_fails_the_task(provider, spans, ask):
+    provider.queue(chat(tool_calls=[ToolCall("weather")]))
+    with pytest.raises(KeyError), app.start_as_current_span("POST /chat"):
+        ask(opening(), tools=TOOLS)
+        raise KeyError
+    assert [task.attributes[A.STATUS] for task in spans.named("invoke_agent")] == ["failed"]
+
+
+def test_two_retrievals_before_one_call(provider, spans, ask):
+    provider.queue(chat())
+    ask(opening(str(manuals("refunds") + manuals("shipping"))))
+    assert traces(spans) == 1
+
+
+def test_gathered_retrievals(provider, spans, ask):
+    async def handle():
+        with app.start_as_current_span("POST /chat"):
+            ask(opening(str(await asyncio.gather(*[asyncio.to_thread(manuals, each) for each in ("refunds", "tax")]))))
+
+    provider.queue(chat())
+    asyncio.run(handle())
+    assert [span.attributes.get(A.DOCUMENTS_IN_PROMPT) for span in spans.of_type("rag_query")] == [1, 1]
+
+
+def test_embed_then_search_then_ask(provider, spans, ask):
+    provider.queue(embeddings(as_base64=True), chat())
+    openai_client(provider).embeddings.create(model="text-embedding-3-small", input="refunds")
+    ask(opening(str(manuals("refunds"))))
     assert traces(spans) == 1

@@ -13,6 +13,7 @@ from spanloom.semconv.operation import Operation
 
 _VECTOR = re.compile(rb'"embedding"\s*:\s*(["\[])')
 _LARGE = 2**14
+_LONGEST_QUERY = 2000
 
 
 def _request(body: Json) -> tuple[Operation, None]:
@@ -44,4 +45,12 @@ def _reply(call: Call, body: Json) -> None:
             op.dimensions = len(vector) * 3 // 16  # base64 of 32-bit floats
 
 
-ENDPOINT = Endpoint(_request, ids_of, lambda body: True, lambda call, body: None, _reply, parse=_parse)
+def _query(body: Json) -> str | None:
+    given = body.get("input")
+    text = given[0] if type(given) is list and len(given) == 1 else given
+    return text if type(text) is str and len(text) <= _LONGEST_QUERY else None
+
+
+ENDPOINT = Endpoint(
+    _request, ids_of, lambda body: _query(body) is None, lambda call, body: None, _reply, parse=_parse, query=_query
+)

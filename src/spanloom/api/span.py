@@ -11,6 +11,7 @@ from spanloom.core.errors import UserError
 from spanloom.core.guard import contained
 from spanloom.instrumentation import driver, tools
 from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.graphs.runs import note_answer
 from spanloom.instrumentation.retrieval import Document, Retrieval
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
@@ -88,6 +89,7 @@ class Span:
                     return
                 if self.output_snapshot is not None:
                     call.op.output = call.keep(self.output_snapshot)
+                    note_answer(call, self.output_snapshot)
                 if self._retrieval is not None and self.documents is not None:
                     self._retrieval.finish(map(as_document, self.documents), error)
                     return

@@ -64,13 +64,13 @@ sweepers: list[Callable[[Sweep], None]] = []
 """Owners of spans that end by themselves. The gate calls them before each batch, at a flush and at exit."""
 
 
-before_end: list[Callable[[int], None]] = []
-"""Told the id of an application's span before it is recorded, so that what was inferred inside it can end first."""
+before_end: list[Callable[[int, str | None], None]] = []
+"""Told the id and any error of an application's span before it is recorded, so that tasks inside it can end first."""
 
 
-def ending(span_id: int) -> None:
+def ending(span_id: int, error_type: str | None) -> None:
     for listener in before_end:
-        listener(span_id)
+        listener(span_id, error_type)
 
 
 def sweep(level: Sweep) -> None:
