@@ -1,8 +1,6 @@
 """Changes the capture entries of a policy file, and nothing else in it."""
 
-import fcntl
 import os
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,8 +10,11 @@ from pathlib import Path
 import tomlkit
 from tomlkit.items import AoT, Comment, Table
 
+from spanloom.core.errors import UserError
 from spanloom.policy.file import parse, read_text
 from spanloom.policy.model import Capture, pseudonym
+
+LOCK_SECONDS = 10.0
 
 
 def switch_on(path: Path, entry: Capture) -> None:
@@ -28,7 +29,7 @@ def switch_off(path: Path, kind: str | None, name: str | None) -> list[Capture]:
 
 def _edit(path: Path, kind: str | None, name: str | None, new: Capture | None) -> list[Capture]:
     path = path.resolve()  # a link stays a link
-    with _locked(path.parent):
+    with _locked(path):
         text = read_text(path) if new is None or path.exists() else ""
         entries, now = parse(text, path).capture, time.time()
         named = [entry for entry in entries if name is None or (entry.kind == kind and _same(entry.id, name))]
@@ -74,27 +75,38 @@ def _remove(entries: object, index: int) -> None:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """One editor at a time. The lock is on the folder, because the file is replaced."""
-    folder.mkdir(parents=True, exist_ok=True)
-    handle = os.open(folder, os.O_RDONLY)
+def _locked(path: Path) -> Iterator[None]:
+    """One editor at a time. Making a folder is atomic on every system, network drives included."""
+    lock, deadline = _lock_of(path), time.monotonic() + LOCK_SECONDS
+    path.parent.mkdir(parents=True, exist_ok=True)
+    while True:
+        with suppress(FileExistsError):
+            lock.mkdir(mode=0o700)
+            break
+        if time.monotonic() > deadline:
+            raise UserError(f"another command is editing {path}; if none is running, remove the folder {lock}")
+        time.sleep(0.02)
     try:
-        fcntl.flock(handle, fcntl.LOCK_EX)
         yield
     finally:
-        os.close(handle)
+        (lock / path.name).unlink(missing_ok=True)
+        lock.rmdir()
+
+
+def _lock_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.lock")
 
 
 def _replace(path: Path, text: str) -> None:
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".spanloom-") as folder:
-        draft = Path(folder, path.name)
-        with draft.open("wb") as file:
-            file.write(text.encode())
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():  # the service may run as another user, who must still be able to read it
-            old = path.stat()
-            draft.chmod(old.st_mode)
+    draft = _lock_of(path) / path.name
+    with draft.open("wb") as file:
+        file.write(text.encode())
+        file.flush()
+        os.fsync(file.fileno())
+    if path.exists():  # the service may run as another user, who must still be able to read it
+        old = path.stat()
+        draft.chmod(old.st_mode)
+        if hasattr(os, "chown"):
             with suppress(PermissionError):
                 os.chown(draft, old.st_uid if os.geteuid() == 0 else -1, old.st_gid)
-        draft.replace(path)
+    draft.replace(path)
