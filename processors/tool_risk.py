@@ -1,5 +1,6 @@
 """Applies the policy's tool declarations, and keeps the results of risky tools out of snapshots."""
 
+from collections import deque
 from typing import Any
 
 from spanloom import policy
@@ -12,6 +13,9 @@ from spanloom.semconv.record import SpanRecord
 # A conversation outlives its trace, so what spans showed is remembered for the whole process.
 _side_effects: Recent[str, bool] = Recent(1024)  # by tool name
 _tool_of_call: Recent[str, str] = Recent(8192)
+_tool_of_result: Recent[int, str] = Recent(8192)  # by the hash of a risky result, to know it where it has no label
+_SHORTEST_COPY = 8  # bytes: "ok" or 42 elsewhere need not have come from the tool
+_STATE_DEPTH = 3  # how deep in a state an object is compared with results; strings are compared everywhere
 _SUMMARY = "spanloom.summary"
 _CALL_ID_KEYS = ("tool_call_id", "tool_use_id", "call_id", "id")
 _CALL_TYPES = ("tool_call", "tool_use", "function_call", "function")
@@ -19,6 +23,7 @@ _RESULT_KEYS = {
     "tool_call_response": ("response",),
     "tool": ("content", "artifact"),
     "tool_result": ("content",),
+    "function": ("content",),
     "function_call_output": ("output",),
 }
 
@@ -33,16 +38,27 @@ class ToolRisk:
         is_risky = attributes.get(A.SPAN_TYPE) in ("tool_call", "tool_result") and _declare(attributes, rules)
         if not record.content:
             return
-        for key in (A.TOOL_RESULT, A.OUTPUT) if is_risky else ():
-            if key in record.content:
-                record.content[key] = summary(thaw(record.content[key]))
-        if _side_effects or rules.tools:  # a graph's state holds the conversation, with the results in it
-            for key in record.content.keys() & {A.INPUT, A.OUTPUT}:
-                content = record.content[key]
-                if type(content) is not Frozen or b"tool" in content.data or b"function_call" in content.data:
-                    value = parsed(thaw(content if isinstance(content, Frozen | str) else Frozen(content)))
-                    if (safe := _without_results(value, rules)) is not value:
-                        record.content[key] = safe
+        for key in record.content.keys() & {A.TOOL_RESULT, A.OUTPUT} if is_risky else ():
+            result = thaw(record.content[key])
+            if isinstance(name := attributes.get(A.TOOL_NAME), str):
+                _tool_of_result.put(hash(_canonical(parsed(result))), name)
+            record.content[key] = summary(result)
+        if _side_effects or rules.tools:
+            _summarise_copies(record.content, rules)
+
+
+def _summarise_copies(content: dict[str, Any], rules: policy.Policy) -> None:
+    """A graph's state holds results, in its conversation or under keys of its own. So may another tracer's prompt."""
+    for key in content.keys() & {A.INPUT, A.OUTPUT, A.TOOL_ARGUMENTS, A.INPUT_MESSAGES}:
+        held = content[key]
+        if type(held) is Frozen:
+            if key == A.INPUT_MESSAGES and (held.convert or not _tool_of_result):  # rendering sees each message once
+                continue
+            if not _tool_of_result and b"tool" not in held.data and b"function" not in held.data:
+                continue
+        value = parsed(thaw(held if isinstance(held, Frozen | str) else Frozen(held)))
+        if (safe := _Search(rules).without_results(value, _STATE_DEPTH)) is not value:
+            content[key] = safe
 
 
 def _declare(attributes: dict[str, Any], rules: policy.Policy) -> bool:
@@ -72,44 +88,74 @@ def _is_risky(name: object, rules: policy.Policy) -> bool:
     return not tool.keep_result and (tool.risk == "high" or has_side_effect)
 
 
+def _canonical(value: Any) -> bytes:
+    return value.encode("utf-8", "replace") if isinstance(value, str) else dumps(value, sort_keys=True)
+
+
 def summary(result: Any) -> Any:
     """A result's shape, size in bytes and keyed hash. Keys are left out, since they can be data too."""
     value = parsed(result)
     if isinstance(value, dict) and value.keys() == {_SUMMARY}:
         return value
-    data = value.encode("utf-8", "replace") if isinstance(value, str) else dumps(value, sort_keys=True)
+    data = _canonical(value)
     shape = {b"{": "object", b"[": "list", b'"': "text"}.get(b'"' if isinstance(value, str) else data[:1], "scalar")
     items = {"items": len(value)} if isinstance(value, dict | list | tuple) else {}
     return {_SUMMARY: {"shape": shape, **items, "size": len(data), "hash": keyed_hash(data)}}
 
 
-def summarise_results(messages: Any, trace_id: int = 0) -> Any:
+def summarise_results(messages: Any) -> Any:
     """Messages in which the results of risky tools are summaries. Those given are not changed."""
     rules = policy.current()
-    return _without_results(messages, rules) if _side_effects or rules.tools else messages
+    return _Search(rules).without_results(messages, -1) if _side_effects or rules.tools else messages
 
 
-def _without_results(value: Any, rules: policy.Policy) -> Any:
-    """The same object if it holds no such result."""
-    if isinstance(value, list):
-        items = [_without_results(item, rules) for item in value]
-        return value if all(new is old for new, old in zip(items, value, strict=True)) else items
-    if not isinstance(value, dict):
-        return value
-    kind = value.get("type") or value.get("role")
-    if isinstance(kind, str) and (kind in _CALL_TYPES or (kind in _RESULT_KEYS and "parts" not in value)):
-        call_id = next((value[key] for key in _CALL_ID_KEYS if isinstance(value.get(key), str)), "")
-        name = (value["function"] if isinstance(value.get("function"), dict) else value).get("name")
-        if kind in _CALL_TYPES:
-            if call_id and isinstance(name, str):
-                _tool_of_call.put(call_id, name)
+class _Search:
+    """One walk through a value, in the order of the conversation."""
+
+    def __init__(self, rules: policy.Policy) -> None:
+        self._rules = rules
+        self._unanswered: deque[object] = deque()  # the tools that were called, for results that name none
+
+    def without_results(self, value: Any, depth: int) -> Any:
+        """The same object if it holds no risky result. Objects are compared with results down to `depth`."""
+        if isinstance(value, str):
+            return dumps(summary(value)).decode() if self._is_copy(value, _SHORTEST_COPY) else value
+        if not isinstance(value, list | dict):
             return value
-        if _is_risky(name or _tool_of_call.get(call_id), rules):
-            return value | {key: summary(value[key]) for key in _RESULT_KEYS[kind] if value.get(key) is not None}
-        return value
-    changed = {
-        key: new
-        for key, old in value.items()
-        if isinstance(old, list | dict) and (new := _without_results(old, rules)) is not old
-    }
-    return value | changed if changed else value
+        if depth >= 0 and self._is_copy(value, _SHORTEST_COPY):
+            return summary(value)
+        if isinstance(value, list):
+            items = [self.without_results(item, depth - 1) for item in value]
+            return value if all(new is old for new, old in zip(items, value, strict=True)) else items
+        if isinstance(kind := value.get("type") or value.get("role"), str) and "parts" not in value:
+            if kind in _RESULT_KEYS and any(key in value for key in _RESULT_KEYS[kind]):
+                return self._result(value, _RESULT_KEYS[kind])
+            if kind in _CALL_TYPES:
+                return self._call(value)
+        if value.get("tool_calls"):
+            self._unanswered.clear()
+        changed = {key: new for key, old in value.items() if (new := self.without_results(old, depth - 1)) is not old}
+        return value | changed if changed else value
+
+    def _call(self, call: dict[str, Any]) -> dict[str, Any]:
+        name = (call["function"] if isinstance(call.get("function"), dict) else call).get("name")
+        self._unanswered.append(name)
+        if isinstance(name, str) and (call_id := _call_id(call)):
+            _tool_of_call.put(call_id, name)
+        return call
+
+    def _result(self, result: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+        in_turn = self._unanswered.popleft() if self._unanswered else None
+        name = result.get("name") or _tool_of_call.get(_call_id(result))
+        if _is_risky(name or in_turn, self._rules) or (not name and self._is_copy(result.get(keys[0]), 0)):
+            return result | {key: summary(result[key]) for key in keys if result.get(key) is not None}
+        return result
+
+    def _is_copy(self, value: Any, shortest: int) -> bool:
+        if not _tool_of_result or len(data := _canonical(parsed(value))) < shortest:
+            return False
+        return _is_risky(_tool_of_result.get(hash(data)), self._rules)
+
+
+def _call_id(part: dict[str, Any]) -> str:
+    return next((part[key] for key in _CALL_ID_KEYS if isinstance(part.get(key), str)), "")
