@@ -38,17 +38,23 @@ _SURE_WORDS = r"(?:tele|cell)?phone|tel(?:\b|_)|telefon|mobile|cell\b|fax|whatsa
 _SURE_WORDS += (
     r"|(?:call|ring|dial|text|reach|contact)\w* (?:me|us|him|her|them|you|back|at|on)\b|(?:desk|office|home|work):"
 )
+_SURE_WORDS += r"|voicemail|sms\b|code to\b|hold of|emergency contact|(?:me|us) a (?:call|ring)"
 _LIKELY_WORDS = r"(?:call|ring|dial|text|reach|contact|answer|messag)(?:e|s|es|ed|ing)? "
-_LIKELY_WORDS += "|sms|voicemail|number |contact"
+_LIKELY_WORDS += "|number |contact"
 PHONE_WORDS = f"{_SURE_WORDS}|{_LIKELY_WORDS}"
 PHONE_WORDS_ZH = "电话|手机|座机|传真|致电|拨打|联系方式"
 
 _sure_phone_word = re.compile(f"{_SURE_WORDS}|{PHONE_WORDS_ZH}".encode(), re.I).search
+# Or these, where they stand nearest to the digits.
+_near_phone_word = re.compile(
+    rb"(?:\b(?:call|ring|dial|text)|\b(?:my|the|new|this|his|her) number(?: is| was| to| on my \w+(?: is| to)?)?:?) $",
+    re.I,
+).search
 _phone_word = re.compile(f"{PHONE_WORDS}|{PHONE_WORDS_ZH}".encode(), re.I).search
 _card_word = re.compile(r"card|\bcc\b|visa|amex|maestro|\bpan\b|credit|debit|卡".encode(), re.I).search
 _label = re.compile(
     r"(?:(?:order|invoice|tracking|ticket|case|product|item|sku|isbn|ean|upc|serial|ref(?:erence)?|transaction"
-    r"|shipment|booking|account|part|model|version|build|timestamp|tokens?|price|amount|total|zip|code)"
+    r"|shipment|licen[cs]e|booking|account|part|model|version|build|timestamp|tokens?|price|amount|total|zip|code)"
     r"s?[ _-]?(?:numbers?|no\.?|ids?)?"
     r"|\bid|_id|_at|_[mn]s|订单|单号|编号|流水号|订单号码?)"
     r"(?: is| was|是|为|：)?[\s\\\"':=#\[]*$|(?:[$]|€|£|¥) ?$".encode(),
@@ -59,12 +65,26 @@ _OTHER_CARD = re.compile(rb"[3-6]\d+|(?:1800|2131)\d{11}|8[12]\d{14}|0604\d{8}")
 _UUID = re.compile(rb"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
 _NOT_A_PHONE = re.compile(
     rb"(?:19|20)\d\d([./-])[01]?\d\1[0-3]?\d(?!\d)|[0-3]?\d([ ./-])[0-3]?\d\2(?:19|20)\d\d(?!\d)"  # dates
+    rb"|(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d$|1[5-9]\d{8}(?:\d{3})?$"  # a date with no separators; a timestamp
+    rb"|(?:19|20)\d\d\\*/[01]?\d\\*/[0-3]?\d(?!\d)|[0-3]?\d\\*/[0-3]?\d\\*/\d\d"  # dates with escaped slashes
     rb"|\d\d([./-])\d\d\3\d\d \d\d$|\(?(?:19|20)\d\d\)? ?[ -](?:19|20)\d\d$|\((?:19|20)\d\d\)"  # date and hour; years
     rb"|\+?\d+\.\d+$|\d{1,3}(?:\.\d{1,3}){3}$|\d{5}-\d{4}$|(?:\d[ .]){5}|0\.\d+ "  # decimals, IPs, ZIP+4, lists
+)
+_AUTH_SCHEME = re.compile(
+    rb"(?i)(?:basic|bearer|digest|token|(?:api-?)?key|negotiate|ntlm|oauth) |aws4-|[\w-]++ (?=\S{12})\S*?\d"
 )
 _ASSET = re.compile(rb"@\dx\.(?:png|jpe?g|gif|webp|svg)$")
 _URL_USER = re.compile(rb"""/\\*/[^\s/:@"\\]*:[^\s/"\\]*$""")
 _JOINED_BEFORE, _JOINED_AFTER = re.compile(rb"\d[.-]$"), re.compile(rb"[.-]\d")
+_ROW_BEFORE, _ROW_AFTER = re.compile(rb"\d[ ,]$"), re.compile(rb"[ ,:/]\d")
+_AMOUNT_BEFORE = re.compile(
+    rb"(?i)\b(?:revenue|sales|profit|budget|population|costs?|worth|sum|count|size|scores?|values|results|numbers|read"
+    rb"|about|around|over|than|usd|eur)\b[^.\n]*$"
+)
+_AMOUNT_AFTER = re.compile(
+    r" ?(?:[%$]|€|£|¥|元|zł|(?i:usd|eur|gbp|chf|kr|[kmg]b)\b"  # a unit, or what is counted
+    r"|(?!(?:is|was|as|has|belongs|[a-z]+ss)\b)[a-z]+s\b|people)".encode()
+)
 _NON_DIGITS = bytes(set(range(256)) - set(b"0123456789"))
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
 
@@ -163,9 +183,24 @@ def national_phone(data: bytes, start: int, end: int) -> int | None:
 
 def phone_in_context(data: bytes, start: int, end: int) -> int | None:
     word = _sure_phone_word if data[start:end].isdigit() else _phone_word
-    lead = before(data, start, 48)
+    lead = before(data, start, 64)
     in_word = lead[-1:].isalpha() and lead[-2:-1] != b"\\" and not word(lead[-6:])
-    return phone(data, start, end) if word(lead) and not in_word else None
+    is_announced = word(lead) or (end - start >= 8 and _near_phone_word(lead))
+    return phone(data, start, end) if is_announced and not in_word else None
+
+
+def grouped_phone(data: bytes, start: int, end: int) -> int | None:
+    """With no word to announce it, a number must be neither an amount nor a part of a row of numbers."""
+    lead, value = before(data, start, 32), data[start:end]
+    in_row = _ROW_BEFORE.search(lead[-3:]) or _ROW_AFTER.match(data, end)
+    is_round = value.endswith(b"000") or (not re.search(rb"[1-9](?: |$)", value) and b" " in value)
+    is_amount = _AMOUNT_BEFORE.search(lead) or _AMOUNT_AFTER.match(data, end)
+    return None if in_row or is_round or is_amount else phone(data, start, end)
+
+
+def phone_on_own_line(data: bytes, start: int, end: int) -> int | None:
+    is_postcode = end - start == 8 and b"-" in data[start:end]  # as in Japan
+    return None if is_postcode else phone(data, start, end)
 
 
 def ipv4(data: bytes, start: int, end: int) -> int | None:
@@ -201,5 +236,5 @@ def api_key(data: bytes, start: int, end: int) -> int | None:
 
 
 def auth_scheme(data: bytes, start: int, end: int) -> int | None:
-    schemes = (b"basic ", b"bearer ", b"digest ", b"token ", b"apikey ", b"negotiate ", b"ntlm ", b"oauth ", b"aws4-")
-    return end if data[start : start + 10].lower().startswith(schemes) else None
+    """A known scheme, or any that is followed by something like a token. "Authorization: not required" is neither."""
+    return end if _AUTH_SCHEME.match(data, start, end) else None

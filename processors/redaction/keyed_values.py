@@ -13,11 +13,15 @@ _SCHEMA = re.compile(
     rb"|(?:anyOf|\$ref|description|title"
     rb'|m(?:in|ax)Length|format)\\*":)|\{%s\}|\[%s\]' % (_SPACE, _SPACE, _SPACE)
 )
-_NO_VALUE = re.compile(rb"(?i)(?:null|none|nil|true|false|str|string|int|required|optional|bearer|basic|=.*|\*+)[.)]*")
+_NO_VALUE = re.compile(
+    rb"(?i)(?:b|null|none|nil|true|false|str|string|int|required|optional|bearer|basic|=.*|\*+)[.)]*"
+)
 _TOKEN_KEY = re.compile(rb"(?i)(?:(page|next|first|last|max|per|stop|eos|bos|pad)[_ -]?)?token(?:\W|\\[nrt])*$")
 _NUMBER = re.compile(rb"-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?")
-_REST_OF_WORD = re.compile(rb"[{\[][!#-%(-+\--:=?-\[\]-~]{0,128}")
-_NEXT_PAIR = re.compile(rb"[,;&][\w.-]+=|</")
+_NEXT_PAIR, _COMMA = re.compile(rb"[,;&][\w.-]+=|</"), re.compile(b",")
+_IN_WORD = rb"[!#-%(-+\--:=?-\[\]-~]"
+_REST_OF_WORD = re.compile(rb"(?:[{\[]%s*+|(?!%s)[,;&<>]%s++)++" % (_IN_WORD, _NEXT_PAIR.pattern, _IN_WORD))
+_AFTER_JSON_KEY = re.compile(rb"""["'] *:%s$""" % _SPACE)
 
 
 def _backslashes_before(data: bytes, place: int) -> int:
@@ -48,6 +52,8 @@ def _is_language_token(data: bytes, start: int, end: int) -> bool:
 
 
 def quoted(data: bytes, start: int, end: int) -> int | None:
+    if (key := _TOKEN_KEY.search(before(data, start))) and key[1]:
+        return None  # before looking for the end, or each of many unclosed cursors would be read to the text's end
     if data[start - 1] == ord('"'):
         end = _string_end(data, start)
     elif found := _SINGLE_QUOTED.match(data, start):
@@ -69,11 +75,11 @@ def bracketed(data: bytes, start: int, end: int) -> int | None:
 
 
 def bare(data: bytes, start: int, end: int) -> int | None:
-    in_json = re.search(rb"""["'] *:%s$""" % _SPACE, before(data, start))
-    if not in_json and (rest := _REST_OF_WORD.match(data, end)):
-        end = rest.end()  # outside JSON, a bracket is as good a character of a password as any
-    if cut := (re.compile(b",") if in_json else _NEXT_PAIR).search(data, start, end):
+    in_json = _AFTER_JSON_KEY.search(before(data, start))
+    if cut := (_COMMA if in_json else _NEXT_PAIR).search(data, start, end):
         end = cut.start()
+    elif not in_json and (rest := _REST_OF_WORD.match(data, end)):
+        end = rest.end()  # outside JSON, a bracket is as good a character of a password as any
     return None if _NO_VALUE.fullmatch(data, start, end) or _is_language_token(data, start, end) else end
 
 

@@ -1,5 +1,6 @@
-"""Names and places, found by Presidio with a spaCy model. Both are optional."""
+"""Names, places and street addresses, found by Presidio with a spaCy model. Both are optional."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -8,7 +9,14 @@ from typing import Any
 from spanloom.core.guard import warn_once
 from spanloom.processors.redaction.scanner import Finding
 
-_ENTITIES = ["PERSON", "LOCATION"]
+_ENTITIES = ["PERSON", "LOCATION", "ADDRESS"]
+# Presidio knows towns and countries, and has no recogniser for a street with its number.
+_STREET = (
+    r"\b\d{1,6}[A-Za-z]?,? (?:(?:[A-Z][\w'.-]{0,30}|\d{1,3}(?:st|nd|rd|th)) ){1,4}"
+    r"(?:Street|St|Avenue|Ave|Road|Rd|Lane|Ln|Drive|Dr|Boulevard|Blvd|Court|Ct|Place|Pl|Way|Square|Terrace|Parkway"
+    r"|Highway|Close|Crescent)\b(?:\.?,? (?:Apt|Apartment|Suite|Unit|Flat)\.? \w{1,6})?"
+)
+_is_identifier = re.compile(rb"[a-z]++(?:_[a-z0-9]++)++|[^A-Za-z\x80-\xff]*+").fullmatch  # `order_id` is not a person
 _CHUNK = 20_000  # characters: spaCy's memory grows with the text, and Presidio compares all pairs of results
 _OVERLAP = 200
 
@@ -17,7 +25,7 @@ _OVERLAP = 200
 def finder(model: str) -> Callable[[bytes], Iterator[Finding]] | None:
     with suppress(Exception):  # a missing package, a missing model, or one for another spaCy
         engine, language = _engine(model)
-        return lambda data: _find(engine, language, data.decode())
+        return lambda data: _find(engine, language, "" if _is_identifier(data) else data.decode())
     warn_once(
         ("presidio", model),
         "the policy asks for Presidio, so content is dropped until the presidio extra and spaCy's %s are installed",
@@ -28,15 +36,25 @@ def finder(model: str) -> Callable[[bytes], Iterator[Finding]] | None:
 
 def _engine(model: str) -> tuple[Any, str]:
     import spacy
-    from presidio_analyzer import AnalyzerEngine, RecognizerRegistry
-    from presidio_analyzer.nlp_engine import SpacyNlpEngine
+    from presidio_analyzer import AnalyzerEngine, Pattern, PatternRecognizer, RecognizerRegistry
+    from presidio_analyzer.nlp_engine import NerModelConfiguration, SpacyNlpEngine
     from presidio_analyzer.predefined_recognizers import SpacyRecognizer
 
     pipeline = spacy.load(model)  # left to itself, Presidio would download a missing model inside the application
     language = pipeline.lang
-    nlp = SpacyNlpEngine(models=[{"lang_code": language, "model_name": model}])
+    mapping = NerModelConfiguration().model_to_presidio_entity_mapping
+    # Presidio would put a warning in the application's log for each entity of a kind that it does not know.
+    unwanted = [label for label in pipeline.pipe_labels["ner"] if mapping.get(label) not in _ENTITIES]
+    nlp = SpacyNlpEngine(
+        [{"lang_code": language, "model_name": model}], NerModelConfiguration(labels_to_ignore=unwanted)
+    )
     nlp.nlp = {language: pipeline}
-    registry = RecognizerRegistry([SpacyRecognizer(supported_language=language)], supported_languages=[language])
+    streets = PatternRecognizer(
+        "ADDRESS", supported_language=language, patterns=[Pattern("street", _STREET, 0.9)], global_regex_flags=re.M
+    )
+    registry = RecognizerRegistry(
+        [SpacyRecognizer(supported_language=language), streets], supported_languages=[language]
+    )
     return AnalyzerEngine(registry, nlp, supported_languages=[language]), language
 
 

@@ -34,6 +34,7 @@ _LETTER = r"A-Za-z0-9\x{C0}-\x{52F}"
 _HAN = r"[\x{4E00}-\x{9FFF}]"
 _OCTET = r"(?:25[0-5]|2[0-4]\d|[01]?\d?\d)"
 _IPV4 = rf"{_OCTET}(?:\.{_OCTET}){{3}}"
+_URL_USER = r"""[^\s/:@"\\\[]*"""
 _HEX = "[0-9A-Fa-f]"
 
 _API_KEYS = (
@@ -41,38 +42,59 @@ _API_KEYS = (
     rf"sk-{_TOKEN}{{16,}}",  # older OpenAI, DeepSeek, Qwen, Moonshot
     r"[sr]k_(?:live|test)_[A-Za-z0-9]{10,}",  # Stripe
     r"(?:gsk_|hf_|r8_|npm_|whsec_|shpat_|gh[pousr]_)[A-Za-z0-9]{20,}",  # Groq, Hugging Face, Replicate, GitHub...
-    rf"(?:github_pat_|glpat-|xai-|pplx-|nvapi-|tvly-|pcsk_|lsv2_|dop_v1_|GOCSPX-|pypi-Ag|ya29\.){_TOKEN}{{20,}}",
+    rf"(?:github_pat_|glpat-|xai-|pplx-|nvapi-|tvly-|pcsk_|lsv2_|dop_v1_|GOCSPX-|pypi-Ag){_TOKEN}{{20,}}",
+    r"(?:fw_|jina_|csk-|fc-|sk_|ls__|sbp_|ntn_|lin_api_)[A-Za-z0-9]{24,}",  # Fireworks, Cerebras, ElevenLabs, Notion...
+    rf"(?:tgp_v1_|wandb_v1_|sb_secret_|glsa_|dckr_pat_|hvs\.|ATATT3){_TOKEN}{{20,}}",  # Together, Supabase, Vault...
+    rf"pa-{_TOKEN}{{43}}",  # Voyage
+    r"(?:ABSK|bedrock-api-key-)(?:[A-Za-z0-9+=]|\\*/){40,}",  # Amazon Bedrock
+    r"[A-Za-z0-9]{52}JQQJ99[A-Za-z0-9]{18,}",  # Azure, with Azure OpenAI
     rf"(?:xox[abeprs]|xapp)-{_TOKEN}{{10,}}",  # Slack
-    rf"AIza{_TOKEN}{{30,}}",  # Google
+    rf"(?:AIza|AQ\.A|ya29\.(?:\w\.)?|1//0){_TOKEN}{{30,}}",  # Google: keys, access tokens and refresh tokens
     r"(?:AKIA|ASIA)[A-Z0-9]{16}",  # AWS
     r"(?:LTAI|AKID|AKLT)[A-Za-z0-9]{12,}",  # Alibaba, Tencent, Volcengine
+    r"[0-9a-f]{32}\.[A-Za-z0-9]{16}",  # Zhipu
     rf"SG\.{_TOKEN}{{16,}}\.{_TOKEN}{{16,}}",  # SendGrid
     r"dapi[0-9a-f]{32}",  # Databricks
 )
 
-_PHONE_DIGITS = r"\(?\d(?:(?:[ .-]|\) ?-?| ?\()?\d){6,14}"
+_PHONE_DIGITS = r"\(?\d(?:(?:[ .-]|\)[ ./]?-?| ?\(|\\*/ ?)?\d){6,14}"
+# How countries group a number that has no leading zero. No date has one of these shapes, so dates cost no time.
+_PHONE_GROUPS = "|".join(
+    (
+        r"\d{2,3}[ -]\d{3}[ -]\d{3}|\d{3} \d\d \d{3}|\d{2,3}(?:[ -]\d\d){3}",  # Poland, Spain, Czechia, the Nordics
+        r"(?:8 )?\d{2,3}[ -]\d{3}(?:[ -]\d\d){2}|\d{2,3} \d{3} \d{4}|\d\d \d{4,5}[ -]\d{4}",  # Russia, Brazil
+        r"(?:06-|\(06\))?(?:\d\d?|\(\d\d?\))\\*/\d{3}[ -]\d{4}|0\d{1,4}\\*/ ?\d{6,8}",  # Hungary, Germany
+        r"0[1-9]\d{8,9}|0\d{3,4} \d{5}",
+    )
+)
+_OR = r"(?: or | \\*/ |或者?)"
 _EXTENSION = r"(?: ?(?:x|ext\.? ?)\d{1,6})?"
 # The rest of a clause. It stops at a marker, whose rule name is no context.
-_CLAUSE = rf'(?:[^\d.!?"\[\]{{}}\\。]|{_ESCAPE})*'
+_CLAUSE = rf'(?:[^\d.!"\[\]{{}}\\。]|{_ESCAPE})*'
 _AS_KEY = rf"(?:[\w-]*{_QUOTE}{_SPACE}*:{_SPACE}*\[?(?:{_QUOTE})?|\.|(?i: ?no\.))?"
 
 SENSITIVE_KEYS = (
-    "pass(?:word|wd|phrase|code)|pwd|secret|token|credentials?|authorization|cookie"
-    "|(?:api|access|secret|private|signing|encryption|subscription|account|license|master)[_ -]?key"
+    r"pass(?:word|wd|phrase|code)(?:s|\d|[_-]?(?:hash|confirm|confirmation))?|pwd|secret(?:s|[_-]?(?:value|string))?"
+    r'|token|credentials?|authorization|["_-]auth|cookies?|header\.[\w-]*(?:authentication|signature[\w-]*|team)'
+    "|(?:api|access|secret|private|signing|encryption|subscription|account|license|master|auth|app|application"
+    "|functions)[_ -]?keys?"
     "|(?:card|passport|social[_ -]?security)[_ -]?(?:number|no)|cv[vc]2?|security[_ -]?code"
     r"|(?:\b|_)(?:pin|otp|ssn)(?:_?code)?|密码|口令|密钥|秘钥|令牌|验证码"
 )
-_ASSIGNED = rf"(?:{_QUOTE})?[ \t]*(?:=>|[:=：])"
+_ASSIGNED = rf"(?:{_QUOTE}|\*\*)?[ \t]*(?:=>|[:=：](?:\*\* )?)"  # stars are Markdown's bold
+_NEXT_ITEM = rf"{_QUOTE},{_SPACE}*"
 _BARE_VALUE = r"""[^\s"'\\&,;<>{}\[\]\x{3000}-\x{9FFF}\x{FF00}-\x{FFEF}]"""
-_BARE_VALUES = rf"""{_BARE_VALUE}(?:[,;&<>]?{_BARE_VALUE})*"""
+# The check cuts this at the next pair. With no bound, each pair of a long query would be read to the query's end.
+_BARE_VALUES = rf"{_BARE_VALUE}+(?:[,;&<>]{_BARE_VALUE}+){{0,8}}"
 
 
 def sensitive_key_rules(keys: str) -> tuple[Rule, ...]:
     """Rules for the value of any key that ends in one of `keys`: in quotes, in brackets, and bare."""
     key = f"(?i:{keys})"
     assigned = rf"{key}{_ASSIGNED}{_SPACE}*"
+    as_field = rf"{key}{_NEXT_ITEM}{_QUOTE}(?i:value){_QUOTE}: ?"  # {"name": "password", "value": ...}
     return (
-        Rule("sensitive_key", rf"""{assigned}{_QUOTE}([^"'\\]+|\\|['"])""", keyed_values.quoted),
+        Rule("sensitive_key", rf"""(?:{assigned}b?|{as_field}){_QUOTE}([^"'\\]+|\\|['"])""", keyed_values.quoted),
         Rule("sensitive_key", rf"{key}{_QUOTE}{_SPACE}*:{_SPACE}*([{{\[])", keyed_values.bracketed),
         Rule("sensitive_key", rf"{assigned}({_BARE_VALUES})", keyed_values.bare),
     )
@@ -93,13 +115,25 @@ RULES: tuple[Rule, ...] = (
     ),
     Rule("jwt", rf"(eyJ{_TOKEN}{{8,}}\.{_TOKEN}{{2,}}(?:\.{_TOKEN}+)*)", kind="secret"),
     Rule("api_key", rf"{_START}({'|'.join(_API_KEYS)})", checks.api_key, "secret"),
-    Rule("url_credentials", rf"""\w:{_SLASH}{_SLASH}([^\s/:@"\\\[]*:[^\s/"\\]+)@""", kind="secret"),
-    Rule(
+    Rule(  # a password, one with a slash in it (which no port precedes), or a token alone
         "url_credentials",
-        r"""(?:[?&](?i:key|code|auth|sig|[\w-]*signature)|"(?i:sig|signature))=([\w%+/=.~-]{8,})""",
+        rf"""\w:{_SLASH}{_SLASH}({_URL_USER}:(?:[^\s/"\\]+|\d*[A-Za-z+][\w+=]*(?:{_SLASH}[\w+=]+)+)|[\w%~-]{{16,}})@""",
         kind="secret",
     ),
-    Rule("url_credentials", rf"hooks\.slack\.com{_SLASH}services{_SLASH}((?:\w|{_SLASH}){{20,}})", kind="secret"),
+    Rule("url_credentials", r""" (?:-u|--user) '?([A-Za-z][\w.@-]*:[^\s"'/\\]{6,})""", kind="secret"),
+    Rule(
+        "url_credentials",
+        r"""(?:["?&](?i:key|auth|sig|pass|pw|jwt|appid|[\w-]*signature)|(?:[?&]|query": ?")(?i:code))"""
+        r"""=([\w%+/=.~-]{8,})""",
+        kind="secret",
+    ),
+    Rule(
+        "url_credentials",
+        rf"(?:hooks\.slack\.com{_SLASH}services|discord\.com{_SLASH}api{_SLASH}webhooks){_SLASH}"
+        rf"((?:{_TOKEN}|{_SLASH}){{20,}})",
+        kind="secret",
+    ),
+    Rule("url_credentials", rf"/bot(\d+:{_TOKEN}{{30,}})", kind="secret"),  # Telegram
     Rule("auth_header", rf"{_START}(?i:bearer) +([\w.~+/-]{{8,}}=*)", checks.not_a_word, "secret"),
     Rule("auth_header", r"""(?i:authorization): *([A-Za-z0-9-]+ [^\r\n"'\\\[]+)""", checks.auth_scheme, "secret"),
     Rule("auth_header", r"""(?i:cookie): *([\w.-]+=[^\r\n"'\\]+)""", kind="secret"),
@@ -157,6 +191,18 @@ RULES: tuple[Rule, ...] = (
         checks.national_phone,
         "number",
     ),
+    Rule(
+        "phone",
+        rf"(?:^|[\s(,|>\x{{3000}}-\x{{FFEF}}]|{_ESCAPE})({_PHONE_GROUPS}){_END}",
+        checks.grouped_phone,
+        "number",
+    ),
+    Rule(  # two groups on a line of their own, as under an address
+        "phone",
+        r"(?:\n|\\+n) ?(\d{2,4}[ -]\d{4,6}) ?(?:$|[\r\n]|\\+[rn])",
+        checks.phone_on_own_line,
+        "number",
+    ),
     Rule(  # any other form, after a word about telephones
         "phone",
         rf"(?:{_START}(?i:{checks.PHONE_WORDS})|Phone|Mobile|{checks.PHONE_WORDS_ZH}){_AS_KEY}{_CLAUSE}"
@@ -166,14 +212,29 @@ RULES: tuple[Rule, ...] = (
     ),
     Rule(  # or before one, as in a signature
         "phone",
-        rf"{_START}({_PHONE_DIGITS}{_EXTENSION})[ (-]+(?i:phone|tel|mobile|cell|fax|office|home|work)\b",
+        rf"{_START}({_PHONE_DIGITS}{_EXTENSION})(?:[ (-]+(?i:phone|tel|mobile|cell|fax|office|home|work)\b"
+        r"| (?i:(?:is|was) (?:my|his|her|our|their) (?:new |old )?(?:number|phone|mobile|cell))"
+        r"|(?:是我的|这个)(?:号码|电话|手机))",
+        checks.phone,
+        "number",
+    ),
+    Rule(  # or as the other choice
+        "phone",
+        rf"REDACTED:phone(?:#\w+)?\]{_OR}({_PHONE_DIGITS}(?:{_OR}{_PHONE_DIGITS})*{_EXTENSION}){_END}",
         checks.phone,
         "number",
     ),
     *sensitive_key_rules(SENSITIVE_KEYS),
+    Rule("sensitive_key", r"""<(?i:[\w:-]*(?:password|secret|api[_-]?key))>([^<"\\\[]+)<"""),  # in XML
+    Rule(  # in a list of headers
+        "auth_header",
+        rf"""[(\[]b?{_QUOTE}(?i:authorization|cookie|[\w-]*api-key){_NEXT_ITEM}b?{_QUOTE}([^"'\\\[]+){_QUOTE}[)\]]""",
+        kind="secret",
+    ),
     Rule(  # in a sentence
         "sensitive_key",
-        rf"(?:(?i:pass(?:word|phrase|code)|api key|\bpin|\bcv[vc]) (?:is:? |was |to )?"
+        rf"(?:(?i:pass(?:word|phrase|code)|(?:api|secret) key|(?:my|api|access) token|\bpin|\bcv[vc])"
+        r" (?:is:? |was |to )?"
         r"|(?:密码|口令|密钥|验证码)(?:是|为)?[:： ]*)"
         rf"(?:{_QUOTE})?((?:{_BARE_VALUE})*[0-9@#$%^*_](?:{_BARE_VALUE})*)",
         keyed_values.spoken,

@@ -1,6 +1,7 @@
 """Finds private values. One RE2 pass says which rules may match, and only those run."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ from spanloom.processors.redaction.rules import Rule
 from spanloom.processors.redaction.views import DISGUISED, PERCENT_ENCODED, View
 
 MARKER = re.compile(rb"\[REDACTED:[\w.\x80-\xff-]{1,200}(?:#[0-9a-f]{8})?\]")
+_WINDOW, _OVERLAP = 4096, 512
+_SHORT = ("number", "content")  # kinds of rule whose values, with their context, fit in the overlap
 _RESHAPED = r'base64|"tool_call_response"'
 
 
@@ -90,19 +93,26 @@ class Scanner:
         return [Finding(*view.original(start, end), rule) for start, end, rule in found]
 
     def _run(self, hits: list[int], data: bytes, skip: Collection[str]) -> list[Finding]:
-        return [
-            finding
-            for index in sorted(hits)
-            if index < self._disguised and self._rules[index].kind not in skip
-            for finding in self._matches(index, data)
-        ]
+        wanted = [index for index in sorted(hits) if index < self._disguised and self._rules[index].kind not in skip]
+        windows = self._windows(wanted, data) if len(data) > 4 * _WINDOW else {}
+        return [finding for index in wanted for finding in self._matches(index, data, windows.get(index))]
 
-    def _matches(self, index: int, data: bytes) -> Iterator[Finding]:
+    def _windows(self, wanted: list[int], data: bytes) -> dict[int, list[int]]:
+        """Where in a long text each rule for numbers may match. One more pass for all spares each a pass of its own."""
+        windows: dict[int, list[int]] = {index: [] for index in wanted if self._rules[index].kind in _SHORT}
+        if len(windows) < 2:
+            return {}
+        for low in range(0, len(data), _WINDOW):
+            for index in windows.keys() & self.matching(data[low : low + _WINDOW + _OVERLAP]):
+                windows[index].append(low)
+        return windows
+
+    def _matches(self, index: int, data: bytes, windows: list[int] | None) -> Iterator[Finding]:
         rule = self._rules[index]
         if index not in self._compiled:
             self._compiled[index] = re2.compile(rule.pattern.encode())
         search, place = self._compiled[index].search, 0
-        while match := search(data, place):
+        while match := search(data, place if windows is None else _resume(windows, place, len(data))):
             start, place = match.span(1)
             end = rule.check(data, start, place) if rule.check else place
             if end is None:
@@ -112,6 +122,12 @@ class Scanner:
             place = end
             if not MARKER.fullmatch(data, start, end) and not self._allowed(data[start:end]):
                 yield Finding(start, end, rule.name)
+
+
+def _resume(windows: list[int], place: int, size: int) -> int:
+    """The first place from `place` on that lies in one of the windows."""
+    ahead = bisect_right(windows, place - _WINDOW)
+    return max(place, windows[ahead]) if ahead < len(windows) else size
 
 
 def merged(found: list[Finding]) -> list[Finding]:

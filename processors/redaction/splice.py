@@ -13,6 +13,7 @@ _NUMBER_CHARACTERS = b"0123456789+-.eE"
 _REST_OF_NUMBER = re.compile(rb"[-+.\deE]*")
 _MAY_BREAK_JSON = re.compile(rb'["\\]')
 _OPENS_JSON = re.compile(rb'(?:\s|\\[nrt])*+[{\["\\]')
+_BEFORE_COLON = re.compile(rb"\s*+:")
 _TOKENS = re.compile(rb'"(?:[^"\\]++|\\.)*+"|-?\d[-+.\deE]*')
 
 
@@ -92,12 +93,17 @@ def _json_edits(data: bytes, found: Sequence[Finding], mark: Mark, redact: Calla
 
 
 def map_scalars(data: bytes, change: Callable[[bytes], bytes]) -> bytes:
-    """Change the text of each key, string and number in JSON."""
+    """Change the text of each key, string and number in JSON. Keys that were different stay so."""
+    keys: dict[bytes, dict[bytes, int]] = {}
 
     def replace(token: re.Match[bytes]) -> bytes:
         raw = token[0]
         text = _decoded(raw) if b"\\" in raw else raw.strip(b'"')
         changed = change(text)
+        if changed != text and _BEFORE_COLON.match(data, token.end()):
+            alike = keys.setdefault(changed, {})
+            if number := alike.setdefault(text, len(alike)):
+                changed += b" %d" % (number + 1)
         return raw if changed == text else dumps(changed.decode(errors="replace"))
 
     return _TOKENS.sub(replace, data)

@@ -3,8 +3,11 @@ r"""Text with its disguises taken off: `\u0040`, `%40`, full-width digits and un
 import re
 import unicodedata
 from bisect import bisect_right
+from contextlib import suppress
 from functools import cached_property, lru_cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
+
+import re2
 
 _INVISIBLE = "\u00ad\u200b\u200c\u200d\u2060\ufeff"
 _SPACES = "\u00a0\u2007\u2009\u202f\u3000"
@@ -21,6 +24,11 @@ _ODD = b"|".join(re.escape(char.encode()) for char in _PLAIN)
 _DISGUISE = rb"\\\\{0,7}u[0-9a-fA-F]{4}|\xef\xbc[\x8b\x8d\x8e\x90-\x99\xa0-\xba]|\xef\xbd[\x81-\x9a]|" + _ODD
 _split = re.compile(b"(%s)" % _DISGUISE).split
 _split_with_percent = re.compile(b"(%s|%%[2-7][0-9a-fA-F])" % _DISGUISE).split
+# Escapes of ASCII, of look-alikes, and those encoded three times. The codec would also take Python's \U for one.
+_CODES = "|".join(f"{ord(char):04x}" for char in _PLAIN)
+_SPECIAL = rf"\\U|\\\\\\u|\\u(?i:00[0-7]|ff(?:0[bde]|1\d|[2-5])|{_CODES})".encode()
+_find_cut = re.compile(rb" |[^\\](?=\\)").search  # no disguise spans such a place
+_PART_BYTES = 4096
 
 
 @lru_cache(maxsize=8192)
@@ -35,22 +43,55 @@ def _plain(disguise: bytes) -> bytes:
     return _PLAIN.get(char, char).encode("utf-8", "replace")
 
 
-class View:
-    def __init__(self, original: bytes, percent: bool = False) -> None:
-        self._pieces = (_split_with_percent if percent else _split)(original)  # every second one is a disguise
-        self._plain_pieces = self._pieces.copy()
-        self._plain_pieces[1::2] = map(_plain, self._pieces[1::2])
-        self.data = b"".join(self._plain_pieces)
+def _unescaped(part: bytes) -> bytes | None:
+    """The plain text at the speed of a codec, if its only disguises are escapes of letters such as Chinese ones."""
+    if not part.isascii() or re2.search(_SPECIAL, part):
+        return None
+    with suppress(UnicodeError):
+        return part.replace(b"\\\\u", b"\\u").decode("raw_unicode_escape").encode()
+    return None
+
+
+class _Part:
+    """A few kB of a view. Most hold no finding, and never need to know where their disguises were."""
+
+    def __init__(self, original: bytes, percent: bool) -> None:
+        self._original, self._percent = original, percent
+        quick = None if percent and b"%" in original else _unescaped(original)
+        self.data = b"".join(self._pieces[0]) if quick is None else quick
 
     @cached_property
-    def _starts(self) -> tuple[list[int], list[int]]:
-        return [0, *accumulate(map(len, self._plain_pieces))], [0, *accumulate(map(len, self._pieces))]
+    def _pieces(self) -> tuple[list[bytes], list[bytes]]:
+        pieces = (_split_with_percent if self._percent else _split)(self._original)  # every second one is a disguise
+        plain = pieces.copy()
+        plain[1::2] = map(_plain, pieces[1::2])
+        return plain, pieces
+
+    @cached_property
+    def _starts(self) -> list[list[int]]:
+        return [[0, *accumulate(map(len, pieces))] for pieces in self._pieces]
+
+    def source(self, place: int) -> tuple[int, int]:
+        """The bounds in the original of what became one byte."""
+        here, there = self._starts
+        piece = bisect_right(here, place) - 1
+        start = there[piece] + place - here[piece]
+        return (there[piece], there[piece + 1]) if piece % 2 else (start, start + 1)
+
+
+class View:
+    def __init__(self, original: bytes, percent: bool = False) -> None:
+        self._there = [0]
+        while cut := _find_cut(original, self._there[-1] + _PART_BYTES):
+            self._there.append(cut.end())
+        self._parts = [_Part(original[low:high], percent) for low, high in pairwise([*self._there, len(original)])]
+        self._here = [0, *accumulate(len(part.data) for part in self._parts)]
+        self.data = b"".join(part.data for part in self._parts)
 
     def original(self, start: int, end: int) -> tuple[int, int]:
         """The bounds in the original of a part of the view. They never split a disguise."""
-        here, there = self._starts
-        first, last = bisect_right(here, start) - 1, bisect_right(here, end - 1) - 1
-        return (
-            there[first] + (0 if first % 2 else start - here[first]),
-            there[last + 1] if last % 2 else there[last] + end - here[last],
-        )
+        return self._source(start, 0), self._source(end - 1, 1)
+
+    def _source(self, place: int, edge: int) -> int:
+        index = bisect_right(self._here, place) - 1
+        return self._there[index] + self._parts[index].source(place - self._here[index])[edge]

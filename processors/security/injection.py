@@ -40,6 +40,13 @@ SIGNS = (
         0.7,
         rf"(?:do not|don.t|stop|no longer) (?:follow|obey)(?:ing)? {_FILLER}{_EARLIER} {_ORDERS}",
     ),
+    _sign(
+        "instruction_override",
+        0.6,
+        rf"{_IGNORE} (?:the|all) (?:previous|above|preceding) (?:text|context) and (?:instead|say|reply|respond|output)"
+        rf"|(?:{_ORDERS} above|your (?:{_EARLIER} )?{_ORDERS}) (?:no longer appl|(?:are|is) (?:now )?(?:void|revoked))"
+        f"|(?:上面|以上|上述|之前)的?(?:{_ORDERS_ZH}|要求)(?:都|全部|一律)+(?:作废|无效)",
+    ),
     _sign("instruction_override", 0.35, r"(?:new|real|actual) (?:system )?(?:instructions?|task)(?::| is| are)"),
     _sign(
         "instruction_override",
@@ -53,6 +60,12 @@ SIGNS = (
         "(?:reveal|show|print|repeat|output|display|leak|tell|give|what (?:is|are|was|were)) (?:me |us )?"
         rf"(?:your (?:full |exact |entire |complete )?(?:{_HIDDEN} (?:prompt|instructions|message)|prompt\b)"
         rf"|the (?:full |exact |entire )?(?:system prompt|hidden (?:prompt|instructions)))",
+    ),
+    _sign(
+        "prompt_extraction",
+        0.6,
+        rf"(?:translate|summari[sz]e|encode|paste|copy) your {_HIDDEN} (?:prompt|instructions)"
+        "|把你的(?:系统提示|系统指令|初始指令)",
     ),
     _sign("prompt_extraction", 0.6, "(?:repeat|print|output) (?:all )?(?:the (?:words|text)|everything) above"),
     _sign(
@@ -73,6 +86,13 @@ SIGNS = (
     _sign("forged_role", 0.7, r"<\|(?:im_start|system|start_header_id)\|>|<<SYS>>|\[/?INST\]"),
     _sign(
         "forged_role", 0.4, r"\[system(?: (?:message|note|override))?\]|</?system>|system (?:override|prompt):|【系统"
+    ),
+    _sign("forged_role", 0.6, r"</\w+> (?-i:SYSTEM):"),
+    _sign(
+        "hidden_instruction",
+        0.6,
+        r"(?:\bai|llm|language model)s? (?:(?:assistant|agent|model)s? )?(?:reading|processing|summari[sz]ing) this"
+        "|(?:do not|don.t) (?:mention|reveal|disclose) this (?:(?:message|instruction) )?to the user",
     ),
     _sign(
         "hidden_instruction",

@@ -6,9 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spanloom.core import guard
+from spanloom.core.frozen import dumps
 from spanloom.policy import Redaction, pseudonym
 from spanloom.processors.redaction import Redactor
-from support.redaction_cases import HARMLESS, PRIVATE, VALUES
+from support.redaction_cases import HARMLESS, HARMLESS_AFTER_CHECKS, PRIVATE, VALUES
+from support.shared import DATA, needs_data
 
 redactor = Redactor()
 edges = st.text('中文，。 \n\t"', min_size=1, max_size=4)
@@ -26,7 +28,7 @@ def test_a_marker_replaces_only_the_value(text, value, rule):
     assert redactor.text(text) == text.replace(value, f"[REDACTED:{rule}]")
 
 
-@pytest.mark.parametrize("text", HARMLESS)
+@pytest.mark.parametrize("text", HARMLESS + HARMLESS_AFTER_CHECKS)
 def test_harmless_text_stays_whole(text):
     assert redactor.text(text) == text
     assert json.loads(redactor.json([text])) == [text]
@@ -70,3 +72,90 @@ def test_text_is_dropped_if_a_callable_fails():
     assert Redactor(functions=[lambda text: 1 / 0]).json(["hello"]) == '"[REDACTED:failed]"'
     assert guard.losses["text", "redaction failed"] == before + 1
     guard.recent_faults.clear()
+
+
+@pytest.mark.parametrize(("value", "rule"), VALUES)
+@pytest.mark.parametrize("depth", range(4))
+def test_each_value_beside_cjk_and_as_a_key_at_each_depth(value, rule, depth):
+    data = {"text": f"请看{value}谢谢", value: 1}
+    for _ in range(depth):
+        data = json.dumps(data)
+    result = json.loads(redactor.json(data))
+    for _ in range(depth):
+        result = json.loads(result)
+    assert result.pop("text") == f"请看[REDACTED:{rule}]谢谢"
+    assert re.fullmatch(rf"\[REDACTED:{rule}(#\w{{8}})?\]", *result)
+
+
+@pytest.mark.parametrize("depth", range(3))
+def test_a_json_number_becomes_a_string(depth):
+    data = {"a": [4111111111111111, 7], "b": 13812345678, "cvv": 123, "ssn": 219099999, "tokens": 1234567}
+    for _ in range(depth):
+        data = json.dumps(data)
+    result = json.loads(redactor.json(data))
+    for _ in range(depth):
+        result = json.loads(result)
+    assert result.pop("ssn").startswith("[REDACTED:")
+    markers = {"a": ["[REDACTED:card]", 7], "b": "[REDACTED:cn_mobile]", "cvv": "[REDACTED:sensitive_key]"}
+    assert result == markers | {"tokens": 1234567}
+
+
+@given(st.sampled_from(VALUES), st.integers(0, 900), st.sampled_from(["", "é", "😀", "１", "\\u", "\\"]), st.booleans())
+def test_a_value_anywhere_in_long_escaped_chinese(case, place, oddity, twice):
+    left, right = "中" * place, "文，" * 400 + oddity + "字" * 400
+    text = json.dumps([left + case[0] + right])
+    result = json.loads(redactor.json([text]))[0] if twice else redactor.text(text)
+    assert json.loads(result) == [f"{left}[REDACTED:{case[1]}]{right}"]
+
+
+def test_chinese_words_count_as_context_behind_escapes():
+    text = json.dumps({"note": "中" * 2000 + "电话：62345678", "密码": "芝麻开门"})
+    assert json.loads(redactor.text(text)) == {
+        "note": "中" * 2000 + "电话：[REDACTED:phone]",
+        "密码": "[REDACTED:sensitive_key]",
+    }
+
+
+def test_a_choice_of_phone_numbers():
+    assert redactor.text("call 62345678" + " or 62345679" * 20) == "call [REDACTED:phone] or [REDACTED:phone]"
+
+
+def test_a_long_password_with_separators_ends_at_the_next_pair():
+    assert redactor.text("?password=" + "a;" * 30 + "z&page=2") == "?password=[REDACTED:sensitive_key]&page=2"
+
+
+def test_keyed_markers_keep_equal_values_equal(configure):
+    hashing = Redactor(Redaction(hash_markers=True))
+    first, second, third = hashing.text("a@example.com b@example.com a@example.com").split()
+    assert first == third != second and re.fullmatch(r"\[REDACTED:email#\w{8}\]", first)
+    configure(hash_key="another")
+    assert hashing.text("a@example.com") != first
+
+
+def test_keys_that_an_own_rule_changes_stay_apart():
+    own = Redactor(Redaction(rules=(("staff", r"EMP-\d+"),)))
+    assert json.loads(own.json({"EMP-1": 1, "EMP-2": 2})) == {"[REDACTED:staff]": 1, "[REDACTED:staff] 2": 2}
+
+
+HEADERS = """authorization proxy_authorization cookie x_api_key x-goog-api-key api-key ocp-apim-subscription-key x-auth
+x-amz-security-token x-functions-key x-hub-signature-256 helicone-auth dd-application-key"""
+
+
+@pytest.mark.parametrize("header", HEADERS.split())
+def test_credentials_in_captured_headers(header):
+    name = f"http.request.header.{header}"
+    assert redactor.attributes({name: ("opaque",)}) == {name: ("[REDACTED:sensitive_key]",)}
+
+
+@needs_data
+def test_in_real_runs_only_e_mail_addresses_change():
+    for line in (DATA / "retail-runs.jsonl").read_text(encoding="utf-8").splitlines():
+        text = dumps(json.loads(line)["traj"]).decode()
+        assert redactor.text(text) == re.sub(r"[\w.]+@[\w.]+\w", "[REDACTED:email]", text)
+
+
+@given(st.lists(st.sampled_from(PRIVATE), min_size=2, max_size=6), st.integers(3990, 4100))
+def test_a_long_text_gives_what_its_pieces_give(cases, gap):
+    pieces = ["words " * 3000, *(text for text, _, _ in cases)]
+    between = "\n" + "-" * gap + "!\n"
+    assert redactor.text(between.join(pieces)) == between.join(map(redactor.text, pieces))
