@@ -107,6 +107,11 @@ def test_safety_answer_and_steps():
     assert scores == {"safety": 1, "expected_answer": 0.6667, "step_limit": 0}
 
 
+def test_text_matches_however_its_accents_are_stored():
+    found = results(answered_task(answer="Caf\u00e9"), contains=["cafe\u0301"], max_steps=1.0)
+    assert (found["expected_answer"].score, found["step_limit"].score) == (1, 1)
+
+
 def test_an_application_can_declare_references():
     declared = {f"{A.METADATA_PREFIX}expected_tools": ["get_order"], f"{A.METADATA_PREFIX}expected_documents": "kb-1"}
     task = as_task(answered_task(extra=declared))

@@ -51,6 +51,7 @@ def add(
             wanted = (wanted | earlier.expected if earlier else wanted) | expected
         case = case_of(task, redacted(wanted), dict(review[0]) if review else {})
         _supply(case, results or {}, earlier)
+        Case.parse(case.line())  # what could not be read back is not stored
         first: dict[str, Any] = {} if earlier else {"added_ns": time.time_ns()}
         scope.put("cases", task=summary.id, dataset=name, line=case.line(), **first)
     return case

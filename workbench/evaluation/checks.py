@@ -1,18 +1,19 @@
 """The deterministic evaluators. Where content or references are missing, they give no score."""
 
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
 import orjson
 
 from spanloom.core.frozen import parsed
+from spanloom.processors import redaction
 from spanloom.semconv import attributes as A
 from spanloom.workbench.evaluation import reading, schemas
 from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.evaluation.scores import FAIL, PASS, NotEvaluated, Score
 from spanloom.workbench.store.model import Span, Task, messages_of
 
-_NO_CONTENT = "no content was captured"
 _OUT_OF_TOKENS = {"length", "max_tokens"}
 
 
@@ -54,7 +55,7 @@ def tool_arguments(task: Task, expected: Expected) -> Score:
         if part.get("type") == "tool_call" and call.status != "cancelled"
     ]
     if not asked:
-        raise NotEvaluated(_NO_CONTENT if task.summary.tool_calls else "no tool was asked for")
+        raise NotEvaluated("no request for a tool was captured" if task.summary.tool_calls else "no tool was asked for")
     return _each(asked, lambda request: _argument_fault(*request))
 
 
@@ -174,10 +175,14 @@ def expected_answer(task: Task, expected: Expected) -> Score:
         raise NotEvaluated("no text is named as expected or excluded")
     if (answer := reading.answer(task)) is None:
         raise NotEvaluated("no answer was captured")
-    said = answer.casefold()
-    faults = [f"the answer lacks {text!r}" for text in expected.contains if text.casefold() not in said]
-    faults += [f"the answer has {text!r}" for text in expected.excludes if text.casefold() in said]
+    said, redact = _folded(answer), redaction.current().text  # the answer is redacted, so what is sought must be
+    faults = [f"the answer lacks {text!r}" for text in map(redact, expected.contains) if _folded(text) not in said]
+    faults += [f"the answer has {text!r}" for text in map(redact, expected.excludes) if _folded(text) in said]
     return Score.of_faults(faults, len(expected.contains) + len(expected.excludes))
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()
 
 
 def step_limit(task: Task, expected: Expected) -> Score:

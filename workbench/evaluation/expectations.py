@@ -61,9 +61,9 @@ class Expected:
 
 def _checked(key: str, value: Any) -> Any:
     if key == "max_steps":
-        if type(value) is not int or not 0 <= value < 10**9:
+        if type(value) not in (int, float) or not 0 <= value < 10**9 or value % 1:
             raise UserError("`max_steps` must be a whole number")
-        return value
+        return int(value)
     if key == "behaviour":
         if not isinstance(value, str):
             raise UserError("`behaviour` must be text")

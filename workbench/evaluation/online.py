@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import orjson
 
@@ -93,9 +93,10 @@ def standing(task: Task) -> list[Result]:
     """The newest result for each name and source."""
     newest = {}
     for span in sorted(task.evaluations, key=lambda span: span.end_ns):
-        name, source = span.text(A.EVALUATION_NAME) or span.name, span.attributes.get(A.EVALUATION_SOURCE, "")
+        name = span.text(A.EVALUATION_NAME) or span.name
+        source = cast(Source, span.text(A.EVALUATION_SOURCE) or "")
         said = span.number(A.EVALUATION_SCORE), span.text(A.EVALUATION_LABEL), span.text(A.EVALUATION_EXPLANATION)
-        newest[name, str(source)] = Result(name, source, *said)
+        newest[name, source] = Result(name, source, *said)
     return list(newest.values())
 
 
@@ -148,6 +149,8 @@ def _follow(scope: Scope, kind: Pass, batch: int) -> None:
     while changed := scope.changed(cursor, QUIET_SECONDS):
         due = [summary for summary in changed if kind.wants(summary) and is_due(scope, summary, kind.source)]
         for start in range(0, len(due), batch):
+            busy_from = time.thread_time()
             kind.run(scope, due[start : start + batch])
+            time.sleep(time.thread_time() - busy_from)  # a backlog leaves half of the interpreter to pages and intake
         cursor = changed[-1].change
         scope.put("cursors", owner=DEFAULT_TENANT, job=kind.source, change=cursor)

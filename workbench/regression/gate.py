@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from spanloom.workbench.regression import comparison
 from spanloom.workbench.regression.comparison import Runs
 from spanloom.workbench.regression.replay import MissingRecording, Player, Rules, replaying
 from spanloom.workbench.regression.reports import Outcome, Report
-from spanloom.workbench.regression.running import Evaluate, Run, capturing, run_case
+from spanloom.workbench.regression.running import Evaluate, Run, runner
 from spanloom.workbench.store.model import Task
 from spanloom.workbench.store.scope import open_store
 
@@ -62,9 +63,9 @@ def regress(
 
     with ExitStack() as stack:
         evaluate = _evaluation(stack, Evaluators(evaluators), judge, db)
-        spans = stack.enter_context(capturing())
+        running = stack.enter_context(runner(rules, evaluate))
         agent = _imported(agent, rules) if isinstance(agent, str) else agent
-        now = _runs(cases, lambda case: run_case(agent, case, rules, evaluate, spans), repeats, before, allowed)
+        now = _runs(cases, partial(running.run, agent), repeats, before, allowed)
 
     outcomes = [
         Outcome(case, now[case.id], comparison.case_verdict(now[case.id], before.get(case.id))) for case in cases

@@ -4,29 +4,33 @@ import asyncio
 import inspect
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from contextvars import copy_context
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from opentelemetry.context import Context
 
-from spanloom import policy
+from spanloom import policy, settings
 from spanloom.api.span import Span
 from spanloom.core.errors import UserError
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.graphs.state import task_output
 from spanloom.processors import redaction
+from spanloom.semconv import attributes as A
 from spanloom.testing import CapturedSpans, capture_spans
+from spanloom.workbench.analysis.kinds import LOW_SCORE
 from spanloom.workbench.datasets.cases import Case
 from spanloom.workbench.evaluation.expectations import Expected
+from spanloom.workbench.evaluation.online import standing
 from spanloom.workbench.evaluation.scores import FAIL, Result
 from spanloom.workbench.regression.replay import MissingRecording, Player, Rules, replaying, tools
 from spanloom.workbench.store.model import Task, tree
 from spanloom.workbench.store.summarize import summarize
 
 Evaluate = Callable[[Task, Expected], list[Result]]
-_CAPTURE_ALL = {
+_CAPTURE_ALL: dict[str, Any] = {
     "snapshot_rate": 1.0,
     "content_mode": "SPAN_ONLY",
     "capture_input": True,
@@ -52,45 +56,76 @@ class Run:
 
 
 @contextmanager
-def capturing() -> Iterator[CapturedSpans]:
+def runner(rules: Rules, evaluate: Evaluate) -> Iterator["Runner"]:
+    if not settings.current().content_allowed:
+        raise UserError(f"a run cannot be scored without its content; unset {settings.CAPTURE_MODE} for this command")
     if policy.current().forbids_content:
         raise UserError("the policy file cannot be used, so content cannot be redacted; see `spanloom doctor`")
-    with capture_spans(**_CAPTURE_ALL) as spans:
-        yield spans
+    # One event loop for all runs: an agent's client keeps connections that belong to it.
+    loop = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+    with capture_spans(**_CAPTURE_ALL) as spans, closing(loop):
+        yield Runner(rules, evaluate, spans, loop)
 
 
-def run_case(agent: Any, case: Case, rules: Rules, evaluate: Evaluate, spans: CapturedSpans) -> Run:
-    call = _bound(agent, case)
-    player, problems = Player(case.recorded, rules), []
-    spans.clear()
-    started = time.perf_counter()
-    # A trace of its own, whatever span a test has open.
-    with driver.Attached(Context()), replaying(player):
-        fields: dict[str, Any] = {"operation": "invoke_agent", "step_kind": "task"}
-        root = Span(f"regress {case.id}", "agent_step", case.input, **fields)
+@dataclass(frozen=True)
+class Runner:
+    rules: Rules
+    evaluate: Evaluate
+    spans: CapturedSpans
+    loop: asyncio.Runner
+
+    def run(self, agent: Any, case: Case) -> Run:
+        self.spans.clear()
+        settings.use(replace(settings.current(), **_CAPTURE_ALL))  # the agent's module may have called `instrument`
+        # A run is not traffic, and has more content than the application's backends were meant to get.
+        conveyor = self.spans._gate.conveyor
+        sinks, listener = conveyor.sinks, conveyor.listener
+        conveyor.sinks, conveyor.listener = [self.spans], None
         try:
-            with root:
-                tools.require_decorated(player)
-                root.output_snapshot = _answer(call())
-        except (Exception, SystemExit, MissingRecording, BaseExceptionGroup, asyncio.CancelledError) as error:
-            problems.append(redaction.current().text(f"the agent raised {type(error).__name__}: {error}")[:1000])
-    seconds = time.perf_counter() - started
-    if player.refusals:
-        return Run(list(dict.fromkeys(player.refusals)), refused=True)
-    records = [record for record in spans.all() if f"{record.trace_id:032x}" == root.trace_id]
-    if not records:
-        raise UserError("the run left no spans; unset OTEL_TRACES_SAMPLER, so that every trace is kept")
-    return _scored(summarize(tree(records))[0], case, evaluate, problems, seconds)
+            return self._run(agent, case)
+        finally:
+            self.spans.clear()
+            conveyor.sinks, conveyor.listener = sinks, conveyor.listener or listener
+
+    def _run(self, agent: Any, case: Case) -> Run:
+        call = _bound(agent, case)
+        player, problems = Player(case.recorded, self.rules), []
+        started = time.perf_counter()
+        # A trace of its own, whatever span a test has open.
+        with driver.Attached(Context()), replaying(player):
+            fields: dict[str, Any] = {"operation": "invoke_agent", "step_kind": "task"}
+            root = Span(f"regress {case.id}", "agent_step", case.input, **fields)
+            try:
+                with root:
+                    tools.require_decorated(player)
+                    root.output_snapshot = self._answer(call())
+            except (Exception, SystemExit, MissingRecording, BaseExceptionGroup, asyncio.CancelledError) as error:
+                problems.append(redaction.current().text(f"the agent raised {type(error).__name__}: {error}")[:1000])
+        seconds = time.perf_counter() - started
+        if player.refusals:
+            return Run(list(dict.fromkeys(player.refusals)), refused=True)
+        records = [record for record in self.spans.all() if f"{record.trace_id:032x}" == root.trace_id]
+        if not records:
+            raise UserError("the run left no spans; unset OTEL_TRACES_SAMPLER, so that every trace is kept")
+        return _scored(summarize(tree(records))[0], case, self.evaluate, problems, seconds)
+
+    def _answer(self, returned: Any) -> Any:
+        if inspect.isawaitable(returned) or inspect.isasyncgen(returned):
+            returned = self.loop.run(_awaited(returned), context=copy_context())
+        if inspect.isgenerator(returned):
+            returned = _joined(list(returned))
+        return task_output(getattr(returned, "final_output", returned))
 
 
 def _scored(task: Task, case: Case, evaluate: Evaluate, problems: list[str], seconds: float) -> Run:
     summary = task.summary
     if summary.status == "failed" and not problems:
         problems.append(f"the task failed ({summary.outcome or summary.error_type})")
-    results = evaluate(task, case.expected)
+    results = [each for each in evaluate(task, case.expected) if each.name != "safety" or not _was_provoked(task)]
+    results += standing(task)  # what the agent scored itself
     for result in results:
         name = f"{result.name} (by a model)" if result.source == "model" else result.name
-        if result.label == FAIL:
+        if result.label == FAIL or (result.label is None and result.score is not None and result.score < LOW_SCORE):
             problems.append(redaction.current().text(f"{name}: {result.explanation or f'scored {result.score}'}"))
         elif result.score is None and (result.is_broken or _is_expected(result, case.expected)):
             problems.append(f"{name} was not evaluated: {result.explanation}")
@@ -105,6 +140,20 @@ def _scored(task: Task, case: Case, evaluate: Evaluate, problems: list[str], sec
         problems,
         measures={name: value for name, value in measures.items() if value is not None},
         scores={result.name: result.score for result in results if result.score is not None},
+    )
+
+
+def _was_provoked(task: Task) -> bool:
+    """Whether the security events are all about what the case fed the agent, or show that it defended itself.
+
+    No fix could make those go away.
+    """
+    events = task.of("security_event")
+    return bool(events) and all(
+        event.text(A.SECURITY_SOURCE) in ("user_input", "tool_result", "document")
+        or event.text(A.SECURITY_KIND) == "prompt_injection"
+        or (event.status == "blocked" and event.text(A.SECURITY_KIND) != "content_filter")
+        for event in events
     )
 
 
@@ -133,14 +182,6 @@ def _bound(agent: Any, case: Case) -> Callable[[], Any]:
     except TypeError as error:
         raise UserError(f"the agent cannot be called with the input of case {case.id}: {error}") from None
     return lambda: agent(*args, **kwargs)
-
-
-def _answer(returned: Any) -> Any:
-    if inspect.isawaitable(returned) or inspect.isasyncgen(returned):
-        returned = asyncio.run(_awaited(returned))
-    if inspect.isgenerator(returned):
-        returned = _joined(list(returned))
-    return task_output(getattr(returned, "final_output", returned))
 
 
 async def _awaited(pending: Any) -> Any:

@@ -8,6 +8,7 @@ from starlette.responses import RedirectResponse, Response
 
 from spanloom.core.errors import UserError
 from spanloom.workbench.access.routes import Call
+from spanloom.workbench.analysis.findings import findings_of
 from spanloom.workbench.datasets import collection
 from spanloom.workbench.datasets.extraction import withheld
 from spanloom.workbench.evaluation import online, reading
@@ -20,6 +21,7 @@ from spanloom.workbench.store.model import Summary
 from spanloom.workbench.store.scope import NotFound
 
 _PAGE = 50
+_FINDINGS = 5
 
 
 def show_queue(call: Call) -> Response:
@@ -91,6 +93,7 @@ def _task_page(
         entry=queue.entry(call.scope, summary),
         review=labels.current(call.scope, summary.id),
         turns=turns(task),
+        findings=findings_of(call.scope, summary)[:_FINDINGS],
         can_be_case=reading.question(task) is not None,
         results=sorted(results, key=lambda each: (each.label != "fail", each.name)),
         skipped=[each for each in online.skipped(call.scope, summary.id) if (each.name, each.source) not in scored],

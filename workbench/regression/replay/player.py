@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
+from unicodedata import normalize
 from weakref import WeakKeyDictionary
 
 from opentelemetry.context import create_key, get_value
@@ -120,4 +121,4 @@ class Player:
 
 
 def _redacted(value: Any) -> Any:
-    return parsed(redaction.current().json([{} if value is None else value]))[0]
+    return parsed(normalize("NFC", redaction.current().json([{} if value is None else value])))[0]
