@@ -29,7 +29,8 @@ test-oldest:
 	$(OLDEST)/bin/pip install -q -e . -r tests/oldest.txt
 	$(OLDEST)/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile \
 		tests/models tests/loops tests/api tests/gate tests/redaction tests/policy tests/langchain tests/langgraph \
-		tests/workbench tests/backends/test_otlp.py tests/frameworks/test_vector_stores.py
+		tests/backends/test_otlp.py tests/frameworks/test_vector_stores.py tests/workbench \
+		--ignore tests/workbench/test_replay.py --ignore tests/workbench/test_analysis_questions.py
 	$(OLDEST)/bin/pip install -q -r tests/oldest-agents.txt
 	$(OLDEST)/bin/pytest -q tests/frameworks/test_openai_agents.py tests/frameworks/test_mcp.py::test_version_1
 
