@@ -27,7 +27,7 @@ from spanloom.semconv.operation import Operation
 
 Server = tuple[str, str | None, int | None]
 """Provider, host and port."""
-_LARGE_REPLY = 2**16
+_LARGE = 2**15  # bytes
 
 
 class Endpoint(NamedTuple):
@@ -92,13 +92,19 @@ class Exchange:
             self._model.note(self._endpoint.reply(self.call, body), received.last_ns)
 
     def _finish(self, reply: Any, error: BaseException | None, end_ns: int) -> None:
-        if self._place is not None and error is None and reply is not None:
+        # Holding on to a large request costs more than reading it now, unless its content is wanted anyway.
+        if (
+            self._place is not None
+            and error is None
+            and reply is not None
+            and (self._size < _LARGE or self.call.capture)
+        ):
             streamed, marker = type(reply) is Received, self._endpoint.tool_call
             # A stream names the reason why it stopped, or repeats its output, in its last events.
             if marker is None or marker not in (b"".join(reply.chunks[-4:])[-4096:] if streamed else reply):
                 size = sum(map(len, reply.chunks)) if streamed else len(reply)
-                if size > _LARGE_REPLY and not streamed:
-                    reply, size = self._endpoint.parse(reply) or reply, _LARGE_REPLY
+                if size > _LARGE and not streamed:
+                    reply, size = self._endpoint.parse(reply) or reply, _LARGE
                 loops.registry.postpone(partial(self._conclude, reply, None, end_ns), self._size + size)
                 return
         self._conclude(reply, error, end_ns)

@@ -161,21 +161,23 @@ class Gate(SynchronousMultiSpanProcessor):
     def open(self, op: Operation, context: Context, ids: Ids, start_ns: int) -> LiveSpan:
         provider = self._provider
         generator = provider.id_generator
+        is_ours = type(generator) is PrivateIdGenerator  # then its two calls are saved
+        span_id = (is_ours and _random.getrandbits(64)) or generator.generate_span_id()
         parent: Any = context.get(SPAN_KEY)
         if type(parent) is LiveSpan:
-            span = LiveSpan(op, ids, parent.trace_id, generator.generate_span_id(), parent.flags, start_ns)
+            span = LiveSpan(op, ids, parent.trace_id, span_id, parent.flags, start_ns)
             span.parent_id, span.trace_state, parent.is_parent = parent.span_id, parent.trace_state, True
         elif parent is not None and (above := parent.get_span_context()).is_valid:
-            span = LiveSpan(op, ids, above.trace_id, generator.generate_span_id(), int(above.trace_flags), start_ns)
+            span = LiveSpan(op, ids, above.trace_id, span_id, int(above.trace_flags), start_ns)
             span.parent_id, span.remote_parent, span.trace_state = above.span_id, above.is_remote, above.trace_state
             covered.put(above.span_id, op.type)
             note_start(span.span_id, parent)
             self._read_baggage(span.trace_id, context)
         else:
-            flags = _SAMPLED | (_RANDOM_ID if generator.is_trace_id_random() else 0)
+            flags = _SAMPLED | (_RANDOM_ID if is_ours or generator.is_trace_id_random() else 0)
             pinned: Any = context.get(TRACE_KEY)
-            trace_id = pinned[0] if pinned else generator.generate_trace_id()
-            span = LiveSpan(op, ids, trace_id, generator.generate_span_id(), flags, start_ns)
+            trace_id = pinned[0] if pinned else (is_ours and _random.getrandbits(128)) or generator.generate_trace_id()
+            span = LiveSpan(op, ids, trace_id, span_id, flags, start_ns)
         if provider.sampler is not DEFAULT_ON:
             self._sample(span, context)
         if ids and span.parent_id and (type(parent) is not LiveSpan or ids is not parent.ids or not parent.parent_id):
@@ -219,7 +221,9 @@ class Gate(SynchronousMultiSpanProcessor):
         self.conveyor.expect(SPAN_BYTES + size)
 
     def wants_content(self, span: Any) -> bool:
-        span.has_content = wanted = bool(span.flags & _SAMPLED) and snapshots.may_need_content(span.trace_id)
+        if settings.current().never_needs_content or not span.flags & _SAMPLED:
+            return False
+        span.has_content = wanted = snapshots.may_need_content(span.trace_id)
         return wanted
 
     def _sample(self, span: LiveSpan, context: Context) -> None:

@@ -63,6 +63,8 @@ def _fit(attributes: dict[str, Any], limit: int) -> int:
             if len(value) > limit:
                 attributes[name] = f"[{len(value)} bytes]"
                 cuts += 1
+        elif kind is tuple and len(value) == 1 and type(value[0]) is str and len(value[0]) < safe:
+            continue  # a finish reason, on every model span
         elif kind in (tuple, list, dict) and len(whole := dumps(value)) > limit:
             attributes[name] = parsed(cut(whole.decode(), limit))
             cuts += 1

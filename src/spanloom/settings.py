@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote
@@ -53,6 +54,10 @@ class Settings:
     @property
     def content_allowed(self) -> bool:
         return self.content_mode != "NO_CONTENT"
+
+    @cached_property
+    def never_needs_content(self) -> bool:
+        return not (self.snapshot_rate or self.snapshot_on_failure or self.policy or self.scan_without_capture)
 
     @property
     def tick(self) -> float:

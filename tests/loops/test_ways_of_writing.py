@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from langchain_core.tools import tool
 from opentelemetry import trace
 
 import spanloom
@@ -215,3 +216,31 @@ def test_embed_then_search_then_ask(provider, spans, ask):
     openai_client(provider).embeddings.create(model="text-embedding-3-small", input="refunds")
     ask(opening(str(manuals("refunds"))))
     assert traces(spans) == 1
+
+
+@pytest.mark.parametrize("answered", [True, False])
+def test_another_users_plain_chat_is_no_judge(provider, spans, ask, answered):
+    provider.queue(chat("Sunny.") if answered else chat(tool_calls=[ToolCall("weather")]), chat("Hello."))
+    ask(opening(), tools=TOOLS, user="alice")
+    ask(opening("Hello"), user="bob")
+    spanloom.evaluation("helpful", 0)
+    assert spans.of_type("evaluation")[0].attributes.get(A.USER_ID) != "alice"
+
+
+def test_a_tool_with_another_users_metadata_stays_out(provider, spans, ask):
+    @tool
+    def weather() -> str:
+        """The weather."""
+        return "ok"
+
+    provider.queue(chat(tool_calls=[ToolCall("weather")]))
+    ask(opening(), tools=TOOLS, user="alice")
+    weather.invoke({}, {"metadata": {"user_id": "bob"}})
+    assert spans.of_type("tool_call")[0].attributes[A.USER_ID] == "bob"
+
+
+def test_a_user_who_interrupts_after_a_tool_result_starts_a_task(provider, spans, ask):
+    provider.queue(chat(tool_calls=[ToolCall("weather")]), chat("Stopped."))
+    reply = ask(opening(), tools=TOOLS)
+    ask([*opening(), reply, result(reply.tool_calls[0]), {"role": "user", "content": "Forget it."}], tools=TOOLS)
+    assert len(spans.named("invoke_agent")) == 2
