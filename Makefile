@@ -31,7 +31,7 @@ test-oldest:
 		tests/models tests/loops tests/api tests/gate tests/redaction tests/policy tests/langchain tests/langgraph \
 		tests/backends/test_otlp.py tests/frameworks/test_vector_stores.py tests/workbench \
 		--ignore tests/workbench/test_replay.py --ignore tests/workbench/test_analysis_questions.py
-	$(OLDEST)/bin/pip install -q -r tests/oldest-agents.txt
+	$(OLDEST)/bin/pip install -q --no-warn-conflicts -r tests/oldest-agents.txt
 	$(OLDEST)/bin/pytest -q tests/frameworks/test_openai_agents.py tests/frameworks/test_mcp.py::test_version_1
 
 # Needs llama.cpp's llama-server on PATH, and downloads a small model; see docs/compatibility.md.
