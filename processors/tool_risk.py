@@ -16,6 +16,7 @@ _tool_of_call: Recent[str, str] = Recent(8192)
 _tool_of_result: Recent[int, str] = Recent(8192)  # by the hash of a risky result, to know it where it has no label
 _SHORTEST_COPY = 8  # bytes: "ok" or 42 elsewhere need not have come from the tool
 _STATE_DEPTH = 3  # how deep in a state an object is compared with results; strings are compared everywhere
+_MAX_DEPTH = 100  # what lies deeper is not searched, and so is summarised too
 _SUMMARY = "spanloom.summary"
 _CALL_ID_KEYS = ("tool_call_id", "tool_use_id", "call_id", "id")
 _CALL_TYPES = ("tool_call", "tool_use", "function_call", "function")
@@ -122,7 +123,7 @@ class _Search:
             return dumps(summary(value)).decode() if self._is_copy(value, _SHORTEST_COPY) else value
         if not isinstance(value, list | dict):
             return value
-        if depth >= 0 and self._is_copy(value, _SHORTEST_COPY):
+        if depth < -_MAX_DEPTH or (depth >= 0 and self._is_copy(value, _SHORTEST_COPY)):
             return summary(value)
         if isinstance(value, list):
             items = [self.without_results(item, depth - 1) for item in value]

@@ -5,9 +5,10 @@ import re
 from spanloom.processors.redaction.checks import before
 
 _QUOTES = re.compile(rb'(?<!\\)(\\*+)"')
-_SINGLE_QUOTED = re.compile(rb"(?:[^'\\\n]|\\+[^\n])*+")
 _STRUCTURE = re.compile(rb'[{}\[\]"]')
 _SPACE = rb"(?:\s|\\+[nrt])*+"
+# If its closing quote is missing, it ends with the JSON string around it.
+_SINGLE_QUOTED = re.compile(rb"""(?:[^'"\\\n]|\\++[^\n"]|\\*+"(?!%s[,:\]}]))*+""" % _SPACE)
 _SCHEMA = re.compile(
     rb'\{%s\\*"(?:type\\*": ?(?:\[|\\*"(?:string|integer|number|object|array|boolean)\b)'
     rb"|(?:anyOf|\$ref|description|title"
@@ -21,6 +22,8 @@ _NUMBER = re.compile(rb"-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?")
 _NEXT_PAIR, _COMMA = re.compile(rb"[,;&][\w.-]+=|</"), re.compile(b",")
 _IN_WORD = rb"[!#-%(-+\--:=?-\[\]-~]"
 _REST_OF_WORD = re.compile(rb"(?:[{\[]%s*+|(?!%s)[,;&<>]%s++)++" % (_IN_WORD, _NEXT_PAIR.pattern, _IN_WORD))
+_BETWEEN_STRINGS = re.compile(rb"%s[,:\]}](?:[-+.\deE\s,:\[\]{}]|\\+[nrt]|true|false|null)*+" % _SPACE)
+_AFTER_KEY_AND_QUOTE = re.compile(rb"""[^\\](\\*["']) *:%s\1$""" % _SPACE)
 _AFTER_JSON_KEY = re.compile(rb"""["'] *:%s$""" % _SPACE)
 
 
@@ -58,6 +61,8 @@ def quoted(data: bytes, start: int, end: int) -> int | None:
         end = _string_end(data, start)
     elif found := _SINGLE_QUOTED.match(data, start):
         end = found.end()
+    if _BETWEEN_STRINGS.fullmatch(data, start, end) and not _AFTER_KEY_AND_QUOTE.search(before(data, start)):
+        return None  # the quote closed a string such as "Enter your password:"
     return None if end == start or _is_language_token(data, start, end) else end
 
 

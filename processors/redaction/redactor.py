@@ -88,7 +88,7 @@ class Redactor:
             if not (found := self.scanner.find(data, skip, hits)):
                 return data
             redacted = splice(data, found, self._marker, lambda inner: self._built_in(inner, True, skip), is_json)
-            if redacted == data or (len(data) > 8 * _REACH * len(found) and self._is_settled(redacted, skip)):
+            if redacted == data or (_are_few_and_whole(data, found) and self._is_settled(redacted, skip)):
                 return redacted
             data, hits = redacted, None
         raise Unavailable
@@ -110,3 +110,8 @@ class Redactor:
 
     def _is_allowed(self, value: bytes) -> bool:
         return value.lower() in self._allowed_values or any(each.fullmatch(value) for each in self._allowed_patterns)
+
+
+def _are_few_and_whole(data: bytes, found: Sequence[Finding]) -> bool:
+    """A finding with a quote in it may be cut at the end of its JSON string, and have hidden others beyond that."""
+    return len(data) > 8 * _REACH * len(found) and all(data.find(b'"', start, end) < 0 for start, end, _ in found)

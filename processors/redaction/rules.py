@@ -47,7 +47,6 @@ _API_KEYS = (
     rf"(?:tgp_v1_|wandb_v1_|sb_secret_|glsa_|dckr_pat_|hvs\.|ATATT3){_TOKEN}{{20,}}",  # Together, Supabase, Vault...
     rf"pa-{_TOKEN}{{43}}",  # Voyage
     r"(?:ABSK|bedrock-api-key-)(?:[A-Za-z0-9+=]|\\*/){40,}",  # Amazon Bedrock
-    r"[A-Za-z0-9]{52}JQQJ99[A-Za-z0-9]{18,}",  # Azure, with Azure OpenAI
     rf"(?:xox[abeprs]|xapp)-{_TOKEN}{{10,}}",  # Slack
     rf"(?:AIza|AQ\.A|ya29\.(?:\w\.)?|1//0){_TOKEN}{{30,}}",  # Google: keys, access tokens and refresh tokens
     r"(?:AKIA|ASIA)[A-Z0-9]{16}",  # AWS
@@ -115,6 +114,8 @@ RULES: tuple[Rule, ...] = (
     ),
     Rule("jwt", rf"(eyJ{_TOKEN}{{8,}}\.{_TOKEN}{{2,}}(?:\.{_TOKEN}+)*)", kind="secret"),
     Rule("api_key", rf"{_START}({'|'.join(_API_KEYS)})", checks.api_key, "secret"),
+    # Azure's mark follows 52 characters. Counting them would multiply the states of the pass over every text.
+    Rule("api_key", rf"(?:{_ESCAPE})?([A-Za-z0-9]+JQQJ99[A-Za-z0-9]{{18,}})", kind="secret"),
     Rule(  # a password, one with a slash in it (which no port precedes), or a token alone
         "url_credentials",
         rf"""\w:{_SLASH}{_SLASH}({_URL_USER}:(?:[^\s/"\\]+|\d*[A-Za-z+][\w+=]*(?:{_SLASH}[\w+=]+)+)|[\w%~-]{{16,}})@""",
@@ -225,10 +226,10 @@ RULES: tuple[Rule, ...] = (
         "number",
     ),
     *sensitive_key_rules(SENSITIVE_KEYS),
-    Rule("sensitive_key", r"""<(?i:[\w:-]*(?:password|secret|api[_-]?key))>([^<"\\\[]+)<"""),  # in XML
+    Rule("sensitive_key", r"""(?i:password|secret|api[_-]?key)>([^\s<"\\\[][^<"\\]*)</"""),  # in XML
     Rule(  # in a list of headers
         "auth_header",
-        rf"""[(\[]b?{_QUOTE}(?i:authorization|cookie|[\w-]*api-key){_NEXT_ITEM}b?{_QUOTE}([^"'\\\[]+){_QUOTE}[)\]]""",
+        rf"""[(\[]b?{_QUOTE}(?i:authorization|cookie|(?:x-|x-goog-)?api-key){_NEXT_ITEM}b?{_QUOTE}([^"'\\\[]+){_QUOTE}[)\]]""",
         kind="secret",
     ),
     Rule(  # in a sentence

@@ -44,7 +44,11 @@ def apply(data: bytes, edits: Iterable[Edit]) -> bytes:
 def _is_plain(data: bytes, start: int, end: int) -> bool:
     """Whether a marker can stand here whatever the text is: if it is JSON, this is plainly inside one string."""
     lead = data[max(0, start - 24) : start]
-    if lead.endswith(b"\\") or _MAY_BREAK_JSON.search(data, start, end):
+    if lead.endswith(b"\\") or (
+        lead.endswith(b'"') and data[start] in b",:]} \t\r\n"
+    ):  # that quote may be a closing one
+        return False
+    if _MAY_BREAK_JSON.search(data, start, end):
         return False
     return data[start] not in b"-0123456789{[" or lead.rstrip(b" \t\r\n\\nrt")[-1:] not in b":,[-.0123456789"
 

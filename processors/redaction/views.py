@@ -27,7 +27,7 @@ _split_with_percent = re.compile(b"(%s|%%[2-7][0-9a-fA-F])" % _DISGUISE).split
 # Escapes of ASCII, of look-alikes, and those encoded three times. The codec would also take Python's \U for one.
 _CODES = "|".join(f"{ord(char):04x}" for char in _PLAIN)
 _SPECIAL = rf"\\U|\\\\\\u|\\u(?i:00[0-7]|ff(?:0[bde]|1\d|[2-5])|{_CODES})".encode()
-_find_cut = re.compile(rb" |[^\\](?=\\)").search  # no disguise spans such a place
+_find_cut = re.compile(rb" |[^\\](?=[\\%])").search  # no disguise spans such a place
 _PART_BYTES = 4096
 
 

@@ -36,3 +36,28 @@ def test_edits_at_once_keep_each_other_and_comments(path):
         assert set(pool.map(lambda name: main(["snapshot", "--user", name]), "abcd")) == {0}
     assert {entry.id for entry in load(path).capture} == set("abcd")
     assert "# top" in path.read_text() and "# money" in path.read_text()
+
+
+@pytest.mark.parametrize(("start", "newline"), [("", "\n"), ("\ufeff", "\r\n")])
+def test_a_file_from_any_editor_can_be_read_and_edited(path, start, newline):
+    path.write_bytes((start + newline.join(["", "# 退款", "[tools.refund]", "risk = 'High'"])).encode())
+    assert main(["snapshot", "--trace", "4BF92F35-77B3-4DA6-A3CE-929D0E0E4736"]) == 0
+    assert policy.current().tool("refund").risk == "high"
+    assert policy.current().captures(0x4BF92F3577B34DA6A3CE929D0E0E4736, {})
+    assert f"# 退款{newline}[tools".encode() in path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[redaction.rules]\n\nstaff = '(?<=EMP)1'", "line 3: redaction.rules.staff is wrong: not an RE2 pattern"),
+        ("[redaction]\ndisable = ['emial']", "line 2: redaction.disable cannot be 'emial' (did you mean email?)"),
+        ("[[capture]]\nuser = 'a'\nexpires = 2030-01-01", "line 3: capture.expires must be a date and time"),
+        ("# none\n[[capture]]\nuser = 'a'", "line 2: capture needs expires"),
+    ],
+)
+def test_the_command_names_a_mistake_and_leaves_the_file(path, capsys, text, message):
+    path.write_text(text)
+    assert main(["snapshot", "--user", "b"]) != 0
+    assert message in capsys.readouterr().err
+    assert path.read_text() == text and list(path.parent.iterdir()) == [path]

@@ -14,7 +14,7 @@ from support.shared import DATA, needs_data
 
 redactor = Redactor()
 edges = st.text('中文，。 \n\t"', min_size=1, max_size=4)
-pieces = st.sampled_from([value for value, _ in VALUES] + list('"\\\n :,{}[]中1a') + ["password", "phone"])
+pieces = st.sampled_from([value for value, _ in VALUES] + list('"\\\n :,{}[]中1a') + ["password", "token=", "phone"])
 texts = st.lists(pieces, max_size=6).map("".join)
 documents = st.recursive(
     texts | st.sampled_from([4111111111111111, 13812345678, 1.5, None]),
@@ -159,3 +159,12 @@ def test_a_long_text_gives_what_its_pieces_give(cases, gap):
     pieces = ["words " * 3000, *(text for text, _, _ in cases)]
     between = "\n" + "-" * gap + "!\n"
     assert redactor.text(between.join(pieces)) == between.join(map(redactor.text, pieces))
+
+
+@pytest.mark.parametrize("unclosed", ["password: 'abc", 'password: "abc', '"secret": {"a": 1', '"secret": ['])
+@pytest.mark.parametrize("words", [0, 1000])
+def test_an_unclosed_secret_hides_nothing_in_later_strings(unclosed, words):
+    rest = {"filler": "word " * words, "to": "ann@example.com", "pin": "1234"}
+    first, second = json.loads(redactor.json([unclosed, rest]))
+    assert "[REDACTED:sensitive_key]" in first
+    assert second == rest | {"to": "[REDACTED:email]", "pin": "[REDACTED:sensitive_key]"}

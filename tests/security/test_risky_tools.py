@@ -112,3 +112,8 @@ def test_another_tracer_s_prompt(secret):
     ]
     attributes = {"gen_ai.operation.name": "chat", "gen_ai.input.messages": json.dumps(messages)}
     trace.get_tracer("other").start_span("chat", attributes=attributes).end()
+
+
+def test_a_state_too_deep_to_search_costs_only_its_depths(spans, secret):
+    spanloom.agent("deep")(lambda state: None)("[" * 900 + json.dumps({"role": "tool", "content": secret}) + "]" * 900)
+    assert spans.named("invoke_agent deep")

@@ -80,6 +80,7 @@ PRIVATE = [
     ("Authorization: SSWS Zq7Lm2Xv9Rt4\nHost: x", "SSWS Zq7Lm2Xv9Rt4", "auth_header"),
     ("[(b'x-api-key', b'open sesame')]", "open sesame", "auth_header"),
     ('{"name": "DB_PASSWORD", "value": "open sesame"}', "open sesame", "sensitive_key"),
+    ('{"password": ":123", "n": 1}', ":123", "sensitive_key"),
     ('{"password_confirmation": "open sesame"}', "open sesame", "sensitive_key"),
     ("{'password': b'open sesame'}", "open sesame", "sensitive_key"),
     ("<Password>open sesame</Password>", "open sesame", "sensitive_key"),
@@ -124,5 +125,7 @@ HARMLESS_AFTER_CHECKS = [
     "scores 85 91 78 92, sizes 100 200 300 and a row 1 22 33 44 55 66",
     "SMS sent at 1700000000, voicemail left on 20240819 or 2024/08/19",
     "product 0306406152 and driver's license number 2270-66-1551",
+    '[{"content": "Enter your password:"}, {"content": "token=", "n": 1}, {"Password:": ""}]',
+    "Please enter your password:",
     "Tokyo\n150-0002\nJapan",
 ]
