@@ -80,7 +80,9 @@ PREVIOUS_RESPONSE_ID = _define("gen_ai.request.previous_response.id", _M, "The r
 ENCODING_FORMATS = _define("gen_ai.request.encoding_formats", _M, "Encoding of embeddings")
 DIMENSIONS = _define("gen_ai.embeddings.dimension.count", _S, "Length of an embedding")
 OUTPUT_TYPE = _define("gen_ai.output.type", _S, "`json` or `text`, where the request names a format")
-OUTPUT_SCHEMA = _define("spanloom.request.output_schema", _M, "Structured-output schema: shape only, bar snapshots")
+OUTPUT_SCHEMA = _define(
+    "spanloom.request.output_schema", _M, "Structured-output schema; without a snapshot, only its shape"
+)
 RETRIES = _define("spanloom.retries", _S, "Earlier attempts of this model or tool call")
 RESPONSE_ID = _define("gen_ai.response.id", _S, "The provider's id of the reply")
 RESPONSE_MODEL = _define("gen_ai.response.model", _M, "The model that answered")
@@ -168,7 +170,9 @@ SECURITY_KIND = _define(
     "spanloom.security.kind", _M, "`guardrail`, `content_filter`, `refusal`, `secret` or `prompt_injection`"
 )
 SECURITY_RULE = _define("spanloom.security.rule", _M, "The guardrail, secret rule or kind of injection")
-SECURITY_SOURCE = _define("spanloom.security.source", _M, "`user_input`, `tool_result`, `document` or `output`")
+SECURITY_SOURCE = _define(
+    "spanloom.security.source", _M, "`user_input`, `system`, `tool_result`, `document` or `output`"
+)
 SECURITY_SCORE = _define("spanloom.security.score", _S, "0 to 1; a heuristic where `spanloom.inferred` is true")
 
 # Evaluations
