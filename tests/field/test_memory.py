@@ -3,12 +3,12 @@
 import gc
 import tracemalloc
 from collections import Counter
+from importlib import import_module
 
 import pytest
 from field.workloads import WORKLOADS, prompt
 
 from spanloom.core.frozen import Frozen
-from spanloom.instrumentation.loops import loop
 
 MODES = {"off": {}, "on": {"snapshot_rate": 1}, "on failure": {"snapshot_on_failure": True}}
 PER_CALL = {"Call", "Exchange", "ModelCall", "Operation", "Run", "Tap", "Frozen", "SpanRecord", "OpenRun", "_Span"}
@@ -23,7 +23,8 @@ def alive():
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_nothing_is_kept_for_each_call(spans, configure, monkeypatch, name, mode):
     configure(**MODES[mode])
-    monkeypatch.setattr(loop, "_MAX_OPEN_BYTES", 20_000)  # a few open tasks, in place of thousands
+    # A few open tasks, in place of thousands.
+    monkeypatch.setattr(import_module("spanloom.instrumentation.loops.registry"), "_MAX_OPEN_BYTES", 20_000)
     step = WORKLOADS[name]()
 
     def after(numbers):
