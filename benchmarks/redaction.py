@@ -121,7 +121,10 @@ def timings(security: SecurityEvents, redactor: redaction.Redactor) -> None:
 
 
 def hostile(security: SecurityEvents, redactor: redaction.Redactor, sizes: list[int]) -> None:
-    """Time is linear where a row's figures are level. A row stops once it is clear that they are not."""
+    """Time is linear where a row's figures are level. A row stops once it is clear that they are not.
+
+    Random near-misses overflow RE2's cache of states at about 1 MB, and cost more for each byte from there on.
+    """
     print(f"{'ns per byte, scan and redaction':34}" + "".join(f"{f'{size / 1e6:g} MB':>9}" for size in sizes))
     makers = {name: lambda size, unit=unit: unit * (size // len(unit.encode())) for name, unit in HOSTILE.items()}
     makers["deep nesting"] = lambda size: "[" * (size // 2) + "4111111111111111" + "]" * (size // 2)

@@ -24,6 +24,8 @@ _HASHES = {A.FINGERPRINT, A.MEMORY_VERSIONS, "otelTraceID", "otelSpanID", "trace
 _is_hash = re.compile(r"[0-9a-f]{8,32}").fullmatch
 # A long number by itself is not taken for a machine's id, since it could as well be a card.
 _is_machine_made = re.compile(r"(?=.*[A-Za-z.])[\w.:/-]{1,128}|\d{1,10}|\d{12}", re.ASCII).fullmatch
+_PROVIDER_IDS = {A.RESPONSE_ID, A.TOOL_CALL_ID}  # new on every span, so remembering them is no use
+_is_provider_id = re.compile(r"(?:chatcmpl-|resp_|msg_|call_|toolu_)[A-Za-z0-9]{1,128}").fullmatch
 
 _AS_METADATA = ("content",)
 _AS_STRUCTURE = ("content", "number", "custom")
@@ -53,7 +55,7 @@ class Metadata:
             key, value = pair
             kind = type(value)
             if kind is str:
-                if pair in clean:
+                if pair in clean or (key in _PROVIDER_IDS and _is_provider_id(value)):
                     continue
             elif kind in _NUMBERS:
                 if key in STRUCTURAL or pair in clean:

@@ -98,9 +98,9 @@ class Scanner:
         return [finding for index in wanted for finding in self._matches(index, data, windows.get(index))]
 
     def _windows(self, wanted: list[int], data: bytes) -> dict[int, list[int]]:
-        """Where in a long text each rule for numbers may match. One more pass for all spares each a pass of its own."""
+        """Where in a long text each short rule may match. One more pass for all spares each a pass of its own."""
         windows: dict[int, list[int]] = {index: [] for index in wanted if self._rules[index].kind in _SHORT}
-        if len(windows) < 2:
+        if len(windows) < 3:
             return {}
         for low in range(0, len(data), _WINDOW):
             for index in windows.keys() & self.matching(data[low : low + _WINDOW + _OVERLAP]):
@@ -112,7 +112,13 @@ class Scanner:
         if index not in self._compiled:
             self._compiled[index] = re2.compile(rule.pattern.encode())
         search, place = self._compiled[index].search, 0
-        while match := search(data, place if windows is None else _resume(windows, place, len(data))):
+        while True:
+            if windows is not None:
+                place = _resume(windows, place, len(data))
+            elif rule.name == "email":
+                place = _near_at_sign(data, place)
+            if place >= len(data) or not (match := search(data, place)):
+                return
             start, place = match.span(1)
             end = rule.check(data, start, place) if rule.check else place
             if end is None:
@@ -122,6 +128,12 @@ class Scanner:
             place = end
             if not MARKER.fullmatch(data, start, end) and not self._allowed(data[start:end]):
                 yield Finding(start, end, rule.name)
+
+
+def _near_at_sign(data: bytes, place: int) -> int:
+    """Where the next e-mail address may start. Looking for one byte is far quicker than the pattern."""
+    sign = data.find(b"@", place)
+    return max(place, sign - _OVERLAP) if sign >= 0 else len(data)
 
 
 def _resume(windows: list[int], place: int, size: int) -> int:

@@ -50,7 +50,9 @@ def _is_plain(data: bytes, start: int, end: int) -> bool:
         return False
     if _MAY_BREAK_JSON.search(data, start, end):
         return False
-    return data[start] not in b"-0123456789{[" or lead.rstrip(b" \t\r\n\\nrt")[-1:] not in b":,[-.0123456789"
+    if data[start] not in b"-0123456789{[":
+        return True
+    return lead[-1:] not in b"-.0123456789" and lead.rstrip(b" \t\r\n\\nrt")[-1:] not in b":,["
 
 
 def splice(data: bytes, found: Sequence[Finding], mark: Mark, redact: Callable[[bytes], bytes], known: bool) -> bytes:

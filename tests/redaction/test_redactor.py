@@ -61,6 +61,11 @@ def test_attributes():
     }
 
 
+def test_only_a_provider_s_own_id_passes_unread():
+    ids = {"gen_ai.response.id": "chatcmpl-Bx13812345678", "gen_ai.tool.call.id": "call_ann@example.com"}
+    assert redactor.attributes(ids) == ids | {"gen_ai.tool.call.id": "[REDACTED:email]"}
+
+
 def test_own_rules_and_allow_list():
     own = Redactor(Redaction(rules=(("staff", r"\bEMP-\d+"),), allow=("a@example.com",), sensitive_keys=("dob",)))
     result = json.loads(own.json({"t": "\nEMP-7 a@example.com", "dob": "May"}))
