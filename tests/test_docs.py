@@ -14,7 +14,7 @@ from support.launch import ROOT, launch
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 # The examples on other pages need a model or a store, and run in those features' own tests.
-SELF_CONTAINED = ["getting-started", "manual-api", "architecture"]
+SELF_CONTAINED = ["getting-started", "manual-api", "architecture", "langchain", "metrics-and-logs", "migrating"]
 
 
 def blocks(page, language):

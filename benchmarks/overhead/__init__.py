@@ -13,5 +13,6 @@ The CPU added to an operation is the sum of two parts:
 
 The untraced worker is a separate process, so that a larger heap and colder caches count against a contender.
 Two processes never run at quite the same speed, which the interval does not cover: a second untraced worker, the
-control, shows how much that is. A run fails unless every model span, and with content on its content, arrived.
+control, shows how much that is. The report names any contender whose model spans, or with content on their content,
+did not all arrive. If that is Spanloom, the run fails.
 """

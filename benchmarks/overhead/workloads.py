@@ -130,7 +130,7 @@ def langgraph_agent(scene: Scene) -> Steps:
         yield partial(agent.invoke, {"messages": scene.messages()[1:]})
 
 
-def tool_loop(scene: Scene) -> Steps:
+def tool_loop(scene: Scene, turns: int = LOOP_TURNS) -> Steps:
     client = scene.openai()
     parameters = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
     tools = [{"type": "function", "function": {"name": "search", "description": "Search.", "parameters": parameters}}]
@@ -143,7 +143,7 @@ def tool_loop(scene: Scene) -> Steps:
 
     while True:
         messages = scene.messages()
-        for _ in range(LOOP_TURNS - 1):
+        for _ in range(turns - 1):
             scene.will_search()
             yield partial(turn, messages, json.dumps({"text": scene.prose.text(500)}))
         scene.will_say(scene.build.chat, scene.prose.marked(240))
@@ -191,5 +191,5 @@ WORKLOADS = {
         marks=LOOP_TURNS + 1,
     ),
     # The conventions have no attribute for embedded text, so none is demanded.
-    "embeddings": Workload("Embeddings, 100 x 1,536, base64", embeddings, turn=4, share=0.4, marks=0),
+    "embeddings": Workload("Embeddings, 100 x 1,536, base64", embeddings, turn=4, marks=0),
 }

@@ -1,6 +1,6 @@
 """CPU for a model span's metrics, against stock instruments, and for an exported log record.
 
-Run it with `python tests/metrics/benchmark.py`.
+Run it with `python -m benchmarks.metrics`.
 """
 
 import logging
