@@ -44,7 +44,9 @@ def _quoted(parts: Parts) -> Iterator[Parts]:
         raise ValueError(f"{before} no longer ends with the opening quote")
     for escapes in (0, 1, 3, 7):  # the backslashes before a quote, as JSON is encoded again and again
         backslash = rf"(?:\\{{{2 * escapes + 2}}})"
-        text = rf'(?:[^"\\]|\\+[^"\\]|{backslash}*\\{{{2 * escapes + 1}}}")+{backslash}*'
+        piece = rf'(?:[^"\\]|\\+[^"\\]|{backslash}*\\{{{2 * escapes + 1}}}")'
+        # After a string that ends in "password:", there is only punctuation up to the next quote.
+        text = rf'{piece}*\\*[^"\\\s,:{{}}\[\]]{piece}*{backslash}*'
         yield Parts(rf'{before}\\{{{escapes}}}"', text, "")
     yield Parts(rf"{before}\\*'", r"""(?:[^'"\\]|\\+.)+""", "")
 

@@ -190,3 +190,11 @@ def test_spans_from_the_sdk_pass_as_they_are_with_their_snapshots(pipe):
     send(collector, [span("chat", attributes, error=MARKER, links=[{}])], resource=SPANLOOM)
     [arrived] = backend.wait_for(1)
     assert (arrived.attributes, arrived.status_message, len(arrived.links)) == (attributes, MARKER, 1)
+
+
+@pytest.mark.parametrize("ending", ["Enter your password:", "Enter your password: ", "token="])
+def test_a_text_that_ends_in_a_key_keeps_what_follows(keeping, ending):
+    messages = [{"content": ending}, {"content": f"Thanks, {EMAIL}"}]
+    (got,) = keeping(span("chat", CHAT | {"a.note": ending, "b.note": "kept", MESSAGES: json.dumps(messages)}))
+    assert (got.attributes["a.note"], got.attributes["b.note"]) == (ending, "kept")
+    assert json.loads(got.attributes[MESSAGES]) == [{"content": ending}, {"content": "Thanks, [REDACTED:email]"}]
