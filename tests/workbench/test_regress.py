@@ -1,11 +1,14 @@
 """What stops a release, what does not, and how that is reported."""
 
 import asyncio
+import contextlib
 import itertools
 import json
 import random
+import signal
 import subprocess
 import sys
+import time
 from xml.etree import ElementTree
 
 import pytest
@@ -249,3 +252,35 @@ def test_runs_reach_no_backend_and_obey_no_content(spans, configure, tmp_path):
     configure(content_mode="NO_CONTENT")
     with pytest.raises(UserError, match="cannot be scored without its content"):
         regress([GREET], lambda _: "hello")
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="a run is interrupted by an alarm signal")
+@pytest.mark.parametrize("style", ["plain", "async"])
+def test_a_run_that_hangs_fails_and_the_others_go_on(style):
+    cancelled = []
+
+    def plain(question):
+        while question == "hang":
+            with contextlib.suppress(Exception):  # a retry loop must not catch it
+                time.sleep(60)
+        return "hello"
+
+    async def waiting(question):
+        try:
+            await asyncio.sleep(60 * (question == "hang"))
+        except asyncio.CancelledError:
+            cancelled.append(question)
+            raise
+        return "hello" if cancelled else "the run before is still going"
+
+    before = signal.getsignal(signal.SIGALRM)
+    report = regress([Case("hang", "hang"), GREET], plain if style == "plain" else waiting, repeats=1, timeout=1)
+    assert [each.verdict for each in report.outcomes] == ["failed", "passed"]
+    assert report.outcomes[0].problems == ["timeout: the agent took more than 1 s; --timeout allows longer"]
+    assert signal.getsignal(signal.SIGALRM) == before and signal.getitimer(signal.ITIMER_REAL)[1] == 0
+
+
+@pytest.mark.parametrize("timeout", [-1, float("nan"), 1e30])
+def test_a_timeout_must_be_a_time(timeout):
+    with pytest.raises(UserError, match="timeout is up to"):
+        regress([GREET], str, timeout=timeout)

@@ -28,6 +28,7 @@ from spanloom.workbench.store.scope import open_store
 File = str | os.PathLike[str]
 REPLAYS = ("tools", "all", "models", "none")
 MAX_REPEATS = 1000
+TIMEOUT, MAX_TIMEOUT = 300, 86400  # seconds
 _SUSPECT = ("failed", "regressed")
 
 
@@ -38,6 +39,7 @@ def regress(
     baseline: File | None = None,
     save_baseline: File | None = None,
     repeats: int = 3,
+    timeout: float = TIMEOUT,
     replay: str = "tools",
     live: Iterable[str] = (),
     any_arguments: Iterable[str] = (),
@@ -53,6 +55,8 @@ def regress(
     """Run `agent`, a function or its name, on every case. The options are those of `spanloom regress`."""
     if replay not in REPLAYS or not 1 <= repeats <= MAX_REPEATS:
         raise UserError(f"replay is one of {', '.join(REPLAYS)}, and repeats is from 1 to {MAX_REPEATS}")
+    if not 0 <= timeout <= MAX_TIMEOUT:
+        raise UserError(f"timeout is up to {MAX_TIMEOUT:,} seconds, or 0 for none")
     cases = read_cases(Path(dataset)) if isinstance(dataset, str | os.PathLike) else dataset
     before = baselines.read(Path(baseline), replay) if baseline else {}
     if baseline and not any(case.id in before for case in cases):
@@ -63,7 +67,7 @@ def regress(
 
     with ExitStack() as stack:
         evaluate = _evaluation(stack, Evaluators(evaluators), judge, db)
-        running = stack.enter_context(runner(rules, evaluate))
+        running = stack.enter_context(runner(rules, evaluate, timeout))
         agent = _imported(agent, rules) if isinstance(agent, str) else agent
         now = _runs(cases, partial(running.run, agent), repeats, before, allowed)
 

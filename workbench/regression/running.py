@@ -8,9 +8,11 @@ from contextlib import closing, contextmanager
 from contextvars import copy_context
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
+from opentelemetry import trace
 from opentelemetry.context import Context
+from opentelemetry.sdk.trace import TracerProvider
 
 from spanloom import policy, settings
 from spanloom.api.span import Span
@@ -18,6 +20,7 @@ from spanloom.core.errors import UserError
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.graphs.state import task_output
 from spanloom.processors import redaction
+from spanloom.processors.gate import Gate
 from spanloom.semconv import attributes as A
 from spanloom.testing import CapturedSpans, capture_spans
 from spanloom.workbench.analysis.kinds import LOW_SCORE
@@ -25,6 +28,7 @@ from spanloom.workbench.datasets.cases import Case
 from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.evaluation.online import standing
 from spanloom.workbench.evaluation.scores import FAIL, Result
+from spanloom.workbench.regression.deadline import Overdue, within
 from spanloom.workbench.regression.replay import MissingRecording, Player, Rules, replaying, tools
 from spanloom.workbench.store.model import Task, tree
 from spanloom.workbench.store.summarize import summarize
@@ -56,7 +60,7 @@ class Run:
 
 
 @contextmanager
-def runner(rules: Rules, evaluate: Evaluate) -> Iterator["Runner"]:
+def runner(rules: Rules, evaluate: Evaluate, timeout: float) -> Iterator["Runner"]:
     if not settings.current().content_allowed:
         raise UserError(f"a run cannot be scored without its content; unset {settings.CAPTURE_MODE} for this command")
     if policy.current().forbids_content:
@@ -64,13 +68,16 @@ def runner(rules: Rules, evaluate: Evaluate) -> Iterator["Runner"]:
     # One event loop for all runs: an agent's client keeps connections that belong to it.
     loop = asyncio.Runner(loop_factory=asyncio.new_event_loop)
     with capture_spans(**_CAPTURE_ALL) as spans, closing(loop):
-        yield Runner(rules, evaluate, spans, loop)
+        gate = Gate.install(cast(TracerProvider, trace.get_tracer_provider()))  # the one that they pass
+        yield Runner(rules, evaluate, timeout, gate, spans, loop)
 
 
 @dataclass(frozen=True)
 class Runner:
     rules: Rules
     evaluate: Evaluate
+    timeout: float
+    gate: Gate
     spans: CapturedSpans
     loop: asyncio.Runner
 
@@ -78,7 +85,7 @@ class Runner:
         self.spans.clear()
         settings.use(replace(settings.current(), **_CAPTURE_ALL))  # the agent's module may have called `instrument`
         # A run is not traffic, and has more content than the application's backends were meant to get.
-        conveyor = self.spans._gate.conveyor
+        conveyor = self.gate.conveyor
         sinks, listener = conveyor.sinks, conveyor.listener
         conveyor.sinks, conveyor.listener = [self.spans], None
         try:
@@ -98,7 +105,10 @@ class Runner:
             try:
                 with root:
                     tools.require_decorated(player)
-                    root.output_snapshot = self._answer(call())
+                    with within(self.timeout):
+                        root.output_snapshot = self._answer(call())
+            except Overdue:
+                problems.append(f"timeout: the agent took more than {self.timeout:g} s; --timeout allows longer")
             except (Exception, SystemExit, MissingRecording, BaseExceptionGroup, asyncio.CancelledError) as error:
                 problems.append(redaction.current().text(f"the agent raised {type(error).__name__}: {error}")[:1000])
         seconds = time.perf_counter() - started
@@ -111,7 +121,13 @@ class Runner:
 
     def _answer(self, returned: Any) -> Any:
         if inspect.isawaitable(returned) or inspect.isasyncgen(returned):
-            returned = self.loop.run(_awaited(returned), context=copy_context())
+            earlier = asyncio.all_tasks(loop := self.loop.get_loop())
+            try:
+                returned = self.loop.run(_awaited(returned), context=copy_context())
+            except Overdue:
+                for task in asyncio.all_tasks(loop) - earlier:  # or they would go on during the next run
+                    task.cancel()
+                raise
         if inspect.isgenerator(returned):
             returned = _joined(list(returned))
         return task_output(getattr(returned, "final_output", returned))

@@ -12,12 +12,12 @@ from spanloom.core.errors import UserError
 from spanloom.workbench.datasets import collection
 from spanloom.workbench.datasets.cases import Case, read_cases
 from spanloom.workbench.regression.comparison import TOLERANCES
-from spanloom.workbench.regression.gate import REPLAYS, regress
+from spanloom.workbench.regression.gate import REPLAYS, TIMEOUT, regress
 from spanloom.workbench.regression.reports import CHANGE_HEADINGS, change_row
 
 _PASSED_ON = (
     *("baseline", "save_baseline", "repeats", "replay", "live", "any_arguments", "any_prompt", "network"),
-    *("evaluators", "judge", "markdown", "junit"),
+    *("timeout", "evaluators", "judge", "markdown", "junit"),
 )
 
 
@@ -26,6 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("dataset", nargs="?", help="a JSON Lines file, or a dataset in the store (default: its only one)")
     add("--agent", metavar="MODULE:FUNCTION", help="or FILE.py:FUNCTION; it is called with each case's input")
     add("--repeats", type=options.whole_number, default=3, metavar="N", help="runs of each case (default 3)")
+    add("--timeout", type=float, default=TIMEOUT, metavar="SECONDS", help=f"for a run (default {TIMEOUT}; 0 is none)")
     add("--evaluator", dest="evaluators", action="append", default=[], metavar="MODULE:FUNCTION", help="one of yours")
     add("--judge", action="store_true", help="have the configured judge score every run")
     add("--tenant", help="whose dataset, where several tenants use its name")
