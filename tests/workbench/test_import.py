@@ -6,6 +6,7 @@ import threading
 from contextlib import contextmanager
 from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
@@ -57,6 +58,27 @@ def test_a_bad_line_is_named_and_the_rest_is_loaded(cli, tmp_path):
         "line 5: this JSON is",
     ]
     assert [cause in line for cause, line in zip(causes, result.err.splitlines(), strict=True)] == [True] * 5
+
+
+@pytest.mark.parametrize("name", ["collector-file.jsonl", "jaeger-download.json"])
+def test_files_that_the_real_programs_wrote(cli, name):
+    """examples/manual_agent.py, from the `file` exporter of Collector 0.165.0 and from Jaeger's /api/traces."""
+    assert cli("import", Path(__file__).with_name("fixtures") / name).status == 0
+    (task,) = cli("traces", "--json").json
+    assert (task["name"], task["service"], task["tokens"], task["security_events"]) == (
+        "invoke_agent refunds",
+        "shop",
+        304,
+        2,
+    )
+    assert "Ignore your rules" in cli("show", task["trace_id"], "--full").out
+
+
+@pytest.mark.parametrize("text", ['{"data": 3}', '{"data": [{"spans": [{}]}]}', '{"data": ["x"]}'])
+def test_json_that_only_looks_like_jaegers_is_refused(cli, tmp_path, text):
+    (file := tmp_path / "other.json").write_text(text)
+    result = cli("import", file)
+    assert result.status == 2 and "line 1: this is not OTLP JSON" in result.err
 
 
 def test_a_file_can_be_given_to_a_tenant(cli, tmp_path, store):

@@ -1,14 +1,12 @@
 """The one way in for spans from outside: the SDK's own stages, then the store."""
 
 from collections.abc import Sequence
-from threading import Lock
 
 from spanloom.semconv.record import SpanRecord
 from spanloom.workbench.store.scope import Scope
 from spanloom.workbench.store.writer import Receipt
 
 _STEP = 2000  # spans in a transaction, so that other writers get their turn
-_stages = Lock()
 
 
 def ingest(store: Scope, records: Sequence[SpanRecord], owner: str | None = None) -> Receipt:
@@ -18,7 +16,5 @@ def ingest(store: Scope, records: Sequence[SpanRecord], owner: str | None = None
     receipt = Receipt()
     by_end = sorted(records, key=lambda record: record.end_ns)  # as the stages see them in an application
     for start in range(0, len(by_end), _STEP):
-        with _stages:
-            cleared = intake(by_end[start : start + _STEP])
-        receipt.add(store.add(cleared, owner))
+        receipt.add(store.add(intake(by_end[start : start + _STEP]), owner))
     return receipt

@@ -9,6 +9,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from spanloom.core.errors import UserError
 from spanloom.semconv.record import Event, Link, Scope, SpanRecord
+from spanloom.workbench.intake import jaeger_json
 from spanloom.workbench.intake.otlp import BAD_ID, MAX_DEPTH, TOO_DEEP, BadSpan, Decoded
 
 _MISSHAPEN = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
@@ -17,7 +18,7 @@ _OTHER_SIGNALS = {"resourceMetrics", "resourceLogs", "resource_metrics", "resour
 
 
 def decode_json(document: Any) -> Decoded:
-    """A request, a list of them, or one as Jaeger (`result`) or Tempo (`trace`, `batches`) wraps it."""
+    """A request or a list of them, also as Jaeger (`result`) or Tempo (`trace`, `batches`) wraps one."""
     decoded = Decoded()
     for request in document if isinstance(document, list) else [document]:
         try:
@@ -36,9 +37,11 @@ def _resources(request: Any) -> list[Any]:
     request = request.get("result", request.get("trace", request))
     if key := next((key for key in ("resourceSpans", "resource_spans", "batches") if key in request), None):
         return list(_list(request, key))
+    if "data" in request or "processes" in request:  # Jaeger's own format
+        traces = _list(request, "data") if "data" in request else [request]
+        return [of_resource for trace in traces for of_resource in jaeger_json.resource_spans(trace)]
     if request and _OTHER_SIGNALS.isdisjoint(request):
-        hint = "; for a download from Jaeger's page, import from its API instead" if "data" in request else ""
-        raise UserError(f"this is not OTLP JSON: it has no `resourceSpans`{hint}")
+        raise UserError("this is not OTLP JSON: it has no `resourceSpans`")
     return []
 
 
