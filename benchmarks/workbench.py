@@ -18,6 +18,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
@@ -169,19 +170,30 @@ def measure_intake(db: Path, spans: int, content: bool) -> None:
     )
 
 
+def measure_long_task(db: Path, spans: int) -> None:
+    """A sender with no batching, which is the worst case."""
+    *steps, root = task(random.Random(0), time.time_ns(), content=False)
+    records = [*(replace(steps[number % len(steps)], span_id=number + 1) for number in range(spans - 1)), root]
+    bodies = [encode_request([record]) for record in records]
+    with serving(db) as server:
+        started, cpu = time.perf_counter(), server.cpu_seconds
+        for body in bodies:
+            server.request("/v1/traces", body)
+        seconds, cpu = time.perf_counter() - started, server.cpu_seconds - cpu
+    print(f"a task of {spans:,} spans, one to a request: {seconds:.1f} s ({cpu:.1f} s of CPU)")
+
+
 def measure_pages(db: Path, spans: int) -> None:
     with open_store(db, create=True) as store:
         if (missing := spans - store.count() * SPANS_IN_A_TASK) > 0:
             print(f"adding {missing:,} spans to {db}", file=sys.stderr)
             for batch in batches(missing, seed=time.time_ns()):
                 store.add(batch)
-        # As in a server that has kept up. One with 100,000 tasks still to evaluate is several times slower meanwhile.
-        store.put("cursors", job="code", change=store.query("SELECT max(change) FROM tasks").fetchone()[0])
         (middle,) = store.find(limit=1, offset=store.count() // 2)
         print(f"{store.count():,} tasks, {db.stat().st_size / 2**20:,.0f} MB; median and slowest of 7 requests:")
     paths = ["/", "/tasks", "/tasks?sort=cost", "/tasks?status=failed", f"/tasks?user={middle.user}"]
     paths += ["/tasks?text=nowhere", f"/tasks/{middle.ref}", f"/tasks/{middle.ref}/session"]
-    with serving(db) as server:
+    with serving(db) as server:  # which meanwhile works through its backlog of evaluations
         for path in [*paths, "/findings", "/stats", "/explain", "/compare"]:
             times = []
             for _ in range(7):
@@ -203,6 +215,8 @@ def main() -> None:
         measure_start(folder)
         measure_intake(folder / "metadata.db", 50_000, content=False)
         measure_intake(folder / "content.db", 30_000, content=True)
+        for spans in (1000, 3000):
+            measure_long_task(folder / f"long-{spans}.db", spans)
         if args.spans:
             measure_pages(large := args.db or folder / "large.db", args.spans)
             measure_intake(large, 20_000, content=False)

@@ -23,6 +23,7 @@ from spanloom.workbench.access import endpoints
 from spanloom.workbench.access.door import Door
 from spanloom.workbench.access.routes import Call, Job, Refusal, Route
 from spanloom.workbench.access.tokens import Caller
+from spanloom.workbench.foreground import foreground
 from spanloom.workbench.intake import receiver
 from spanloom.workbench.pages import routes as pages
 from spanloom.workbench.review import routes as review
@@ -92,7 +93,8 @@ def _endpoint(route: Route) -> Callable[[Request], Awaitable[Response]]:
             raise Refusal(409, "this workbench shows the generated example; run `spanloom serve` without --example")
         async with state.large_bodies if route.max_bytes > Route.max_bytes else nullcontext():
             call = Call(request, await _body(request, route.max_bytes), state.door)
-            return _secured(await run_in_threadpool(_handle, route, call, caller))
+            with foreground.serving():
+                return _secured(await run_in_threadpool(_handle, route, call, caller))
 
     return endpoint
 

@@ -105,3 +105,14 @@ def test_show_prints_the_tree_and_only_content_is_audited(cli):
 def test_show_also_prints_a_trace_that_is_no_task(cli, store):
     store.add([request := span("custom", "GET /health")])
     assert "GET /health" in cli("show", f"{request.trace_id:032x}").out
+
+
+def test_json_is_an_export_once_it_is_more_than_a_page(store, cli):
+    store.add([record for _ in range(51) for record in refund_task(status="failed")])
+    with store.transaction():  # a look-up does not wait for a writer
+        page = cli("traces", "--json")
+    assert len(page.json) == 50 and "--limit 0 lists all" in page.err
+    assert cli("audit", "--json").json == []
+    cli("traces", "--json", "--limit", "0", "--trace", page.json[0]["trace_id"])
+    cli("review", "list", "--json")
+    assert [entry["subject"] for entry in cli("audit", "--json").json] == ["52 tasks as JSON", "1 task as JSON"]

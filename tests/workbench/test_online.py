@@ -1,10 +1,14 @@
 """Evaluation of stored tasks, feedback, and results on their way to the APM."""
 
+import time
+from dataclasses import replace
+
 import pytest
 
 from spanloom.semconv import attributes as A
 from spanloom.workbench.access import tokens
 from spanloom.workbench.evaluation import forwarding, online
+from spanloom.workbench.foreground import foreground
 from support.receiver import Receiver
 from support.scoring import answered_task
 from support.workbench import bearer, refund_task, send, span
@@ -35,6 +39,44 @@ def test_a_task_is_evaluated_once_and_again_if_it_grows(store, cli, monkeypatch)
     store.add([span("security_event", "secret", root, security_kind="secret")])
     online.evaluate_new(store)
     assert scores(store)["safety"] == 0
+
+
+def test_figures_count_the_tasks_that_pass_their_checks_too(store, cli):
+    for repeats in (0, 0, 0, 1):
+        root, *rest = answered_task()
+        again = [replace(rest[0], span_id=1, start_ns=root.end_ns, end_ns=root.end_ns)]
+        store.add([root, *rest, *again * repeats])
+    cli("evaluate")
+    assert cli("stats", "--json").json["total"]["scores"]["needless_calls"] == {"count": 4, "mean": 0.875}
+    assert sorted(task.failed_checks for task in store.find()) == [0, 0, 0, 1]
+
+
+def test_a_job_waits_only_while_a_request_is_served_and_never_for_good(monkeypatch):
+    def step():
+        foreground.give_way()
+        naps.clear()
+        began = time.thread_time()
+        while time.thread_time() < began + 0.002:
+            pass
+        foreground.give_way()
+        return len(naps)
+
+    naps, sleep = [], time.sleep
+    sleep(0.02)
+    monkeypatch.setattr(time, "sleep", lambda seconds: naps.append(sleep(seconds)))
+    assert step() == 0
+    with foreground.serving():
+        assert step() > 0
+
+
+@pytest.mark.parametrize("kind", ["user", "session"])
+def test_feedback_whose_trace_never_comes_can_be_erased(client, store, cli, kind):
+    post = {"trace_id": "1" * 32, "comment": "zebra", f"{kind}_id": "mei@example.com"}
+    assert client.post("/api/feedback", json=post).status_code == 202
+    (stored,) = store.outside_tasks("1" * 32)
+    assert "mei@example.com" not in repr(stored.record)
+    assert cli("erase", f"--{kind}", "mei@example.com", "--json").json == {"tasks": 0, "spans": 1}
+    assert not store.query("SELECT 1 FROM snapshots").fetchall()
 
 
 def test_a_score_does_not_pass_for_a_snapshot(store, cli):

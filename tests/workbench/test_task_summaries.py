@@ -160,14 +160,56 @@ def test_a_persons_standing_verdict_sets_the_failure_mode(store):
     assert modes == ["tool", "tool", "format", None]
 
 
-def test_a_measure_from_a_check_that_passed_is_not_a_low_score(store):
+def test_checks_count_by_their_labels_and_never_as_a_low_score(store):
     root, *rest = refund_task()
     checks = [
         span("evaluation", label, root, evaluation_source="code", evaluation_label=label, evaluation_score=score)
         for label, score in (("pass", 0.2), ("fail", 0.5))
     ]
     store.add([root, *rest, *checks])
-    assert store.find()[0].lowest_score == 0.5
+    (task,) = store.find()
+    assert (task.lowest_score, task.failed_checks) == (None, 1)
+
+
+def test_a_hosted_agent_that_shows_no_model_calls_has_its_own_total(store):
+    store.add([span("agent_step", "invoke_agent hosted", task=True, input_tokens=500, output_tokens=50)])
+    assert [(task.tokens, task.steps) for task in store.find()] == [(550, 0)]
+
+
+@pytest.mark.parametrize("status", ["success", "failed"])
+def test_without_an_agent_span_the_span_around_the_calls_names_and_can_fail_the_task(store, status):
+    handler = span("custom", "handle ticket", span("custom", "POST /chat", end=12), end=11, status=status)
+    calls = [span(kind, kind, handler, at, at + 1) for at, kind in enumerate(("llm_call", "tool_call", "llm_call"))]
+    store.add([*calls, replace(handler, remote_parent=True)])
+    assert [(task.name, task.status, task.seconds) for task in store.find()] == [("handle ticket", status, 3)]
+
+
+def long_task(calls, parent=None, **fields):
+    root = span("agent_step", "invoke_agent", parent, end=calls, task=True, **fields)
+    return [*(span("llm_call", "chat", root, at, at + 1, input_tokens=1) for at in range(calls)), root]
+
+
+def test_a_long_task_is_not_summarised_again_for_each_span(store, db, monkeypatch):
+    sizes, summarize = [], writer.summarize
+    monkeypatch.setattr(writer, "summarize", lambda spans: sizes.append(len(spans)) or summarize(spans))
+    *calls, root = long_task(300)
+    receipts = [store.add([call, calls[0]]) for call in calls]
+    assert sum(receipt.stored for receipt in receipts) == sum(receipt.repeated for receipt in receipts) == 300
+    assert max(sizes) < 100
+    with open_store(db, "default") as reader:
+        assert [(task.spans, task.tokens) for task in reader.find()] == [(300, 300)]
+    store.add([root])
+    assert sizes[-2:] == [300, 301] and store.find()[0].name == "invoke_agent"
+
+
+def test_spans_that_wait_for_a_reader_are_limited_and_erased_like_others(store, cli, monkeypatch):
+    monkeypatch.setattr(writer, "MAX_TRACE_SPANS", 200)
+    job = span("custom", "batch job")
+    bo, mei = (long_task(80, job, extra={A.USER_ID: user}) for user in ("bo", "mei"))
+    receipts = [store.add([record]) for record in (*bo, *mei, *long_task(80, job)[::-1])]
+    assert sum(receipt.stored for receipt in receipts) == 200
+    assert cli("erase", "--user", "mei", "--json").json == {"tasks": 1, "spans": 81}
+    assert sorted(task.spans for task in store.find()) == [38, 81]
 
 
 def random_trace(rng):
@@ -183,7 +225,9 @@ def random_trace(rng):
     return [each for each in spans if rng.random() < 0.9]  # some never arrive
 
 
-def test_order_repeats_and_batches_make_no_difference(tmp_path):
+@pytest.mark.parametrize("long_trace", [2, 64])
+def test_order_repeats_and_batches_make_no_difference(tmp_path, monkeypatch, long_trace):
+    monkeypatch.setattr(writer, "_LONG_TRACE", long_trace)
     rng = random.Random(6)
     spans = [each for _ in range(150) for each in random_trace(rng)]
     with open_store(tmp_path / "a.db", create=True) as at_once, open_store(tmp_path / "b.db", create=True) as piecemeal:

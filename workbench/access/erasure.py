@@ -36,6 +36,7 @@ def erase(store: Scope, kind: str, raw_id: str, tenant: str | None = None) -> Er
     )
     resources = f"SELECT id FROM all_resources r WHERE {_carries('r', KEYS[kind])}"
     with store.transaction():
+        store.settle(again=True)
         found = db.execute(
             f"SELECT DISTINCT s.owner, s.trace_id, s.task {spans}"
             f" AND ({_carries('s', KEYS[kind])} OR s.resource IN ({resources}))",

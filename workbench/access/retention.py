@@ -50,6 +50,7 @@ def apply(store: Scope) -> Counter[str]:
     deleted: Counter[str] = Counter()
     if not (known := periods(store)):
         return deleted
+    store.settle()
     db = store.unscoped
     for (owner,) in db.execute("SELECT DISTINCT owner FROM all_resources").fetchall():
         content, metadata = known.get(owner, known.get(EVERY_TENANT, Periods()))

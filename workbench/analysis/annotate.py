@@ -8,7 +8,7 @@ from spanloom.semconv import attributes as A
 from spanloom.semconv.types import FAILURE_MODES, MEMORY_READ, MEMORY_WRITES, FailureMode
 from spanloom.workbench.analysis import faults, repetition
 from spanloom.workbench.analysis.kinds import KINDS, LOW_SCORE, Sign, has_failed
-from spanloom.workbench.store.model import Span, Summary, Task
+from spanloom.workbench.store.model import Span, Summary, Task, counted_by_type
 
 _MAX_FINDINGS = _MAX_SPANS = 50
 _FATAL = 0.5  # the least that a task loses by ending in an error
@@ -18,10 +18,7 @@ _UPSTREAM = ("loop", "retry_storm", "truncated_output")  # these make the calls 
 def annotate(task: Task) -> dict[str, list[dict[str, Any]]]:
     """Rows by table, which replace the task's earlier ones. It also sets the summary's analysis fields."""
     summary = task.summary
-    by_type: defaultdict[str, list[Span]] = defaultdict(list)
-    for span in sorted(task.spans, key=lambda span: span.record.start_ns):
-        if span.counts:
-            by_type[span.type].append(span)
+    by_type = counted_by_type(task.spans)
     signs = sorted(_signs(task, by_type), key=lambda sign: -sign.penalty)
     failed = has_failed(summary)
     if failed or (summary.lowest_score is not None and summary.lowest_score < LOW_SCORE):
@@ -60,7 +57,7 @@ def _crashed(summary: Summary) -> bool:
 
 
 def _signs(task: Task, by_type: defaultdict[str, list[Span]]) -> list[Sign]:
-    chats = [call for call in by_type["llm_call"] if call.attributes.get(A.OPERATION) != "embeddings"]
+    chats = [call for call in by_type["llm_call"] if call.is_chat]
     actions = repetition.actions_in(task.spans)
     steps = [step for step in by_type["agent_step"] if step.parent and A.TASK not in step.attributes]
     answers = [step for step in steps if step.attributes.get(A.STEP_KIND) == "answer"]

@@ -19,6 +19,7 @@ _WATCHED = {
     "latency": 0.25,
     "failures": 0.02,
     "tool_failures": 0.03,
+    "checks": 0.03,
     "security": 0.01,
     "score": 0.05,
     "trajectory": 0.05,

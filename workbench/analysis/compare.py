@@ -10,6 +10,7 @@ from spanloom.workbench.analysis.intervals import Sample, rate_difference
 from spanloom.workbench.analysis.metrics import METRICS, Delta, Metric, delta
 from spanloom.workbench.store.scope import Scope
 from spanloom.workbench.store.search import Filter
+from spanloom.workbench.store.times import counted
 
 _COMPARED = [
     *(METRICS[name] for name in ("success", "tokens", "cost", "latency", "steps", "tool_failures", "trajectory")),
@@ -98,7 +99,7 @@ def compare(
     sides = [{row[0]: row for row in scope.query(sql, [*values, version.name])} for version in (old, new)]
     notes = []
     if both := sides[0].keys() & sides[1].keys():
-        notes.append(f"{len(both):,} tasks used both, and are left out.")
+        notes.append(f"Left out for using both: {counted(len(both), 'task')}.")
     shared = old.workflows & new.workflows
     if shared and old.workflows != new.workflows:
         notes.append(
@@ -194,4 +195,6 @@ def _verdict(old: Side, new: Side, deltas: list[Delta]) -> str:
     parts = [f"{word} in {', '.join(found)}" for word, found in labels.items() if found]
     if parts:
         return f"Against {old.name}, {new.name} is {'; and '.join(parts)}."
+    if min(old.tasks, new.tasks) < 2:
+        return f"One task is too few to tell {new.name} from {old.name}."
     return f"{new.name} does not clearly differ from {old.name} on {old.tasks:,} and {new.tasks:,} tasks."

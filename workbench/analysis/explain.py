@@ -20,7 +20,7 @@ from spanloom.workbench.analysis.metrics import (
     show,
     show_change,
 )
-from spanloom.workbench.analysis.periods import Period, counted, latest_periods, period_before
+from spanloom.workbench.analysis.periods import Period, latest_periods, period_before, period_of
 from spanloom.workbench.analysis.timeline import HOUR, extent
 from spanloom.workbench.store.scope import Scope
 from spanloom.workbench.store.search import Filter
@@ -139,12 +139,12 @@ def _periods(scope: Scope, wanted: Filter, metric: Metric, baseline: Filter | No
         held := extent(scope, replace(wanted, since=since))
     ):
         raise UserError("no task matches in the later period")
-    after = counted(scope, wanted, since, held[1])
+    after = period_of(scope, wanted, since, held[1])
     if not given:
         before = period_before(scope, wanted, after)
     elif (until := since if given.until is None else given.until) > (given.since or 0):
         held = extent(scope, replace(wanted, since=given.since, until=until))
-        before = counted(scope, wanted, *held) if held else None
+        before = period_of(scope, wanted, *held) if held else None
     else:
         raise UserError("the baseline must start before it ends")
     if not before:
@@ -197,7 +197,8 @@ def _volume(earlier: Cohort, later: Cohort, old: Sample, new: Sample, scale: flo
 def _cause(suspect: Suspect, earlier: Cohort, later: Cohort, metric: Metric, usual: float) -> Cause:
     trait, share = suspect.trait, len(suspect.tasks) / len(later.rows)
     evidence = list(evidence_for(suspect, earlier, later, metric)) if suspect.how not in ("mix", "volume") else []
-    finding = next((each for each in evidence if each.kind in KINDS), None)
+    worse = (suspect.effect > 0) != metric.higher_is_better  # a finding that got rarer needs no next step
+    finding = next((each for each in evidence if each.kind in KINDS and worse), None)
     typical = suspect.tasks & later.findings[finding.kind, finding.subject] if finding else suspect.tasks
     worst = sorted(typical or suspect.tasks, key=later.values.__getitem__, reverse=suspect.effect > 0)[:_EXAMPLES]
     return Cause(

@@ -4,13 +4,15 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, pairwise
+from operator import attrgetter
 
 from spanloom.semconv import attributes as A
 from spanloom.workbench.analysis.kinds import Sign
-from spanloom.workbench.analysis.repetition import Action, name_of
+from spanloom.workbench.analysis.repetition import Action
 from spanloom.workbench.store.model import Span
 
 _STORM = 3
+_callee = attrgetter("callee")
 _CUT_SHORT = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
 _GROWTH_FACTOR, _GROWTH_TOKENS = 3, 10_000
 _APPROVED = ("approved", "edited")
@@ -31,6 +33,7 @@ def _times(spans: list[Span]) -> str:
 
 def _error(span: Span) -> str:
     named = dict.fromkeys(filter(None, (span.text(A.ERROR_TYPE), span.text(A.ERROR_CODE), span.text(A.HTTP_STATUS))))
+    named.pop("_OTHER", None)  # the conventions' word for an error with no name
     return f" ({', '.join(named)})" if named else ""
 
 
@@ -38,7 +41,7 @@ def failures(calls: list[Span]) -> Iterator[Sign]:
     """For the calls of one type."""
     if not any(call.status == "failed" or A.RETRIES in call.attributes for call in calls):
         return
-    for name, own in _by(name_of, calls):
+    for name, own in _by(_callee, calls):
         # A model that falls back on another has recovered; a tool has only if it worked itself.
         recovered = (calls if own[0].type == "llm_call" else own)[-1].status == "success"
         streaks = [list(run) for failed, run in groupby(own, key=lambda call: call.status == "failed") if failed]
@@ -75,7 +78,7 @@ def step_limit(root: Span, error_type: str | None) -> Iterator[Sign]:
 
 
 def truncations(chats: list[Span]) -> Iterator[Sign]:
-    for name, cut in _by(name_of, filter(_was_cut, chats)):
+    for name, cut in _by(_callee, filter(_was_cut, chats)):
         yield Sign("truncated_output", name, f"{name} reached its output limit {_times(cut)}", cut)
 
 
@@ -91,7 +94,7 @@ def _was_cut(call: Span) -> bool:
 def context_growth(chats: list[Span]) -> Iterator[Sign]:
     if not any((call.number(A.INPUT_TOKENS) or 0) > _GROWTH_TOKENS for call in chats):
         return
-    for name, calls in _by(name_of, (call for call in chats if call.number(A.INPUT_TOKENS))):
+    for name, calls in _by(_callee, (call for call in chats if call.number(A.INPUT_TOKENS))):
         sizes = [call.number(A.INPUT_TOKENS) for call in calls]
         first, peak = sizes[0], max(sizes)
         if peak >= max(first * _GROWTH_FACTOR, first + _GROWTH_TOKENS) and len(calls) > 1:
@@ -116,9 +119,9 @@ def evidence(actions: list[Action], answer: Span | None) -> Iterator[Sign]:
         and any(each not in useless and each.status != "failed" for each in action.retrievals or [action.span])
     ]
     found_something = any(action.is_search for action in useful)
-    for name, spans in _by(name_of, empty):
+    for name, spans in _by(_callee, empty):
         yield Sign("empty_retrieval", name, f"{name} found nothing {_times(spans)}", spans, recovered=found_something)
-    for name, spans in _by(name_of, unused):
+    for name, spans in _by(_callee, unused):
         count = sum(span.number(A.RESULT_ITEMS) for span in spans)
         yield Sign("unused_retrieval", name, f"no document from {name} reached a prompt ({count} retrieved)", spans)
     if answer and not useful and (searches := [action for action in actions if action.is_search]):
@@ -142,9 +145,9 @@ def side_effects(tools: list[Span], approvals: list[Span]) -> Iterator[Sign]:
     def lacks_approval(call: Span) -> bool:
         if decision := call.text(A.TOOL_APPROVAL):
             return decision == "rejected"
-        return all(granted.get(tool, call.end_ns + 1) > call.end_ns for tool in (name_of(call), None))
+        return all(granted.get(tool, call.end_ns + 1) > call.end_ns for tool in (call.callee, None))
 
-    for name, calls in _by(name_of, filter(lacks_approval, changes)):
+    for name, calls in _by(_callee, filter(lacks_approval, changes)):
         rejected = any(call.text(A.TOOL_APPROVAL) for call in calls)
         message = f"{name} ran {_times(calls)} {'after it was rejected' if rejected else 'with no approval before it'}"
         yield Sign("unapproved_side_effect", name, message, calls, 3 if rejected else 1)

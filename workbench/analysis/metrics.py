@@ -48,6 +48,7 @@ METRICS = {
         Metric("tool_failures", "tasks with a failing tool", "rate", "tasks.tool_failures > 0"),
         Metric("security", "tasks with a security event", "rate", "tasks.security_events > 0"),
         Metric("score", "lowest evaluation score", "score", "tasks.lowest_score", higher_is_better=True),
+        Metric("checks", "tasks that fail a check", "rate", "tasks.failed_checks > 0"),
         Metric("trajectory", "trajectory score", "score", "tasks.trajectory_score", higher_is_better=True),
     )
 }

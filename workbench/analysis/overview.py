@@ -19,6 +19,7 @@ class Point:
     tasks: int
     failed: int
     flagged: int  # tasks with a security event
+    unpriced: int  # tasks whose cost lacks a call
     success_rate: float | None
     tokens: float | None
     tokens_per_task: float | None
@@ -65,6 +66,7 @@ def _point(cells: list[Cell]) -> Point:
         tasks=whole.tasks,
         failed=int(whole["failures"].total),
         flagged=int(whole["security"].total),
+        unpriced=whole.unpriced,
         success_rate=mean("success"),
         tokens=total("tokens"),
         tokens_per_task=mean("tokens"),

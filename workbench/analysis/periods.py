@@ -9,7 +9,7 @@ from spanloom.workbench.analysis.metrics import FEW_TASKS, Metric
 from spanloom.workbench.analysis.timeline import DAY, HOUR, extent
 from spanloom.workbench.store.scope import Scope
 from spanloom.workbench.store.search import Filter
-from spanloom.workbench.store.times import format_time
+from spanloom.workbench.store.times import counted, format_time
 
 MAX_SAMPLE = 15_000
 _LOOK_BACK = 28 * DAY
@@ -31,7 +31,7 @@ class Period:
         return replace(wanted, since=self.since, until=self.until)
 
     def __str__(self) -> str:
-        return f"{format_time(self.since)} to {format_time(self.until)} ({self.tasks:,} task{'s' * (self.tasks != 1)})"
+        return f"{format_time(self.since)} to {format_time(self.until)} ({counted(self.tasks, 'task')})"
 
 
 def sampled(wanted: Filter, tasks: int) -> tuple[str, list[object]]:
@@ -42,7 +42,7 @@ def sampled(wanted: Filter, tasks: int) -> tuple[str, list[object]]:
     return where, values
 
 
-def counted(scope: Scope, wanted: Filter, since: int, until: int) -> Period:
+def period_of(scope: Scope, wanted: Filter, since: int, until: int) -> Period:
     return Period(since, until, scope.count(replace(wanted, since=since, until=until)))
 
 
@@ -51,11 +51,11 @@ def period_before(scope: Scope, wanted: Filter, after: Period, floor: int = 0) -
     if not (earlier := extent(scope, replace(wanted, since=floor, until=after.since))):
         return None
     first, end = earlier
-    before = counted(scope, wanted, max(first, after.since - after.length), after.since)
+    before = period_of(scope, wanted, max(first, after.since - after.length), after.since)
     if before.tasks >= after.tasks / 2 and after.length >= HOUR:
         return before
     found = scope.find(replace(wanted, since=first, until=end), limit=1, offset=max(after.tasks, FEW_TASKS) - 1)
-    return counted(scope, wanted, found[0].start_ns if found else first, end)
+    return period_of(scope, wanted, found[0].start_ns if found else first, end)
 
 
 def latest_periods(scope: Scope, wanted: Filter, metric: Metric | None = None) -> tuple[Period, Period] | None:
@@ -63,10 +63,10 @@ def latest_periods(scope: Scope, wanted: Filter, metric: Metric | None = None) -
     if not (whole := extent(scope, wanted)):
         return None
     first, end = whole
-    recent = counted(scope, wanted, max(first, end - _LOOK_BACK), end)
+    recent = period_of(scope, wanted, max(first, end - _LOOK_BACK), end)
     if recent.since > first:  # a batch from long ago may be all that there is to compare with
         earlier = scope.find(replace(wanted, until=recent.since), limit=1, offset=min(recent.tasks, MAX_SAMPLE))
-        recent = counted(scope, wanted, earlier[0].start_ns if earlier else first, end)
+        recent = period_of(scope, wanted, earlier[0].start_ns if earlier else first, end)
     where, values = sampled(recent.of(wanted), recent.tasks)
     value = metric.sql if metric else "NULL"
     sql = f"SELECT tasks.start_ns, {value}, tasks.prompt_version FROM tasks WHERE {where} ORDER BY 1"
@@ -76,7 +76,7 @@ def latest_periods(scope: Scope, wanted: Filter, metric: Metric | None = None) -
     known = [(row[0], row[1]) for row in rows if row[1] is not None]
     shifts = _shifts(known)
     split = shifts[-1] if shifts else _boundary([(row[0], row[2]) for row in rows], end)
-    after = counted(scope, wanted, split, end)
+    after = period_of(scope, wanted, split, end)
     before = period_before(scope, wanted, after, shifts[-2] if len(shifts) > 1 else wanted.since or 0)
     return (before, after) if before else None
 

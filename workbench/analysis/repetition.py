@@ -46,10 +46,6 @@ def _searches_text(tool: str) -> bool:
     return bool(_SEARCH.search(tool) and _CORPUS.search(tool))
 
 
-def name_of(span: Span) -> str:
-    return span.text(A.TOOL_NAME) or span.text(A.DATA_SOURCE) or span.text(A.REQUEST_MODEL) or span.name
-
-
 def actions_in(spans: list[Span]) -> list[Action]:
     """By start time, from spans in depth-first order."""
     actions = []
@@ -63,7 +59,7 @@ def actions_in(spans: list[Span]) -> list[Action]:
             if span.type == "agent_step":
                 action = None  # an agent that runs as a tool acts for itself
             elif span.type == "tool_call" or (span.type == "rag_query" and action is None):
-                actions.append(action := Action(span, name_of(span)))
+                actions.append(action := Action(span, span.callee))
             if span.type == "rag_query" and action:
                 action.retrievals.append(span)
                 in_retrieval.add(span)
@@ -84,8 +80,10 @@ def repeats(actions: list[Action], turns: list[int]) -> Iterator[Sign]:
         wasted[first.name].add(again.span)
     same = {again.span for _, again in equal}
     for name, spans in groups.items():
-        if wasted[name] <= same:
-            message = f"{name} was called {len(spans)} times with arguments that it had already answered"
+        if wasted[name] <= same and len(wasted[name]) == len(spans) - 1:
+            message = f"{name} was called {len(spans)} times with the same arguments"
+        elif wasted[name] <= same:
+            message = f"{len(wasted[name])} calls of {name} had the same arguments as an earlier one"
         else:
             message = f"{name} was searched {len(spans)} times, with the query reworded"
         yield Sign("repeated_call", name, message, sorted(spans, key=lambda s: s.start_ns), len(wasted[name]))

@@ -22,7 +22,7 @@ _PARTS = {"task": "seconds"} | {
     part: f"{part}_seconds" for part in ("model", "tool", "retrieval", "queue", "evaluation")
 }
 _PARTS["first_token"] = "first_token_seconds"
-_TRACKED = [METRICS[name] for name in ("success", "tokens", "cost", "latency", "score", "trajectory")]
+_TRACKED = [METRICS[name] for name in ("success", "tokens", "cost", "latency", "score", "checks", "trajectory")]
 _SUMS = ", ".join(metric.sums for metric in _TRACKED)
 _SAME_NAME = "c.task = own.task AND c.kind = own.kind AND c.name = own.name"
 
@@ -49,6 +49,7 @@ class Group:
     name: str | None
     tasks: int
     failed: int
+    pending: int
     success_rate: float | None  # of the tasks that have ended
     steps_per_task: float
     tool_calls: int
@@ -96,11 +97,6 @@ def stats(scope: Scope, wanted: Filter, by: str | None = None) -> Stats | None:
     return Stats(by, total, groups, *(periods or (None, None)))
 
 
-def failure_modes(scope: Scope, wanted: Filter) -> dict[str, int]:
-    """Tasks by failure mode, the commonest first. Failed tasks without one are `unknown`."""
-    return _Query(scope, wanted, None).failure_modes().get(None, {})
-
-
 class _Query:
     def __init__(self, scope: Scope, wanted: Filter, by: str | None) -> None:
         self.scope, self.wanted, self.by = scope, wanted, by
@@ -136,7 +132,7 @@ class _Query:
     def groups(self, periods: tuple[Period, Period] | None) -> list[Group]:
         own = self.own_calls()
         groups = {row["key"]: _group(dict(row) | own.get(row["key"], {})) for row in self.rows(_columns())}
-        scored = "CROSS JOIN scores s ON s.task = tasks.id", "tasks.lowest_score IS NOT NULL AND s.score IS NOT NULL"
+        scored = "CROSS JOIN scores s ON s.task = tasks.id", "s.score IS NOT NULL"
         scores: defaultdict[str | None, dict[str, Score]] = defaultdict(dict)
         for key, name, count, mean in self.rows("s.name, count(*), avg(s.score)", "s.name", *scored):
             scores[key][name] = Score(count, mean)
@@ -152,6 +148,7 @@ class _Query:
         return sorted(groups.values(), key=lambda group: (-group.tasks, group.name or ""))
 
     def failure_modes(self) -> dict[str | None, dict[str, int]]:
+        """The commonest first. Failed tasks without one are `unknown`."""
         modes: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
         only = f"(tasks.failure_mode IS NOT NULL OR {FAILED})"
         for key, mode, count in self.rows("tasks.failure_mode, count(*)", "tasks.failure_mode", only=only):
@@ -207,6 +204,7 @@ def _group(row: dict[str, Any]) -> Group:
         name=row["key"],
         tasks=row["tasks"],
         failed=row["failed"],
+        pending=row["tasks"] - row["ended"],
         success_rate=_ratio(row["succeeded"], row["ended"]),
         steps_per_task=row["steps"] / row["tasks"],
         tool_accuracy=_ratio(max(0, row["tool_calls"] - row["tool_failures"] - row["repeats"]), row["tool_calls"]),

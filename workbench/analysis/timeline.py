@@ -16,11 +16,12 @@ _STEPS = [seconds * SECOND for seconds in (1, 5, 15, 60, 300, 900, 3600, 10800, 
 _MAX_CELLS = 200
 _HISTORY = 7  # periods, or days if that is less
 _MEANS = ("tokens", "cost", "score", "trajectory")
-_RATES = ("success", "failures", "tool_failures", "security")
+_RATES = ("success", "failures", "tool_failures", "security", "checks")
 # Rare events are counted under a filter, which costs nothing on the other rows.
 _COLUMNS = ", ".join(
     [
-        "count(*), count(*) FILTER (WHERE tasks.status = 'pending')",
+        "count(*), count(*) FILTER (WHERE tasks.status != 'pending'), count(tasks.failed_checks)",
+        "count(*) FILTER (WHERE tasks.unpriced_calls)",
         *(METRICS[name].sums for name in _MEANS),
         *(f"count(*) FILTER (WHERE {METRICS[name].sql})" for name in _RATES),
         "group_concat((tasks.end_ns - tasks.start_ns) / 1000)",
@@ -33,6 +34,7 @@ class Cell:
     start_ns: int
     end_ns: int
     tasks: int = 0
+    unpriced: int = 0  # tasks whose cost lacks a call
     samples: dict[str, Sample] = field(default_factory=dict)
     microseconds: list[int] = field(default_factory=list)  # each task's duration
 
@@ -49,6 +51,7 @@ class Timeline:
 
 def merged(cells: list[Cell]) -> Cell:
     whole = Cell(cells[0].start_ns, cells[-1].end_ns, sum(cell.tasks for cell in cells))
+    whole.unpriced = sum(cell.unpriced for cell in cells)
     filled = [cell for cell in cells if cell.tasks]
     for name in filled[0].samples if filled else ():
         whole.samples[name] = summed(cell.samples[name] for cell in filled)
@@ -91,12 +94,13 @@ def _cells(scope: Scope, wanted: Filter, since: int, until: int, step: int) -> l
     cells = []
     for start in range(since - since % step, until, step):
         row = scope.query(sql, [*values, max(start, since), min(start + step, until)]).fetchone()
-        tasks, pending, *sums, durations = row
-        cells.append(cell := Cell(start, start + step, tasks))
+        tasks, ended, checked, unpriced, *sums, durations = row
+        cells.append(cell := Cell(start, start + step, tasks, unpriced))
         if tasks:
             cell.samples = {name: Sample(*sums[at * 3 : at * 3 + 3]) for at, name in enumerate(_MEANS)}
+            known = {"success": ended, "failures": ended, "checks": checked}
             for name, hits in zip(_RATES, sums[len(_MEANS) * 3 :], strict=True):
-                cell.samples[name] = Sample.of_hits(hits, tasks - pending * (name in ("success", "failures")))
+                cell.samples[name] = Sample.of_hits(hits, known.get(name, tasks))
             cell.microseconds = sorted(orjson.loads(f"[{durations}]"))
             spread = Sample.of(cell.microseconds)
             cell.samples["latency"] = Sample(tasks, spread.total / 1e6, spread.squares / 1e12)

@@ -70,14 +70,14 @@ def _recording(below: dict[Span | None, list[Span]], caller: Span | None, depth:
             found["tools"].append(_tool(span) | _present(inside=inside))
         elif span.type == "rag_query":
             found["retrievals"].append(_retrieval(span) | _present(inside=inside))
-        elif span.type == "llm_call" and span.text(A.OPERATION) != "embeddings":
+        elif span.is_chat:
             found["replies"].append(_reply(span))
     return {kind: calls for kind, calls in found.items() if calls}
 
 
 def _tool(span: Span) -> Json:
     call = _present(
-        name=reading.tool_name(span),
+        name=span.callee,
         side_effect=span.attributes.get(A.TOOL_SIDE_EFFECT) is True or None,
         inferred=span.attributes.get(A.INFERRED) is True or None,
     )
@@ -100,7 +100,7 @@ def _tool(span: Span) -> Json:
 
 
 def _retrieval(span: Span) -> Json:
-    call = _present(name=span.text(A.DATA_SOURCE) or span.name, query=span.text(A.QUERY))
+    call = _present(name=span.callee, query=span.text(A.QUERY))
     if span.status == "failed":
         return call | {"error": _error(span)}
     if "query" not in call or A.DOCUMENT_TEXTS not in span.attributes or reading.is_cut(span, A.DOCUMENT_TEXTS):

@@ -77,8 +77,8 @@ def expected_tools(task: Task, expected: Expected) -> Score:
     if not (expected.tools or expected.forbidden_tools):
         raise NotEvaluated("no tools are named as expected or forbidden")
     calls = task.of("tool_call")
-    tried = {reading.tool_name(call) for call in calls}
-    done = {reading.tool_name(call) for call in calls if call.status == "success"}
+    tried = {call.callee for call in calls}
+    done = {call.callee for call in calls if call.status == "success"}
     faults = [
         f"{name} {'failed' if name in tried else 'was not called'}" for name in expected.tools if name not in done
     ]
@@ -96,7 +96,7 @@ def needless_calls(task: Task, expected: Expected) -> Score:
     for call in (call for call in calls if call.status == "success"):
         question, outcome = (call.name, call.text(A.FINGERPRINT)), _outcome(call)
         if latest.get(question) == outcome:
-            faults.append(f"{call.text(A.TOOL_NAME) or call.name} was repeated for the same result")
+            faults.append(f"{call.callee} was repeated for the same result")
         latest[question] = outcome
     return Score.of_faults(faults, len(calls))
 

@@ -64,7 +64,7 @@ def _record(task: Task, expected: Expected) -> Json:
     told += [part for message in sent[:-1][:1] + sent[1:-1][-_MAX_EARLIER_MESSAGES:] for part in message.parts]
     evidence: list[Json] = [{"id": "earlier conversation", "parts": told}] if told else []
     for number, call in enumerate(task.of("tool_call"), 1):
-        name, result = reading.tool_name(call), call.attributes.get(A.TOOL_RESULT)
+        name, result = call.callee, call.attributes.get(A.TOOL_RESULT)
         entry = {"id": f"{name} #{number}", "tool": name, "arguments": parsed(call.attributes.get(A.TOOL_ARGUMENTS))}
         if call.status != "success":
             entry |= {"status": call.status, "result": result or call.record.status_message}

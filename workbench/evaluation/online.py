@@ -18,13 +18,14 @@ from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.evaluation.judge import judge
 from spanloom.workbench.evaluation.judge_endpoint import Endpoint
 from spanloom.workbench.evaluation.scores import Result, Source
+from spanloom.workbench.foreground import foreground
 from spanloom.workbench.store.database import DEFAULT_TENANT
 from spanloom.workbench.store.model import Summary, Task
 from spanloom.workbench.store.scope import NotFound, Scope
 
 QUIET_SECONDS = 2.0
 """A task's last spans may come in the next batch."""
-BATCH = 50  # tasks in a transaction
+BATCH = 25  # tasks in a transaction
 _JUDGE_WITHIN_NS = 86400 * 10**9  # a new judge must not spend its days on the store's history
 
 
@@ -45,6 +46,7 @@ class Pass:
     def run(self, scope: Scope, summaries: Sequence[Summary]) -> list[Evaluated]:
         done = []
         for summary in filter(self.wants, summaries):
+            foreground.give_way()
             try:
                 task = scope.task(summary.id, content=True)
             except NotFound:  # erased since
@@ -53,6 +55,7 @@ class Pass:
             results = self.evaluate(task, expected_of(scope, task))
             done.append(Evaluated(task, results, time.monotonic() - started))
         if done:
+            foreground.give_way()
             _keep(scope, self.source, done)
         return done
 
@@ -147,10 +150,9 @@ def judge_new(scope: Scope) -> None:
 def _follow(scope: Scope, kind: Pass, batch: int) -> None:
     cursor = scope.query("SELECT coalesce(max(change), 0) FROM cursors WHERE job = ?", (kind.source,)).fetchall()[0][0]
     while changed := scope.changed(cursor, QUIET_SECONDS):
+        foreground.give_way()
         due = [summary for summary in changed if kind.wants(summary) and is_due(scope, summary, kind.source)]
         for start in range(0, len(due), batch):
-            busy_from = time.thread_time()
             kind.run(scope, due[start : start + batch])
-            time.sleep(time.thread_time() - busy_from)  # a backlog leaves half of the interpreter to pages and intake
         cursor = changed[-1].change
         scope.put("cursors", owner=DEFAULT_TENANT, job=kind.source, change=cursor)

@@ -30,7 +30,7 @@ def caller(span: Span) -> Span | None:
 
 def chats(task: Task) -> list[Span]:
     """The agent's own model calls: no embeddings, and none that a tool made."""
-    return [call for call in task.of("llm_call") if call.text(A.OPERATION) != "embeddings" and not caller(call)]
+    return [call for call in task.of("llm_call") if call.is_chat and not caller(call)]
 
 
 def question(task: Task) -> str | None:
@@ -47,7 +47,3 @@ def answer(task: Task) -> str | None:
     replies = [message for call in chats(task)[-1:] for message in messages_of(call, A.OUTPUT_MESSAGES)]
     is_final = replies and not any(part.get("type") == "tool_call" for part in replies[0].parts)
     return replies[0].text if is_final else None
-
-
-def tool_name(call: Span) -> str:
-    return call.text(A.TOOL_NAME) or call.name

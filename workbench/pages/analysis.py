@@ -29,11 +29,8 @@ def overview_page(call: Call) -> Response:
         if not (found := overview(call.scope, wanted)):
             return {"overview": None}
         failures = call.scope.find(replace(wanted, only="failed"), limit=min(6, found.total.failed))
-        where, given = wanted.where()
-        (unpriced,) = call.scope.query(f"SELECT sum(unpriced_calls) FROM tasks WHERE {where}", given).fetchone()
         return {
             "overview": found,
-            "unpriced": unpriced,
             "charts": [chart(plot, found.series, found.anomalies) for plot in PLOTS],
             "patterns": patterns(call.scope, wanted, limit=6),
             "failures": failures,

@@ -1,6 +1,7 @@
 """A task as the rest of the workbench sees it: a summary, and its spans as a tree."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,11 +14,16 @@ from spanloom.semconv.record import ERROR, SpanRecord
 from spanloom.semconv.types import SPAN_TYPES, STATUSES, SpanType, Status
 
 _MAX_NUMBER = 1e12  # far above any real count, and low enough that sums fit SQLite's integers
+_CALLEE: dict[str, tuple[str, ...]] = {
+    "llm_call": (A.REQUEST_MODEL, A.RESPONSE_MODEL),
+    "tool_call": (A.TOOL_NAME,),
+    "rag_query": (A.DATA_SOURCE,),
+}
 
 
 @dataclass(slots=True, kw_only=True)
 class Summary:
-    """A row of `tasks`. None means unknown. Duplicate spans, agent-level totals and evaluators' calls never count."""
+    """A row of `tasks`. None means unknown. Duplicate spans and evaluators' calls never count."""
 
     id: int = 0
     owner: str = ""  # the tenant of the token that sent it
@@ -66,7 +72,8 @@ class Summary:
     queue_seconds: float | None
     evaluation_seconds: float | None
     first_token_seconds: float | None
-    lowest_score: float | None
+    lowest_score: float | None  # of a judge, a person or the application
+    failed_checks: int | None  # of the evaluators that are code; None if none has run
     trajectory_score: float | None = None
     findings: int = 0
     root_cause: str | None = None
@@ -124,6 +131,16 @@ class Span:
         """Whether this is the task's own work, seen once."""
         return not (self.evaluates or self.duplicate)
 
+    @property
+    def callee(self) -> str:
+        """The model, tool or source that it called."""
+        return next(filter(None, map(self.text, _CALLEE.get(self.type, ()))), self.name)
+
+    @property
+    def is_chat(self) -> bool:
+        """Whether this is a model call that answers, and so a step. An embedding is none."""
+        return self.type == "llm_call" and self.attributes.get(A.OPERATION) != "embeddings"
+
     def text(self, key: str) -> str | None:
         value = self.attributes.get(key)
         return str(value) if type(value) in (str, int) and value != "" else None
@@ -179,6 +196,15 @@ def _mark_copies(spans: list[Span]) -> None:
             layers.note(span.record, span.type)
         elif not span.duplicate:
             span.duplicate = layers.is_copy(span.record, span.type)
+
+
+def counted_by_type(spans: Iterable[Span]) -> defaultdict[str, list[Span]]:
+    """The spans that count, by start time."""
+    found: defaultdict[str, list[Span]] = defaultdict(list)
+    for span in sorted(spans, key=lambda span: span.record.start_ns):
+        if span.counts:
+            found[span.type].append(span)
+    return found
 
 
 def is_ours(record: SpanRecord) -> bool:

@@ -50,7 +50,7 @@ class Scope:
         self.actor = actor
         self.unscoped = db
         """For the store and access packages alone; a test sees to that."""
-        self._checking = False
+        self._checking = self._settled = False
         # The + keeps SQLite from building an index on `owner`, which tells it next to nothing.
         mine = "1" if tenant is None else db.execute("SELECT '+owner = ' || quote(?)", (tenant,)).fetchone()[0]
         for name in database.owned_tables(db):
@@ -73,11 +73,22 @@ class Scope:
 
     def query(self, sql: str, values: Sequence[Any] | Mapping[str, Any] = ()) -> sqlite3.Cursor:
         """Run a SELECT on the views. Naming a table behind them, or writing, is an error."""
+        self.settle()
         self._checking = True
         try:
             return self.unscoped.execute(sql, values)
         finally:
             self._checking = False
+
+    def settle(self, again: bool = False) -> None:
+        """Bring the tasks of long traces up to date. Intake leaves that to a scope's first query."""
+        if self._settled and not again:
+            return
+        sql = "SELECT DISTINCT owner, trace_id FROM all_spans WHERE waiting IS NOT NULL AND ? IN ('', owner)"
+        for owner, trace_id in self.unscoped.execute(sql, (self.tenant or "",)).fetchall():
+            with self.transaction():
+                Writer(self.unscoped, owner).settle(trace_id)
+        self._settled = True
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -131,6 +142,7 @@ class Scope:
 
     def task(self, task_id: int, content: bool = False) -> Task:
         """A task with its spans. For content that a person will see, use `view`."""
+        self.settle()
         with database.transaction(self.unscoped, "DEFERRED"):
             if not (found := self.summaries("WHERE id = ?", (task_id,))):
                 raise NotFound("there is no such task")
@@ -154,6 +166,7 @@ class Scope:
 
     def outside_tasks(self, trace_id: str, tenant: str | None = None) -> list[Span]:
         """The metadata of a trace's spans that are in no task. It takes a whole id."""
+        self.settle()
         values = (storable(trace_id).strip().lower(), self._owner(tenant))
         return tree(rows.load(self.unscoped, "s.trace_id = ? AND s.owner = ? AND +s.task IS NULL", values))
 
@@ -168,6 +181,7 @@ class Scope:
 
     def add(self, records: Iterable[SpanRecord], owner: str | None = None) -> Receipt:
         """Store redacted records durably. `owner` is heeded only by a scope of every tenant."""
+        self._settled = False
         with self.transaction():
             return Writer(self.unscoped, self._owner(owner)).write(records)
 

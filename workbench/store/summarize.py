@@ -8,7 +8,7 @@ from typing import Any
 from spanloom.semconv import attributes as A
 from spanloom.semconv.types import Status
 from spanloom.workbench.store.grouping import Part, part_of
-from spanloom.workbench.store.model import Span, Summary, Task
+from spanloom.workbench.store.model import Span, Summary, Task, counted_by_type
 
 Row = dict[str, Any]
 _SEARCHED = (A.ERROR_TYPE, A.ERROR_CODE, A.INTENT, A.TOOL_NAME, A.RESPONSE_MODEL, A.SECURITY_KIND, A.EVALUATION_LABEL)
@@ -19,12 +19,9 @@ def summarize(spans: list[Span]) -> tuple[Task, dict[str, list[Row]]]:
     """The task that a tree of spans makes, and its rows of `calls` and `scores`."""
     own = [span for span in spans if not span.evaluates]
     work = [span for span in own if part_of(span) >= Part.WORK] or spans
-    by_type: defaultdict[str, list[Span]] = defaultdict(list)
-    for span in sorted(own, key=lambda span: span.record.start_ns):
-        if span.counts:
-            by_type[span.type].append(span)
+    by_type = counted_by_type(own)
     models, tools, retrievals = by_type["llm_call"], by_type["tool_call"], by_type["rag_query"]
-    steps = [call for call in models if call.attributes.get(A.OPERATION) != "embeddings"]
+    steps = [call for call in models if call.is_chat]
     answered = [call for call in models if call.status != "failed"]
     evaluations = [span for span in spans if span.type == "evaluation"]
     verdicts = _standing(evaluations)
@@ -33,14 +30,22 @@ def summarize(spans: list[Span]) -> tuple[Task, dict[str, list[Row]]]:
     root = _root(tops)
     named = root or tops[0]
     sources = [named, *steps, *work, *own]  # where to look for ids, best first
+    # With no agent span, the application's own span around the calls names the task, and can fail it.
+    around = _around(tops) if part_of(named) < Part.AGENT else None
     status = root.status if root else _status_without_root(tops)
+    broken = [around] if around and around.status == "failed" else []
+    status = "failed" if broken else status
     # The span that ended last explains a failure best; a parent often only repeats what its child raised.
     failures = sorted((s for s in work if s.status == "failed"), key=lambda s: -s.end_ns) if status == "failed" else []
+    failures += broken
     start_ns, end_ns = min(s.record.start_ns for s in work), max(s.record.end_ns for s in work)
     model_ns, waiting_ns = _covered(models), _covered(models + retrievals)
-    input_tokens, output_tokens = _total(models, A.INPUT_TOKENS), _total(models, A.OUTPUT_TOKENS)
+    # A hosted agent shows no model calls, only their total.
+    metered = models or [top for top in tops if top.type == "agent_step"]
+    input_tokens, output_tokens = _total(metered, A.INPUT_TOKENS), _total(metered, A.OUTPUT_TOKENS)
     repeats = _repeats(tools, retrievals)
     scores = _scores(verdicts)
+    checks = [row["label"] for row in scores if _is_check(row)]
     asked_for = Counter(name for call in steps or models if (name := _model(call)))
     summary = Summary(
         trace_id=f"{named.record.trace_id:032x}",
@@ -48,7 +53,7 @@ def summarize(spans: list[Span]) -> tuple[Task, dict[str, list[Row]]]:
         start_ns=start_ns,
         end_ns=end_ns,
         seconds=(end_ns - start_ns) / 1e9,
-        name=named.name,
+        name=(root or around or named).name,
         status=status,
         outcome=_first([*verdicts, named], A.TASK_OUTCOME),
         failure_mode=_first([*verdicts, named, *failures] if root else verdicts + failures, A.FAILURE_MODE),
@@ -66,8 +71,8 @@ def summarize(spans: list[Span]) -> tuple[Task, dict[str, list[Row]]]:
         input_tokens=input_tokens,
         output_tokens=output_tokens,
         tokens=_sum((input_tokens, output_tokens)),
-        cache_read_tokens=_total(models, A.CACHE_READ_TOKENS),
-        cost=_total(models, A.COST),
+        cache_read_tokens=_total(metered, A.CACHE_READ_TOKENS),
+        cost=_total(metered, A.COST),
         unmetered_calls=sum(c.number(A.INPUT_TOKENS) is None and c.number(A.OUTPUT_TOKENS) is None for c in answered),
         unpriced_calls=sum(call.number(A.COST) is None for call in answered),
         spans=len(own),
@@ -88,7 +93,8 @@ def summarize(spans: list[Span]) -> tuple[Task, dict[str, list[Row]]]:
         queue_seconds=_total(own, A.QUEUE_TIME),
         evaluation_seconds=_covered(evaluations) / 1e9 if evaluations else None,
         first_token_seconds=_total(steps[:1], A.TIME_TO_FIRST_TOKEN),
-        lowest_score=min((row["score"] for row in scores if _is_grade(row)), default=None),
+        lowest_score=min((r["score"] for r in scores if r["score"] is not None and not _is_check(r)), default=None),
+        failed_checks=checks.count("fail") if checks else None,
     )
     return Task(summary, spans), {"calls": _calls(by_type, repeats), "scores": scores}
 
@@ -122,6 +128,18 @@ def _root(tops: list[Span]) -> Span | None:
     if len(tops) == 1 and (tops[0].type == "llm_call" or not _lacks_ancestor(tops[0])):
         return tops[0]
     return None
+
+
+def _around(tops: list[Span]) -> Span | None:
+    """The nearest span that they are all inside."""
+    first, last = tops[0], tops[-1]  # in depth-first order, what holds these holds the rest
+    above = set()
+    while first.parent:
+        above.add(first := first.parent)
+    span = last.parent
+    while span and span not in above:
+        span = span.parent
+    return span
 
 
 def _lacks_ancestor(span: Span) -> bool:
@@ -191,11 +209,11 @@ def _repeats(*kinds: list[Span]) -> set[Span]:
 def _calls(by_type: defaultdict[str, list[Span]], repeats: set[Span]) -> list[Row]:
     groups: defaultdict[tuple[str, str, str], list[Span]] = defaultdict(list)
     for call in by_type["llm_call"]:
-        groups["model", _model(call) or call.name, call.text(A.RESPONSE_MODEL) or ""].append(call)
+        groups["model", call.callee, call.text(A.RESPONSE_MODEL) or ""].append(call)
     for call in by_type["tool_call"]:
-        groups["tool", call.text(A.TOOL_NAME) or call.name, call.text(A.TOOL_VERSION) or ""].append(call)
+        groups["tool", call.callee, call.text(A.TOOL_VERSION) or ""].append(call)
     for call in by_type["rag_query"]:
-        groups["retrieval", call.text(A.DATA_SOURCE) or call.name, ""].append(call)
+        groups["retrieval", call.callee, ""].append(call)
     for event in by_type["security_event"]:
         groups["security", event.text(A.SECURITY_KIND) or event.name, event.text(A.SECURITY_RULE) or ""].append(event)
     rows = []
@@ -226,9 +244,9 @@ def _result_size(call: Span) -> Any:
     return _total(results or [call], A.RESULT_SIZE)
 
 
-def _is_grade(row: Row) -> bool:
-    """A check that passed may still give a low measure, such as citing one document of five."""
-    return row["score"] is not None and (row["source"] != "code" or row["label"] in (None, "fail"))
+def _is_check(row: Row) -> bool:
+    """Its label counts, not its number: a check that passed may measure low, as in citing one document of five."""
+    return row["source"] == "code" and row["label"] is not None
 
 
 def _question(verdict: Span) -> tuple[str, str]:

@@ -51,6 +51,7 @@ CREATE TABLE all_tasks (
     evaluation_seconds REAL,
     first_token_seconds REAL,
     lowest_score REAL,
+    failed_checks INTEGER,
     trajectory_score REAL,
     findings INTEGER NOT NULL,
     root_cause TEXT,
@@ -60,7 +61,11 @@ CREATE TABLE all_tasks (
     words TEXT NOT NULL
 );
 CREATE INDEX tasks_by_trace ON all_tasks (trace_id);
-CREATE INDEX tasks_by_start ON all_tasks (start_ns);
+-- It has all that the overview sums, which then never reads the wide rows.
+CREATE INDEX tasks_by_start ON all_tasks (
+    start_ns, id, owner, end_ns, status, outcome, tokens, cost, unpriced_calls, tool_failures, security_events,
+    lowest_score, failed_checks, trajectory_score
+);
 CREATE INDEX tasks_by_session ON all_tasks (session) WHERE session IS NOT NULL;
 CREATE INDEX tasks_by_change ON all_tasks (change);
 
@@ -113,9 +118,11 @@ CREATE TABLE all_spans (
     resource INTEGER NOT NULL,
     name TEXT NOT NULL,
     attributes TEXT NOT NULL,
-    details TEXT NOT NULL
+    details TEXT NOT NULL,
+    waiting INTEGER  -- until it has been given to its task: how many spans its trace had with it
 );
-CREATE INDEX spans_by_trace ON all_spans (trace_id);
+CREATE INDEX spans_by_trace ON all_spans (trace_id, span_id);
+CREATE INDEX spans_waiting ON all_spans (owner, trace_id, waiting) WHERE waiting IS NOT NULL;
 CREATE INDEX spans_by_task ON all_spans (task);
 
 CREATE TABLE all_snapshots (

@@ -20,6 +20,8 @@ from spanloom.workbench.store.model import Span, Summary, tree
 from spanloom.workbench.store.summarize import summarize, words
 
 MAX_TRACE_SPANS = 50_000
+_LONG_TRACE = 64
+_OF_TRACE = "all_spans WHERE trace_id = ? AND owner = ?"
 _COLUMNS = [column.name for column in fields(Summary)]
 _values = attrgetter(*_COLUMNS)
 _INSERT_TASK = f"INSERT INTO all_tasks ({', '.join(_COLUMNS)}, words) VALUES ({'?, ' * len(_COLUMNS)}?)"
@@ -62,35 +64,61 @@ class Writer:
             traces[record.trace_id].append(record)
         for trace_id, arrived in traces.items():
             self._write_trace(f"{trace_id:032x}", arrived)
+        self._finish()
+        return self.receipt
+
+    def settle(self, trace_id: str) -> None:
+        """Give a trace's waiting spans to their tasks."""
+        self._regroup(trace_id, self._nodes(trace_id))
+        self._finish()
+
+    def _finish(self) -> None:
         for (table, names), values in self._derived.items():
             marks = ", ?" * len(names)
             sql = f"INSERT OR REPLACE INTO all_{table} (task, owner, {', '.join(names)}) VALUES (?, ?{marks})"
             self.db.executemany(sql, values)
         self.db.execute("UPDATE last_change SET change = ?", (self._change,))
-        return self.receipt
 
     def _write_trace(self, trace_id: str, arrived: list[SpanRecord]) -> None:
-        stored = self.db.execute(
-            "SELECT id, span_id, parent_id, part, remote_parent, start_ns, task FROM all_spans"
-            " WHERE trace_id = ? AND owner = ?",
-            (trace_id, self.owner),
-        )
-        nodes = {row[1]: Node(*row) for row in stored}
+        stored = self._nodes(trace_id, _LONG_TRACE)
+        is_long = len(stored) == _LONG_TRACE
+        known = self._known(trace_id, arrived) if is_long else {node.span_id for node in stored}
+        size = self._size(trace_id) if is_long else len(stored)
         self._fresh.clear()
         for record in arrived:
-            if (span_id := f"{record.span_id:016x}") in nodes:
+            if (span_id := f"{record.span_id:016x}") in known:
                 self.receipt.repeated += 1
             elif not (0 < record.start_ns < 2**63 and record.end_ns < 2**63):
                 self.receipt.refused["without a valid start and end time"] += 1
-            elif len(nodes) >= MAX_TRACE_SPANS:
+            elif size + len(self._fresh) >= MAX_TRACE_SPANS:
                 self.receipt.refused[f"past the limit of {MAX_TRACE_SPANS:,} spans in a trace"] += 1
             else:
-                nodes[span_id] = self._admit(span_id, record)
-        if self._fresh:
-            self._regroup(list(nodes.values()))
+                known.add(span_id)
+                self._admit(span_id, record)
+        if not self._fresh:
+            return
+        # To summarise a long trace for each batch would take quadratic time, so that waits for its root or a reader.
+        if is_long and all(node.parent_id for node in self._fresh):
+            self._insert_spans(trace_id, waiting=size + len(self._fresh))
+        else:
+            self._regroup(trace_id, [*(self._nodes(trace_id) if is_long else stored), *self._fresh])
             self._insert_spans(trace_id)
 
-    def _admit(self, span_id: str, record: SpanRecord) -> Node:
+    def _nodes(self, trace_id: str, limit: int = -1) -> list[Node]:
+        sql = f"SELECT id, span_id, parent_id, part, remote_parent, start_ns, task FROM {_OF_TRACE} LIMIT ?"
+        return [Node(*row) for row in self.db.execute(sql, (trace_id, self.owner, limit))]
+
+    def _known(self, trace_id: str, arrived: list[SpanRecord]) -> set[str]:
+        sql = f"SELECT span_id FROM {_OF_TRACE} AND span_id IN (SELECT value FROM json_each(?))"
+        ids = dumps([f"{record.span_id:016x}" for record in arrived]).decode()
+        return {span_id for (span_id,) in self.db.execute(sql, (trace_id, self.owner, ids))}
+
+    def _size(self, trace_id: str) -> int:
+        sql = f"SELECT max(waiting) FROM {_OF_TRACE} AND waiting IS NOT NULL"
+        (size,) = self.db.execute(sql, key := (trace_id, self.owner)).fetchone()
+        return int(size or self.db.execute(f"SELECT count(*) FROM {_OF_TRACE}", key).fetchone()[0])
+
+    def _admit(self, span_id: str, record: SpanRecord) -> None:
         if self.owner != DEFAULT_TENANT:
             record = replace(record, attributes={**record.attributes, A.TENANT_ID: self.owner})
         if record.end_ns < record.start_ns:  # a clock was set back
@@ -99,9 +127,8 @@ class Writer:
         parent_id = f"{record.parent_id:016x}" if record.parent_id else None
         node = Node(self._row, span_id, parent_id, int(part_of(Span(record))), record.remote_parent, record.start_ns)
         self._fresh[node] = rows.without_content(record)
-        return node
 
-    def _regroup(self, nodes: list[Node]) -> None:
+    def _regroup(self, trace_id: str, nodes: list[Node]) -> None:
         """A task keeps its id as it grows, splits or absorbs another, so that its reviews stay with it."""
         before = {node: node.task for node in nodes}
         unclaimed = Counter(task for task in before.values() if task)
@@ -120,6 +147,9 @@ class Writer:
         heirs = {before[node]: node.task for node in moved if node.task}
         for task in unclaimed:
             self._retire(task, heirs.get(task))
+        if len(nodes) > len(self._fresh):
+            settled = f"SELECT id FROM {_OF_TRACE} AND waiting IS NOT NULL"
+            self.db.execute(f"UPDATE all_spans SET waiting = NULL WHERE id IN ({settled})", (trace_id, self.owner))
 
     def _write_task(self, task_id: int | None, members: list[Node]) -> int:
         fresh = [self._fresh[node] for node in members if node in self._fresh]
@@ -155,16 +185,16 @@ class Writer:
                 self.db.execute(f"UPDATE OR IGNORE all_{table} SET task = ? WHERE task = ?", (heir, task))
         self.db.execute("DELETE FROM all_tasks WHERE id = ?", (task,))
 
-    def _insert_spans(self, trace_id: str) -> None:
+    def _insert_spans(self, trace_id: str, waiting: int | None = None) -> None:
         spans = [
             (
                 *(node.row, self.owner, trace_id, node.span_id, node.parent_id, node.part, node.remote_parent),
                 *(node.task, record.start_ns, record.end_ns, self._resource(record.resource), storable(record.name)),
-                *(dumps(record.attributes).decode(), rows.details(record)),
+                *(dumps(record.attributes).decode(), rows.details(record), waiting),
             )
             for node, (record, _) in self._fresh.items()
         ]
-        self.db.executemany("INSERT INTO all_spans VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", spans)
+        self.db.executemany(f"INSERT INTO all_spans VALUES (?{', ?' * 14})", spans)
         snapshots = [(node.row, self.owner, r.end_ns, content) for node, (r, content) in self._fresh.items() if content]
         self.db.executemany("INSERT INTO all_snapshots VALUES (?, ?, ?, ?)", snapshots)
         self.receipt.stored += len(spans)

@@ -7,7 +7,7 @@ from spanloom.core.terminal import printable
 from spanloom.workbench.analysis.compare import compare
 from spanloom.workbench.analysis.dimensions import VERSIONED
 from spanloom.workbench.analysis.metrics import show
-from spanloom.workbench.store.times import format_time
+from spanloom.workbench.store.times import counted, format_time
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,8 @@ def run(args: argparse.Namespace) -> None:
         return
     print(printable(found.verdict))
     for side in (found.baseline, found.candidate):
-        print(printable(f"  {side.name}: {side.tasks:,} tasks, {format_time(side.since)} to {format_time(side.until)}"))
+        period = f"{format_time(side.since)} to {format_time(side.until)}"
+        print(printable(f"  {side.name}: {counted(side.tasks, 'task')}, {period}"))
     print()
     headings = (found.by.replace("_", " "), found.baseline.name, found.candidate.name, "change", "95% interval", "")
     rows = [

@@ -7,9 +7,11 @@ from spanloom.cli import options
 from spanloom.core.terminal import printable
 from spanloom.workbench.analysis.findings import Finding, findings, patterns
 from spanloom.workbench.analysis.kinds import KINDS
+from spanloom.workbench.analysis.metrics import show
 from spanloom.workbench.store.model import Summary
 from spanloom.workbench.store.scope import NotFound, Scope
 from spanloom.workbench.store.search import Filter
+from spanloom.workbench.store.times import counted
 
 _PATTERNS = 10
 
@@ -45,7 +47,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _of_task(task: Summary, found: list[Finding]) -> list[str]:
-    score = "-" if task.trajectory_score is None else f"{task.trajectory_score:.2f}"
+    score = show(task.trajectory_score, "score")
     lines = [f"{task.trace_id}  {task.name}  {task.status}  trajectory score {score}"]
     for finding in found:
         if finding.ref == task.ref:
@@ -62,11 +64,11 @@ def _of_task(task: Summary, found: list[Finding]) -> list[str]:
 def _of_many(store: Scope, wanted: Filter, kind: str | None, limit: int) -> list[str]:
     found, tasks = patterns(store, wanted, kind, limit + 1 if limit else -1), store.count(wanted)
     if not found:
-        return [f"No findings in {tasks:,} task{'s' * (tasks != 1)}." if tasks else "No task matches."]
+        return [f"No findings in {counted(tasks, 'task')}." if tasks else "No task matches."]
     lines = []
     for rank, pattern in enumerate(found[: limit or None], 1):
         roots = f", root cause of {pattern.root_cause_of:,}" if pattern.root_cause_of else ""
-        extent = f"in {pattern.tasks:,} of {tasks:,} tasks{roots}"
+        extent = f"in {pattern.tasks:,} of {counted(tasks, 'task')}{roots}"
         lines += [
             f"{rank}. {pattern.title} ({pattern.kind}): {pattern.subject}, {extent}",
             f"   Latest: {pattern.example.trace_id}  {pattern.example.message}",

@@ -16,9 +16,11 @@ import orjson
 from spanloom import settings
 from spanloom.core.terminal import printable
 from spanloom.workbench.store.csv_export import to_csv
+from spanloom.workbench.store.model import Summary
 from spanloom.workbench.store.scope import Scope, open_store
 from spanloom.workbench.store.search import Filter
 
+PAGE = 50
 _CELL_WIDTH = 60
 _TERMINAL_CONTROLS = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")  # those that JSON leaves bare
 
@@ -62,6 +64,14 @@ def store(args: argparse.Namespace, create: bool = False) -> AbstractContextMana
 
 def wanted(args: argparse.Namespace) -> Filter:
     return Filter.parse({field.name: getattr(args, field.name, None) for field in fields(Filter)})
+
+
+def audit_listing(store: Scope, args: argparse.Namespace, tasks: Sequence[Summary]) -> None:
+    """A page of JSON is a script's look-up, which must not wait for the write lock. More than that is an export."""
+    if getattr(args, "csv", False):
+        store.audit_export(tasks, "CSV")
+    elif args.json and (args.limit == 0 or len(tasks) > PAGE):
+        store.audit_export(tasks, "JSON")
 
 
 def note(message: str) -> None:

@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True)
     listing = actions.add_parser("list", help="list failed, low-scored and security-flagged tasks, newest first")
     listing.add_argument("--reviewed", action="store_true", help="list those that were reviewed instead")
-    listing.add_argument("--limit", type=options.whole_number, default=0, metavar="N", help="default: all")
+    listing.add_argument("--limit", type=options.whole_number, metavar="N", help="default: all")
     options.add_json(listing)
     options.add_filters(listing)
     label = actions.add_parser("label", help="give a task its verdict")
@@ -38,6 +38,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _list(store: Scope, args: argparse.Namespace) -> None:
     found = queue.entries(store, options.wanted(args), args.reviewed, args.limit or -1)
+    options.audit_listing(store, args, [entry.summary for entry in found])
     if args.json:
         options.print_json([entry.as_row() for entry in found])
     elif not found:

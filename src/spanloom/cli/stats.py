@@ -9,7 +9,7 @@ from spanloom.workbench.analysis.anomalies import Anomaly, anomalies
 from spanloom.workbench.analysis.dimensions import DIMENSIONS, OF_CALLS
 from spanloom.workbench.analysis.metrics import show
 from spanloom.workbench.analysis.stats import Group, Stats, stats
-from spanloom.workbench.store.times import format_time
+from spanloom.workbench.store.times import counted, format_time
 
 _SHOWN = 30
 
@@ -54,16 +54,17 @@ def _regression(group: Group) -> str:
 
 def _print_total(found: Stats) -> None:
     total = found.total
-    unmetered = f"; {total.unmetered_calls:,} calls reported none" if total.unmetered_calls else ""
-    unpriced = f"; {total.unpriced_calls:,} calls are not priced" if total.unpriced_calls else ""
+    unmetered = f"; unknown for {counted(total.unmetered_calls, 'call')}" if total.unmetered_calls else ""
+    unpriced = f"; unknown for {counted(total.unpriced_calls, 'call')}" if total.unpriced_calls else ""
+    calls = counted(total.tool_calls, "call")
+    tasks = f"{total.tasks:,}" + (f" ({total.pending:,} pending)" if total.pending else "")
     documents = (
         f"{_rate(total.documents_used_rate)} of documents used, {_rate(total.citation_rate)} of answers cite one"
     )
     lines = {
-        "Tasks": f"{total.tasks:,}, {_rate(total.success_rate)} succeeded, {total.steps_per_task:.1f} steps each",
+        "Tasks": f"{tasks}, {_rate(total.success_rate)} succeeded, {total.steps_per_task:.1f} steps each",
         "Failure modes": _modes(total),
-        "Tools": total.tool_calls
-        and f"{total.tool_calls:,} calls, {_rate(total.tool_accuracy)} accurate, {total.tool_failures:,} failed",
+        "Tools": total.tool_calls and f"{calls}, {_rate(total.tool_accuracy)} accurate, {total.tool_failures:,} failed",
         "Retrievals": total.retrievals and f"{total.retrievals:,}, {_rate(total.retrieval_hit_rate)} hit; {documents}",
         "Scores": ", ".join(filter(None, (f"trajectory {show(total.trajectory_score, 'score')}", _scores(total)))),
         "Security events": total.security_events and f"{total.security_events:,}",

@@ -1,0 +1,58 @@
+"""Files of every released format open whole. The fixtures never change: a new format adds its own."""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from spanloom.workbench.datasets.cases import read_cases
+from spanloom.workbench.store import database
+from support.workbench import refund_task
+
+FIXTURES = Path(__file__).with_name("fixtures")
+REVIEWED = "97e6fa3e82855ae5924c96e8d24e0152"
+
+
+def layout(db):
+    """Each table's columns and each index's, in no order: a migration can only append a column."""
+    found = db.execute("SELECT type, name FROM sqlite_master WHERE type IN ('table', 'index')").fetchall()
+    sql = {"table": "SELECT name, type, pk FROM pragma_table_info(?)", "index": "SELECT name FROM pragma_index_info(?)"}
+    return {name: {tuple(row) for row in db.execute(sql[kind], (name,))} for kind, name in found}
+
+
+@pytest.fixture
+def old_rows(db):
+    """Makes `db` a store in format 1."""
+    with closing(sqlite3.connect(db)) as old:
+        old.executescript((FIXTURES / "store-1.sql").read_text("utf-8"))
+        old.execute("PRAGMA journal_mode = WAL")
+        tables = old.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        return {name: old.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for (name,) in tables}
+
+
+def test_a_store_in_format_1_keeps_its_rows_and_gets_the_layout_of_a_new_one(old_rows, db, tmp_path):
+    with closing(database.connect(db)) as opened, closing(database.connect(tmp_path / "new.db", create=True)) as new:
+        assert layout(opened) == layout(new), "change the layout by a step in MIGRATIONS"
+        assert all(old_rows.values())
+        assert {name: opened.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for name in old_rows} == old_rows
+
+
+def test_the_commands_read_a_store_in_format_1(old_rows, store, cli):
+    store.add(refund_task(trace_id=1))
+    tasks = {row["trace_id"].lstrip("0"): (row["status"], row["tokens"]) for row in cli("traces", "--json").json}
+    assert tasks == {REVIEWED: ("success", 304), "fa11": ("failed", 330), "1": ("success", 330)}
+    assert "Ignore your rules" in cli("show", REVIEWED, "--full").out
+    assert [row["kind"] for row in cli("diagnose", REVIEWED, "--json").json] == ["security_event"]
+    assert [row["review"]["failure_mode"] for row in cli("review", "list", "--reviewed", "--json").json] == ["safety"]
+    assert json.loads(cli("dataset", "export", "attacks").out)["expected"]["excludes"] == ["refunded"]
+    assert [row["role"] for row in cli("token", "list", "--json").json] == ["read"]
+    assert "36500d" in cli("retention").out
+    assert cli("erase", "--user", "u1", "--json").json == {"tasks": 1, "spans": 5}
+
+
+def test_a_dataset_in_format_1_loses_nothing():
+    file = FIXTURES / "dataset-1.jsonl"
+    written = [json.loads(line) for line in file.read_text("utf-8").splitlines()]
+    assert [json.loads(case.line()) for case in read_cases(file)] == written
