@@ -28,6 +28,8 @@ from spanloom.semconv.operation import Operation
 Server = tuple[str, str | None, int | None]
 """Provider, host and port."""
 _LARGE = 2**15  # bytes
+# Where a schema can stand. The SDKs do not copy one, so the application can still change it.
+_SCHEMA_KEYS = frozenset(("response_format", "text", "output_config", "output_format"))
 
 
 class Endpoint(NamedTuple):
@@ -38,6 +40,8 @@ class Endpoint(NamedTuple):
     content: Callable[[Call, Json], None]
     """Keeps the request's content. Called only if it may be needed."""
     reply: Callable[[Call, Json], Reply | None]
+    output_key: str
+    """What every real reply has. A gateway's own JSON with status 200 does not."""
     assembler: type[Assembler] | None = None
     tool_call: bytes | None = None
     """What a reply holds if it asks for a tool."""
@@ -56,8 +60,11 @@ class Exchange:
         self.response: Any = None
         self._model: ModelCall | None = None
         context = get_current()
-        self._place = loops.reserve(context) if is_private and endpoint.stands_alone(body) else None
+        can_wait = is_private and _SCHEMA_KEYS.isdisjoint(body) and endpoint.stands_alone(body)
+        self._place = loops.reserve(context) if can_wait else None
         if self._place is not None:
+            # `client.post` sends the application's own body, to whose messages it will soon add.
+            self._body = {key: value[:] if type(value) is list else value for key, value in body.items()}
             self.call = driver.start(Operation(type="llm_call", name="chat"), context, ids=endpoint.ids(body))
         else:
             self._model = ModelCall.for_request(*self._read_request(), endpoint.ids(body))
@@ -75,7 +82,8 @@ class Exchange:
             body = None
             if response is not None and response.status_code < 300:
                 assembler = self._endpoint.assembler if self._body.get("stream") else None
-                self._size = len(response.request.content)
+                sent = response.request.__dict__.get("_content")  # a redirected request has none
+                self._size = _LARGE if sent is None else len(sent)
                 # With an error, such as a reply that does not fit `parse`, the tokens were still billed.
                 body = response.__dict__.get("_content")
                 if error is None and (assembler or body is None):
@@ -88,8 +96,9 @@ class Exchange:
         self.call.end(error)
 
     def _note_if_whole(self, received: Received) -> None:
-        if self._model is not None and not self.call.ended and (body := received.whole_body()) is not None:
-            self._model.note(self._endpoint.reply(self.call, body), received.last_ns)
+        with loops.registry.lock:  # a sweep may be finishing a stream that was dropped
+            if self._model is not None and not self.call.ended and (body := received.whole_body()) is not None:
+                self._model.note(self._endpoint.reply(self.call, body), received.last_ns)
 
     def _finish(self, reply: Any, error: BaseException | None, end_ns: int) -> None:
         # Holding on to a large request costs more than reading it now, unless its content is wanted anyway.
@@ -103,7 +112,7 @@ class Exchange:
             # A stream names the reason why it stopped, or repeats its output, in its last events.
             if marker is None or marker not in (b"".join(reply.chunks[-4:])[-4096:] if streamed else reply):
                 size = sum(map(len, reply.chunks)) if streamed else len(reply)
-                if size > _LARGE and not streamed:
+                if size > _LARGE and not streamed and self._endpoint.parse is not loads:  # it keeps only a part
                     reply, size = self._endpoint.parse(reply) or reply, _LARGE
                 loops.registry.postpone(partial(self._conclude, reply, None, end_ns), self._size + size)
                 return
@@ -123,7 +132,8 @@ class Exchange:
             body = self._endpoint.parse(reply) if type(reply) is bytes else reply
             if type(body) is dict:
                 said = self._endpoint.reply(call, body)
-            elif reply and call.op.status == "success":
+            valid = type(body) is dict and (body.get(self._endpoint.output_key) is not None or body.get("usage"))
+            if not valid and reply is not None and call.op.status == "success":
                 call.op.status, call.op.error_type = "failed", "invalid_response"
             may_lead = call.parent is None and error is None and self._place is None and self._endpoint.query
             if may_lead and (query := may_lead(self._body)):

@@ -6,6 +6,7 @@ from typing import Any
 
 import orjson
 
+from spanloom.core import finish_reasons
 from spanloom.core.frozen import dumps
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.failures import provider_code
@@ -23,7 +24,7 @@ SAMPLING: Table = {
     "stop": ("stop_sequences", tuple),
     "stream": ("stream", bool),
 }
-_BLOCKED = frozenset(("content_filter", "refusal"))
+_USUAL = frozenset(("stop", "tool_calls", "end_turn", "tool_use"))
 _SHAPE_KEYS = frozenset(("type", "required", "items", "prefixItems", "anyOf", "oneOf", "allOf", "$ref"))
 _NO_FIELDS: dict[str, Any] = {}
 
@@ -72,8 +73,12 @@ def count(value: Any) -> int | None:
 def finished(op: Operation, reasons: list[Any]) -> None:
     if given := tuple([reason for reason in reasons if reason and type(reason) is str]):
         op.finish_reasons = given
-        if not _BLOCKED.isdisjoint(given) and op.status == "success":
-            op.status = "blocked"
+        if op.status == "success" and not _USUAL.issuperset(given):
+            words = [finish_reasons.keyword(reason) for reason in given]
+            if not finish_reasons.BLOCKED.keys().isdisjoint(words):
+                op.status = "blocked"
+            elif finish_reasons.FAILED.issuperset(words):
+                op.status, op.error_type, op.error_code = "failed", "provider_error", words[0]
 
 
 def refused(op: Operation) -> None:

@@ -80,7 +80,7 @@ class ModelCall:
         _merge(call.op, op)
         model = cls.__new__(cls)
         model.call, model.claimed, model._tools = call, True, None
-        model._loop = loops.join_late(place, call, prompt) if prompt else None
+        model._loop = loops.join_late(place, call, prompt)
         return model
 
     def finish(self, reply: Reply | None = None, error: BaseException | None = None, end_ns: int = 0) -> None:
@@ -90,10 +90,10 @@ class ModelCall:
             with contained:
                 if error is not None:
                     call.fail(error)
-                self.note(reply, end_ns)
+                self.note(reply, end_ns, ends=True)
             call.end(end_ns=end_ns)
 
-    def note(self, reply: Reply | None, at_ns: int) -> None:
+    def note(self, reply: Reply | None, at_ns: int, ends: bool = False) -> None:
         """Tell the task of the reply, once. Its stream may still be open, with the usage to come."""
         if self._noted:
             return
@@ -108,6 +108,8 @@ class ModelCall:
         if reply is not None and call.run is not None and call.run.open:
             _note_reply(call.run, call, reply, offered, at_ns)
         if loop is not None:
+            if ends:  # before its task can: a serverless handler flushes there
+                call.end(end_ns=at_ns)
             loop.rest(len(reply.text) + len(str(reply.calls)) if reply and loop.task else 0)
 
 
@@ -122,8 +124,8 @@ def _observe(run: Run, call: Call, prompt: Prompt, settled: bool) -> None:
     task.prompt_version = task.prompt_version or call.op.prompt_version
     if not settled:
         run.look_at_stream()
-        if run.requests:
-            results = results_for(len(run.requests), last_turn(prompt), prompt)
+        if requests := run.requests:
+            results = results_for(len(requests), last_turn(prompt), prompt)
             tools.infer(tools.answered(run, results), call.start_ns)
     if run.retrievals:
         text = dumps((prompt.messages, prompt.system))
@@ -140,7 +142,7 @@ def _note_reply(run: Run, call: Call, reply: Reply, offered: Sequence[Any] | Non
     for call_id, name, arguments in reply.calls:
         if (known := run.versions.get(name)) is None or known[0] != offered:
             known = run.versions[name] = offered, _version(name, offered or ())
-        run.requests.append(Request(call_id, name, arguments, known[1], call.parent, end_ns, len(reply.calls) > 1))
+        run.ask(Request(call_id, name, arguments, known[1], call.parent, end_ns, len(reply.calls) > 1))
 
 
 def _version(name: str, offered: Sequence[Any]) -> str | None:

@@ -33,8 +33,8 @@ class PlainRecorder:
             span.set_status(StatusCode.ERROR)
         span.end(end_ns)
 
-    def expect(self, size: int) -> None:
-        """Nothing waits here."""
+    def expect(self, size: int) -> bool:
+        return False
 
     def wants_content(self, span: Span) -> bool:
         return False

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry.trace import Span
 
+from spanloom.core.guard import lost
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
 from spanloom.semconv.operation import Operation
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 _MAX_HELD = 32
 _MAX_LINKS = 64
+_MAX_REQUESTS = 256
 
 
 @dataclass(slots=True, eq=False)
@@ -42,7 +44,7 @@ class Run:
     def __init__(self, task: Call) -> None:
         self.task: Call | None = task
         self.open = True
-        self.requests: deque[Request] = deque(maxlen=256)
+        self._requests: dict[Request, bool] = {}
         self.retrievals: list[Retrieval] = []
         self.results: deque[Span] = deque(maxlen=_MAX_LINKS)
         self.failures: dict[str, int] = {}
@@ -54,6 +56,21 @@ class Run:
         self.answer: str | None = None
         self.answered_ns = 0
 
+    @property
+    def requests(self) -> list[Request]:
+        """A copy, since parallel tools take theirs from other threads."""
+        return list(self._requests)
+
+    def ask(self, request: Request) -> None:
+        self._requests[request] = True
+        if len(self._requests) > _MAX_REQUESTS:
+            lost("inferred tool call", "too many unanswered")
+            self._cancel(self.requests[0], request.asked_ns)
+
+    def take(self, request: Request) -> bool:
+        """True for exactly one caller."""
+        return self._requests.pop(request, False)
+
     def hold(self, retrieval: Retrieval) -> None:
         """Keep a retrieval's span back until it is known what became of its documents."""
         self.retrievals.append(retrieval)
@@ -62,16 +79,18 @@ class Run:
 
     def look_at_stream(self) -> None:
         """An application may act on a reply at its finish reason, and leave the stream open for good."""
-        if self.stream is not None and self.stream[0] == get_ident():
-            self.stream[1]()
+        if (stream := self.stream) is not None and stream[0] == get_ident():
+            stream[1]()
 
     def drop_requests(self, end_ns: int) -> None:
         """These tools were asked for, and never answered."""
         for request in self.requests:
-            if request.call is not None:
-                request.call.op.status = "cancelled"
-                request.call.end(end_ns=end_ns)
-        self.requests.clear()
+            self._cancel(request, end_ns)
+
+    def _cancel(self, request: Request, end_ns: int) -> None:
+        if self.take(request) and request.call is not None:
+            request.call.op.status = "cancelled"
+            request.call.end(end_ns=end_ns)
 
     def finish(self, error: BaseException | None, end_ns: int) -> None:
         task = self.task

@@ -16,6 +16,7 @@ _DELTA = re.compile(
 )
 _PADDING = rb'(?:, ?"(?:obfuscation|p|sequence_number|output_index)": ?(?:"\w*+"|\d++))*+ *+\}'
 _ENDING = re.compile(_PADDING + rb"\Z")
+_NAMES_A_TOOL = re.compile(rb'"name": ?"[^"]')  # such an event may be a whole call, not a piece of one
 _AFTER = b"\x01"  # stands for what follows the text; JSON cannot hold it
 _ALIKE, _ALIKE_TO_THE_END = (
     re.compile(rb'\n(?:event:.*+\n)?+"([^"\\\n\x01]*+(?:\\.[^"\\\n\x01]*+)*+)%b(?:\}|%b)\n(?=\n)' % (after, _PADDING))
@@ -57,6 +58,8 @@ def _merged(block: bytes) -> bytes:
     pattern = block[start : block.find(b"\n", start)]
     deltas = list(_DELTA.finditer(pattern)) if start and len(pattern) < _WORTH_MERGING else ()
     if len(deltas) != 1 or _AFTER in block or (ending := _ENDING.search(pattern, deltas[0].end())) is None:
+        return block
+    if _NAMES_A_TOOL.search(pattern):
         return block
     before, after = pattern[: deltas[0].start(1) - 1], pattern[deltas[0].end(1) : ending.start()]
     # A line that began like the pattern now begins with its text's quote, as no line of an event stream does.

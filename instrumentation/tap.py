@@ -7,15 +7,18 @@ stream's end, on an error, when the response is closed or collected, or when the
 import os
 import weakref
 from collections.abc import AsyncGenerator, Callable, Iterator
+from functools import partial
 from itertools import chain, islice
 from time import time_ns
 from typing import Any
 
 from spanloom.core.guard import contained
 from spanloom.core.recorder import Sweep, sweepers
+from spanloom.instrumentation import loops
 from spanloom.instrumentation.received import Received
 
 _BATCH = 2048  # chunks that are kept before they are parsed
+_HOOKS = ("iter_bytes", "aiter_bytes", "close", "aclose", "__getstate__")
 Finish = Callable[[Received, BaseException | None, int], None]
 
 
@@ -25,7 +28,7 @@ class Tap:
         self._response = response
         self._received = received
         self._reader: Any = None
-        kind = type(response)
+        kind: Any = type(response)
 
         def iter_bytes(*args: Any, **kwargs: Any) -> Iterator[bytes]:
             return self._read(kind.iter_bytes(response, *args, **kwargs))
@@ -42,8 +45,15 @@ class Tap:
             self._closing()
             return kind.aclose(response)
 
-        response.__dict__.update(iter_bytes=iter_bytes, aiter_bytes=aiter_bytes, close=close, aclose=aclose)
-        _open.add(self)
+        def state() -> Any:
+            """A copy or a pickle of the response has no tap."""
+            return {name: value for name, value in kind.__getstate__(response).items() if name not in _HOOKS}
+
+        response.__dict__.update(
+            iter_bytes=iter_bytes, aiter_bytes=aiter_bytes, close=close, aclose=aclose, __getstate__=state
+        )
+        self._alive = weakref.ref(self, _open.discard)
+        _open.add(self._alive)
 
     def _read(self, reader: Iterator[bytes]) -> Iterator[bytes]:
         self._reader, received = reader, self._received
@@ -71,17 +81,22 @@ class Tap:
         finish, self._finish = self._finish, None
         if finish is not None:
             with contained:
-                _open.discard(self)
-                for hook in ("iter_bytes", "aiter_bytes", "close", "aclose"):
+                _open.discard(self._alive)
+                for hook in _HOOKS:
                     self._response.__dict__.pop(hook, None)
+                received = self._received
+                received.exhausted, received.watched = exhausted, self._reader is not None
                 self._reader = self._response = None
-                self._received.exhausted = exhausted
-                finish(self._received, error, end_ns or time_ns())
+                if self._alive() is not None:
+                    finish(received, error, end_ns or time_ns())
+                else:  # the garbage collector is ending it, long after it was last read
+                    job = partial(finish, received, error or GeneratorExit(), received.last_read_ns)
+                    loops.registry.postpone(job, sum(map(len, received.chunks)), in_finaliser=True)
 
     def abandon(self) -> None:
         """End it at the moment when it was last read."""
         if self._finish is not None:
-            self.end(end_ns=max([self._received.last_ns, *self._received.times[-1:]]))
+            self.end(end_ns=self._received.last_read_ns)
 
     __del__ = abandon
 
@@ -122,17 +137,21 @@ class _AsyncReader(AsyncGenerator[bytes, None]):
         return self._reader.aclose()
 
 
-_open: weakref.WeakSet[Tap] = weakref.WeakSet()
+_open: set[weakref.ref[Tap]] = set()  # unlike a WeakSet, it can be copied while other threads change it
+
+
+def _open_taps() -> list[Tap]:
+    return [tap for alive in _open.copy() if (tap := alive()) is not None]
 
 
 def _end_open_streams(level: Sweep) -> None:
-    for tap in list(_open) if level is Sweep.EXIT else ():
+    for tap in _open_taps() if level is Sweep.EXIT else ():
         tap.abandon()
 
 
 def _disown() -> None:
     """A stream that was open at a fork is the parent's to report."""
-    for tap in list(_open):
+    for tap in _open_taps():
         tap._finish = None
     _open.clear()
 

@@ -45,8 +45,7 @@ def start_tool(
     if run := call.run:
         if not op.inferred:
             run.look_at_stream()
-        if not op.inferred and (request := find_request(run.requests, op)):
-            run.requests.remove(request)
+        if not op.inferred and (request := find_request(run.requests, op)) and run.take(request):
             op.tool_call_id = op.tool_call_id or request.id or None
             op.tool_version = op.tool_version or request.version
         op.retries = run.failures.get(name)
@@ -126,8 +125,7 @@ def answered(run: Run, results: list[Part]) -> list[tuple[Request, Part]]:
     for result in results:
         for request in run.requests:
             if not request.id or request.id == result.get("id"):
-                run.requests.remove(request)
-                if not (foreign_tools and _traced_by_others(request)):
+                if run.take(request) and not (foreign_tools and _traced_by_others(request)):
                     found.append((request, result))
                 break
     return found

@@ -39,32 +39,38 @@ class Conveyor:
 
     def _reset(self) -> None:
         self._queue: deque[Any] = deque()
-        self._bytes = 0
+        self._bytes = self._expected = 0
         self._lock = threading.RLock()
         self._draining = False
-        self._wake = threading.Event()
-        self._worker: threading.Thread | None = None
+        # Released to wake the worker. An Event would deadlock if a finaliser set it from inside its `wait`.
+        self._asleep: threading.Lock | None = None
 
     def put(self, span: Any, size: int) -> None:
         self._queue.append(span)
         self._bytes += size
         if self.listener is not None or self._bytes > _MAX_BYTES or self._closed:
             self.drain()
-        elif self._bytes > _WAKE_BYTES and not self._wake.is_set():
-            self._wake.set()
-        if self._worker is None:
+        elif self._bytes + self._expected > _WAKE_BYTES:
+            self._wake()
+        if self._asleep is None:
             self._start()
 
-    def expect(self, size: int) -> None:
-        """Count bytes that a sweeper holds until the next sweep."""
-        self._bytes += size
-        if self._bytes > _MAX_BYTES:
-            self._bytes = 0
-            sweep(Sweep.DUE)
-        elif self._bytes > _WAKE_BYTES and not self._wake.is_set():
-            self._wake.set()
-        if self._worker is None:
+    def expect(self, size: int) -> bool:
+        """Count bytes that a sweeper holds until the next sweep. False if they are too many, and it must act now."""
+        self._expected += size
+        if self._expected > _MAX_BYTES:
+            self._expected = 0
+            return False
+        if self._bytes + self._expected > _WAKE_BYTES:
+            self._wake()
+        if self._asleep is None:
             self._start()
+        return True
+
+    def _wake(self) -> None:
+        if self._asleep is not None and self._asleep.locked():
+            with suppress(RuntimeError):  # another thread was first
+                self._asleep.release()
 
     def drain(self, level: Sweep | None = None, patience: float = _LOCK_WAIT) -> None:
         if not self._lock.acquire(timeout=patience):
@@ -100,11 +106,16 @@ class Conveyor:
             if self.listener is not None:
                 self.listener(records)
 
-    def flush(self, seconds: float, level: Sweep, companions: Sequence[Any]) -> bool:
-        """`seconds` bounds the wait for backends. It starts after our own work, which a busy CPU can stretch."""
+    def settle(self, level: Sweep) -> None:
+        """End what is due at this level, and pass on all that has ended."""
         if self.sweeps:
+            self._expected = 0  # what the sweep lets go of is counted again as it is put
             sweep(level)
         self.drain(level, _LOCK_WAIT * 10)
+
+    def flush(self, seconds: float, level: Sweep, companions: Sequence[Any]) -> bool:
+        """`seconds` bounds the wait for backends. It starts after our own work, which a busy CPU can stretch."""
+        self.settle(level)
         outlets = *self.sinks, *companions
         for outlet in outlets:
             with contained:
@@ -113,23 +124,22 @@ class Conveyor:
         deadline = monotonic() + seconds
         if level is Sweep.EXIT:
             self._closed = True
-            self._wake.set()
+            self._wake()
         return side_by_side([partial(it.close if self._closed else it.flush, deadline) for it in outlets], deadline)
 
     def _start(self) -> None:
-        self._worker = threading.Thread(target=self._work, name="spanloom-gate", daemon=True)
+        asleep = self._asleep = threading.Lock()  # made now, so that under gevent it is of the worker's kind
+        asleep.acquire()
         with suppress(RuntimeError):  # no thread can start at exit; the final flush does the work
-            self._worker.start()
+            threading.Thread(target=self._work, args=(asleep,), name="spanloom-gate", daemon=True).start()
 
-    def _work(self) -> None:
-        while not self._closed:
-            self._wake.wait(settings.current().tick)
+    def _work(self, asleep: "threading.Lock") -> None:
+        while not self._closed and asleep is self._asleep:
+            asleep.acquire(timeout=settings.current().tick)
             with contained:
-                self._bytes = 0  # what the sweep lets go of is counted again as it is put
-                if self.sweeps:
-                    sweep(Sweep.DUE)
-                self._wake.clear()
-                self.drain(Sweep.DUE)
+                self.settle(Sweep.DUE)
+            if self._bytes + self._expected <= _WAKE_BYTES:
+                asleep.acquire(blocking=False)  # this round has answered the calls made during it
 
 
 def side_by_side(jobs: Sequence[Callable[[], object]], deadline: float) -> bool:

@@ -17,11 +17,11 @@ from opentelemetry.trace import SpanKind
 from spanloom import settings
 from spanloom.core.frozen import Frozen
 from spanloom.core.guard import contained
-from spanloom.core.recorder import SPAN_KEY, TRACE_KEY, Ids, Sweep, ending, foreign_tools, ids_in, sweep
+from spanloom.core.recorder import SPAN_KEY, TRACE_KEY, Ids, Sweep, ending, foreign_tools, ids_in
 from spanloom.core.sink import Sink, Stage
 from spanloom.processors import correlate, pipeline, snapshots
 from spanloom.processors.classify import covered, note_start
-from spanloom.processors.conveyor import SPAN_BYTES, Conveyor
+from spanloom.processors.conveyor import SPAN_BYTES, Conveyor, side_by_side
 from spanloom.processors.live import LiveSpan
 from spanloom.processors.readable import from_readable, resource_attributes, to_readable
 from spanloom.semconv import attributes as A
@@ -56,6 +56,10 @@ class _Downstream(SpanProcessor):
     def on_end(self, span: ReadableSpan) -> None:
         if not self._gate._closed:
             SynchronousMultiSpanProcessor.on_end(self._gate, span)
+
+    def shutdown(self) -> None:
+        if not self._gate._closed:  # at SIGTERM and `os._exit`, their provider's own exit hook does not run
+            side_by_side([self.force_flush], monotonic() + EXIT_SECONDS)
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
         return SynchronousMultiSpanProcessor.force_flush(self._gate, timeout_millis)
@@ -217,8 +221,8 @@ class Gate(SynchronousMultiSpanProcessor):
     def can_wait(self) -> bool:
         return not self._span_processors and self.after_root is None and not self._closed and self._plain_sampler
 
-    def expect(self, size: int) -> None:
-        self.conveyor.expect(SPAN_BYTES + size)
+    def expect(self, size: int) -> bool:
+        return self.conveyor.expect(SPAN_BYTES + size)
 
     def wants_content(self, span: Any) -> bool:
         if settings.current().never_needs_content or not span.flags & _SAMPLED:
@@ -246,17 +250,21 @@ class Gate(SynchronousMultiSpanProcessor):
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
         deadline = monotonic() + timeout_millis / 1000
+        self._collect_upstream(Sweep.FLUSH)
         delivered = self.conveyor.flush(timeout_millis / 1000, Sweep.FLUSH, self.companions)
         return super().force_flush(max(int((deadline - monotonic()) * 1000), 1)) and delivered
 
     def shutdown(self) -> None:
         if not self._closed:
-            if self._upstream is not None:  # the application is leaving, and its exporters are owed the open tasks
-                sweep(Sweep.EXIT)
-                self._upstream.conveyor.drain(Sweep.EXIT)
+            self._collect_upstream(Sweep.EXIT)
             self._closed = True
             self.conveyor.flush(EXIT_SECONDS, Sweep.EXIT, self.companions)
             super().shutdown()
+
+    def _collect_upstream(self, level: Sweep) -> None:
+        """The application flushes the provider that it built, whose exporters are owed the open tasks."""
+        if self._upstream is not None:
+            self._upstream.conveyor.settle(level)
 
 
 def _error_type(span: ReadableSpan) -> str:

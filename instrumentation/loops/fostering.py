@@ -88,14 +88,14 @@ def _waiting(ambient: Span | None, ids: Ids) -> Loop | None:
 
 
 def _requests(loop: Loop) -> list[Request]:
-    return list(loop.step.run.requests) if loop.step is not None and loop.step.run is not None else []
+    return loop.step.run.requests if loop.step is not None and loop.step.run is not None else []
 
 
 def _only_loop_asking_for(op: Operation, ambient: Span | None, ids: Ids) -> Loop | None:
     """For a loop whose model call ran in a task or thread of its own, so that the code here has never seen it."""
     asking = [
         loop
-        for loop in registry.waiting
+        for loop in list(registry.waiting)
         if loop.ambient is ambient
         and any(request.name == op.tool_name and tools.is_exactly(request, op) for request in _requests(loop))
         and not conflict(loop.ids, ids)
@@ -132,7 +132,7 @@ def _asks_for(request: Request, op: Operation) -> bool:
 
 def _implied_context() -> Context | None:
     loop = _waiting(None, ids_in(get_current()))
-    return loop.step.context if loop is not None and loop.step is not None else None
+    return step.context if loop is not None and (step := loop.step) is not None else None
 
 
 driver.foster = _foster

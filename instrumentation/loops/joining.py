@@ -55,6 +55,7 @@ def join(op: Operation, prompt: Prompt, context: Context, ids: Ids | None) -> tu
             last, loop = loop, Loop(ambient, known)
             _follow(loop, turn, last, answered, prompt)
             context = _start_task(loop, turn, prompt, context)
+        loop.busy = loop.task is not None  # before the lock is let go, or a sweep would end the task
         loop.request, loop.form, loop.forced = (turn.digest, turn.reply, prompt.previous), form, prompt.forced
         loop.conversation = None if op.previous_response_id else prompt.previous
         if turn.start >= 0 and turn.digest != loop.digest:
@@ -78,11 +79,12 @@ def reserve(context: Context) -> Loop | None:
     return place
 
 
-def join_late(place: Loop, call: Call, prompt: Prompt) -> Loop | None:
+def join_late(place: Loop, call: Call, prompt: Prompt | None) -> Loop | None:
     """Link a call that stands alone to the turn before it, as if in its own thread and time."""
     last, place.after = place.after, None
     ambient = ambient_in(call.parent_context)
-    if not may_infer(ambient, call.parent_context):
+    if prompt is None or not may_infer(ambient, call.parent_context):
+        place.before = last and (last.before or last)
         return None
     turn = last_turn(prompt)
     loop = place.before = Loop(ambient, call.ids)

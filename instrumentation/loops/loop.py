@@ -39,7 +39,7 @@ class Loop:
     before: Loop | None = None  # the conversation that this stands in for: it was interrupted, or is read late
     after: Loop | None = None  # what the thread worked for before a call that is read late
     outer: Loop | None = None  # the open task that this call interrupted, as a judge or a router does
-    busy = False
+    busy = False  # a model call is under way, so no sweep may end the task
     forced = False  # the request forced one tool, which is how structured output is often asked for
     expects_tools = False
     failed = False
@@ -77,8 +77,12 @@ class Loop:
             return
         self.last_ns = now_ns
         if answered := tools.answered(run, results_for(len(run.requests), turn, prompt)):
-            size = sum([len(result["response"]) for _, result in answered if type(result["response"]) is str])
-            registry.postpone(partial(tools.infer, answered, now_ns), size)
+            texts = [result["response"] for _, result in answered if type(result["response"]) is str]
+            if len(texts) == len(answered) and not run.approvals:
+                registry.postpone(partial(tools.infer, answered, now_ns), sum(map(len, texts)))
+            else:  # the application could still change a result, or a later tool take a decision
+                registry.catch_up()
+                tools.infer(answered, now_ns)
         self._end_step()
 
     def began(self, call: Call) -> None:
@@ -88,12 +92,11 @@ class Loop:
             self.previous = None
         if self.task is not None:
             with registry.lock:
-                self.busy = True
                 registry.keep(self, self.size)
 
     def replied(self, call: Call, reply: Reply | None, end_ns: int) -> None:
         with registry.lock:
-            self.busy, self.failed, self.last_ns = False, reply is None, end_ns
+            self.failed, self.last_ns = reply is None, end_ns
             if self.step is not None:
                 self._end_step()
             if reply is not None and reply.calls:
@@ -113,6 +116,7 @@ class Loop:
     def rest(self, size: int) -> None:
         """Wait for the next request, if there is a task to keep open. `size` is that of the reply."""
         if self.task is None or self.task.run is None:
+            self.busy = False
             self.ambient = None  # thousands of loops stay listed, and must not keep the application's spans alive
             return
         for held in self.task.run.retrievals:
@@ -121,6 +125,7 @@ class Loop:
 
     def wait(self, size: int) -> None:
         with registry.lock:
+            self.busy = False
             registry.keep(self, size)
             if self.task is not None and not registry.linger and not self.expects_tools:
                 self.close()

@@ -37,13 +37,17 @@ class Registry:
         self._under: dict[int, set[Loop]] = {}  # open loops by the id of the application's span around them
         self._held = 0
 
-    def postpone(self, job: Callable[[], None], size: int) -> None:
-        """Leave work that nothing waits for to the next sweep, or to whoever needs its outcome first."""
-        if driver.recorder is None or not driver.recorder.can_wait:
+    def postpone(self, job: Callable[[], None], size: int, in_finaliser: bool = False) -> None:
+        """Leave work that nothing waits for to the next sweep, or to whoever needs its outcome first.
+
+        A finaliser may have interrupted any code, with any lock in hand, so its work always waits.
+        """
+        if (recorder := driver.recorder) is None or not (in_finaliser or recorder.can_wait):
             job()
         else:
             self.postponed.append(job)
-            driver.recorder.expect(size)
+            if not recorder.expect(size):
+                self.catch_up()
 
     def catch_up(self) -> None:
         for _ in range(len(self.postponed)):

@@ -1,5 +1,6 @@
 """What the running code is working for: the application's span around it, and the loop that it last served."""
 
+import os
 from contextvars import ContextVar
 from typing import Any
 
@@ -14,6 +15,8 @@ from spanloom.semconv import attributes as A
 
 latest: ContextVar[Loop | None] = ContextVar("spanloom_loop", default=None)
 """The loop that this thread or asyncio task last worked for."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: latest.set(None))  # that task is the parent's to end
 _MARKS_OF_A_FRAMEWORK = (A.OPERATION, "openinference.span.kind", "traceloop.span.kind")
 
 
@@ -24,11 +27,11 @@ def own_loop(ids: Ids, with_task: bool = False) -> Loop | None:
         return None
     loop = loop.before or loop
     if with_task and loop.task is None:
-        loop = loop.outer if loop.outer is not None and loop.outer.task is not None else None
+        loop = outer if (outer := loop.outer) is not None and outer.task is not None else None
     if loop is None or conflict(loop.ids, ids):
         return None
-    if loop.busy and loop.task is not None and loop.task.run is not None:
-        loop.task.run.look_at_stream()
+    if loop.busy and (task := loop.task) is not None and task.run is not None:
+        task.run.look_at_stream()
     return loop
 
 

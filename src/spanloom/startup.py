@@ -1,5 +1,6 @@
 """Puts the parts together, once in a process: provider, gate, backends, metrics, logs and the import hooks."""
 
+import atexit
 import os
 import threading
 from collections.abc import Sequence
@@ -11,9 +12,11 @@ from typing import Any
 from opentelemetry import trace
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
+from opentelemetry.sdk.trace.sampling import DEFAULT_ON
 
 from spanloom import backends, lifecycle, settings, signals
 from spanloom.core.guard import contained, warn_once
+from spanloom.core.recorder import Sweep, sweep
 from spanloom.core.sink import Sink
 from spanloom.instrumentation import driver, libraries, loops
 from spanloom.instrumentation.patching import Function, patch
@@ -21,7 +24,7 @@ from spanloom.instrumentation.plain import PlainRecorder
 from spanloom.processors import correlate, redaction
 from spanloom.processors.gate import EXIT_SECONDS, Gate, PrivateIdGenerator
 from spanloom.processors.readable import DISTRO
-from spanloom.processors.sampling import configured_sampler
+from spanloom.processors.sampling import RecordingAgentSpans, configured_sampler
 
 _lock = threading.RLock()
 _gate: Gate | None = None
@@ -56,6 +59,8 @@ def _record_with(provider: trace.TracerProvider) -> None:
             _welcome_other_providers()
     if not isinstance(provider, TracerProvider):
         driver.recorder = PlainRecorder(provider, lambda attributes: redaction.current().attributes(attributes))
+        loops.registry.linger = 0  # without a gate nothing sweeps, so a task ends with its answer, or at exit
+        atexit.register(sweep, Sweep.EXIT)
         return
     gate = driver.recorder = Gate.install(provider)
     gate.conveyor.sweeps = True
@@ -80,6 +85,7 @@ def _record_with(provider: trace.TracerProvider) -> None:
 
 def _welcome_other_providers() -> None:
     """An application that sets up tracing for itself finds the global provider taken, and must not lose by that."""
+    adopted = False
 
     def gating(init: Function) -> Function:
         def wrapper(provider: TracerProvider, *args: Any, **kwargs: Any) -> None:
@@ -91,8 +97,11 @@ def _welcome_other_providers() -> None:
 
     def sharing(set_provider: Function) -> Function:
         def wrapper(provider: trace.TracerProvider, *args: Any, **kwargs: Any) -> Any:
+            nonlocal adopted
             with contained:
-                if _gate is not None and isinstance(provider, TracerProvider):
+                # As in OpenTelemetry, only the first one counts: a second would get every span again.
+                if _gate is not None and isinstance(provider, TracerProvider) and not adopted:
+                    adopted = True
                     return _adopt(_gate, provider)
             return set_provider(provider, *args, **kwargs)
 
@@ -107,7 +116,9 @@ def _adopt(gate: Gate, theirs: TracerProvider) -> None:
     ours: Any = trace.get_tracer_provider()
     if theirs is not ours:
         ours._update_resource(theirs.resource)
-        ours.sampler = theirs.sampler
+        sampler = theirs.sampler if theirs.sampler is DEFAULT_ON else RecordingAgentSpans(theirs.sampler)
+        for holder in (ours, *ours._tracers.values()):  # the launcher's instrumentors have their tracers by now
+            holder.sampler = sampler
         Gate.install(ours)
         other = Gate.install(theirs)
         gate.share_with(other)

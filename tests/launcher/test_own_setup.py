@@ -36,3 +36,31 @@ def test_a_failed_outcome_inside_a_request_keeps_the_snapshots(provider, spans, 
         openai_client(provider).chat.completions.create(model=MODEL, messages=HI, tools=function_tools("weather"))
         spanloom.task_outcome("unhelpful", success=False)
     assert spans.of_type("llm_call")[0].attributes.get(A.SNAPSHOT) == "failure"
+
+
+def test_its_exporter_is_flushed_at_sigterm(tmp_path):
+    script = OWN_SETUP + "    import os; os.kill(os.getpid(), 15); import time; time.sleep(60)\n"
+    with Receiver() as receiver:
+        assert launch(tmp_path, script, env=receiver.env, check=False).returncode == -15
+    assert [span.name for span in receiver.spans] == ["work"]
+
+
+def test_setup_code_that_runs_twice_sends_nothing_twice(tmp_path):
+    with Receiver() as receiver:
+        launch(tmp_path, OWN_SETUP * 2, env=receiver.env)
+    assert [span.name for span in receiver.spans] == ["work", "work"]
+
+
+def test_its_sampler_reaches_tracers_that_were_made_before(tmp_path):
+    script = """
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import TracerProvider, sampling
+
+        tracer = trace.get_tracer("web")
+        tracer.start_span("before").end()
+        trace.set_tracer_provider(TracerProvider(sampler=sampling.ALWAYS_OFF))
+        tracer.start_span("after").end()
+    """
+    with Receiver() as receiver:
+        launch(tmp_path, script, env=receiver.env)
+    assert [span.name for span in receiver.spans] == ["before"]

@@ -8,6 +8,7 @@ from opentelemetry import trace
 from spanloom.core.guard import contained
 from spanloom.instrumentation import clients, driver
 from spanloom.instrumentation.adapters.anthropic.messages import ENDPOINT
+from spanloom.instrumentation.addresses import provider_at
 from spanloom.instrumentation.patching import Function, patch
 
 ENDPOINTS = dict.fromkeys(("/v1/messages", "/v1/messages?beta=true"), ENDPOINT)
@@ -23,7 +24,9 @@ def _provider(client: Any) -> str:
     kinds = " ".join(kind.__name__ for kind in type(client).__mro__)
     if "Bedrock" in kinds:
         return "aws.bedrock"
-    return "gcp.vertex_ai" if "Vertex" in kinds else "anthropic"
+    if "Vertex" in kinds:
+        return "gcp.vertex_ai"
+    return "anthropic" if "Foundry" in kinds else provider_at(client._base_url) or "anthropic"
 
 
 def _unless_traced(start_span: Function) -> Function:

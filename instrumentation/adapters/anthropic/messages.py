@@ -143,4 +143,4 @@ def _usage(op: Operation, usage: Json) -> None:
         op.side_calls = dumps([[each.get("model") or op.response_model, *_counts(each)] for each in aside]).decode()
 
 
-ENDPOINT = Endpoint(_request, _ids, _stands_alone, _content, _reply, MessageAssembler, b'"tool_use"')
+ENDPOINT = Endpoint(_request, _ids, _stands_alone, _content, _reply, "content", MessageAssembler, b'"tool_use"')

@@ -14,6 +14,7 @@ ENDPOINTS = {
     "/responses": responses.ENDPOINT,
     "/responses?beta=true": responses.ENDPOINT,
     "/responses/compact": responses.ENDPOINT,
+    "/responses/compact?beta=true": responses.ENDPOINT,
 }
 
 

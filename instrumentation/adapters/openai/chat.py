@@ -47,14 +47,15 @@ def _parts(message: Any) -> list[Part]:
     if role in ("tool", "function"):
         return [tool_result_part(get("tool_call_id"), result_text(get("content")), name=get("name"))]
     parts = content_parts(get("content"))
-    if role == "user" or (len(message) == 2 and parts):
+    if role == "user" or (role and len(message) == 2 and parts):
         return parts
     if reasoning := get("reasoning_content") or get("reasoning"):
         parts.insert(0, text_part(reasoning, "reasoning"))
     if refusal := get("refusal"):
         parts.append(text_part(refusal))
-    if (audio := get("audio")) and as_dict(audio).get("data"):
-        parts += [media_part("audio", data=audio["data"]), text_part(audio.get("transcript"))]
+    if audio := as_dict(get("audio")):
+        parts += [media_part("audio", data=audio["data"])] if audio.get("data") else []
+        parts += content_parts(audio.get("transcript"))
     if calls := get("tool_calls"):
         for call in dicts(calls):
             tool = as_dict(call.get("function") or call.get("custom"))
@@ -102,7 +103,8 @@ def _reply(call: Call, body: Json) -> Reply | None:
     fields.copy_fields(op, body, REPLY)
     if op.provider == "openai" and op.server_address != "api.openai.com":
         op.provider = providers.of_reply(body, first)
-    read_usage(op, body.get("usage") or as_dict(body.get("x_groq")).get("usage"))
+    # Kimi streams its counts inside the choice, and Groq under a key of its own.
+    read_usage(op, body.get("usage") or first.get("usage") or as_dict(body.get("x_groq")).get("usage"))
     if error := body.get("error") or first.get("error"):
         fields.failed_in_body(call, error)
     if not choices:
@@ -122,4 +124,4 @@ def _stands_alone(body: Json) -> bool:
     return not (body.get("tools") or body.get("functions")) and DIALECT.ends_in_question(body.get("messages"))
 
 
-ENDPOINT = Endpoint(_request, ids_of, _stands_alone, _content, _reply, ChatAssembler, b'"tool_calls"')
+ENDPOINT = Endpoint(_request, ids_of, _stands_alone, _content, _reply, "choices", ChatAssembler, b'"tool_calls"')

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from spanloom.core.frozen import dumps, parsed
 from spanloom.instrumentation.adapters.openai.common import content_parts
 from spanloom.instrumentation.fields import as_dict, dicts
 from spanloom.instrumentation.received import Json
@@ -32,31 +33,45 @@ class _Choice:
                     self._add_call(piece, as_dict(piece.get("function") or piece.get("custom")))
             elif key == "function_call" and any(as_dict(value).values()):
                 self._add_call({}, value)
+            elif key == "audio":
+                self.texts["transcript"].append(str(as_dict(value).get("transcript") or ""))
 
     def _add_call(self, piece: Json, function: Json) -> None:
         """Servers differ: some give no index, some give every call the same one, and some give no ids."""
         index, call_id, name = piece.get("index"), piece.get("id"), function.get("name")
+        arguments = function.get("arguments", function.get("input"))
+        if type(arguments) is dict:
+            arguments = dumps(arguments).decode()
         for call in reversed(self.calls):
             if index is None and not call_id:
                 same = not name
             else:
                 same = index in (None, call["index"]) and (not call_id or call["id"] in (call_id, None, ""))
-            if same:
+            if same and not (name and not call_id and _follows_whole(call, name, arguments)):
                 break
         else:
             self.calls.append(call := {"index": index, "id": call_id, "name": None, "arguments": []})
         call["id"], call["name"] = call["id"] or call_id, call["name"] or name
-        if type(arguments := function.get("arguments", function.get("input"))) is str:
+        if type(arguments) is str:
             call["arguments"].append(arguments)
 
     def whole(self) -> Json:
         message: Json = {"role": "assistant", **{key: "".join(pieces) for key, pieces in self.texts.items()}}
+        if "transcript" in message:
+            message["audio"] = {"transcript": message.pop("transcript")}
         if self.calls:
             message["tool_calls"] = [
                 {"id": call["id"], "function": {"name": call["name"], "arguments": "".join(call["arguments"])}}
                 for call in self.calls
             ]
         return {**self.fields, "message": message, "text": message.get("content")}
+
+
+def _follows_whole(call: Json, name: str, arguments: Any) -> bool:
+    """Whether a piece that names a tool is a further call, where neither index nor id says so."""
+    if call["name"] not in (name, None, ""):
+        return True
+    return type(arguments) is str and arguments[:1] == "{" and type(parsed("".join(call["arguments"]))) is dict
 
 
 class ChatAssembler:

@@ -52,5 +52,12 @@ def _query(body: Json) -> str | None:
 
 
 ENDPOINT = Endpoint(
-    _request, ids_of, lambda body: _query(body) is None, lambda call, body: None, _reply, parse=_parse, query=_query
+    _request,
+    ids_of,
+    lambda body: _query(body) is None,
+    lambda call, body: None,
+    _reply,
+    "data",
+    parse=_parse,
+    query=_query,
 )

@@ -187,4 +187,4 @@ class _Assembler:
         return {**self._response, "output": list(self._items.values())}
 
 
-ENDPOINT = Endpoint(_request, _ids, _stands_alone, _content, _reply, _Assembler, b'"function_call"')
+ENDPOINT = Endpoint(_request, _ids, _stands_alone, _content, _reply, "output", _Assembler, b'"function_call"')

@@ -116,7 +116,7 @@ def turn(*args: Any, bindings: Any = None, agent: Any = None, **_: Any) -> Hook:
         # To the model a handoff is a tool call, for which a tool span would otherwise be inferred.
         handoffs = {item.raw_item.call_id for item in step.new_step_items if item.type == "handoff_call_item"}
         for request in [request for request in task.requests if request.id in handoffs]:
-            task.requests.remove(request)
+            task.take(request)
     if (target := getattr(step.next_step, "new_agent", None)) is not None:
         running.hand_off(agent, target)
 

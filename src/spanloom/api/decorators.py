@@ -8,24 +8,31 @@ from typing import Any, TypeVar, cast, overload
 from opentelemetry.context import Context, get_current
 
 from spanloom.api.span import Span
+from spanloom.core.guard import lost
 from spanloom.core.recorder import IDS_KEY, ids_in
 from spanloom.instrumentation import driver, replay
 from spanloom.instrumentation.tools import definition_version
 from spanloom.instrumentation.wrapping import Watch, watched
 
 F = TypeVar("F", bound=Callable[..., Any])
-_MAX_ITEMS = 10_000  # of a generator's output
+_MAX_OUTPUT = 4 * 2**20  # bytes of a generator's output that are kept
+_ITEM_BYTES = 64  # what a text holds besides its characters
+_OBJECT_BYTES = 1024  # a guess, since measuring would cost more than the item
 
 
 class _Execution(Watch):
     def __init__(self, span: Span, keeps_items: bool) -> None:
         self._span = span
         self._items: list[Any] | None = [] if keeps_items else None
+        self._room = _MAX_OUTPUT
         self.context = span.context or get_current()
 
     def saw(self, item: Any) -> None:
-        if self._items is not None and len(self._items) < _MAX_ITEMS:
+        if self._items is not None and self._room > 0:
             self._items.append(item)
+            self._room -= len(item) + _ITEM_BYTES if isinstance(item, str | bytes) else _OBJECT_BYTES
+            if self._room <= 0 and (call := self._span._call) is not None and call.capture:
+                lost("generator output", "too long")
 
     def finish(self, result: Any, error: BaseException | None) -> None:
         span = self._span

@@ -39,8 +39,8 @@ class Recorder(Protocol):
     def can_wait(self) -> bool:
         """Whether a span may be filled in and closed at the next sweep: nobody looks at it before."""
 
-    def expect(self, size: int) -> None:
-        """Note that the next sweep has this many more bytes to deal with."""
+    def expect(self, size: int) -> bool:
+        """Note that the next sweep has this many more bytes to deal with. False if they cannot wait for it."""
 
     def wants_content(self, span: Span) -> bool:
         """Whether this span's content may be needed. If not, it is not even copied."""
