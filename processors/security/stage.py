@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from spanloom.core import finish_reasons
 from spanloom.core.bounded import Recent
 from spanloom.core.frozen import Frozen, continuation, dumps, parsed
 from spanloom.core.guard import lost
@@ -14,17 +15,6 @@ from spanloom.processors.security.injection import SIGNS, assess
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
 
-# What providers call it, in lower case: OpenAI and Azure, Anthropic, Gemini, Bedrock, Qwen, Zhipu.
-FINISH_REASONS = {
-    "refusal": "refusal",
-    **dict.fromkeys(
-        (
-            *("content_filter", "safety", "prohibited_content", "blocklist", "spii", "image_safety"),
-            *("content_filtered", "guardrail_intervened", "sensitive"),
-        ),
-        "content_filter",
-    ),
-}
 ERROR_CODES = {"content_filter", "content_policy_violation", "responsibleaipolicyviolation", "data_inspection_failed"}
 
 _SOURCES = {
@@ -123,8 +113,8 @@ def _blocked(attributes: dict[str, Any]) -> list[_Finding]:
         return [_Finding("refusal", "refusal", "output")]
     reasons = attributes.get(A.FINISH_REASONS) or ()
     for reason in reasons if isinstance(reasons, tuple | list) else (reasons,):
-        if (word := str(reason).lower()) in FINISH_REASONS:
-            return [_Finding(FINISH_REASONS[word], word, "output")]
+        if (word := finish_reasons.keyword(str(reason))) in finish_reasons.BLOCKED:
+            return [_Finding(finish_reasons.BLOCKED[word], word, "output")]
     return []
 
 
