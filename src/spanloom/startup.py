@@ -10,6 +10,7 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from opentelemetry import trace
+from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.sampling import DEFAULT_ON
@@ -18,7 +19,7 @@ from spanloom import backends, lifecycle, settings, signals
 from spanloom.core.guard import contained, warn_once
 from spanloom.core.recorder import Sweep, sweep
 from spanloom.core.sink import Sink
-from spanloom.instrumentation import driver, libraries, loops
+from spanloom.instrumentation import driver, greenlets, libraries, loops
 from spanloom.instrumentation.patching import Function, patch
 from spanloom.instrumentation.plain import PlainRecorder
 from spanloom.processors import correlate, redaction
@@ -133,6 +134,7 @@ def _yield_to(gate: Gate, processor: object) -> None:
 
 
 def _signals(provider: TracerProvider) -> signals.Signals:
+    greenlets.prepare(PeriodicExportingMetricReader)
     return signals.start(provider.resource.merge(Resource(DISTRO)), correlate.ids_for)
 
 

@@ -1,0 +1,60 @@
+"""Keeps gevent's monkey-patching sound, although the launcher has started a thread before it: the metric reader's."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from wrapt import register_post_import_hook
+
+from spanloom.core.guard import contained
+from spanloom.instrumentation.patching import Function, patch
+
+_restarts: list[Callable[[], None]] = []
+_patched = False
+
+
+def prepare(reader_class: type) -> None:
+    """Call it before a reader is made."""
+    patch(reader_class, "_at_fork_reinit", _after_gevent_s_hook, optional=True)
+    register_post_import_hook(lambda monkey: patch(monkey, "patch_thread", _mending), "gevent.monkey")
+
+
+def _after_gevent_s_hook(restart: Function) -> Function:
+    """That hook expects a forked child to have one thread, and prints a traceback otherwise."""
+
+    def wrapper(reader: Any) -> None:
+        if _patched:
+            _restarts.append(partial(restart, reader))
+        else:
+            restart(reader)
+
+    return wrapper
+
+
+def _mending(patch_thread: Function) -> Function:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        global _patched
+        result = patch_thread(*args, **kwargs)
+        with contained:
+            if not _patched and hasattr(os, "register_at_fork"):
+                _patched = True
+                _renew_pool_lock()
+                os.register_at_fork(after_in_child=_in_child)
+        return result
+
+    return wrapper
+
+
+def _renew_pool_lock() -> None:
+    """With a second thread running, gevent leaves this lock native, and two greenlets that submit work deadlock."""
+    if pools := sys.modules.get("concurrent.futures.thread"):
+        vars(pools)["_global_shutdown_lock"] = threading.Lock()
+
+
+def _in_child() -> None:
+    _renew_pool_lock()
+    while _restarts:
+        _restarts.pop()()
