@@ -5,10 +5,12 @@ Adapters call it inside `with contained:`. Only `with call.current():` attaches 
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from contextvars import Token
 from time import time_ns
 from typing import TYPE_CHECKING, Any
+from weakref import ref
 
 from opentelemetry import baggage
 from opentelemetry.context import Context, attach, create_key, detach, get_current
@@ -32,12 +34,21 @@ recorder: Recorder | None = None
 """None while Spanloom is not active: adapters then pass straight through."""
 foster: Callable[[Operation, Context, Ids], Call | None] | None = None
 """Finds the inferred parent of an operation that starts outside any task."""
+_open: dict[ref[Call], None] = {}  # oldest first
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_open.clear)  # they are the parent's to report
+
+
+def _forget(alive: ref[Call]) -> None:
+    _open.pop(alive, None)
 
 
 class Call:
     """An operation in progress."""
 
     __slots__ = (
+        "__weakref__",
+        "_alive",
         "_recorder",
         "capture",
         "ended",
@@ -63,6 +74,8 @@ class Call:
         self.parent: Call | None = None
         self.run: Run | None = None
         self.owner: Any = None  # whatever the code that started it needs to find again
+        self._alive = ref(self, _forget)
+        _open[self._alive] = None
 
     @property
     def context(self) -> Context:
@@ -95,6 +108,8 @@ class Call:
         if self.ended:
             return
         self.ended = True
+        _open.pop(self._alive, None)
+        del self._alive
         end_ns = end_ns or time_ns()
         with contained:
             if error is not None:
@@ -106,6 +121,15 @@ class Call:
         self.owner = None
         with contained:
             self._recorder.close(self.span, self.op, self.ids, end_ns)
+
+
+def end_open_calls() -> None:
+    """The process is ending in the middle of these. Without them, what they have finished would have no parent."""
+    for alive in list(_open):
+        if (call := alive()) is not None and not call.ended:
+            with contained:
+                owner = call.owner if hasattr(type(call.owner), "interrupt") else None  # it may know more of the call
+                (owner.interrupt if owner else call.end)(SystemExit())
 
 
 class Attached:
@@ -163,7 +187,7 @@ def start(op: Operation, context: Context | None = None, *, ids: Ids | None = No
         context = get_current()
     parent = call_in(context) if context else None
     run = parent.run if parent is not None and parent.run is not None and parent.run.open else None
-    known = _with_found(ids_in(context), ids) if ids else ids_in(context)
+    known = with_found(ids_in(context), ids) if ids else ids_in(context)
     if run is None and foster is not None and not op.inferred and (adopter := foster(op, context, known)) is not None:
         parent, run, context = adopter, adopter.run, adopter.context
         known = {**known, **adopter.ids}
@@ -175,8 +199,12 @@ def start(op: Operation, context: Context | None = None, *, ids: Ids | None = No
     return call
 
 
-def _with_found(known: Ids, found: Ids) -> Ids:
-    return {**known, **found} if known is settings.current().ids else {**found, **known}
+def with_found(known: Ids, found: Ids) -> Ids:
+    """A request's ids give way to those declared around it, but not to the environment's."""
+    defaults = settings.current().ids
+    if known is defaults:
+        return {**known, **found}
+    return {**known, **found, **{name: id_ for name, id_ in known.items() if id_ is not defaults.get(name)}}
 
 
 def enclose(children: Sequence[Call], op: Operation) -> Call | None:

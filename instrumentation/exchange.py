@@ -95,6 +95,9 @@ class Exchange:
             return
         self.call.end(error)
 
+    def interrupt(self, error: BaseException) -> None:
+        self._conclude(None, error, time_ns())
+
     def _note_if_whole(self, received: Received) -> None:
         with loops.registry.lock:  # a sweep may be finishing a stream that was dropped
             if self._model is not None and not self.call.ended and (body := received.whole_body()) is not None:
@@ -120,6 +123,8 @@ class Exchange:
 
     def _conclude(self, reply: Any, error: BaseException | None, end_ns: int) -> None:
         call, said = self.call, None
+        if call.ended:
+            return
         with contained:
             if self._place is not None:
                 self._model = ModelCall.around(call, *self._read_request(), self._place)

@@ -65,7 +65,7 @@ class ModelCall:
             model = outer.owner
             if isinstance(model, cls) and not model.claimed:
                 _merge(outer.op, op)
-                outer.ids = {**ids, **outer.ids} if ids else outer.ids
+                outer.ids = driver.with_found(outer.ids, ids) if ids else outer.ids
                 model.claimed = True
                 return model
             if outer.parent is not None:  # a further request of the same framework call is its sibling

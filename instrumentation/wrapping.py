@@ -61,7 +61,7 @@ def noticed(notice: Callable[..., None]) -> Wrap:
 def patch_family(base: Any, methods: Mapping[str, Wrap]) -> None:
     """Patch methods on a class and on every subclass, present or future, that overrides them."""
 
-    def patch_class(cls: type) -> None:
+    def patch_class(cls: type[Any]) -> None:
         for name, wrap in methods.items():
             if inspect.isfunction(inspect.getattr_static(cls, name, None)):
                 patch(cls, name, wrap)

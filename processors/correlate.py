@@ -3,6 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from opentelemetry import baggage
+from opentelemetry.context import Context
+
+from spanloom import settings
 from spanloom.core.bounded import Recent
 from spanloom.core.recorder import Ids
 from spanloom.semconv import attributes as A
@@ -25,9 +29,10 @@ def learn(trace_id: int, attributes: Mapping[str, Any]) -> None:
                 known[name] = None
 
 
-def claim(trace_id: int, ids: Ids) -> None:
+def read_baggage(trace_id: int, context: Context) -> None:
     """Note ids from incoming baggage. Anyone can send those, so they are added only after the snapshot decision."""
-    _claimed.put(trace_id, ids)
+    if settings.current().propagate_ids and (entries := baggage.get_all(context)):
+        _claimed.put(trace_id, {name: str(entries[name]) for name in _NAMES if name in entries})
 
 
 def ids_for(trace_id: int) -> Ids:

@@ -17,6 +17,7 @@ from spanloom.semconv.record import CLIENT, ERROR, INTERNAL, Event, Link, Scope,
 from spanloom.version import __version__
 
 SCOPE = Scope("spanloom", __version__)
+SAMPLED = 1  # a W3C trace flag
 _MAX_ITEMS = 128  # attributes, events or links that the application adds
 _NO_STATE = TraceState()
 

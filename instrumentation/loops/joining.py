@@ -34,7 +34,7 @@ def join(op: Operation, prompt: Prompt, context: Context, ids: Ids | None) -> tu
     ambient = ambient_in(context)
     if not may_infer(ambient, context):
         return None, context
-    known = {**ids_in(context), **ids} if ids else ids_in(context)
+    known = driver.with_found(ids_in(context), ids) if ids else ids_in(context)
     turn, form = last_turn(prompt), (op.stream, bool(prompt.tools), op.output_type)
     with registry.lock:
         loop, answered = _sent_again(turn, prompt, form, known), turn

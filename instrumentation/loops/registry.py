@@ -117,6 +117,8 @@ class Registry:
                     due = level is not Sweep.DUE or idle > self.linger
                 if due:
                     loop.close()
+            if level is Sweep.EXIT:
+                driver.end_open_calls()
 
 
 registry = Registry()

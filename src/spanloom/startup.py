@@ -23,8 +23,9 @@ from spanloom.instrumentation import driver, greenlets, libraries, loops
 from spanloom.instrumentation.patching import Function, patch
 from spanloom.instrumentation.plain import PlainRecorder
 from spanloom.processors import correlate, redaction
-from spanloom.processors.gate import EXIT_SECONDS, Gate, PrivateIdGenerator
+from spanloom.processors.gate import EXIT_SECONDS, Gate
 from spanloom.processors.readable import DISTRO
+from spanloom.processors.recorder import GateRecorder, PrivateIdGenerator
 from spanloom.processors.sampling import RecordingAgentSpans, configured_sampler
 
 _lock = threading.RLock()
@@ -63,7 +64,8 @@ def _record_with(provider: trace.TracerProvider) -> None:
         loops.registry.linger = 0  # without a gate nothing sweeps, so a task ends with its answer, or at exit
         atexit.register(sweep, Sweep.EXIT)
         return
-    gate = driver.recorder = Gate.install(provider)
+    gate = Gate.install(provider)
+    driver.recorder = GateRecorder(gate)
     gate.conveyor.sweeps = True
     if gate is _gate:
         return

@@ -17,6 +17,7 @@ from spanloom.instrumentation.plain import PlainRecorder
 from spanloom.processors import redaction
 from spanloom.processors.gate import Gate
 from spanloom.processors.limits import Limit
+from spanloom.processors.recorder import GateRecorder
 from spanloom.processors.redaction import Redact
 
 tracer = spanloom.get_tracer()
@@ -32,8 +33,8 @@ def test_an_exporter_from_before_the_gate_and_one_from_after_get_only_clean_span
     configure(snapshot_rate=1)
     provider, before = exporting()
     old_tracer = provider.get_tracer("app")
-    monkeypatch.setattr(driver, "recorder", Gate.install(provider))
-    assert Gate.install(provider) is driver.recorder
+    monkeypatch.setattr(driver, "recorder", GateRecorder(Gate.install(provider)))
+    assert Gate.install(provider).conveyor is driver.recorder.conveyor
     provider.add_span_processor(SimpleSpanProcessor(after := InMemorySpanExporter()))
 
     with old_tracer.start_as_current_span("mail a@example.com"), tracer.span("ours", input_snapshot="b@example.com"):
@@ -53,7 +54,7 @@ def test_the_application_s_processor_can_enrich_our_spans(monkeypatch):
 
     provider, exporter = exporting()
     provider.add_span_processor(Enrich())
-    monkeypatch.setattr(driver, "recorder", Gate.install(provider))
+    monkeypatch.setattr(driver, "recorder", GateRecorder(Gate.install(provider)))
     tracer.end_span(tracer.start_span("ours"))
     assert exporter.get_finished_spans()[0].attributes["app.seen"] == "ours from spanloom"
 
@@ -85,7 +86,7 @@ def test_unsampled_spans_reach_the_stages_but_no_exporter(monkeypatch):
     provider, exporter = exporting(
         sampler=ALWAYS_OFF, active_span_processor=Gate([lambda record: seen.append(record.name)])
     )
-    monkeypatch.setattr(driver, "recorder", Gate.install(provider))
+    monkeypatch.setattr(driver, "recorder", GateRecorder(Gate.install(provider)))
     with tracer.span("unsampled"):
         assert not trace.get_current_span().get_span_context().trace_flags.sampled
     assert (seen, exporter.get_finished_spans()) == (["unsampled"], ())

@@ -2,7 +2,9 @@
 
 import copy
 import gc
+import os
 import pickle
+import signal
 import threading
 
 import pytest
@@ -16,7 +18,7 @@ from spanloom.instrumentation.loops.loop import Loop
 from spanloom.semconv import attributes as A
 from support.clients import HI, MODEL, function_tools, openai_client
 from support.launch import launch
-from support.provider import ToolCall, chat, chat_stream, embeddings
+from support.provider import Reply, ToolCall, chat, chat_stream, embeddings
 from support.receiver import Receiver
 
 
@@ -122,6 +124,16 @@ def test_what_is_cut_is_counted(spans, configure, provider):
     assert guard.losses["generator output", "too long"] == 1
 
 
+def test_a_request_s_ids_win_over_the_environment_s_inside_a_block(spans, configure, provider):
+    configure(ids={A.WORKFLOW_ID: "environment", A.TENANT_ID: "environment"})
+    provider.queue(chat())
+    asked = {"workflow_id": "request", "session_id": "request"}
+    with spanloom.context(session_id="block"):
+        openai_client(provider).chat.completions.create(model=MODEL, messages=HI, metadata=asked)
+    found = [spans.all()[0].attributes[name] for name in (A.SESSION_ID, A.WORKFLOW_ID, A.TENANT_ID)]
+    assert found == ["block", "request", "environment"]
+
+
 LOOP = """
 import os, sys, openai
 client = openai.OpenAI(base_url=sys.argv[1], api_key="k")
@@ -170,3 +182,34 @@ ask(); ask(); print("next"); messages.append(messages[0]); ask()
 """
     first, second = launch(tmp_path, LOOP + setup, provider.url).stdout.split("next")
     assert first.count("invoke_agent") == second.count("invoke_agent") == 1
+
+
+@pytest.mark.parametrize(
+    ("call", "names"),
+    [
+        ("plain()", {"chat m"}),
+        ("ask()", {"chat m", "invoke_agent"}),
+        (
+            "spanloom.agent('shop')(spanloom.tool('look')(plain))()",
+            {"chat m", "invoke_agent shop", "execute_tool look"},
+        ),
+    ],
+)
+def test_sigterm_in_the_middle_of_a_call(tmp_path, provider, call, names):
+    def terminate(request):
+        os.kill(int(request.headers["pid"]), signal.SIGTERM)
+        return Reply(chat(), delay=60)
+
+    provider.queue(terminate)
+    script = f"""{LOOP}
+import spanloom
+client = client.with_options(default_headers={{"pid": str(os.getpid())}})
+plain = lambda: client.chat.completions.create(model="m", messages=messages)
+{call}
+"""
+    with Receiver() as receiver:
+        done = launch(tmp_path, script, provider.url, env=receiver.env, check=False)
+    assert (done.returncode, done.stderr) == (-signal.SIGTERM, "")
+    assert sorted((span.name, span.attributes[A.STATUS]) for span in receiver.spans) == [
+        (name, "cancelled") for name in sorted(names)
+    ]

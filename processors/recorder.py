@@ -1,0 +1,119 @@
+"""Opens and closes the driver's spans in a gate."""
+
+import os
+import random
+from collections.abc import Sequence
+from typing import Any
+
+from opentelemetry.context import Context, get_current
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from opentelemetry.sdk.trace.sampling import DEFAULT_ON
+from opentelemetry.trace import SpanKind
+
+from spanloom import settings
+from spanloom.core.frozen import Frozen
+from spanloom.core.recorder import SPAN_KEY, TRACE_KEY, Ids
+from spanloom.processors import correlate, snapshots
+from spanloom.processors.classify import covered, note_start
+from spanloom.processors.conveyor import SPAN_BYTES
+from spanloom.processors.gate import Gate
+from spanloom.processors.live import SAMPLED, LiveSpan
+from spanloom.semconv import attributes as A
+from spanloom.semconv.operation import Operation
+
+_RANDOM_ID = 2  # a W3C trace flag
+# Not the global generator: an application that seeds that one must get its own numbers, and no repeated ids.
+_random = random.Random()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_random.seed)
+
+
+class PrivateIdGenerator(RandomIdGenerator):
+    def generate_span_id(self) -> int:
+        return _random.getrandbits(64) or 1
+
+    def generate_trace_id(self) -> int:
+        return _random.getrandbits(128) or 1
+
+
+class GateRecorder:
+    """Our spans skip the SDK's span objects, but follow the provider's sampler, id generator and resource."""
+
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self.conveyor = gate.conveyor
+
+    def open(self, op: Operation, context: Context, ids: Ids, start_ns: int) -> LiveSpan:
+        provider = self._gate.provider
+        generator = provider.id_generator
+        is_ours = type(generator) is PrivateIdGenerator  # then its two calls are saved
+        span_id = (is_ours and _random.getrandbits(64)) or generator.generate_span_id()
+        parent: Any = context.get(SPAN_KEY)
+        if type(parent) is LiveSpan:
+            span = LiveSpan(op, ids, parent.trace_id, span_id, parent.flags, start_ns)
+            span.parent_id, span.trace_state, parent.is_parent = parent.span_id, parent.trace_state, True
+        elif parent is not None and (above := parent.get_span_context()).is_valid:
+            span = LiveSpan(op, ids, above.trace_id, span_id, int(above.trace_flags), start_ns)
+            span.parent_id, span.remote_parent, span.trace_state = above.span_id, above.is_remote, above.trace_state
+            covered.put(above.span_id, op.type)
+            note_start(span.span_id, parent)
+            correlate.read_baggage(span.trace_id, context)
+        else:
+            flags = SAMPLED | (_RANDOM_ID if is_ours or generator.is_trace_id_random() else 0)
+            pinned: Any = context.get(TRACE_KEY)
+            trace_id = pinned[0] if pinned else (is_ours and _random.getrandbits(128)) or generator.generate_trace_id()
+            span = LiveSpan(op, ids, trace_id, span_id, flags, start_ns)
+        if provider.sampler is not DEFAULT_ON:
+            self._sample(span, context)
+        if ids and span.parent_id and (type(parent) is not LiveSpan or ids is not parent.ids or not parent.parent_id):
+            correlate.learn(span.trace_id, ids)
+        self._gate.announce(span, context)
+        return span
+
+    def enclose(self, children: Sequence[Any], op: Operation, start_ns: int) -> LiveSpan:
+        first: LiveSpan = next((child for child in reversed(children) if child.is_parent), children[-1])
+        span = LiveSpan(
+            op, {}, first.trace_id, self._gate.provider.id_generator.generate_span_id(), first.flags, start_ns
+        )
+        span.parent_id, span.remote_parent, span.trace_state = first.parent_id, first.remote_parent, first.trace_state
+        for child in children:
+            child.move_under(span)
+        self._gate.announce(span, get_current())
+        return span
+
+    def close(self, span: Any, op: Operation, ids: Ids, end_ns: int) -> None:
+        if ids is not span.ids:
+            span.ids = ids
+            if ids:
+                correlate.learn(span.trace_id, ids)
+        if op.prompt_version and span.parent_id:
+            correlate.learn(span.trace_id, {A.PROMPT_VERSION: op.prompt_version})
+        span.end_ns = end_ns
+        size = SPAN_BYTES
+        if span.has_content:
+            for value in vars(op).values():
+                if type(value) is Frozen:
+                    size += len(value.data)
+        self.conveyor.put(span, size)
+        if self._gate.after_root is not None and (not span.parent_id or span.remote_parent):
+            self._gate.after_root()
+
+    @property
+    def can_wait(self) -> bool:
+        return self._gate.can_wait
+
+    def expect(self, size: int) -> bool:
+        return self.conveyor.expect(SPAN_BYTES + size)
+
+    def wants_content(self, span: Any) -> bool:
+        if settings.current().never_needs_content or not span.flags & SAMPLED:
+            return False
+        span.has_content = wanted = snapshots.may_need_content(span.trace_id)
+        return wanted
+
+    def _sample(self, span: LiveSpan, context: Context) -> None:
+        kind = SpanKind.CLIENT if span.op.client else SpanKind.INTERNAL
+        result = self._gate.provider.sampler.should_sample(context, span.trace_id, span.name, kind, span.attributes, ())
+        span.flags = span.flags & ~SAMPLED | result.decision.is_sampled()
+        if result.trace_state is not None:
+            span.trace_state = result.trace_state
