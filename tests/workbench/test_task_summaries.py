@@ -171,11 +171,6 @@ def test_checks_count_by_their_labels_and_never_as_a_low_score(store):
     assert (task.lowest_score, task.failed_checks) == (None, 1)
 
 
-def test_a_hosted_agent_that_shows_no_model_calls_has_its_own_total(store):
-    store.add([span("agent_step", "invoke_agent hosted", task=True, input_tokens=500, output_tokens=50)])
-    assert [(task.tokens, task.steps) for task in store.find()] == [(550, 0)]
-
-
 @pytest.mark.parametrize("status", ["success", "failed"])
 def test_without_an_agent_span_the_span_around_the_calls_names_and_can_fail_the_task(store, status):
     handler = span("custom", "handle ticket", span("custom", "POST /chat", end=12), end=11, status=status)

@@ -78,11 +78,11 @@ def step_limit(root: Span, error_type: str | None) -> Iterator[Sign]:
 
 
 def truncations(chats: list[Span]) -> Iterator[Sign]:
-    for name, cut in _by(_callee, filter(_was_cut, chats)):
+    for name, cut in _by(_callee, filter(ran_out_of_tokens, chats)):
         yield Sign("truncated_output", name, f"{name} reached its output limit {_times(cut)}", cut)
 
 
-def _was_cut(call: Span) -> bool:
+def ran_out_of_tokens(call: Span) -> bool:
     if call.number(A.MAX_TOKENS) == 1:  # a classifier that wants one token
         return False
     reasons = call.attributes.get(A.FINISH_REASONS) or ()

@@ -57,7 +57,7 @@ def withheld(recording: Json) -> Iterator[Json]:
 
 
 def _history(task: Task) -> list[Json]:
-    sent = [message for call in reading.chats(task)[:1] for message in messages_of(call, A.INPUT_MESSAGES)]
+    sent = reading.first_prompt(task)
     said = [{"role": each.role, "content": each.text} for each in sent if each.role in ("user", "assistant")]
     return [message for message in said[:-1] if message["content"]]
 

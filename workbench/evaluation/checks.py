@@ -9,12 +9,11 @@ import orjson
 from spanloom.core.frozen import parsed
 from spanloom.processors import redaction
 from spanloom.semconv import attributes as A
+from spanloom.workbench.analysis.faults import ran_out_of_tokens
 from spanloom.workbench.evaluation import reading, schemas
 from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.evaluation.scores import FAIL, PASS, NotEvaluated, Score
 from spanloom.workbench.store.model import Span, Task, messages_of
-
-_OUT_OF_TOKENS = {"length", "max_tokens"}
 
 
 def format_compliance(task: Task, expected: Expected) -> Score:
@@ -32,7 +31,7 @@ def format_compliance(task: Task, expected: Expected) -> Score:
 
 
 def _format_fault(call: Span) -> str | None:
-    if _OUT_OF_TOKENS.intersection(map(str, call.attributes.get(A.FINISH_REASONS) or ())):
+    if ran_out_of_tokens(call):
         return "the reply ran out of tokens"
     replies = messages_of(call, A.OUTPUT_MESSAGES)
     if not replies or reading.is_cut(call, A.OUTPUT_MESSAGES):

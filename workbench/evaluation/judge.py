@@ -11,7 +11,7 @@ from spanloom.workbench.evaluation import reading
 from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.evaluation.judge_endpoint import Endpoint
 from spanloom.workbench.evaluation.scores import NotEvaluated, Result, Score, attempt
-from spanloom.workbench.store.model import Task, messages_of
+from spanloom.workbench.store.model import Task
 from spanloom.workbench.store.scope import Scope
 
 Json = dict[str, Any]
@@ -58,7 +58,7 @@ def _record(task: Task, expected: Expected) -> Json:
     question, answer = reading.question(task), reading.answer(task)
     if not question or answer is None:
         raise NotEvaluated("no question and answer were captured")
-    sent = [message for call in reading.chats(task)[:1] for message in messages_of(call, A.INPUT_MESSAGES)]
+    sent = reading.first_prompt(task)
     # What the agent was told beforehand supports a claim as well as a document does.
     told = [part for call in reading.chats(task)[:1] for part in call.objects(A.SYSTEM_INSTRUCTIONS)]
     told += [part for message in sent[:-1][:1] + sent[1:-1][-_MAX_EARLIER_MESSAGES:] for part in message.parts]

@@ -5,7 +5,7 @@ from typing import Any
 
 from spanloom.core.frozen import parsed
 from spanloom.semconv import attributes as A
-from spanloom.workbench.store.model import Span, Task, messages_of
+from spanloom.workbench.store.model import Message, Span, Task, messages_of
 
 _CUT = re.compile(r"…\[\d+ (?:more|bytes in all)\]")
 
@@ -33,17 +33,21 @@ def chats(task: Task) -> list[Span]:
     return [call for call in task.of("llm_call") if call.is_chat and not caller(call)]
 
 
+def first_prompt(task: Task) -> list[Message]:
+    return [message for call in task.with_messages(chats(task))[:1] for message in messages_of(call, A.INPUT_MESSAGES)]
+
+
 def question(task: Task) -> str | None:
     """The task's input as text, which may be JSON."""
     if task.root and (given := task.root.text(A.INPUT)):
         return given
-    sent = [message for call in chats(task)[:1] for message in messages_of(call, A.INPUT_MESSAGES)]
-    return next((message.text for message in reversed(sent) if message.role == "user" and message.text), None)
+    return next((each.text for each in reversed(first_prompt(task)) if each.role == "user" and each.text), None)
 
 
 def answer(task: Task) -> str | None:
     if task.root and (given := task.root.text(A.OUTPUT)):
         return given
-    replies = [message for call in chats(task)[-1:] for message in messages_of(call, A.OUTPUT_MESSAGES)]
+    last = task.with_messages(chats(task))[-1:]
+    replies = [message for call in last for message in messages_of(call, A.OUTPUT_MESSAGES)]
     is_final = replies and not any(part.get("type") == "tool_call" for part in replies[0].parts)
     return replies[0].text if is_final else None

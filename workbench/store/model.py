@@ -240,11 +240,16 @@ class Task:
         """The spans of these types that count, by start time."""
         return sorted((s for s in self.spans if s.type in types and s.counts), key=lambda s: s.record.start_ns)
 
+    def with_messages(self, calls: list[Span]) -> list[Span]:
+        """These model calls; or the agent's span, where only that holds messages."""
+        silent = not any(A.INPUT_MESSAGES in call.attributes or A.OUTPUT_MESSAGES in call.attributes for call in calls)
+        return [root] if silent and (root := self.root) and root.objects(A.INPUT_MESSAGES) else calls
+
     def conversation(self) -> list[Message]:
         """What was said, without the history that each model call repeats. Empty without content."""
         said: list[Message] = []
         seen: set[tuple[str, int]] = set()
-        for call in self.of("llm_call"):
+        for call in self.with_messages(self.of("llm_call")):
             instructions = call.objects(A.SYSTEM_INSTRUCTIONS)
             sent = [Message("system", instructions, call)] if instructions else []
             sent += messages_of(call, A.INPUT_MESSAGES)
@@ -262,8 +267,15 @@ def messages_of(call: Span, key: str) -> list[Message]:
     return [
         Message(str(message.get("role", "")), [part for part in parts if isinstance(part, dict)], call)
         for message in call.objects(key)
-        if isinstance(parts := message.get("parts"), list)
+        if isinstance(parts := _parts(message), list)
     ]
+
+
+def _parts(message: dict[str, Any]) -> Any:
+    """Spans written by hand often have a provider's `content` in place of the conventions' parts."""
+    if "parts" not in message and isinstance(text := message.get("content"), str):
+        return [{"type": "text", "content": text}]
+    return message.get("parts")
 
 
 def _gist(message: Message) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
+from spanloom.processors.classify.tables import AGGREGATED
 from spanloom.semconv import attributes as A
 from spanloom.semconv.types import Status
 from spanloom.workbench.store.grouping import Part, part_of
@@ -40,9 +41,9 @@ def summarize(spans: list[Span]) -> tuple[Task, dict[str, list[Row]]]:
     failures += broken
     start_ns, end_ns = min(s.record.start_ns for s in work), max(s.record.end_ns for s in work)
     model_ns, waiting_ns = _covered(models), _covered(models + retrievals)
-    # A hosted agent shows no model calls, only their total.
-    metered = models or [top for top in tops if top.type == "agent_step"]
-    input_tokens, output_tokens = _total(metered, A.INPUT_TOKENS), _total(metered, A.OUTPUT_TOKENS)
+    input_tokens, output_tokens = (  # a hosted agent shows no model calls, only their total
+        _total(models, key) if models else _total(tops, AGGREGATED[key]) for key in (A.INPUT_TOKENS, A.OUTPUT_TOKENS)
+    )
     repeats = _repeats(tools, retrievals)
     scores = _scores(verdicts)
     checks = [row["label"] for row in scores if _is_check(row)]
@@ -53,7 +54,7 @@ def summarize(spans: list[Span]) -> tuple[Task, dict[str, list[Row]]]:
         start_ns=start_ns,
         end_ns=end_ns,
         seconds=(end_ns - start_ns) / 1e9,
-        name=(root or around or named).name,
+        name=around.name if around and not root and named.type != "agent_step" else named.name,
         status=status,
         outcome=_first([*verdicts, named], A.TASK_OUTCOME),
         failure_mode=_first([*verdicts, named, *failures] if root else verdicts + failures, A.FAILURE_MODE),
@@ -71,8 +72,8 @@ def summarize(spans: list[Span]) -> tuple[Task, dict[str, list[Row]]]:
         input_tokens=input_tokens,
         output_tokens=output_tokens,
         tokens=_sum((input_tokens, output_tokens)),
-        cache_read_tokens=_total(metered, A.CACHE_READ_TOKENS),
-        cost=_total(metered, A.COST),
+        cache_read_tokens=_total(models, A.CACHE_READ_TOKENS),
+        cost=_total(models, A.COST),
         unmetered_calls=sum(c.number(A.INPUT_TOKENS) is None and c.number(A.OUTPUT_TOKENS) is None for c in answered),
         unpriced_calls=sum(call.number(A.COST) is None for call in answered),
         spans=len(own),
@@ -132,11 +133,11 @@ def _root(tops: list[Span]) -> Span | None:
 
 def _around(tops: list[Span]) -> Span | None:
     """The nearest span that they are all inside."""
-    first, last = tops[0], tops[-1]  # in depth-first order, what holds these holds the rest
-    above = set()
-    while first.parent:
-        above.add(first := first.parent)
-    span = last.parent
+    above, span = set(), tops[0].parent
+    while span:
+        above.add(span)
+        span = span.parent
+    span = tops[-1].parent  # in depth-first order, what holds the first and the last holds the rest
     while span and span not in above:
         span = span.parent
     return span

@@ -7,7 +7,7 @@ from spanloom.cli import options
 from spanloom.core.terminal import printable
 from spanloom.workbench.analysis.anomalies import Anomaly, anomalies
 from spanloom.workbench.analysis.dimensions import DIMENSIONS, OF_CALLS
-from spanloom.workbench.analysis.metrics import show
+from spanloom.workbench.analysis.metrics import Unit, show
 from spanloom.workbench.analysis.stats import Group, Stats, stats
 from spanloom.workbench.store.times import counted, format_time
 
@@ -52,24 +52,28 @@ def _regression(group: Group) -> str:
     return f"{clear or 'no clear change'}{against}" if group.deltas else "-"
 
 
+def _spent(whole: float | None, per_task: float | None, unit: Unit, lacking: int) -> str:
+    known = f"{show(whole, unit)}, {show(per_task, unit)} per task" if whole is not None else ""
+    return "; ".join(filter(None, (known, f"unknown for {counted(lacking, 'call')}" if lacking else "")))
+
+
 def _print_total(found: Stats) -> None:
     total = found.total
-    unmetered = f"; unknown for {counted(total.unmetered_calls, 'call')}" if total.unmetered_calls else ""
-    unpriced = f"; unknown for {counted(total.unpriced_calls, 'call')}" if total.unpriced_calls else ""
+    succeeded = "" if total.success_rate is None else f"{_rate(total.success_rate)} succeeded, "
     calls = counted(total.tool_calls, "call")
     tasks = f"{total.tasks:,}" + (f" ({total.pending:,} pending)" if total.pending else "")
     documents = (
         f"{_rate(total.documents_used_rate)} of documents used, {_rate(total.citation_rate)} of answers cite one"
     )
     lines = {
-        "Tasks": f"{tasks}, {_rate(total.success_rate)} succeeded, {total.steps_per_task:.1f} steps each",
+        "Tasks": f"{tasks}, {succeeded}{total.steps_per_task:.1f} steps each",
         "Failure modes": _modes(total),
         "Tools": total.tool_calls and f"{calls}, {_rate(total.tool_accuracy)} accurate, {total.tool_failures:,} failed",
         "Retrievals": total.retrievals and f"{total.retrievals:,}, {_rate(total.retrieval_hit_rate)} hit; {documents}",
         "Scores": ", ".join(filter(None, (f"trajectory {show(total.trajectory_score, 'score')}", _scores(total)))),
         "Security events": total.security_events and f"{total.security_events:,}",
-        "Tokens": f"{show(total.tokens, 'count')}, {show(total.tokens_per_task, 'count')} per task{unmetered}",
-        "Cost": f"{show(total.cost, 'usd')}, {show(total.cost_per_task, 'usd')} per task{unpriced}",
+        "Tokens": _spent(total.tokens, total.tokens_per_task, "count", total.unmetered_calls),
+        "Cost": _spent(total.cost, total.cost_per_task, "usd", total.unpriced_calls),
         "Regression delta": found.after and f"{_regression(total)} since {format_time(found.after.since)}",
     }
     for label, text in lines.items():
