@@ -10,10 +10,11 @@ from opentelemetry.sdk.trace import Span as SdkSpan
 from opentelemetry.sdk.trace.sampling import Sampler
 
 from spanloom.core.guard import contained
-from spanloom.core.recorder import SPAN_KEY, Sweep, ending, foreign_tools, ids_in
+from spanloom.core.recorder import SPAN_KEY, Sweep, catch_ups, ending, foreign_tools, ids_in
 from spanloom.core.sink import Sink, Stage
 from spanloom.processors import correlate, pipeline
 from spanloom.processors.classify import note_start
+from spanloom.processors.classify.kinds import kind_of
 from spanloom.processors.conveyor import SPAN_BYTES, Conveyor, side_by_side
 from spanloom.processors.live import SAMPLED, LiveSpan
 from spanloom.processors.readable import from_readable, resource_attributes, to_readable
@@ -130,6 +131,10 @@ class Gate(SynchronousMultiSpanProcessor):
             attributes = span.attributes or {}
             if (tool := attributes.get(A.TOOL_NAME) or attributes.get("tool.name")) is not None:
                 foreign_tools.append((span.context.trace_id, tool, span.start_time or 0))
+            # It may be a copy of a call of ours, which must pass first.
+            if A.REQUEST_MODEL in attributes or kind_of(attributes)[0] != "custom":
+                for catch_up in catch_ups:
+                    catch_up()
             size = sum([len(value) for value in attributes.values() if type(value) is str])
             self.conveyor.put(span, SPAN_BYTES + size)
             if self.after_root is not None and (span.parent is None or span.parent.is_remote):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from spanloom import settings
 from spanloom.core.bounded import Recent
 from spanloom.core.guard import contained, lost
-from spanloom.core.recorder import Sweep, before_end, sweepers
+from spanloom.core.recorder import Sweep, before_end, catch_ups, sweepers
 from spanloom.instrumentation import driver
 
 if TYPE_CHECKING:
@@ -50,7 +50,8 @@ class Registry:
                 self.catch_up()
 
     def catch_up(self) -> None:
-        for _ in range(len(self.postponed)):
+        # At least one round, so that it also waits for the job that another thread is doing.
+        for _ in range(len(self.postponed) or 1):
             with self.lock, contained:
                 if self.postponed:
                     self.postponed.popleft()()
@@ -123,6 +124,7 @@ class Registry:
 
 registry = Registry()
 sweepers.append(registry.sweep)
+catch_ups.append(registry.catch_up)
 before_end.append(registry.close_under)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=registry.reset)  # the parent ends its own tasks

@@ -9,6 +9,7 @@ import threading
 
 import pytest
 from openai.types.chat import ChatCompletion
+from opentelemetry import trace
 
 import spanloom
 from spanloom.core import guard
@@ -77,6 +78,15 @@ def test_the_garbage_collector_takes_no_lock(spans, provider):
         collector.join(20)
         assert not collector.is_alive()
     assert [span.attributes[A.STATUS] for span in spans.all()] == ["cancelled"]
+
+
+def test_another_layer_s_span_that_ends_after_the_call_is_the_copy(spans, provider):
+    provider.queue(reply := chat())
+    copied = {A.OPERATION: "chat", A.RESPONSE_ID: reply["id"], A.INPUT_TOKENS: 12, A.OUTPUT_TOKENS: 5}
+    other = trace.get_tracer("other").start_span("their chat", attributes=copied)
+    openai_client(provider).chat.completions.create(model=MODEL, messages=HI)
+    other.end()
+    assert [span.name for span in spans.of_type("llm_call")] == [f"chat {MODEL}"]
 
 
 def test_calls_without_a_prompt_leave_no_chain(spans, provider):

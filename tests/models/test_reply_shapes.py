@@ -98,6 +98,21 @@ def test_a_name_that_is_repeated_on_each_piece(ask):
     assert [part["arguments"] for part in parts(attributes)] == [{"a": {"b": 1}}]
 
 
+@pytest.mark.parametrize("prompt_tokens", [7, 107], ids=["without the cache", "with it"])
+def test_a_gateway_s_cache_counts(ask, prompt_tokens):
+    cache = {"cache_read_input_tokens": 90, "cache_creation_input_tokens": 10}
+    attributes = ask({**chat(), "usage": {**USAGE, **cache, "prompt_tokens": prompt_tokens, "total_tokens": 109}})
+    names = A.INPUT_TOKENS, A.OUTPUT_TOKENS, A.CACHE_READ_TOKENS, A.CACHE_WRITE_TOKENS
+    assert [attributes[name] for name in names] == [107, 2, 90, 10]
+
+
+def test_xai_s_own_cost(spans):
+    transport = mock(lambda _: http.Response(200, json={**chat(), "usage": {**USAGE, "cost_in_usd_ticks": 25 * 10**6}}))
+    client = openai.OpenAI(api_key="k", base_url="https://api.x.ai/v1", http_client=transport)
+    client.chat.completions.create(model="grok-4", messages=HI)
+    assert only_call(spans)[A.COST] == 0.0025
+
+
 def test_a_message_without_a_role(ask):
     reply = chat()
     reply["choices"][0]["message"] = {"content": "So.", "tool_calls": [{"function": {"name": "a", "arguments": {}}}]}

@@ -81,16 +81,23 @@ def read_usage(op: Operation, usage: Any, sent: str = "prompt_tokens", received:
     given, produced, total = count(usage.get(sent)), count(usage.get(received)), count(usage.get("total_tokens"))
     details = as_dict(usage.get(f"{sent}_details"))
     reasoning = count(as_dict(usage.get(f"{received}_details")).get("reasoning_tokens"))
-    if given is not None and produced is not None and total and (unlisted := total - given - produced) > 0:
-        # Gemini and xAI bill reasoning as output, but count it only in the total.
-        produced, reasoning = produced + unlisted, reasoning or unlisted
-    op.input_tokens, op.output_tokens, op.reasoning_tokens = given, produced, reasoning
     cached = details.get("cached_tokens")
     op.cache_read_tokens = count(
         usage.get("prompt_cache_hit_tokens", usage.get("cached_tokens")) if cached is None else cached
     )
     if details:
         op.cache_write_tokens = count(details.get("cache_write_tokens", details.get("cache_creation_input_tokens")))
-    if "cost" in usage and op.provider == "openrouter" and type(usage["cost"]) in (int, float):
+    if "cache_read_input_tokens" in usage:  # a gateway in front of Claude keeps Anthropic's names
+        op.cache_read_tokens = op.cache_read_tokens or count(usage["cache_read_input_tokens"])
+        op.cache_write_tokens = op.cache_write_tokens or count(usage.get("cache_creation_input_tokens"))
+    if given is not None and produced is not None and total and (unlisted := total - given - produced) > 0:
+        if unlisted != reasoning and unlisted == (op.cache_read_tokens or 0) + (op.cache_write_tokens or 0):
+            given += unlisted  # some of those leave the cache out of the input, as Anthropic does
+        else:  # Gemini and xAI bill reasoning as output, but count it only in the total
+            produced, reasoning = produced + unlisted, reasoning or unlisted
+    op.input_tokens, op.output_tokens, op.reasoning_tokens = given, produced, reasoning
+    if op.provider == "x_ai" and (ticks := count(usage.get("cost_in_usd_ticks"))):
+        op.cost = ticks / 1e10
+    elif "cost" in usage and op.provider == "openrouter" and type(usage["cost"]) in (int, float):
         upstream = as_dict(usage.get("cost_details")).get("upstream_inference_cost") if usage.get("is_byok") else 0
         op.cost = float(usage["cost"] + (upstream or 0))

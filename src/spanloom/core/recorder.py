@@ -68,6 +68,10 @@ before_end: list[Callable[[int, str | None], None]] = []
 """Told the id and any error of an application's span before it is recorded, so that tasks inside it can end first."""
 
 
+catch_ups: list[Callable[[], None]] = []
+"""Each finishes at once the calls that it has left for the next sweep."""
+
+
 def ending(span_id: int, error_type: str | None) -> None:
     for listener in before_end:
         listener(span_id, error_type)
