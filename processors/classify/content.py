@@ -48,6 +48,9 @@ def move_all(record: SpanRecord, kind: SpanType) -> None:
             content.setdefault(specific, content.pop(general))
     if T.TRACELOOP_KIND in attributes and kind in T.SPECIFIC:
         _open_envelopes(content, kind)
+    match parsed(content.get(A.TOOL_RESULT)):  # LangChain's ToolMessage, whose fresh ids would hide equal results
+        case {"type": "tool", "data": {"content": result, "tool_call_id": _}}:
+            content[A.TOOL_RESULT] = result
     content.update(_take_private(attributes))
     for event in record.events:
         # The gate has one rule for exceptions, whoever recorded them.

@@ -113,3 +113,10 @@ def test_deep_and_cyclic_traces(start, span, printed):
     lines = printed().splitlines()
     assert sum("link" in line for line in lines) == 3001
     assert max(map(len, lines)) < 200
+
+
+def test_another_library_s_failure_and_whole_run_read_plainly(span):
+    run = [{"role": role, "parts": [{"type": "text", "content": role}]} for role in ("user", "assistant")]
+    attributes = {A.ERROR_TYPE: "KeyError", A.INPUT_MESSAGES: json.dumps(run)}
+    record = replace(span("agent"), attributes=attributes, status_code=ERROR, status_message="KeyError: 'x'")
+    assert "FAILED KeyError 'x'\n   > user\n" in tree.render([record])

@@ -201,3 +201,9 @@ def test_odd_values_are_borne_and_a_second_pass_changes_nothing(kind, attributes
     sent = copy.deepcopy(once)
     sent.attributes, sent.content = {**sent.attributes, **sent.content}, {}
     assert classified(sent) == once
+
+
+def test_a_tool_message_is_reduced_to_its_result():
+    message = {"type": "tool", "data": {"content": "Sunny", "type": "tool", "tool_call_id": "call_1", "id": "fresh"}}
+    record = classified(span({"openinference.span.kind": "TOOL", "output.value": json.dumps(message)}))
+    assert record.content == {A.TOOL_RESULT: "Sunny"}

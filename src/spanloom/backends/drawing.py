@@ -93,8 +93,9 @@ def _words(record: SpanRecord, call: Call | None, failed: bool) -> Iterator[str]
         if key in attributes and (attributes[key] or key not in _ZERO_MEANS_NONE):
             yield form.format(_brief(attributes[key]))
     if failed:
-        causes = (*map(attributes.get, (A.ERROR_TYPE, A.HTTP_STATUS, A.ERROR_CODE)), record.status_message)
-        yield " ".join(["FAILED", *dict.fromkeys(_brief(cause) for cause in causes if cause)])
+        message = record.status_message.removeprefix(f"{attributes.get(A.ERROR_TYPE)}: ")
+        causes = (*map(attributes.get, (A.ERROR_TYPE, A.HTTP_STATUS, A.ERROR_CODE)), message)
+        yield " ".join(["FAILED", *dict.fromkeys(_brief(cause) for cause in causes if cause and cause != "_OTHER")])
     elif attributes.get(A.STATUS, "success") != "success":
         yield _brief(attributes[A.STATUS]).upper()
     if attributes.get(A.USAGE_MISSING):
@@ -108,15 +109,24 @@ def _words(record: SpanRecord, call: Call | None, failed: bool) -> Iterator[str]
 def _notes(attributes: Mapping[str, Any]) -> Iterator[str]:
     for mark, keys in ((">", _INPUTS), ("<", _OUTPUTS)):
         if key := next((key for key in keys if key in attributes), None):
-            yield f"{mark} {_brief(_gist(attributes[key]) if key.endswith('.messages') else attributes[key])}"
+            yield f"{mark} {_brief(_gist(attributes[key], mark == '>') if key.endswith('.messages') else attributes[key])}"
 
 
-def _gist(messages: Any) -> str:
+def _gist(messages: Any, is_input: bool) -> str:
     """The last message, which is what this call adds to the conversation."""
     match parsed(messages):
+        case [*_, {"role": "assistant"}] as run if is_input and (asked := [m for m in run if _is_question(m)]):
+            return _gist(asked, is_input)  # some frameworks give an agent's whole run as its input
         case [*_, {"parts": [*parts]}]:
             return " ".join(map(_part, parts))
     return str(messages)
+
+
+def _is_question(message: Any) -> bool:
+    match message:
+        case {"role": "user", "parts": [{"type": "text"}, *_]}:
+            return True
+    return False
 
 
 def _part(part: Any) -> str:
