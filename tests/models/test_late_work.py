@@ -69,15 +69,16 @@ def test_a_flush_in_the_middle_of_a_call_leaves_its_task_whole(spans, provider, 
 
 def test_the_garbage_collector_takes_no_lock(spans, provider):
     provider.queue(chat_stream())
-    cycle = [openai_client(provider).chat.completions.create(model=MODEL, messages=HI, stream=True)]
+    create = openai_client(provider).chat.completions.create
+    cycle = [create(model=MODEL, messages=HI, stream=True, tools=function_tools("look"))]
     cycle += cycle, next(cycle[0])
     del cycle
     with loops.registry.lock:
         collector = threading.Thread(target=gc.collect)
         collector.start()
-        collector.join(20)
+        collector.join(10)
         assert not collector.is_alive()
-    assert [span.attributes[A.STATUS] for span in spans.all()] == ["cancelled"]
+    assert [span.attributes[A.STATUS] for span in spans.of_type("llm_call")] == ["cancelled"]
 
 
 def test_another_layer_s_span_that_ends_after_the_call_is_the_copy(spans, provider):
