@@ -239,3 +239,14 @@ def test_everything_is_harmless_while_inactive(monkeypatch):
         spanloom.task_outcome("done")
         assert context.get_current() == before
     assert (span.output_snapshot, span.trace_id) == ("z", "")
+
+
+def test_a_plan(spans):
+    with tracer.span("task", "agent_step"), tracer.span("plan refunds", plan=True):
+        pass
+    got = spans.named("plan refunds")[0].attributes
+    assert (got["spanloom.span.type"], got["spanloom.step.kind"], got["gen_ai.operation.name"]) == (
+        "agent_step",
+        "plan",
+        "plan",
+    )

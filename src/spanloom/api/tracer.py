@@ -37,9 +37,13 @@ class Tracer:
         metadata: Mapping[str, Any] | None = None,
         *,
         parent: Span | None = None,
+        plan: bool = False,
     ) -> Span:
         """Start a span under the current one. It becomes current itself only inside `with`."""
-        span = Span(name, span_type, input_snapshot, parent.context if parent else None)
+        fields = {"operation": "plan", "step_kind": "plan"} if plan else {}
+        span = Span(
+            name, "agent_step" if plan else span_type, input_snapshot, parent.context if parent else None, **fields
+        )
         span.metadata.update(metadata or {})
         return span
 

@@ -109,7 +109,8 @@ def _words(record: SpanRecord, call: Call | None, failed: bool) -> Iterator[str]
 def _notes(attributes: Mapping[str, Any]) -> Iterator[str]:
     for mark, keys in ((">", _INPUTS), ("<", _OUTPUTS)):
         if key := next((key for key in keys if key in attributes), None):
-            yield f"{mark} {_brief(_gist(attributes[key], mark == '>') if key.endswith('.messages') else attributes[key])}"
+            value = attributes[key]
+            yield f"{mark} {_brief(_gist(value, mark == '>') if key.endswith('.messages') else value)}"
 
 
 def _gist(messages: Any, is_input: bool) -> str:
