@@ -18,7 +18,8 @@ from spanloom.semconv.operation import Operation
 
 _MAX_DOCUMENTS = 200
 _UNESCAPED = re.compile(r"""[^"'\\\x00-\x1f]+""")
-_SENTENCE = re.compile(r"[^.!?。！？\n]{30,}|[^\x00-\x7f。！？]{12,}")
+_SENTENCE = re.compile(r"[^.!?。！？\n]+")
+_SHORTEST_QUOTE = 30  # bytes, so that ten Chinese characters count too
 
 
 class Document(NamedTuple):
@@ -175,4 +176,5 @@ def _cited(document: Document, rank: int, answer: str) -> bool:
         whole = rf"\[{name}\]" if name.isalpha() else rf"(?<![A-Za-z0-9_-]){re.escape(name)}(?![A-Za-z0-9_-])"
         if re.search(whole, answer):
             return True
-    return any(sentence.strip() in answer for sentence in _SENTENCE.findall((document.text or "")[:4000]))
+    quoted = filter(answer.__contains__, map(str.strip, _SENTENCE.findall((document.text or "")[:4000])))
+    return any(len(sentence.encode("utf-8", "replace")) >= _SHORTEST_QUOTE for sentence in quoted)
