@@ -49,7 +49,7 @@ class Gate(SynchronousMultiSpanProcessor):
     """Pass it as a provider's `active_span_processor`, or put it into an existing provider with `Gate.install`."""
 
     def __init__(self, stages: Sequence[Stage] | None = None, sinks: Sequence[Sink] = ()) -> None:
-        super().__init__()
+        SynchronousMultiSpanProcessor.__init__(self)
         self.conveyor = Conveyor(self._to_record, pipeline.default_stages() if stages is None else stages, sinks)
         self.after_root: Callable[[], object] | None = None
         """Called when a local root span has ended; a serverless handler flushes there."""
