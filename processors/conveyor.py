@@ -20,6 +20,7 @@ from spanloom.semconv.record import SpanRecord
 SPAN_BYTES = 2048  # what a waiting span holds besides its content
 _WAKE_BYTES = 2 * 2**20
 _MAX_BYTES = 16 * 2**20  # beyond this the worker is not keeping up, and the caller does the work: nothing is dropped
+GRACE = 0.3  # seconds past its deadline in which a job can still report what it lost
 _BATCH = 256
 _LOCK_WAIT = 1.0  # a finaliser can end a span at any point, so no wait for the lock may be endless
 
@@ -158,7 +159,7 @@ def side_by_side(jobs: Sequence[Callable[[], object]], deadline: float) -> bool:
             thread.run()
     for thread in threads:
         if thread.is_alive():
-            thread.join(max(0, deadline - monotonic()) + 0.1)
+            thread.join(max(0, deadline + GRACE - monotonic()))
     return results.count(True) == len(jobs)
 
 

@@ -20,7 +20,7 @@ from spanloom.backends.destination import Signal, number, variable
 from spanloom.backends.outbox import Outbox
 from spanloom.core.guard import contained, lost, warn_once
 from spanloom.core.sink import Stage
-from spanloom.processors.conveyor import side_by_side
+from spanloom.processors.conveyor import GRACE, side_by_side
 from spanloom.processors.logs import bridge
 from spanloom.processors.logs import gate as log_gate
 from spanloom.processors.logs.encoders import encoder
@@ -139,7 +139,8 @@ class Signals:
 def _call(methods: list[Callable[..., object]], deadline: float) -> bool:
     """The SDK's methods take a timeout, but many ignore it."""
     timeout = max(1, int((deadline - time.monotonic()) * 1000))
-    return side_by_side([partial(method, timeout_millis=timeout) for method in methods], deadline)
+    # The gate waits for this call in the same way, so the grace is kept for sending, and for reporting a loss.
+    return side_by_side([partial(method, timeout_millis=timeout) for method in methods], deadline - GRACE)
 
 
 def _installed(signal: Signal) -> Iterator[Any]:
