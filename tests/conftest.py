@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 from dataclasses import replace
 
@@ -13,6 +14,9 @@ os.environ.update(SPANLOOM_HASH_KEY="key for tests", ANONYMIZED_TELEMETRY="False
 
 from spanloom import settings  # noqa: E402
 from spanloom.core import guard  # noqa: E402
+
+# An SDK's async client that is collected after its own test tries to close on a later test's loop, traced or not.
+logging.getLogger("asyncio").addFilter(lambda record: "AsyncClient.aclose()" not in record.getMessage())
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 hypothesis_settings.load_profile("seeded")

@@ -183,7 +183,7 @@ def test_long_streams(spans, configure, count, size):
 
 def test_a_background_response(spans, provider):
     provider.queue({**response(usage=None), "status": "queued", "output": []})
-    openai_client(provider).responses.create(model=MODEL, input="Hi", background=True)
+    openai_client(provider).responses.create(model=MODEL, input="Hi", extra_body={"background": True})
     assert only_call(spans)[A.STATUS] == "pending"
 
 
