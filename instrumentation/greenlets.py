@@ -42,8 +42,27 @@ def _mending(patch_thread: Function) -> Function:
             if not _patched and hasattr(os, "register_at_fork"):
                 _patched = True
                 _renew_pool_lock()
+                hooks = getattr(sys.modules.get("gevent.threading"), "_ForkHooks", None)
+                patch(hooks, "_stop_running_greenlets_in_child", _without_native_threads, optional=True)
                 os.register_at_fork(after_in_child=_in_child)
         return result
+
+    return wrapper
+
+
+def _without_native_threads(stop: Function) -> Function:
+    """From Python 3.13, gevent takes every thread of a forked child for a greenlet. Python has ended the others."""
+
+    def is_native(thread: object) -> bool:
+        return any(
+            type(value).__module__ == "_thread" and hasattr(value, "_set_done") for value in vars(thread).values()
+        )
+
+    def wrapper(hooks: Any) -> Any:
+        with contained:
+            threads = hooks._before_fork_active.items()
+            hooks._before_fork_active = {ident: thread for ident, thread in threads if not is_native(thread)}
+        return stop(hooks)
 
     return wrapper
 
