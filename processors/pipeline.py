@@ -45,9 +45,12 @@ def intake(records: list[SpanRecord]) -> list[SpanRecord]:
         return run(_intake_stages(), sorted(records, key=lambda record: record.end_ns))
 
 
-@cache
-def _intake_stages() -> list[Stage]:
+def intake_stages() -> list[Stage]:
+    """For spans that arrive over OTLP. Their sender has decided on content, so what it sent is kept, redacted."""
     return [Classify(), Derive(), ToolRisk(), Render(), Redact(), Limit()]
+
+
+_intake_stages = cache(intake_stages)
 
 
 def run(stages: Sequence[Stage], records: list[SpanRecord], level: Sweep | None = None) -> list[SpanRecord]:
