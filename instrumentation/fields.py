@@ -6,10 +6,10 @@ from typing import Any
 
 import orjson
 
-from spanloom.core import finish_reasons
 from spanloom.core.frozen import dumps
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.failures import provider_code
+from spanloom.semconv import providers
 from spanloom.semconv.operation import Operation
 
 Table = Mapping[str, tuple[str, type]]
@@ -74,11 +74,9 @@ def finished(op: Operation, reasons: list[Any]) -> None:
     if given := tuple([reason for reason in reasons if reason and type(reason) is str]):
         op.finish_reasons = given
         if op.status == "success" and not _USUAL.issuperset(given):
-            words = [finish_reasons.keyword(reason) for reason in given]
-            if not finish_reasons.BLOCKED.keys().isdisjoint(words):
-                op.status = "blocked"
-            elif finish_reasons.FAILED.issuperset(words):
-                op.status, op.error_type, op.error_code = "failed", "provider_error", words[0]
+            op.status = providers.status_of(given)
+            if op.status == "failed":
+                op.error_type, op.error_code = "provider_error", providers.keyword(given[0])
 
 
 def refused(op: Operation) -> None:

@@ -77,8 +77,15 @@ class Operation(_Sparse):
     cache_write_tokens: Annotated[int | None, A.CACHE_WRITE_TOKENS] = None
     cache_write_1h_tokens: Annotated[int | None, A.CACHE_WRITE_1H_TOKENS] = None
     reasoning_tokens: Annotated[int | None, A.REASONING_TOKENS] = None
+    audio_input_tokens: Annotated[int | None, A.AUDIO_INPUT_TOKENS] = None
+    audio_output_tokens: Annotated[int | None, A.AUDIO_OUTPUT_TOKENS] = None
+    image_input_tokens: Annotated[int | None, A.IMAGE_INPUT_TOKENS] = None
+    image_output_tokens: Annotated[int | None, A.IMAGE_OUTPUT_TOKENS] = None
+    web_searches: Annotated[int | None, A.WEB_SEARCHES] = None
+    file_searches: Annotated[int | None, A.FILE_SEARCHES] = None
     side_calls: Annotated[str | None, A.SIDE_CALLS] = None
     cost: Annotated[float | None, A.COST] = None  # only where the provider states it
+    cost_partial: Annotated[bool | None, A.COST_PARTIAL] = None
     input_messages: Annotated[Any, A.INPUT_MESSAGES] = None
     output_messages: Annotated[Any, A.OUTPUT_MESSAGES] = None
     system_instructions: Annotated[Any, A.SYSTEM_INSTRUCTIONS] = None

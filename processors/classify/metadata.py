@@ -8,6 +8,7 @@ from spanloom.core.frozen import dumps, parsed
 from spanloom.core.keys import keyed_hash, query_fingerprint, tool_fingerprint
 from spanloom.processors.classify import tables as T
 from spanloom.semconv import attributes as A
+from spanloom.semconv import providers
 from spanloom.semconv.record import SpanRecord
 from spanloom.semconv.types import SpanType
 
@@ -29,7 +30,7 @@ def normalise(attributes: dict[str, Any], kind: SpanType) -> None:
     if session := attributes.get(A.SESSION_ID) or attributes.get(A.CONVERSATION_ID):
         attributes[A.SESSION_ID] = attributes[A.CONVERSATION_ID] = session
     if isinstance(provider := attributes.get(A.PROVIDER), str):
-        attributes[A.PROVIDER] = T.PROVIDERS.get(provider.lower(), provider.lower())
+        attributes[A.PROVIDER] = providers.canonical(provider.lower())
     for name in T.TOTALS:
         attributes.pop(name, None)
     if kind == "llm_call":

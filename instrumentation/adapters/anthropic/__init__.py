@@ -8,8 +8,8 @@ from opentelemetry import trace
 from spanloom.core.guard import contained
 from spanloom.instrumentation import clients, driver
 from spanloom.instrumentation.adapters.anthropic.messages import ENDPOINT
-from spanloom.instrumentation.addresses import provider_at
 from spanloom.instrumentation.patching import Function, patch
+from spanloom.semconv.providers import provider_at
 
 ENDPOINTS = dict.fromkeys(("/v1/messages", "/v1/messages?beta=true"), ENDPOINT)
 
@@ -26,7 +26,8 @@ def _provider(client: Any) -> str:
         return "aws.bedrock"
     if "Vertex" in kinds:
         return "gcp.vertex_ai"
-    return "anthropic" if "Foundry" in kinds else provider_at(client._base_url) or "anthropic"
+    url = client._base_url
+    return "anthropic" if "Foundry" in kinds else provider_at(url.host, url.port) or "anthropic"
 
 
 def _unless_traced(start_span: Function) -> Function:

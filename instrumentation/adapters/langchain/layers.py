@@ -10,22 +10,10 @@ from spanloom.instrumentation import driver
 from spanloom.instrumentation.messages import Prompt, Reply
 from spanloom.instrumentation.models import ModelCall
 from spanloom.instrumentation.wrapping import Watch
+from spanloom.semconv import providers
 from spanloom.semconv.operation import Operation
 
 _LAYER_KEY = create_key("spanloom-langchain-model")
-_PROVIDERS = {
-    "amazon_bedrock": "aws.bedrock",
-    "bedrock": "aws.bedrock",
-    "azure": "azure.ai.openai",
-    "google_genai": "gcp.gemini",
-    "googlegenerativeai": "gcp.gemini",
-    "google_vertexai": "gcp.vertex_ai",
-    "vertexai": "gcp.vertex_ai",
-    "ibm": "ibm.watsonx.ai",
-    "mistral": "mistral_ai",
-    "mistralai": "mistral_ai",
-    "xai": "x_ai",
-}
 
 
 class Layer(Watch):
@@ -77,4 +65,4 @@ def model_name(model: Any, kwargs: dict[str, Any]) -> str | None:
 
 
 def provider_name(name: str) -> str:
-    return _PROVIDERS.get(name, name)
+    return providers.canonical(name)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from spanloom.instrumentation import fields
 from spanloom.instrumentation.adapters.langchain.messages import parts
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.messages import Reply, output_message
@@ -35,7 +36,7 @@ def fill_reply(call: Call, choices: list[Choice], summary: dict[str, Any]) -> Re
     details = [{**summary, **getattr(message, "response_metadata", {}), **info} for message, info in choices]
     reasons = [_first(each, *_FINISH_KEYS) for each in details]
     contents = [parts(message) for message, _ in choices]
-    op.finish_reasons = tuple([reason for reason in reasons if reason]) or None
+    fields.finished(op, reasons)
     op.response_model = _first(details[0], "model_name", "model", "model_id")
     identity = _first(details[0], "id") or getattr(choices[0][0], "id", None)
     op.response_id = identity if identity and not identity.startswith(_OWN_ID_PREFIXES) else None
@@ -74,4 +75,4 @@ def _count(counts: dict[str, Any], *names: str) -> int | None:
 
 
 def _first(details: dict[str, Any], *names: str) -> str | None:
-    return next((value for name in names if (value := details.get(name)) and isinstance(value, str)), None)
+    return next((str.__str__(value) for name in names if (value := details.get(name)) and isinstance(value, str)), None)

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from spanloom.instrumentation.addresses import provider_at
+from spanloom.semconv.providers import provider_at
 
 _VLLM_KEYS = frozenset(("prompt_logprobs", "prompt_token_ids", "kv_transfer_params"))
 
 
 def of_client(client: Any) -> str:
     is_azure = any("Azure" in kind.__name__ for kind in type(client).__mro__)
-    return provider_at(client._base_url) or ("azure.ai.openai" if is_azure else "openai")
+    return provider_at(client._base_url.host, client._base_url.port) or ("azure.ai.openai" if is_azure else "openai")
 
 
 def of_reply(body: dict[str, Any], choice: dict[str, Any]) -> str:
