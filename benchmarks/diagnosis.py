@@ -32,7 +32,7 @@ from spanloom.workbench.analysis.stats import stats
 from spanloom.workbench.analysis.timeline import DAY, HOUR
 from spanloom.workbench.example.shop import SEARCH, TENANTS, WORKFLOWS, Setup
 from spanloom.workbench.example.traffic import traffic
-from spanloom.workbench.store.scope import Scope, open_store
+from spanloom.workbench.store.core import Store, open_store
 from spanloom.workbench.store.search import Filter
 
 EPOCH = 20_000 * DAY
@@ -126,7 +126,7 @@ class Regression:
 
 
 @contextmanager
-def filled(path: Path, tasks: Iterable[list[SpanRecord]]) -> Iterator[Scope]:
+def filled(path: Path, tasks: Iterable[list[SpanRecord]]) -> Iterator[Store]:
     with open_store(path, create=True) as store:
         store.add(span for task in tasks for span in task)
         yield store

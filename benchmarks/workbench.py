@@ -27,7 +27,7 @@ from spanloom.backends.encoding import encode_request
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation, encode
 from spanloom.semconv.record import ERROR, UNSET, Scope, SpanRecord
-from spanloom.workbench.store.scope import open_store
+from spanloom.workbench.store.core import open_store
 
 SPANS_IN_A_TASK = 10
 OWN_SPANS = "SELECT coalesce(sum(spans), 0) FROM tasks"  # without the evaluations that the server adds

@@ -1,4 +1,4 @@
-"""The workbench's web application: one table of routes behind one door, and its background jobs."""
+"""The workbench's web application: one table of routes behind one authenticator, and its background jobs."""
 
 import asyncio
 import logging
@@ -20,15 +20,15 @@ from starlette.responses import JSONResponse, Response
 from spanloom.core.errors import UserError
 from spanloom.core.guard import contained
 from spanloom.workbench.access import endpoints
-from spanloom.workbench.access.door import Door
-from spanloom.workbench.access.routes import Call, Job, Refusal, Route
+from spanloom.workbench.access.authentication import Authenticator
+from spanloom.workbench.access.routes import Job, Refusal, Route, WebRequest
 from spanloom.workbench.access.tokens import Caller
 from spanloom.workbench.foreground import foreground
 from spanloom.workbench.intake import receiver
 from spanloom.workbench.pages import routes as pages
 from spanloom.workbench.review import routes as review
+from spanloom.workbench.store.core import NotFound, open_store
 from spanloom.workbench.store.database import StoreError, storable
-from spanloom.workbench.store.scope import NotFound, open_store
 
 ROUTES = [*receiver.ROUTES, *endpoints.ROUTES, *review.ROUTES, *pages.ROUTES]
 JOBS = [*endpoints.JOBS, *review.JOBS]
@@ -56,7 +56,7 @@ def build_app(path: Path, jobs: Sequence[Job] = JOBS, locked: bool = False, gene
         stop = threading.Event()
         # While this connection is open, the end of a request does not fold the log back into the file.
         with open_store(path, create=True) as store:
-            app.state.door = Door(store, locked)
+            app.state.authenticator = Authenticator(store, locked)
             app.state.large_bodies = asyncio.Semaphore(_LARGE_BODIES_AT_ONCE)
             for job in jobs:
                 threading.Thread(target=_repeat, args=(job, path, stop), name=job.name, daemon=True).start()
@@ -88,22 +88,22 @@ def _repeat(job: Job, path: Path, stop: threading.Event) -> None:
 def _endpoint(route: Route) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
         state = request.app.state
-        caller = state.door.admit(request, route)
+        caller = state.authenticator.admit(request, route)
         if state.generated and route.needs == "ingest":
             raise Refusal(409, "this workbench shows the generated example; run `spanloom serve` without --example")
         async with state.large_bodies if route.max_bytes > Route.max_bytes else nullcontext():
-            call = Call(request, await _body(request, route.max_bytes), state.door)
+            call = WebRequest(request, await _body(request, route.max_bytes), state.authenticator)
             with foreground.serving():
                 return _secured(await run_in_threadpool(_handle, route, call, caller))
 
     return endpoint
 
 
-def _handle(route: Route, call: Call, caller: Caller | None) -> Response:
+def _handle(route: Route, call: WebRequest, caller: Caller | None) -> Response:
     if not caller:
         return route.handler(call)
-    with open_store(call.request.app.state.path, caller.tenant, actor=caller.name) as scope:
-        call.caller, call.scope = caller, scope
+    with open_store(call.request.app.state.path, caller.tenant, actor=caller.name) as store:
+        call.caller, call.store = caller, store
         return route.handler(call)
 
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from spanloom.cli import main
-from spanloom.workbench.store.scope import open_store
+from spanloom.workbench.store.core import open_store
 from support.workbench import serving
 
 

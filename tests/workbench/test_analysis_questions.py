@@ -15,7 +15,7 @@ from spanloom.workbench.analysis.stats import stats
 from spanloom.workbench.analysis.timeline import DAY, HOUR
 from spanloom.workbench.example import generate
 from spanloom.workbench.example.traffic import traffic
-from spanloom.workbench.store.scope import open_store
+from spanloom.workbench.store.core import open_store
 from spanloom.workbench.store.search import Filter
 from support.launch import launch
 from support.workbench import refund_task, span

@@ -9,7 +9,7 @@ import pytest
 from spanloom.workbench import server
 from spanloom.workbench.access import tokens
 from spanloom.workbench.store import database
-from spanloom.workbench.store.scope import NotFound, open_store
+from spanloom.workbench.store.core import NotFound, open_store
 from support.workbench import bearer, new_trace_id, refund_task, send
 
 MAY = {"ingest": {"ingest"}, "read": {"read"}, "review": {"read", "review"}, "admin": set(tokens.ROLES)}

@@ -7,7 +7,7 @@ import pytest
 
 from spanloom.workbench.evaluation import judge_endpoint, online
 from spanloom.workbench.evaluation.judge import INSTRUCTIONS
-from spanloom.workbench.store.scope import open_store
+from spanloom.workbench.store.core import open_store
 from support.provider import Reply, Usage, chat, error
 from support.scoring import answered_task
 from support.workbench import refund_task
@@ -126,7 +126,7 @@ def test_the_cap_holds_across_restarts(provider, store, cli, monkeypatch, model,
 
 
 def test_the_cap_holds_for_judges_at_work_together(provider, store, db):
-    endpoint = judge_endpoint.Endpoint(provider.url, "no-known-price")
+    endpoint = judge_endpoint.JudgeEndpoint(provider.url, "no-known-price")
     provider.queue(*[grades()] * 8)
 
     def ask(_):

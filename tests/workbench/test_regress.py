@@ -19,7 +19,7 @@ from spanloom.workbench.datasets.cases import Case
 from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.regression import comparison, gate
 from spanloom.workbench.regression.gate import regress
-from spanloom.workbench.regression.running import Run
+from spanloom.workbench.regression.running import CaseRun
 from support.clients import HI, MODEL, openai_client
 from support.provider import chat
 from support.scoring import answered_task
@@ -28,7 +28,7 @@ GREET = Case("greet", "Hi", expected=Expected(contains=("hello",)))
 
 
 def runs(pattern, problem="expected_answer: x"):
-    return [Run([] if mark == "+" else [problem]) for mark in pattern]
+    return [CaseRun([] if mark == "+" else [problem]) for mark in pattern]
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def alarms(tokens=1.0, latency=1.0, reliability=0.95, cases=10, releases=200):
             size = 1 + int(case.id) % 4
             seconds = size * latency * machine * chance.lognormvariate(0, 0.5)
             measures = {"tokens": 900 * size * tokens * chance.gauss(1, 0.15), "latency": seconds}
-            return Run([] if chance.random() < reliability else ["expected_answer: x"], measures=measures)
+            return CaseRun([] if chance.random() < reliability else ["expected_answer: x"], measures=measures)
 
         return gate._runs(dataset, run, 3, before, comparison.TOLERANCES)
 

@@ -15,7 +15,7 @@ import pytest
 from spanloom.core.errors import UserError
 from spanloom.workbench.intake.local import LocalSink
 from spanloom.workbench.store import database
-from spanloom.workbench.store.scope import open_store
+from spanloom.workbench.store.core import open_store
 from support.workbench import refund_task, send
 
 ENV = os.environ | {"PYTHONPATH": str(Path(__file__).parent.parent)}
@@ -121,12 +121,12 @@ IMPATIENT_FORK = """
 import os, sys, time
 from spanloom.backends.forks import ForkFence
 from spanloom.workbench.intake import local
-from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.core import Store
 from support.workbench import refund_task
 
 local.ForkFence = lambda patience: ForkFence(0.01)
-add, (reading, writing) = Scope.add, os.pipe()
-Scope.add = lambda *args: (os.write(writing, b"."), time.sleep(1), add(*args))[-1]  # a slow disk
+add, (reading, writing) = Store.add, os.pipe()
+Store.add = lambda *args: (os.write(writing, b"."), time.sleep(1), add(*args))[-1]  # a slow disk
 sink = local.LocalSink(sys.argv[1])
 sink.accept(refund_task())
 os.read(reading, 1)

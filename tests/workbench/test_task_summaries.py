@@ -9,7 +9,7 @@ import pytest
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import Event, Link, Scope
 from spanloom.workbench.store import writer
-from spanloom.workbench.store.scope import open_store
+from spanloom.workbench.store.core import open_store
 from support.workbench import refund_task, span
 
 
@@ -103,6 +103,18 @@ def test_a_task_is_pending_until_its_root_comes_and_keeps_its_id(store):
     store.add([root])
     (after,) = store.find()
     assert (before.status, after.status, after.id) == ("pending", "failed", before.id)
+
+
+@pytest.mark.parametrize("status", ["success", "failed"])
+@pytest.mark.parametrize("root_type", ["agent_step", "custom"])
+def test_the_root_says_how_a_task_ended_though_a_span_between_is_lost(store, status, root_type):
+    root = span(root_type, "gateway", end=10, status=status)
+    lost = span("custom", "handler", root, 1, 9)
+    workers = [span("agent_step", "worker", lost, at, at + 1) for at in (2, 4)]
+    store.add(workers)
+    assert store.find()[0].status == "pending"
+    store.add([root])
+    assert [(task.name, task.status) for task in store.find()] == [("gateway", status)]
 
 
 def test_one_trace_can_hold_several_tasks(store):

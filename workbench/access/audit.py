@@ -1,13 +1,13 @@
-"""Reads the audit log, which `Scope.audit` writes."""
+"""Reads the audit log, which `Store.audit` writes."""
 
 from typing import Any
 
-from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.times import format_time
 
 
 def entries(
-    store: Scope, action: str | None = None, tenant: str | None = None, since_ns: int = 0, limit: int = 1000
+    store: Store, action: str | None = None, tenant: str | None = None, since_ns: int = 0, limit: int = 1000
 ) -> list[dict[str, Any]]:
     """Newest first."""
     found = store.query(

@@ -7,9 +7,9 @@ from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Re
 
 from spanloom.core.errors import UserError
 from spanloom.workbench.access import audit, erasure, retention, tokens
-from spanloom.workbench.access.door import SESSION_SECONDS, cookie_name
-from spanloom.workbench.access.routes import Call, Job, Route
-from spanloom.workbench.store.scope import open_store
+from spanloom.workbench.access.authentication import SESSION_SECONDS, cookie_name
+from spanloom.workbench.access.routes import Job, Route, WebRequest
+from spanloom.workbench.store.core import open_store
 
 
 def plain_page(title: str, markup: str, status: int = 200) -> Response:
@@ -31,7 +31,7 @@ def sign_in_page(then: str, problem: str = "", status: int = 200) -> Response:
     return plain_page("Sign in", form, status)
 
 
-def _sign_in(call: Call) -> Response:
+def _sign_in(call: WebRequest) -> Response:
     then, hashed = call.form.get("next", ""), tokens.digest(call.form.get("token", ""))
     then = then if re.fullmatch(r"/(?![/\\])[!-~]*", then) else "/"  # never another site
     with open_store(call.request.app.state.path) as store:
@@ -40,22 +40,22 @@ def _sign_in(call: Call) -> Response:
         return sign_in_page(then, "That token can only send spans." if caller else "That token is not valid.", 401)
     response = RedirectResponse(then, 303)
     secure = call.request.scope["scheme"] == "https" or call.request.headers.get("origin", "").startswith("https:")
-    session = call.door.open_session(hashed)
+    session = call.authenticator.open_session(hashed)
     response.set_cookie(cookie_name(call.request), session, SESSION_SECONDS, secure=secure, httponly=True)
     return response
 
 
-def _sign_out(call: Call) -> Response:
-    call.door.close_session(call.request.cookies.get(cookie_name(call.request), ""))
+def _sign_out(call: WebRequest) -> Response:
+    call.authenticator.close_session(call.request.cookies.get(cookie_name(call.request), ""))
     response = RedirectResponse("/sign-in", 303)
     response.delete_cookie(cookie_name(call.request))
     return response
 
 
-def _erase(call: Call) -> Response:
+def _erase(call: WebRequest) -> Response:
     match list(call.json.items()):
         case [(kind, str(value))] if kind in erasure.KEYS:
-            return JSONResponse(erasure.erase(call.scope, kind, value)._asdict())
+            return JSONResponse(erasure.erase(call.store, kind, value)._asdict())
     raise UserError('send {"user": "ID"} or {"session": "ID"}')
 
 
@@ -64,7 +64,7 @@ ROUTES = [
     Route("GET", "/sign-in", "public", lambda call: sign_in_page(call.query.get("next", "/"))),
     Route("POST", "/sign-in", "public", _sign_in, max_bytes=2**14),
     Route("POST", "/sign-out", "public", _sign_out, max_bytes=2**14),
-    Route("GET", "/api/audit", "admin", lambda call: JSONResponse(audit.entries(call.scope))),
+    Route("GET", "/api/audit", "admin", lambda call: JSONResponse(audit.entries(call.store))),
     Route("POST", "/api/erase", "admin", _erase),
 ]
 JOBS = [Job("retention", retention.apply, every=600)]

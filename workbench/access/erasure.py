@@ -8,8 +8,8 @@ from spanloom.core.errors import UserError
 from spanloom.core.frozen import dumps
 from spanloom.semconv import attributes as A
 from spanloom.workbench.access.retention import drop_unused_resources
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.database import StoreBusy, storable
-from spanloom.workbench.store.scope import Scope
 from spanloom.workbench.store.search import alias
 from spanloom.workbench.store.times import counted
 
@@ -21,7 +21,7 @@ class Erased(NamedTuple):
     spans: int
 
 
-def erase(store: Scope, kind: str, raw_id: str, tenant: str | None = None) -> Erased:
+def erase(store: Store, kind: str, raw_id: str, tenant: str | None = None) -> Erased:
     """Delete every task with a span that carries the id. `tenant` narrows a scope as `Filter.tenant` does."""
     if not (raw_id := storable(raw_id)).strip():
         raise UserError(f"the {kind} id is empty")
@@ -77,7 +77,7 @@ def _delete(db: sqlite3.Connection, kind: str, found: list[sqlite3.Row]) -> Eras
     return Erased(count["tasks"], count["spans"])
 
 
-def _rewrite_file(store: Scope) -> None:
+def _rewrite_file(store: Store) -> None:
     """Deleting overwrites rows, but not the copies that SQLite left behind when it moved them between pages."""
     store.unscoped.execute("VACUUM")
     if store.unscoped.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from spanloom.core.errors import UserError
 from spanloom.workbench.store import database
-from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.times import counted, format_period
 
 EVERY_TENANT = ""
@@ -24,11 +24,11 @@ class Periods(NamedTuple):
         return {name: format_period(period) if period else "forever" for name, period in self._asdict().items()}
 
 
-def periods(store: Scope) -> dict[str, Periods]:
+def periods(store: Store) -> dict[str, Periods]:
     return {row[0]: Periods(*row[1:]) for row in store.unscoped.execute("SELECT * FROM retention ORDER BY tenant")}
 
 
-def set_periods(store: Scope, tenant: str, changes: dict[str, float | None]) -> None:
+def set_periods(store: Store, tenant: str, changes: dict[str, float | None]) -> None:
     """A tenant that gets periods of its own starts from those of every tenant."""
     with store.transaction():
         known = periods(store)
@@ -45,7 +45,7 @@ def set_periods(store: Scope, tenant: str, changes: dict[str, float | None]) -> 
         store.audit("retention", subject if tenant else f"{subject}, for every tenant", tenant)
 
 
-def apply(store: Scope) -> Counter[str]:
+def apply(store: Store) -> Counter[str]:
     """Counts of the tasks, snapshots and spans outside tasks that were deleted."""
     deleted: Counter[str] = Counter()
     if not (known := periods(store)):

@@ -11,10 +11,10 @@ from starlette.responses import Response
 
 from spanloom.core.errors import UserError
 from spanloom.workbench.access.tokens import Caller, Role
-from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.core import Store
 
 if TYPE_CHECKING:
-    from spanloom.workbench.access.door import Door
+    from spanloom.workbench.access.authentication import Authenticator
 
 
 class Refusal(UserError):
@@ -26,14 +26,14 @@ class Refusal(UserError):
 
 
 @dataclass(repr=False)
-class Call:
-    """A request that was let in. On a public route, `caller` and `scope` are not set."""
+class WebRequest:
+    """A request that was let in. On a public route, `caller` and `store` are not set."""
 
     request: Request
     body: bytes
-    door: "Door"
+    authenticator: "Authenticator"
     caller: Caller = field(init=False)
-    scope: Scope = field(init=False)
+    store: Store = field(init=False)
 
     @property
     def params(self) -> Mapping[str, Any]:
@@ -65,14 +65,14 @@ class Route:
     method: Literal["GET", "POST"]
     path: str
     needs: Role | Literal["public"]
-    handler: Callable[[Call], Response]
+    handler: Callable[[WebRequest], Response]
     max_bytes: int = 2**20
 
 
 @dataclass(frozen=True)
 class Job:
-    """Runs in a thread of its own, with a scope of every tenant, `every` seconds after its last run ended."""
+    """Runs in a thread of its own, with a store of every tenant, `every` seconds after its last run ended."""
 
     name: str
-    run: Callable[[Scope], object]
+    run: Callable[[Store], object]
     every: float

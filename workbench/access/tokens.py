@@ -8,8 +8,8 @@ from hashlib import sha256
 from typing import Final, Literal, NamedTuple, get_args
 
 from spanloom.core.errors import UserError
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.database import DEFAULT_TENANT
-from spanloom.workbench.store.scope import Scope
 
 Role = Literal["ingest", "read", "review", "admin"]
 ROLES: Final[tuple[Role, ...]] = get_args(Role)
@@ -45,7 +45,7 @@ def checked_name(text: str, what: str) -> str:
     return text
 
 
-def create(store: Scope, role: Role, tenant: str = DEFAULT_TENANT, name: str | None = None) -> tuple[str, str]:
+def create(store: Store, role: Role, tenant: str = DEFAULT_TENANT, name: str | None = None) -> tuple[str, str]:
     """A new token's name and secret. The secret cannot be shown again."""
     name = checked_name(name or f"{role}-{secrets.token_hex(4)}", "a token's name")
     secret = f"spanloom_{secrets.token_hex(32)}"
@@ -57,7 +57,7 @@ def create(store: Scope, role: Role, tenant: str = DEFAULT_TENANT, name: str | N
     return name, secret
 
 
-def revoke(store: Scope, name: str) -> None:
+def revoke(store: Store, name: str) -> None:
     with store.transaction():
         if not (token := store.unscoped.execute("SELECT tenant FROM tokens WHERE name = ?", (name,)).fetchone()):
             raise UserError(f"there is no token named {name}; `spanloom token list` shows the names")
@@ -65,14 +65,14 @@ def revoke(store: Scope, name: str) -> None:
         store.audit("token", f"revoked {name}", token["tenant"])
 
 
-def listing(store: Scope) -> list[sqlite3.Row]:
+def listing(store: Store) -> list[sqlite3.Row]:
     return store.unscoped.execute("SELECT name, role, tenant, created_ns FROM tokens ORDER BY tenant, name").fetchall()
 
 
-def exist(store: Scope) -> bool:
+def exist(store: Store) -> bool:
     return bool(store.unscoped.execute("SELECT 1 FROM tokens LIMIT 1").fetchall())
 
 
-def holder(store: Scope, hashed: str) -> Caller | None:
+def holder(store: Store, hashed: str) -> Caller | None:
     rows = store.unscoped.execute("SELECT name, role, tenant FROM tokens WHERE digest = ?", (hashed,)).fetchall()
     return Caller(*rows[0]) if rows else None

@@ -8,7 +8,7 @@ from spanloom.semconv import attributes as A
 from spanloom.semconv.types import FAILURE_MODES, MEMORY_READ, MEMORY_WRITES, FailureMode
 from spanloom.workbench.analysis import faults, repetition
 from spanloom.workbench.analysis.kinds import KINDS, LOW_SCORE, Sign, has_failed
-from spanloom.workbench.store.model import Span, Summary, Task, counted_by_type
+from spanloom.workbench.store.model import StoredSpan, Summary, Task, counted_by_type
 
 _MAX_FINDINGS = _MAX_SPANS = 50
 _FATAL = 0.5  # the least that a task loses by ending in an error
@@ -56,7 +56,7 @@ def _crashed(summary: Summary) -> bool:
     return summary.status == "failed" and summary.error_type != "outcome"
 
 
-def _signs(task: Task, by_type: defaultdict[str, list[Span]]) -> list[Sign]:
+def _signs(task: Task, by_type: defaultdict[str, list[StoredSpan]]) -> list[Sign]:
     chats = [call for call in by_type["llm_call"] if call.is_chat]
     actions = repetition.actions_in(task.spans)
     steps = [step for step in by_type["agent_step"] if step.parent and A.TASK not in step.attributes]
@@ -112,7 +112,7 @@ def _mode(sign: Sign) -> FailureMode | None:
     return declared if declared in FAILURE_MODES else KINDS[sign.kind].mode
 
 
-def _memories(spans: list[Span]) -> list[dict[str, Any]]:
+def _memories(spans: list[StoredSpan]) -> list[dict[str, Any]]:
     rows: dict[tuple[str, bool], dict[str, Any]] = {}
     for span in spans:
         versions, operation = span.attributes.get(A.MEMORY_VERSIONS), span.attributes.get(A.OPERATION)

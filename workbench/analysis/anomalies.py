@@ -8,7 +8,7 @@ from statistics import median
 from spanloom.workbench.analysis.intervals import Sample
 from spanloom.workbench.analysis.metrics import METRICS, Metric, Unit, show, show_change
 from spanloom.workbench.analysis.timeline import DAY, HOUR, Cell, Timeline, merged, summed, timeline
-from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.search import Filter
 from spanloom.workbench.store.times import format_time
 
@@ -60,8 +60,8 @@ class Anomaly:
         )
 
 
-def anomalies(scope: Scope, wanted: Filter) -> list[Anomaly]:
-    return anomalies_in(timeline(scope, wanted))
+def anomalies(store: Store, wanted: Filter) -> list[Anomaly]:
+    return anomalies_in(timeline(store, wanted))
 
 
 def anomalies_in(line: Timeline) -> list[Anomaly]:

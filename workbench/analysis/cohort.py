@@ -8,7 +8,7 @@ from spanloom.workbench.analysis.dimensions import CALL_VERSION
 from spanloom.workbench.analysis.findings import every_finding
 from spanloom.workbench.analysis.metrics import Metric
 from spanloom.workbench.analysis.periods import Period, sampled
-from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.search import Filter
 
 SEGMENTS = ("workflow", "tenant", "service")
@@ -67,11 +67,11 @@ class Cohort:
         return Usage(*map(sum, zip(*rows, strict=True)))
 
 
-def load(scope: Scope, wanted: Filter, period: Period, metric: Metric) -> Cohort:
+def load(store: Store, wanted: Filter, period: Period, metric: Metric) -> Cohort:
     where, values = sampled(period.of(wanted), period.tasks)
     columns = ", ".join(f"tasks.{name}" for name in ("id", "trace_id", *SEGMENTS, *RELEASES))
     sql = f"SELECT {columns}, {metric.sql} AS value FROM tasks WHERE {where} AND value IS NOT NULL"
-    rows = scope.query(sql, values).fetchall()
+    rows = store.query(sql, values).fetchall()
     cohort = Cohort(rows, [row["value"] for row in rows])
     position = {row["id"]: at for at, row in enumerate(rows)}
     for dimension in (*SEGMENTS, *RELEASES):
@@ -84,7 +84,7 @@ def load(scope: Scope, wanted: Filter, period: Period, metric: Metric) -> Cohort
             coalesce(result_size, coalesce(input_tokens, 0) + coalesce(output_tokens, 0)), coalesce(cost, 0)
         FROM calls own WHERE {chosen} AND kind != 'security'"""
     usage: defaultdict[tuple[str, str, str], dict[int, Any]] = defaultdict(dict)
-    for row in scope.query(calls, ids):
+    for row in store.query(calls, ids):
         by_task, task, used = usage[row[1:4]], position[row[0]], row[4:]
         by_task[task] = tuple(map(sum, zip(by_task[task], used, strict=True))) if task in by_task else used
     cohort.usage |= {Trait(*key): by_task for key, by_task in usage.items()}
@@ -93,6 +93,6 @@ def load(scope: Scope, wanted: Filter, period: Period, metric: Metric) -> Cohort
         cohort.by_family[trait.family].update(tasks)
     for at, row in enumerate(rows):
         cohort.by_workflow[row["workflow"]].add(at)
-    for task, kind, subject in scope.query(f"SELECT task, kind, subject FROM {every_finding()} WHERE {chosen}", ids):
+    for task, kind, subject in store.query(f"SELECT task, kind, subject FROM {every_finding()} WHERE {chosen}", ids):
         cohort.findings[kind, subject].add(position[task])
     return cohort

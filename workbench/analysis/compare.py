@@ -8,7 +8,7 @@ from spanloom.core.errors import UserError
 from spanloom.workbench.analysis.dimensions import CALL_VERSION, OF_CALLS, VERSIONED, dimension_named
 from spanloom.workbench.analysis.intervals import Sample, rate_difference
 from spanloom.workbench.analysis.metrics import METRICS, Delta, Metric, delta
-from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.search import Filter
 from spanloom.workbench.store.times import counted
 
@@ -67,11 +67,11 @@ def _source(by: str) -> tuple[str, str]:
     return f"tasks CROSS JOIN calls own ON own.task = tasks.id AND own.kind = '{by}'", name
 
 
-def versions(scope: Scope, wanted: Filter, by: str) -> list[Version]:
+def versions(store: Store, wanted: Filter, by: str) -> list[Version]:
     """In order of first use."""
     by = dimension_named(by, VERSIONED)
     (source, name), (where, values) = _source(by), wanted.where()
-    rows = scope.query(
+    rows = store.query(
         f"""SELECT {name} AS key, tasks.workflow, count(DISTINCT tasks.id), min(tasks.start_ns), max(tasks.start_ns)
         FROM {source} WHERE {where} AND key IS NOT NULL GROUP BY 1, 2""",
         values,
@@ -87,16 +87,16 @@ def versions(scope: Scope, wanted: Filter, by: str) -> list[Version]:
 
 
 def compare(
-    scope: Scope, wanted: Filter, baseline: str | None = None, candidate: str | None = None, by: str | None = None
+    store: Store, wanted: Filter, baseline: str | None = None, candidate: str | None = None, by: str | None = None
 ) -> Comparison:
     """Without names: the newest version against the one before it. With one name: that against the one before it."""
-    old, new = _choose(scope, wanted, [name for name in (baseline, candidate) if name], by)
+    old, new = _choose(store, wanted, [name for name in (baseline, candidate) if name], by)
     metrics = [*_COMPARED, *((_CALL_FAILURES, _CALL_SECONDS) if old.by in OF_CALLS else ())]
     (source, name), (where, values) = _source(old.by), wanted.where()
     columns = ", ".join(metric.sql for metric in metrics)
     sql = f"""SELECT tasks.id, tasks.start_ns, tasks.workflow, tasks.tenant, {columns}
         FROM {source} WHERE {where} AND {name} = ?"""
-    sides = [{row[0]: row for row in scope.query(sql, [*values, version.name])} for version in (old, new)]
+    sides = [{row[0]: row for row in store.query(sql, [*values, version.name])} for version in (old, new)]
     notes = []
     if both := sides[0].keys() & sides[1].keys():
         notes.append(f"Left out for using both: {counted(len(both), 'task')}.")
@@ -115,7 +115,7 @@ def compare(
         delta(metric, *(Sample.of(value for value in side[at] if value is not None) for side in columns_of))
         for at, metric in enumerate(metrics, 4)
     ]
-    deltas = [*filter(None, found), *_scores(scope, *(set(side[0]) for side in columns_of))]
+    deltas = [*filter(None, found), *_scores(store, *(set(side[0]) for side in columns_of))]
     first, second = (
         Side(version.name, len(side[0]), min(side[1]), max(side[1]))
         for version, side in zip((old, new), columns_of, strict=True)
@@ -127,13 +127,13 @@ def compare(
     return Comparison(old.by, first, second, deltas, _verdict(first, second, deltas), notes)
 
 
-def _choose(scope: Scope, wanted: Filter, names: list[str], by: str | None) -> tuple[Version, Version]:
+def _choose(store: Store, wanted: Filter, names: list[str], by: str | None) -> tuple[Version, Version]:
     seen: list[Version] = []
     for dimension in [by] if by else VERSIONED:
-        known = [each for each in versions(scope, wanted, dimension) if each.tool in ("", wanted.tool or each.tool)]
+        known = [each for each in versions(store, wanted, dimension) if each.tool in ("", wanted.tool or each.tool)]
         seen += known
         if len(names) == 2:
-            olds, news = (_called(scope, known, name) for name in names)
+            olds, news = (_called(store, known, name) for name in names)
             pairs = [(old, new) for old in olds for new in news if old != new and old.tool == new.tool]
             if len(pairs) > 1:
                 choices = "; ".join(f"{old.name} {new.name}" for old, new in pairs[:_LISTED])
@@ -141,7 +141,7 @@ def _choose(scope: Scope, wanted: Filter, names: list[str], by: str | None) -> t
             if pairs:
                 return pairs[0]
             continue
-        for new in reversed(_called(scope, known, names[0]) if names else known):
+        for new in reversed(_called(store, known, names[0]) if names else known):
             for old in reversed(known[: known.index(new)]):
                 if old.tool == new.tool and old.workflows & new.workflows:
                     return old, new
@@ -152,7 +152,7 @@ def _choose(scope: Scope, wanted: Filter, names: list[str], by: str | None) -> t
     raise UserError(f"there is nothing to compare: {asked}; the tasks have {listed or 'no versions'}")
 
 
-def _called(scope: Scope, known: list[Version], name: str) -> list[Version]:
+def _called(store: Store, known: list[Version], name: str) -> list[Version]:
     """By its full name; or a tool's by its version alone, and a model's by the name that was asked for."""
     if exact := [
         version for version in known if name in (version.name, version.tool and version.name.rpartition("@")[2])
@@ -160,14 +160,14 @@ def _called(scope: Scope, known: list[Version], name: str) -> list[Version]:
         return exact
     if not known or known[0].by != "model":
         return []
-    rows = scope.query("SELECT DISTINCT version FROM calls WHERE kind = 'model' AND name = ?", [name])
+    rows = store.query("SELECT DISTINCT version FROM calls WHERE kind = 'model' AND name = ?", [name])
     answered = {version for (version,) in rows}
     return [version for version in known if version.name in answered]
 
 
-def _scores(scope: Scope, old: set[int], new: set[int]) -> list[Delta]:
+def _scores(store: Store, old: set[int], new: set[int]) -> list[Delta]:
     values: defaultdict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
-    for task, name, score in scope.query(
+    for task, name, score in store.query(
         "SELECT task, name, avg(score) FROM scores WHERE score NOT NULL GROUP BY 1, 2"
     ):
         if task in old or task in new:

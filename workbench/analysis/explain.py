@@ -22,7 +22,7 @@ from spanloom.workbench.analysis.metrics import (
 )
 from spanloom.workbench.analysis.periods import Period, latest_periods, period_before, period_of
 from spanloom.workbench.analysis.timeline import HOUR, extent
-from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.search import Filter
 
 _NEGLIGIBLE = 0.03  # of the earlier mean
@@ -72,12 +72,12 @@ class Explanation:
     notes: list[str]
 
 
-def explain(scope: Scope, wanted: Filter, name: str = "tokens", baseline: Filter | None = None) -> Explanation:
+def explain(store: Store, wanted: Filter, name: str = "tokens", baseline: Filter | None = None) -> Explanation:
     """`wanted.since` starts the later period, and the times of `baseline` bound the earlier. Both have defaults."""
-    metric = metric_named(scope, name)
-    before, after = _periods(scope, wanted, metric, baseline)
+    metric = metric_named(store, name)
+    before, after = _periods(store, wanted, metric, baseline)
     (old, old_steps, old_gaps), (new, new_steps, new_gaps) = (
-        _sums(scope, p.of(wanted), metric) for p in (before, after)
+        _sums(store, p.of(wanted), metric) for p in (before, after)
     )
     if not (mean := delta(metric, old, new)):
         raise UserError(f"no task from {after if old.count else before} has a value for {metric.label}")
@@ -99,7 +99,7 @@ def explain(scope: Scope, wanted: Filter, name: str = "tokens", baseline: Filter
     if name in (*ADDS_UP, "latency") and old_steps and new_steps:
         factors.append(Factor("steps", "steps per task", "count", old_steps / old.count, new_steps / new.count))
         factors.append(Factor("size", f"{name} per step", metric.unit, old.total / old_steps, new.total / new_steps))
-    earlier, later = (cohort.load(scope, wanted, period, metric) for period in (before, after))
+    earlier, later = (cohort.load(store, wanted, period, metric) for period in (before, after))
     suspects = attribute(earlier, later, metric) if earlier.rows and later.rows else []
     if name in ADDS_UP and later.rows:
         suspects += _volume(earlier, later, old, new, scale)
@@ -126,25 +126,25 @@ def _rank(suspects: list[Suspect], mean: Delta, batches: bool) -> None:
     suspects.sort(key=order)
 
 
-def _periods(scope: Scope, wanted: Filter, metric: Metric, baseline: Filter | None) -> tuple[Period, Period]:
+def _periods(store: Store, wanted: Filter, metric: Metric, baseline: Filter | None) -> tuple[Period, Period]:
     given = baseline if baseline and (baseline.since is not None or baseline.until is not None) else None
     since = wanted.since if wanted.since is not None or not given else given.until
     if since is None and not given:
-        if periods := latest_periods(scope, wanted, metric):
+        if periods := latest_periods(store, wanted, metric):
             return periods
         raise UserError("there are not two periods to compare: fewer than two tasks match")
     if since is None:
         raise UserError("say where the baseline ends, with --since or --baseline-until")
     if (wanted.until is not None and wanted.until <= since) or not (
-        held := extent(scope, replace(wanted, since=since))
+        held := extent(store, replace(wanted, since=since))
     ):
         raise UserError("no task matches in the later period")
-    after = period_of(scope, wanted, since, held[1])
+    after = period_of(store, wanted, since, held[1])
     if not given:
-        before = period_before(scope, wanted, after)
+        before = period_before(store, wanted, after)
     elif (until := since if given.until is None else given.until) > (given.since or 0):
-        held = extent(scope, replace(wanted, since=given.since, until=until))
-        before = period_of(scope, wanted, *held) if held else None
+        held = extent(store, replace(wanted, since=given.since, until=until))
+        before = period_of(store, wanted, *held) if held else None
     else:
         raise UserError("the baseline must start before it ends")
     if not before:
@@ -152,13 +152,13 @@ def _periods(scope: Scope, wanted: Filter, metric: Metric, baseline: Filter | No
     return before, after
 
 
-def _sums(scope: Scope, wanted: Filter, metric: Metric) -> tuple[Sample, float, float]:
+def _sums(store: Store, wanted: Filter, metric: Metric) -> tuple[Sample, float, float]:
     """The metric, the steps of the tasks that have it, and the share of model calls that it leaves out."""
     where, values = wanted.where()
     gaps = "unpriced_calls" if metric.name == "cost" else "unmetered_calls"
     steps = f"total(tasks.steps) FILTER (WHERE ({metric.sql}) IS NOT NULL)"
     sql = f"SELECT {metric.sums}, {steps}, total(tasks.{gaps}) / max(1, total(tasks.steps)) FROM tasks WHERE {where}"
-    row = scope.query(sql, values).fetchone()
+    row = store.query(sql, values).fetchone()
     return Sample(*row[:3]), row[3], row[4]
 
 

@@ -9,7 +9,7 @@ from operator import attrgetter
 from spanloom.semconv import attributes as A
 from spanloom.workbench.analysis.kinds import Sign
 from spanloom.workbench.analysis.repetition import Action
-from spanloom.workbench.store.model import Span
+from spanloom.workbench.store.model import StoredSpan
 
 _STORM = 3
 _callee = attrgetter("callee")
@@ -20,24 +20,24 @@ _FAILURE_OF_TYPE = {"llm_call": "model_failure", "tool_call": "tool_failure", "r
 _STEP_LIMIT = re.compile(r"GraphRecursion|MaxTurns|MaxIterations|CallLimitExceeded")
 
 
-def _by(key: Callable[[Span], str], spans: Iterable[Span]) -> Iterable[tuple[str, list[Span]]]:
-    groups: defaultdict[str, list[Span]] = defaultdict(list)
+def _by(key: Callable[[StoredSpan], str], spans: Iterable[StoredSpan]) -> Iterable[tuple[str, list[StoredSpan]]]:
+    groups: defaultdict[str, list[StoredSpan]] = defaultdict(list)
     for span in spans:
         groups[key(span)].append(span)
     return groups.items()
 
 
-def _times(spans: list[Span]) -> str:
+def _times(spans: list[StoredSpan]) -> str:
     return "once" if len(spans) == 1 else f"{len(spans)} times"
 
 
-def _error(span: Span) -> str:
+def _error(span: StoredSpan) -> str:
     named = dict.fromkeys(filter(None, (span.text(A.ERROR_TYPE), span.text(A.ERROR_CODE), span.text(A.HTTP_STATUS))))
     named.pop("_OTHER", None)  # the conventions' word for an error with no name
     return f" ({', '.join(named)})" if named else ""
 
 
-def failures(calls: list[Span]) -> Iterator[Sign]:
+def failures(calls: list[StoredSpan]) -> Iterator[Sign]:
     """For the calls of one type."""
     if not any(call.status == "failed" or A.RETRIES in call.attributes for call in calls):
         return
@@ -59,7 +59,7 @@ def failures(calls: list[Span]) -> Iterator[Sign]:
             yield Sign(kind, name, message, failed, len(failed) if recovered else 1, recovered)
 
 
-def _one_after_another(calls: list[Span]) -> list[Span]:
+def _one_after_another(calls: list[StoredSpan]) -> list[StoredSpan]:
     """Calls that ran side by side are no retries of each other."""
     chain = calls[:1]
     for call in calls[1:]:
@@ -68,21 +68,21 @@ def _one_after_another(calls: list[Span]) -> list[Span]:
     return chain
 
 
-def _kind_of_failure(call: Span) -> str:
+def _kind_of_failure(call: StoredSpan) -> str:
     return "bad_arguments" if call.text(A.FAILURE_MODE) == "argument" else _FAILURE_OF_TYPE[call.type]
 
 
-def step_limit(root: Span, error_type: str | None) -> Iterator[Sign]:
+def step_limit(root: StoredSpan, error_type: str | None) -> Iterator[Sign]:
     if error_type and _STEP_LIMIT.search(error_type):
         yield Sign("loop", root.name, f"the agent ran into its limit of steps ({error_type})", [root])
 
 
-def truncations(chats: list[Span]) -> Iterator[Sign]:
+def truncations(chats: list[StoredSpan]) -> Iterator[Sign]:
     for name, cut in _by(_callee, filter(ran_out_of_tokens, chats)):
         yield Sign("truncated_output", name, f"{name} reached its output limit {_times(cut)}", cut)
 
 
-def ran_out_of_tokens(call: Span) -> bool:
+def ran_out_of_tokens(call: StoredSpan) -> bool:
     if call.number(A.MAX_TOKENS) == 1:  # a classifier that wants one token
         return False
     reasons = call.attributes.get(A.FINISH_REASONS) or ()
@@ -91,7 +91,7 @@ def ran_out_of_tokens(call: Span) -> bool:
     )
 
 
-def context_growth(chats: list[Span]) -> Iterator[Sign]:
+def context_growth(chats: list[StoredSpan]) -> Iterator[Sign]:
     if not any((call.number(A.INPUT_TOKENS) or 0) > _GROWTH_TOKENS for call in chats):
         return
     for name, calls in _by(_callee, (call for call in chats if call.number(A.INPUT_TOKENS))):
@@ -103,7 +103,7 @@ def context_growth(chats: list[Span]) -> Iterator[Sign]:
             yield Sign("context_growth", name, message, calls[at - 1 : at + 1])
 
 
-def evidence(actions: list[Action], answer: Span | None) -> Iterator[Sign]:
+def evidence(actions: list[Action], answer: StoredSpan | None) -> Iterator[Sign]:
     """`answer` is the span that answered the user, if the task got that far."""
     retrievals = [each for action in actions for each in action.retrievals if each.status == "success"]
     empty = [each for each in retrievals if each.number(A.RESULT_ITEMS) == 0]
@@ -129,11 +129,11 @@ def evidence(actions: list[Action], answer: Span | None) -> Iterator[Sign]:
         yield Sign("answer_without_evidence", searches[0].name, message, [answer, *(each.span for each in searches)])
 
 
-def _is_empty(tool: Span) -> bool:
+def _is_empty(tool: StoredSpan) -> bool:
     return any(child.type == "tool_result" and child.number(A.RESULT_ITEMS) == 0 for child in tool.children)
 
 
-def side_effects(tools: list[Span], approvals: list[Span]) -> Iterator[Sign]:
+def side_effects(tools: list[StoredSpan], approvals: list[StoredSpan]) -> Iterator[Sign]:
     changes = [call for call in tools if call.attributes.get(A.TOOL_SIDE_EFFECT) is True and call.status == "success"]
     if not changes:
         return
@@ -142,7 +142,7 @@ def side_effects(tools: list[Span], approvals: list[Span]) -> Iterator[Sign]:
         if approval.text(A.APPROVAL_DECISION) in (*_APPROVED, "answered"):
             granted.setdefault(approval.text(A.TOOL_NAME), approval.start_ns)
 
-    def lacks_approval(call: Span) -> bool:
+    def lacks_approval(call: StoredSpan) -> bool:
         if decision := call.text(A.TOOL_APPROVAL):
             return decision == "rejected"
         return all(granted.get(tool, call.end_ns + 1) > call.end_ns for tool in (call.callee, None))
@@ -153,7 +153,7 @@ def side_effects(tools: list[Span], approvals: list[Span]) -> Iterator[Sign]:
         yield Sign("unapproved_side_effect", name, message, calls, 3 if rejected else 1)
 
 
-def security(events: list[Span]) -> Iterator[Sign]:
+def security(events: list[StoredSpan]) -> Iterator[Sign]:
     for kind, spans in _by(lambda event: event.text(A.SECURITY_KIND) or event.name, events):
         source = spans[0].text(A.SECURITY_SOURCE)
         message = f"{kind} was flagged {_times(spans)}{f' in {source}' if source else ''}"

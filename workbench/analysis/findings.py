@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from spanloom.core.errors import UserError
 from spanloom.workbench.analysis.kinds import FAILED, KINDS, LOW_SCORE
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.model import Summary
-from spanloom.workbench.store.scope import Scope
 from spanloom.workbench.store.search import Filter
 
 _FLAGGED = f"({FAILED} OR tasks.security_events > 0 OR tasks.lowest_score < {LOW_SCORE})"
@@ -26,7 +26,7 @@ _TAINTED = f"""
 
 
 @dataclass(frozen=True)
-class Finding:
+class TaskFinding:
     kind: str
     trace_id: str
     ref: str
@@ -51,7 +51,7 @@ class Pattern:
     tasks: int
     root_cause_of: int
     next_step: str
-    example: Finding  # the newest
+    example: TaskFinding  # the newest
 
 
 def every_finding(of_reads: str = "1") -> str:
@@ -60,20 +60,20 @@ def every_finding(of_reads: str = "1") -> str:
     return f"({stored} UNION ALL {_TAINTED.format(of_reads)})"
 
 
-def findings(scope: Scope, wanted: Filter, kind: str | None = None, limit: int = -1) -> list[Finding]:
+def findings(store: Store, wanted: Filter, kind: str | None = None, limit: int = -1) -> list[TaskFinding]:
     """Newest task first; within a task, the root cause and then the gravest."""
     where, values = _where(wanted, kind)
-    return _read(scope, every_finding(), where, values, limit)
+    return _read(store, every_finding(), where, values, limit)
 
 
-def findings_of(scope: Scope, task: Summary) -> list[Finding]:
-    return _of_task(scope, task.id)
+def findings_of(store: Store, task: Summary) -> list[TaskFinding]:
+    return _of_task(store, task.id)
 
 
-def patterns(scope: Scope, wanted: Filter, kind: str | None = None, limit: int = 10) -> list[Pattern]:
+def patterns(store: Store, wanted: Filter, kind: str | None = None, limit: int = 10) -> list[Pattern]:
     """Those that made most tasks fail first, and then those that cost most of the trajectory score."""
     where, values = _where(wanted, kind)
-    rows = scope.query(
+    rows = store.query(
         f"""SELECT f.kind, f.subject, count(DISTINCT f.task), sum(f.rank = 0 AND tasks.root_cause IS NOT NULL) AS roots,
             tasks.id, max(tasks.start_ns)
         FROM {every_finding()} f CROSS JOIN tasks ON tasks.id = f.task WHERE {where}
@@ -83,12 +83,12 @@ def patterns(scope: Scope, wanted: Filter, kind: str | None = None, limit: int =
     return [
         Pattern(name, example.title, subject, tasks, roots, example.next_step, example)
         for name, subject, tasks, roots, newest, _ in rows
-        for example in [each for each in _of_task(scope, newest) if (each.kind, each.subject) == (name, subject)][:1]
+        for example in [each for each in _of_task(store, newest) if (each.kind, each.subject) == (name, subject)][:1]
     ]
 
 
-def _of_task(scope: Scope, task: int) -> list[Finding]:
-    return _read(scope, every_finding(f"r.task = {task:d}"), f"f.task = {task:d}", [])
+def _of_task(store: Store, task: int) -> list[TaskFinding]:
+    return _read(store, every_finding(f"r.task = {task:d}"), f"f.task = {task:d}", [])
 
 
 def _where(wanted: Filter, kind: str | None) -> tuple[str, list[object]]:
@@ -98,15 +98,15 @@ def _where(wanted: Filter, kind: str | None) -> tuple[str, list[object]]:
     return (f"{where} AND f.kind = ?", [*values, kind]) if kind else (where, values)
 
 
-def _read(scope: Scope, source: str, where: str, values: list[object], limit: int = -1) -> list[Finding]:
-    rows = scope.query(
+def _read(store: Store, source: str, where: str, values: list[object], limit: int = -1) -> list[TaskFinding]:
+    rows = store.query(
         f"""SELECT f.*, tasks.trace_id, tasks.start_ns, tasks.root_cause, tasks.trajectory_score
         FROM {source} f CROSS JOIN tasks ON tasks.id = f.task WHERE {where}
         ORDER BY tasks.start_ns DESC, f.task DESC, f.rank LIMIT ?""",
         [*values, limit],
     )
     return [
-        Finding(
+        TaskFinding(
             kind=row["kind"],
             trace_id=row["trace_id"],
             ref=f"{row['trace_id']}.{row['task']}",

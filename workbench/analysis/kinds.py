@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from spanloom.semconv.types import FailureMode
-from spanloom.workbench.store.model import Span, Summary
+from spanloom.workbench.store.model import StoredSpan, Summary
 
 FAILED_OUTCOMES = ("failure", "failed", "fail", "error")
 FAILED = f"(tasks.status = 'failed' OR tasks.outcome IS NOT NULL AND lower(tasks.outcome) IN {FAILED_OUTCOMES})"
@@ -93,7 +93,7 @@ class Sign:
     kind: str
     subject: str  # the tool, model or source
     message: str
-    spans: list[Span]
+    spans: list[StoredSpan]
     times: int = 1
     recovered: bool = False
 

@@ -6,7 +6,7 @@ from typing import Literal
 from spanloom.core.errors import UserError
 from spanloom.workbench.analysis.intervals import Interval, Sample, mean_difference, rate_difference
 from spanloom.workbench.analysis.kinds import FAILED
-from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.core import Store
 
 Unit = Literal["count", "usd", "seconds", "rate", "score"]
 Verdict = Literal["better", "worse", "unclear"]
@@ -60,15 +60,15 @@ def score_metric(name: str) -> Metric:
     return replace(METRICS["score"], name=name, label=f"{name} score", sql=sql)
 
 
-def score_names(scope: Scope) -> list[str]:
-    return [name for (name,) in scope.query("SELECT DISTINCT name FROM scores WHERE score IS NOT NULL ORDER BY 1")]
+def score_names(store: Store) -> list[str]:
+    return [name for (name,) in store.query("SELECT DISTINCT name FROM scores WHERE score IS NOT NULL ORDER BY 1")]
 
 
-def metric_named(scope: Scope, name: str) -> Metric:
+def metric_named(store: Store, name: str) -> Metric:
     """One of `METRICS`, or an evaluation by its name."""
     if name in METRICS:
         return METRICS[name]
-    if name not in (names := score_names(scope)):
+    if name not in (names := score_names(store)):
         raise UserError(f"{name!r} is not a metric; choose from {', '.join([*METRICS, *names[:20]])}")
     return score_metric(name)
 

@@ -6,7 +6,7 @@ from itertools import chain
 from spanloom.workbench.analysis.anomalies import Anomaly, anomalies_in
 from spanloom.workbench.analysis.intervals import percentile
 from spanloom.workbench.analysis.timeline import Cell, merged, timeline
-from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.search import Filter
 
 
@@ -39,9 +39,9 @@ class Overview:
     anomalies: list[Anomaly]
 
 
-def overview(scope: Scope, wanted: Filter, points: int = 60) -> Overview | None:
+def overview(store: Store, wanted: Filter, points: int = 60) -> Overview | None:
     """None if no task matches. The series has at most `points` points."""
-    line = timeline(scope, wanted)
+    line = timeline(store, wanted)
     if not (cells := line.cells):
         return None
     each = -(-len(cells) // points)

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from spanloom.workbench.analysis.intervals import Sample
 from spanloom.workbench.analysis.metrics import FEW_TASKS, Metric
 from spanloom.workbench.analysis.timeline import DAY, HOUR, extent
-from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.search import Filter
 from spanloom.workbench.store.times import counted, format_time
 
@@ -42,42 +42,42 @@ def sampled(wanted: Filter, tasks: int) -> tuple[str, list[object]]:
     return where, values
 
 
-def period_of(scope: Scope, wanted: Filter, since: int, until: int) -> Period:
-    return Period(since, until, scope.count(replace(wanted, since=since, until=until)))
+def period_of(store: Store, wanted: Filter, since: int, until: int) -> Period:
+    return Period(since, until, store.count(replace(wanted, since=since, until=until)))
 
 
-def period_before(scope: Scope, wanted: Filter, after: Period, floor: int = 0) -> Period | None:
+def period_before(store: Store, wanted: Filter, after: Period, floor: int = 0) -> Period | None:
     """As long as `after` and just before it; or, if that holds next to nothing, as many tasks as `after` has."""
-    if not (earlier := extent(scope, replace(wanted, since=floor, until=after.since))):
+    if not (earlier := extent(store, replace(wanted, since=floor, until=after.since))):
         return None
     first, end = earlier
-    before = period_of(scope, wanted, max(first, after.since - after.length), after.since)
+    before = period_of(store, wanted, max(first, after.since - after.length), after.since)
     if before.tasks >= after.tasks / 2 and after.length >= HOUR:
         return before
-    found = scope.find(replace(wanted, since=first, until=end), limit=1, offset=max(after.tasks, FEW_TASKS) - 1)
-    return period_of(scope, wanted, found[0].start_ns if found else first, end)
+    found = store.find(replace(wanted, since=first, until=end), limit=1, offset=max(after.tasks, FEW_TASKS) - 1)
+    return period_of(store, wanted, found[0].start_ns if found else first, end)
 
 
-def latest_periods(scope: Scope, wanted: Filter, metric: Metric | None = None) -> tuple[Period, Period] | None:
+def latest_periods(store: Store, wanted: Filter, metric: Metric | None = None) -> tuple[Period, Period] | None:
     """Since the metric's last clear shift against before it. Without one: the last week, day or batch of runs."""
-    if not (whole := extent(scope, wanted)):
+    if not (whole := extent(store, wanted)):
         return None
     first, end = whole
-    recent = period_of(scope, wanted, max(first, end - _LOOK_BACK), end)
+    recent = period_of(store, wanted, max(first, end - _LOOK_BACK), end)
     if recent.since > first:  # a batch from long ago may be all that there is to compare with
-        earlier = scope.find(replace(wanted, until=recent.since), limit=1, offset=min(recent.tasks, MAX_SAMPLE))
-        recent = period_of(scope, wanted, earlier[0].start_ns if earlier else first, end)
+        earlier = store.find(replace(wanted, until=recent.since), limit=1, offset=min(recent.tasks, MAX_SAMPLE))
+        recent = period_of(store, wanted, earlier[0].start_ns if earlier else first, end)
     where, values = sampled(recent.of(wanted), recent.tasks)
     value = metric.sql if metric else "NULL"
     sql = f"SELECT tasks.start_ns, {value}, tasks.prompt_version FROM tasks WHERE {where} ORDER BY 1"
-    rows = scope.query(sql, values).fetchall()
+    rows = store.query(sql, values).fetchall()
     if len({row[0] for row in rows}) < 2:
         return None
     known = [(row[0], row[1]) for row in rows if row[1] is not None]
     shifts = _shifts(known)
     split = shifts[-1] if shifts else _boundary([(row[0], row[2]) for row in rows], end)
-    after = period_of(scope, wanted, split, end)
-    before = period_before(scope, wanted, after, shifts[-2] if len(shifts) > 1 else wanted.since or 0)
+    after = period_of(store, wanted, split, end)
+    before = period_before(store, wanted, after, shifts[-2] if len(shifts) > 1 else wanted.since or 0)
     return (before, after) if before else None
 
 

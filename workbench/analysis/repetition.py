@@ -10,7 +10,7 @@ from itertools import groupby
 
 from spanloom.semconv import attributes as A
 from spanloom.workbench.analysis.kinds import Sign
-from spanloom.workbench.store.model import Span
+from spanloom.workbench.store.model import StoredSpan
 
 _MANY = 3
 _LONGEST_CYCLE = 6
@@ -27,9 +27,9 @@ _CORPUS = re.compile(
 class Action:
     """A tool call with the retrievals that it made, or a retrieval that stands alone."""
 
-    span: Span
+    span: StoredSpan
     name: str
-    retrievals: list[Span] = field(default_factory=list)
+    retrievals: list[StoredSpan] = field(default_factory=list)
 
     @property
     def is_search(self) -> bool:
@@ -46,11 +46,11 @@ def _searches_text(tool: str) -> bool:
     return bool(_SEARCH.search(tool) and _CORPUS.search(tool))
 
 
-def actions_in(spans: list[Span]) -> list[Action]:
+def actions_in(spans: list[StoredSpan]) -> list[Action]:
     """By start time, from spans in depth-first order."""
     actions = []
-    inside: dict[Span | None, Action | None] = {}
-    in_retrieval: set[Span | None] = set()
+    inside: dict[StoredSpan | None, Action | None] = {}
+    in_retrieval: set[StoredSpan | None] = set()
     for span in spans:
         action = inside.get(span.parent)
         if span.parent in in_retrieval:
@@ -73,8 +73,8 @@ def repeats(actions: list[Action], turns: list[int]) -> Iterator[Sign]:
     if len({action.name for action in answered}) == len(answered):
         return
     equal, reworded = list(_equal(answered)), [*_overlapping(answered), *_in_a_row(answered, turns)]
-    groups: defaultdict[str, dict[Span, None]] = defaultdict(dict)
-    wasted: defaultdict[str, set[Span]] = defaultdict(set)
+    groups: defaultdict[str, dict[StoredSpan, None]] = defaultdict(dict)
+    wasted: defaultdict[str, set[StoredSpan]] = defaultdict(set)
     for first, again in (*equal, *reworded):
         groups[first.name] |= {first.span: None, again.span: None}
         wasted[first.name].add(again.span)
@@ -130,7 +130,7 @@ def _in_a_row(actions: list[Action], turns: list[int]) -> Iterator[tuple[Action,
             yield from ((run[0], action) for action in run[1:])
 
 
-def loops(actions: list[Action], handoffs: list[Span]) -> Iterator[Sign]:
+def loops(actions: list[Action], handoffs: list[StoredSpan]) -> Iterator[Sign]:
     calls = [(each.name, each.span.text(A.FINGERPRINT) or each.span.id) for each in actions]
     if cycle := _cycle(calls):
         start, end, period = cycle

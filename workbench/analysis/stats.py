@@ -11,7 +11,7 @@ from spanloom.workbench.analysis.intervals import Sample, percentile
 from spanloom.workbench.analysis.kinds import FAILED
 from spanloom.workbench.analysis.metrics import METRICS, SUCCEEDED, Delta, delta
 from spanloom.workbench.analysis.periods import Period, latest_periods
-from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.search import Filter
 
 _SUMMED = (
@@ -86,20 +86,20 @@ class Stats:
     after: Period | None
 
 
-def stats(scope: Scope, wanted: Filter, by: str | None = None) -> Stats | None:
+def stats(store: Store, wanted: Filter, by: str | None = None) -> Stats | None:
     """None if no task matches."""
     by = dimension_named(by) if by else None
-    if not scope.find(wanted, limit=1):
+    if not store.find(wanted, limit=1):
         return None
-    periods = latest_periods(scope, wanted)
-    (total,) = _Query(scope, wanted, None).groups(periods)
-    groups = _Query(scope, wanted, by).groups(periods) if by else []
+    periods = latest_periods(store, wanted)
+    (total,) = _Query(store, wanted, None).groups(periods)
+    groups = _Query(store, wanted, by).groups(periods) if by else []
     return Stats(by, total, groups, *(periods or (None, None)))
 
 
 class _Query:
-    def __init__(self, scope: Scope, wanted: Filter, by: str | None) -> None:
-        self.scope, self.wanted, self.by = scope, wanted, by
+    def __init__(self, store: Store, wanted: Filter, by: str | None) -> None:
+        self.store, self.wanted, self.by = store, wanted, by
         self.key = "own.name" if by in OF_CALLS else f"tasks.{by}" if by else "NULL"
 
     def rows(self, columns: str, more: str = "", join: str = "", only: str = "1", period: Period | None = None) -> Any:
@@ -111,7 +111,7 @@ class _Query:
             only += f" AND NOT EXISTS (SELECT 1 FROM calls c WHERE {_SAME_NAME} AND c.version < own.version)"
         keys = ", ".join(filter(None, (self.by and self.key, more)))
         sql = f"SELECT {self.key} AS key, {columns} FROM {source} {join} WHERE {where} AND {only}"
-        return self.scope.query(f"{sql} GROUP BY {keys}" if keys else sql, values).fetchall()
+        return self.store.query(f"{sql} GROUP BY {keys}" if keys else sql, values).fetchall()
 
     def own_calls(self) -> dict[str | None, dict[str, Any]]:
         """By model or tool, the figures that come from its own calls and not from the whole of its tasks."""
@@ -122,7 +122,7 @@ class _Query:
         if self.by == "tool":
             sums = {"tool_calls": "calls", "tool_failures": "failures", "repeats": "repeats"}
         columns = ", ".join(f"sum(own.{column}) AS {name}" for name, column in sums.items())
-        rows = self.scope.query(
+        rows = self.store.query(
             f"""SELECT own.name AS key, {columns}, group_concat(trim(own.durations, '[]')) AS of_call
             FROM tasks CROSS JOIN calls own ON own.task = tasks.id AND own.kind = ? WHERE {where} GROUP BY 1""",
             [self.by, *values],

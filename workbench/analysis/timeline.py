@@ -7,7 +7,7 @@ import orjson
 
 from spanloom.workbench.analysis.intervals import Sample
 from spanloom.workbench.analysis.metrics import METRICS
-from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.search import Filter
 
 SECOND = 10**9
@@ -65,16 +65,16 @@ def summed(samples: Iterable[Sample]) -> Sample:
     return Sample(count, total, squares)
 
 
-def extent(scope: Scope, wanted: Filter) -> tuple[int, int] | None:
+def extent(store: Store, wanted: Filter) -> tuple[int, int] | None:
     """From the first task's start to just after the last one's."""
     where, values = wanted.where()
     edge = f"SELECT tasks.start_ns FROM tasks WHERE {where} ORDER BY tasks.start_ns {{}} LIMIT 1"
-    first, last = scope.query(f"SELECT ({edge.format('')}), ({edge.format('DESC')})", values * 2).fetchone()
+    first, last = store.query(f"SELECT ({edge.format('')}), ({edge.format('DESC')})", values * 2).fetchone()
     return None if first is None else (first, last + 1)
 
 
-def timeline(scope: Scope, wanted: Filter) -> Timeline:
-    if not (period := extent(scope, wanted)):
+def timeline(store: Store, wanted: Filter) -> Timeline:
+    if not (period := extent(store, wanted)):
         return Timeline(HOUR, [], [])
     first, end = period
     span = end - first
@@ -82,18 +82,18 @@ def timeline(scope: Scope, wanted: Filter) -> Timeline:
     history = []
     if wanted.since is not None:
         reach = max(0, wanted.since - min(_HISTORY * DAY, _HISTORY * _MAX_CELLS * step))
-        if earlier := extent(scope, replace(wanted, since=reach, until=wanted.since)):
-            history = _cells(scope, wanted, earlier[0], wanted.since, step)
-    return Timeline(step, history, _cells(scope, wanted, first, end, step))
+        if earlier := extent(store, replace(wanted, since=reach, until=wanted.since)):
+            history = _cells(store, wanted, earlier[0], wanted.since, step)
+    return Timeline(step, history, _cells(store, wanted, first, end, step))
 
 
-def _cells(scope: Scope, wanted: Filter, since: int, until: int, step: int) -> list[Cell]:
+def _cells(store: Store, wanted: Filter, since: int, until: int, step: int) -> list[Cell]:
     # A range of the index for each cell is about twice as quick as one GROUP BY, which sorts every row.
     where, values = replace(wanted, since=None, until=None).where()
     sql = f"SELECT {_COLUMNS} FROM tasks WHERE {where} AND tasks.start_ns >= ? AND tasks.start_ns < ?"
     cells = []
     for start in range(since - since % step, until, step):
-        row = scope.query(sql, [*values, max(start, since), min(start + step, until)]).fetchone()
+        row = store.query(sql, [*values, max(start, since), min(start + step, until)]).fetchone()
         tasks, ended, checked, unpriced, *sums, durations = row
         cells.append(cell := Cell(start, start + step, tasks, unpriced))
         if tasks:

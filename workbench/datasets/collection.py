@@ -12,8 +12,8 @@ from spanloom.workbench.datasets.cases import Case
 from spanloom.workbench.datasets.extraction import case_of, withheld
 from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.evaluation.online import expected_of
+from spanloom.workbench.store.core import NotFound, Store
 from spanloom.workbench.store.model import Summary
-from spanloom.workbench.store.scope import NotFound, Scope
 from spanloom.workbench.store.times import counted
 
 
@@ -29,7 +29,7 @@ def redacted(expected: Expected) -> Expected:
 
 
 def add(
-    scope: Scope,
+    store: Store,
     name: str,
     summary: Summary,
     expected: Expected | None = None,
@@ -42,25 +42,25 @@ def add(
     """
     if not re.fullmatch(r"\w[\w.-]{0,99}", name):
         raise UserError(f"{name!r} cannot name a dataset; use up to 100 letters, digits, dots, dashes and underscores")
-    with scope.transaction():
-        task = scope.view(summary.id, "export")
-        review = scope.query("SELECT label, failure_mode FROM reviews WHERE task = ?", (summary.id,)).fetchall()
-        earlier = cases_of(scope, summary).get(name)
-        wanted = expected_of(scope, task)
+    with store.transaction():
+        task = store.view(summary.id, "export")
+        review = store.query("SELECT label, failure_mode FROM reviews WHERE task = ?", (summary.id,)).fetchall()
+        earlier = cases_of(store, summary).get(name)
+        wanted = expected_of(store, task)
         if expected is not None:
             wanted = (wanted | earlier.expected if earlier else wanted) | expected
         case = case_of(task, redacted(wanted), dict(review[0]) if review else {})
         _supply(case, results or {}, earlier)
         Case.parse(case.line())  # what could not be read back is not stored
         first: dict[str, Any] = {} if earlier else {"added_ns": time.time_ns()}
-        scope.put("cases", task=summary.id, dataset=name, line=case.line(), **first)
+        store.put("cases", task=summary.id, dataset=name, line=case.line(), **first)
     return case
 
 
-def cases_of(scope: Scope, summary: Summary) -> dict[str, Case]:
+def cases_of(store: Store, summary: Summary) -> dict[str, Case]:
     """A task's cases, by dataset."""
     sql = "SELECT dataset, line FROM cases WHERE task = ? AND line IS NOT NULL"
-    return {name: Case.parse(line) for name, line in scope.query(sql, (summary.id,)).fetchall()}
+    return {name: Case.parse(line) for name, line in store.query(sql, (summary.id,)).fetchall()}
 
 
 def _supply(case: Case, results: Mapping[str, Any], earlier: Case | None) -> None:
@@ -75,18 +75,18 @@ def _supply(case: Case, results: Mapping[str, Any], earlier: Case | None) -> Non
             call["result"] = known[call["name"]]
 
 
-def remove(scope: Scope, name: str, summary: Summary) -> None:
-    if not scope.delete("cases", task=summary.id, dataset=name):
+def remove(store: Store, name: str, summary: Summary) -> None:
+    if not store.delete("cases", task=summary.id, dataset=name):
         raise NotFound(f"{summary.trace_id} is not in a dataset called {name}")
 
 
-def listing(scope: Scope) -> list[Dataset]:
+def listing(store: Store) -> list[Dataset]:
     sql = "SELECT dataset, owner, count(line), count(*) - count(line) FROM cases GROUP BY 1, 2 ORDER BY 1, 2"
-    return [Dataset(*row) for row in scope.query(sql)]
+    return [Dataset(*row) for row in store.query(sql)]
 
 
-def find(scope: Scope, name: str, tenant: str | None = None) -> Dataset:
-    known = [each for each in listing(scope) if tenant in (None, each.tenant)]
+def find(store: Store, name: str, tenant: str | None = None) -> Dataset:
+    known = [each for each in listing(store) if tenant in (None, each.tenant)]
     found = [each for each in known if each.name == name]
     if not found:
         others = f"; there is {', '.join(sorted({each.name for each in known}))}" if known else ""
@@ -96,9 +96,9 @@ def find(scope: Scope, name: str, tenant: str | None = None) -> Dataset:
     return found[0]
 
 
-def export(scope: Scope, dataset: Dataset) -> list[str]:
+def export(store: Store, dataset: Dataset) -> list[str]:
     """The cases in the order in which they were added, so that a new one is a new last line."""
     sql = "SELECT line FROM cases WHERE dataset = ? AND owner = ? AND line IS NOT NULL ORDER BY added_ns, task"
-    lines = [row[0] for row in scope.query(sql, dataset[:2])]
-    scope.audit("export", f"{counted(len(lines), 'case')} of the dataset {dataset.name}", dataset.tenant)
+    lines = [row[0] for row in store.query(sql, dataset[:2])]
+    store.audit("export", f"{counted(len(lines), 'case')} of the dataset {dataset.name}", dataset.tenant)
     return lines

@@ -15,7 +15,7 @@ from spanloom.semconv import attributes as A
 from spanloom.workbench.datasets.cases import Case, Json
 from spanloom.workbench.evaluation import reading
 from spanloom.workbench.evaluation.expectations import Expected
-from spanloom.workbench.store.model import Span, Task, messages_of
+from spanloom.workbench.store.model import StoredSpan, Task, messages_of
 
 _OBJECT = re.compile(r'(?:^|")<\w+(?: that JSON cannot hold)?>(?:"|$)')  # what is recorded of an unknown object
 _MAX_DEPTH = 16  # of calls inside calls
@@ -32,7 +32,7 @@ def case_of(task: Task, expected: Expected, source: Json) -> Case:
         )
     if task.root and reading.is_cut(task.root, A.INPUT):
         raise UserError(f"the input of {summary.trace_id} was cut; raise SPANLOOM_MAX_CONTENT_BYTES and capture again")
-    below: defaultdict[Span | None, list[Span]] = defaultdict(list)
+    below: defaultdict[StoredSpan | None, list[StoredSpan]] = defaultdict(list)
     for span in task.of("llm_call", "tool_call", "rag_query"):
         below[reading.caller(span)].append(span)
     origin = {"trace_id": summary.trace_id, "workflow": summary.workflow, "prompt_version": summary.prompt_version}
@@ -62,7 +62,7 @@ def _history(task: Task) -> list[Json]:
     return [message for message in said[:-1] if message["content"]]
 
 
-def _recording(below: dict[Span | None, list[Span]], caller: Span | None, depth: int = 0) -> Json:
+def _recording(below: dict[StoredSpan | None, list[StoredSpan]], caller: StoredSpan | None, depth: int = 0) -> Json:
     found: dict[str, list[Json]] = {"tools": [], "retrievals": [], "replies": []}
     for span in below.get(caller, ()) if depth < _MAX_DEPTH else ():
         inside = _recording(below, span, depth + 1) or None
@@ -75,7 +75,7 @@ def _recording(below: dict[Span | None, list[Span]], caller: Span | None, depth:
     return {kind: calls for kind, calls in found.items() if calls}
 
 
-def _tool(span: Span) -> Json:
+def _tool(span: StoredSpan) -> Json:
     call = _present(
         name=span.callee,
         side_effect=span.attributes.get(A.TOOL_SIDE_EFFECT) is True or None,
@@ -99,7 +99,7 @@ def _tool(span: Span) -> Json:
     return call | {"result": _value(result)}
 
 
-def _retrieval(span: Span) -> Json:
+def _retrieval(span: StoredSpan) -> Json:
     call = _present(name=span.callee, query=span.text(A.QUERY))
     if span.status == "failed":
         return call | {"error": _error(span)}
@@ -114,7 +114,7 @@ def _retrieval(span: Span) -> Json:
     return call | {"documents": documents}
 
 
-def _reply(span: Span) -> Json:
+def _reply(span: StoredSpan) -> Json:
     call = _present(model=span.text(A.RESPONSE_MODEL) or span.text(A.REQUEST_MODEL))
     if A.INPUT_MESSAGES in span.attributes and not span.attributes.get(A.TRUNCATED):
         call["prompt"] = prompt_digest(span.objects(A.SYSTEM_INSTRUCTIONS), span.objects(A.INPUT_MESSAGES))
@@ -142,7 +142,7 @@ def _reply(span: Span) -> Json:
     )
 
 
-def _error(span: Span) -> Json:
+def _error(span: StoredSpan) -> Json:
     raised = [event.attributes for event in span.record.events if event.name == A.EXCEPTION_EVENT] or [{}]
     kind = raised[-1].get(A.EXCEPTION_TYPE) or span.text(A.ERROR_TYPE) or "Exception"
     return {"type": str(kind), "message": str(raised[-1].get(A.EXCEPTION_MESSAGE) or span.record.status_message)}

@@ -13,7 +13,7 @@ from spanloom.workbench.analysis.faults import ran_out_of_tokens
 from spanloom.workbench.evaluation import reading, schemas
 from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.evaluation.scores import FAIL, PASS, NotEvaluated, Score
-from spanloom.workbench.store.model import Span, Task, messages_of
+from spanloom.workbench.store.model import StoredSpan, Task, messages_of
 
 
 def format_compliance(task: Task, expected: Expected) -> Score:
@@ -30,7 +30,7 @@ def format_compliance(task: Task, expected: Expected) -> Score:
     return _each(calls, _format_fault)
 
 
-def _format_fault(call: Span) -> str | None:
+def _format_fault(call: StoredSpan) -> str | None:
     if ran_out_of_tokens(call):
         return "the reply ran out of tokens"
     replies = messages_of(call, A.OUTPUT_MESSAGES)
@@ -58,7 +58,7 @@ def tool_arguments(task: Task, expected: Expected) -> Score:
     return _each(asked, lambda request: _argument_fault(*request))
 
 
-def _argument_fault(call: Span, request: dict[str, Any]) -> str | None:
+def _argument_fault(call: StoredSpan, request: dict[str, Any]) -> str | None:
     offered = {str(tool.get("name")): tool for tool in call.objects(A.TOOL_DEFINITIONS)}
     name = str(request.get("name"))
     if not offered or reading.is_cut(call, A.OUTPUT_MESSAGES) or reading.is_cut(call, A.TOOL_DEFINITIONS):
@@ -100,7 +100,7 @@ def needless_calls(task: Task, expected: Expected) -> Score:
     return Score.of_faults(faults, len(calls))
 
 
-def _outcome(call: Span) -> object:
+def _outcome(call: StoredSpan) -> object:
     """The result or, without content, what is known of it."""
     sizes = [child.number(A.RESULT_SIZE) for child in call.children if child.type == "tool_result"]
     return call.text(A.TOOL_RESULT), sizes, [document.get("id") for document in call.objects(A.DOCUMENTS)]

@@ -7,24 +7,24 @@ from spanloom.core.errors import UserError
 from spanloom.semconv import attributes as A
 from spanloom.workbench.evaluation import recording
 from spanloom.workbench.evaluation.scores import Result, Score
-from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.core import Store
 
 _TEXTS = {"trace_id": 32, "span_id": 16, "name": 100, "label": 100, "outcome": 100, "comment": 10_000}
 _IDS = {"user_id": A.USER_ID, "session_id": A.SESSION_ID}  # by which it can be erased, if its trace never comes
 _TEXTS |= dict.fromkeys(_IDS, 256)
 
 
-def post(scope: Scope, said: dict[str, Any]) -> None:
+def post(store: Store, said: dict[str, Any]) -> None:
     """It may come before the trace does, and is joined to it then."""
     result = _result(said)
     trace_id, span_id = _id(said, "trace_id"), said.get("span_id") and _id(said, "span_id")
     ids = {attribute: said[key] for key, attribute in _IDS.items() if said.get(key)}
-    with scope.transaction():
-        tasks = [scope.task(summary.id) for summary in scope.matching(f"{trace_id:032x}")]
+    with store.transaction():
+        tasks = [store.task(summary.id) for summary in store.matching(f"{trace_id:032x}")]
         if span_id:
             tasks = [task for task in tasks if any(span.record.span_id == span_id for span in task.spans)]
         if not tasks:
-            recording.record(scope, [recording.as_span(result, trace_id, span_id or 0, {}, ids)], None)
+            recording.record(store, [recording.as_span(result, trace_id, span_id or 0, {}, ids)], None)
             return
         task = tasks[-1]  # of several, it is about the last answer
         (span,) = recording.spans_for(task, [result])
@@ -33,7 +33,7 @@ def post(scope: Scope, said: dict[str, Any]) -> None:
         for earlier in task.evaluations:
             if earlier.name == span.name and earlier.text(A.EVALUATION_SOURCE) == result.source:
                 span.parent_id = earlier.record.parent_id
-        recording.record(scope, [span], task.summary.owner)
+        recording.record(store, [span], task.summary.owner)
 
 
 def _result(said: dict[str, Any]) -> Result:

@@ -9,10 +9,10 @@ from spanloom.processors.limits import cut
 from spanloom.semconv import attributes as A
 from spanloom.workbench.evaluation import reading
 from spanloom.workbench.evaluation.expectations import Expected
-from spanloom.workbench.evaluation.judge_endpoint import Endpoint
+from spanloom.workbench.evaluation.judge_endpoint import JudgeEndpoint
 from spanloom.workbench.evaluation.scores import NotEvaluated, Result, Score, attempt
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.model import Task
-from spanloom.workbench.store.scope import Scope
 
 Json = dict[str, Any]
 INSTRUCTIONS = """\
@@ -36,8 +36,8 @@ _MAX_BYTES = 48_000
 _MAX_EARLIER_MESSAGES = 12
 
 
-def judge(endpoint: Endpoint, ledger: Scope, task: Task, expected: Expected) -> list[Result]:
-    """One call, for all of the judge's scores. `ledger` is a scope of every tenant, which holds what was spent."""
+def judge(endpoint: JudgeEndpoint, ledger: Store, task: Task, expected: Expected) -> list[Result]:
+    """One call, for all of the judge's scores. `ledger` is a store of every tenant, which holds what was spent."""
     graders = [faithfulness, helpfulness, tool_relevance, *([expected_behaviour] if expected.behaviour else [])]
     try:
         record = _record(task, expected)

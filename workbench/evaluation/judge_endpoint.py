@@ -12,8 +12,8 @@ from spanloom.backends.transport import untraced
 from spanloom.core.errors import UserError
 from spanloom.processors import prices
 from spanloom.workbench.evaluation.scores import NotEvaluated
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.database import DEFAULT_TENANT
-from spanloom.workbench.store.scope import Scope
 
 MAX_OUTPUT_TOKENS = 4000
 ASSUMED_PRICE = (15 / 1e6, 75 / 1e6)
@@ -24,7 +24,7 @@ _OPENAI_HOSTS = (".openai.com", ".azure.com")
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class JudgeEndpoint:
     url: str = field(repr=False)
     model: str
     key: str = field(default="", repr=False)
@@ -32,7 +32,7 @@ class Endpoint:
     daily_cap: float = 1.0
 
     @classmethod
-    def from_env(cls) -> "Endpoint | None":
+    def from_env(cls) -> "JudgeEndpoint | None":
         url, model = variable("SPANLOOM_JUDGE_URL"), variable("SPANLOOM_JUDGE_MODEL")
         if not (url or model):
             return None
@@ -48,7 +48,7 @@ class Endpoint:
             _number("SPANLOOM_JUDGE_DAILY_CAP", cls.daily_cap, 1e9, "a number of US dollars"),
         )
 
-    def ask(self, ledger: Scope, instructions: str, data: str) -> str:
+    def ask(self, ledger: Store, instructions: str, data: str) -> str:
         """The reply's text. The most that it could cost is booked first, so no crash or rival passes the cap."""
         day = time.strftime("%Y-%m-%d", time.gmtime())
         most = self._cost(len((instructions + data).encode()) + 64, MAX_OUTPUT_TOKENS)  # a token has a byte or more
@@ -105,11 +105,11 @@ class _Refused(NotEvaluated):
     """The model did no work, so nothing was billed."""
 
 
-def spent(ledger: Scope, day: str) -> float:
+def spent(ledger: Store, day: str) -> float:
     return float(ledger.query("SELECT total(usd) FROM judge_spend WHERE day = ?", (day,)).fetchall()[0][0])
 
 
-def _book(ledger: Scope, day: str, usd: float) -> None:
+def _book(ledger: Store, day: str, usd: float) -> None:
     with ledger.transaction():
         ledger.put("judge_spend", owner=DEFAULT_TENANT, day=day, usd=spent(ledger, day) + usd)
 

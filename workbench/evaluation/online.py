@@ -16,12 +16,12 @@ from spanloom.workbench.evaluation import recording
 from spanloom.workbench.evaluation.evaluators import Evaluators
 from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.evaluation.judge import judge
-from spanloom.workbench.evaluation.judge_endpoint import Endpoint
+from spanloom.workbench.evaluation.judge_endpoint import JudgeEndpoint
 from spanloom.workbench.evaluation.scores import Result, Source
 from spanloom.workbench.foreground import foreground
+from spanloom.workbench.store.core import NotFound, Store
 from spanloom.workbench.store.database import DEFAULT_TENANT
 from spanloom.workbench.store.model import Summary, Task
-from spanloom.workbench.store.scope import NotFound, Scope
 
 QUIET_SECONDS = 2.0
 """A task's last spans may come in the next batch."""
@@ -43,20 +43,20 @@ class Pass:
     wants: Callable[[Summary], bool]
     evaluate: Callable[[Task, Expected], list[Result]]
 
-    def run(self, scope: Scope, summaries: Sequence[Summary]) -> list[Evaluated]:
+    def run(self, store: Store, summaries: Sequence[Summary]) -> list[Evaluated]:
         done = []
         for summary in filter(self.wants, summaries):
             foreground.give_way()
             try:
-                task = scope.task(summary.id, content=True)
+                task = store.task(summary.id, content=True)
             except NotFound:  # erased since
                 continue
             started = time.monotonic()
-            results = self.evaluate(task, expected_of(scope, task))
+            results = self.evaluate(task, expected_of(store, task))
             done.append(Evaluated(task, results, time.monotonic() - started))
         if done:
             foreground.give_way()
-            _keep(scope, self.source, done)
+            _keep(store, self.source, done)
         return done
 
 
@@ -64,14 +64,14 @@ def by_code(evaluators: Evaluators) -> Pass:
     return Pass("code", _has_arrived, evaluators)
 
 
-def by_judge(endpoint: Endpoint, scope: Scope) -> Pass:
+def by_judge(endpoint: JudgeEndpoint, store: Store) -> Pass:
     def wants(summary: Summary) -> bool:
         return _has_arrived(summary) and in_sample(int(summary.trace_id, 16), endpoint.rate)
 
     def evaluate(task: Task, expected: Expected) -> list[Result]:
         if task.summary.has_content:
-            scope.audit("share", f"{task.summary.trace_id} for the judge", task.summary.owner)
-        return judge(endpoint, scope, task, expected)
+            store.audit("share", f"{task.summary.trace_id} for the judge", task.summary.owner)
+        return judge(endpoint, store, task, expected)
 
     return Pass("model", wants, evaluate)
 
@@ -80,16 +80,16 @@ def _has_arrived(summary: Summary) -> bool:
     return summary.status != "pending" or summary.span_id is not None
 
 
-def expected_of(scope: Scope, task: Task) -> Expected:
+def expected_of(store: Store, task: Task) -> Expected:
     """What the application declared, and over that what a reviewer wrote."""
-    written = scope.query("SELECT expected FROM reviews WHERE task = ?", (task.summary.id,)).fetchall()
+    written = store.query("SELECT expected FROM reviews WHERE task = ?", (task.summary.id,)).fetchall()
     return Expected.declared_in(task) | Expected.parse(orjson.loads(written[0][0] or "{}") if written else {})
 
 
-def is_due(scope: Scope, summary: Summary, source: Source) -> bool:
+def is_due(store: Store, summary: Summary, source: Source) -> bool:
     """Whether the task has not been evaluated as it is now."""
     sql = "SELECT 1 FROM evaluated WHERE task = ? AND source = ? AND spans = ?"
-    return not scope.query(sql, (summary.id, source, summary.spans)).fetchall()
+    return not store.query(sql, (summary.id, source, summary.spans)).fetchall()
 
 
 def standing(task: Task) -> list[Result]:
@@ -103,16 +103,16 @@ def standing(task: Task) -> list[Result]:
     return list(newest.values())
 
 
-def skipped(scope: Scope, task_id: int) -> list[Result]:
-    rows = scope.query("SELECT source, skipped FROM evaluated WHERE task = ?", (task_id,)).fetchall()
+def skipped(store: Store, task_id: int) -> list[Result]:
+    rows = store.query("SELECT source, skipped FROM evaluated WHERE task = ?", (task_id,)).fetchall()
     return [Result(name, row[0], explanation=why) for row in rows for name, why in orjson.loads(row[1]).items()]
 
 
-def _keep(scope: Scope, source: Source, done: list[Evaluated]) -> None:
-    with scope.transaction():
+def _keep(store: Store, source: Source, done: list[Evaluated]) -> None:
+    with store.transaction():
         spans: defaultdict[str, list[SpanRecord]] = defaultdict(list)
         for task, results, seconds in done:
-            if not (still := scope.summaries("WHERE id = ?", (task.summary.id,))):
+            if not (still := store.summaries("WHERE id = ?", (task.summary.id,))):
                 continue
             known = {(each.name, each.source, each.score, each.label) for each in standing(task)}
             scored = [each for each in results if each.score is not None]
@@ -121,9 +121,9 @@ def _keep(scope: Scope, source: Source, done: list[Evaluated]) -> None:
                 news = [replace(each, explanation=None) for each in news]
             spans[task.summary.owner] += recording.spans_for(task, news, seconds)
             reasons = orjson.dumps({each.name: each.explanation for each in results if each.score is None}).decode()
-            scope.put("evaluated", task=task.summary.id, source=source, spans=task.summary.spans, skipped=reasons)
+            store.put("evaluated", task=task.summary.id, source=source, spans=task.summary.spans, skipped=reasons)
         for owner, records in spans.items():
-            recording.record(scope, records, owner)
+            recording.record(store, records, owner)
 
 
 @cache
@@ -131,28 +131,28 @@ def _configured() -> Evaluators:
     return Evaluators()
 
 
-def evaluate_new(scope: Scope) -> None:
+def evaluate_new(store: Store) -> None:
     """The server's job for the evaluators that are code."""
-    _follow(scope, by_code(_configured()), BATCH)
+    _follow(store, by_code(_configured()), BATCH)
 
 
-def judge_new(scope: Scope) -> None:
+def judge_new(store: Store) -> None:
     """The server's job for the judge. It is apart, so that a slow model holds nothing else up."""
-    if endpoint := Endpoint.from_env():
-        sample = by_judge(endpoint, scope)
+    if endpoint := JudgeEndpoint.from_env():
+        sample = by_judge(endpoint, store)
 
         def is_recent(summary: Summary) -> bool:
             return summary.end_ns > time.time_ns() - _JUDGE_WITHIN_NS and sample.wants(summary)
 
-        _follow(scope, replace(sample, wants=is_recent), 1)
+        _follow(store, replace(sample, wants=is_recent), 1)
 
 
-def _follow(scope: Scope, kind: Pass, batch: int) -> None:
-    cursor = scope.query("SELECT coalesce(max(change), 0) FROM cursors WHERE job = ?", (kind.source,)).fetchall()[0][0]
-    while changed := scope.changed(cursor, QUIET_SECONDS):
+def _follow(store: Store, kind: Pass, batch: int) -> None:
+    cursor = store.query("SELECT coalesce(max(change), 0) FROM cursors WHERE job = ?", (kind.source,)).fetchall()[0][0]
+    while changed := store.changed(cursor, QUIET_SECONDS):
         foreground.give_way()
-        due = [summary for summary in changed if kind.wants(summary) and is_due(scope, summary, kind.source)]
+        due = [summary for summary in changed if kind.wants(summary) and is_due(store, summary, kind.source)]
         for start in range(0, len(due), batch):
-            kind.run(scope, due[start : start + batch])
+            kind.run(store, due[start : start + batch])
         cursor = changed[-1].change
-        scope.put("cursors", owner=DEFAULT_TENANT, job=kind.source, change=cursor)
+        store.put("cursors", owner=DEFAULT_TENANT, job=kind.source, change=cursor)

@@ -5,12 +5,12 @@ from typing import Any
 
 from spanloom.core.frozen import parsed
 from spanloom.semconv import attributes as A
-from spanloom.workbench.store.model import Message, Span, Task, messages_of
+from spanloom.workbench.store.model import Message, StoredSpan, Task, messages_of
 
 _CUT = re.compile(r"…\[\d+ (?:more|bytes in all)\]")
 
 
-def is_cut(span: Span, key: str) -> bool:
+def is_cut(span: StoredSpan, key: str) -> bool:
     return span.attributes.get(A.TRUNCATED) is True and bool(_CUT.search(str(span.attributes.get(key, ""))))
 
 
@@ -19,7 +19,7 @@ def is_summary(result: Any) -> bool:
     return isinstance(value := parsed(result), dict) and "spanloom.summary" in value
 
 
-def caller(span: Span) -> Span | None:
+def caller(span: StoredSpan) -> StoredSpan | None:
     """The nearest tool call or retrieval that a span is inside."""
     while span.parent is not None:
         span = span.parent
@@ -28,7 +28,7 @@ def caller(span: Span) -> Span | None:
     return None
 
 
-def chats(task: Task) -> list[Span]:
+def chats(task: Task) -> list[StoredSpan]:
     """The agent's own model calls: no embeddings, and none that a tool made."""
     return [call for call in task.of("llm_call") if call.is_chat and not caller(call)]
 

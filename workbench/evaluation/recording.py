@@ -13,8 +13,8 @@ from spanloom.version import __version__
 from spanloom.workbench.evaluation import forwarding
 from spanloom.workbench.evaluation.scores import Result
 from spanloom.workbench.intake.ingest import ingest
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.model import Task
-from spanloom.workbench.store.scope import Scope
 
 _IDS = (*A.CORRELATION.values(), A.CONVERSATION_ID)
 _LIBRARY = Library("spanloom", __version__)
@@ -50,7 +50,7 @@ def as_span(
     return SpanRecord(trace_id, span_id, parent_id, op.name, start, now, metadata | content, resource, _LIBRARY)
 
 
-def record(scope: Scope, spans: Sequence[SpanRecord], owner: str | None) -> None:
+def record(store: Store, spans: Sequence[SpanRecord], owner: str | None) -> None:
     """Redact and store them. Call it in a transaction that has seen their task, which may be erased at any time."""
-    ingest(scope, spans, owner)
-    forwarding.send(spans, scope.tenant or owner)
+    ingest(store, spans, owner)
+    forwarding.send(spans, store.tenant or owner)

@@ -6,10 +6,10 @@ from random import Random
 from spanloom.workbench.analysis.timeline import DAY, HOUR
 from spanloom.workbench.example.shop import Setup
 from spanloom.workbench.example.traffic import traffic
-from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.core import Store
 
 
-def generate(scope: Scope, tasks_a_day: int = 300, end_ns: int | None = None, seed: int = 1) -> int:
+def generate(store: Store, tasks_a_day: int = 300, end_ns: int | None = None, seed: int = 1) -> int:
     """Store the seven days up to `end_ns`, or now, and count their tasks. Their environment is `generated`."""
     end = end_ns or time.time_ns()
 
@@ -28,5 +28,5 @@ def generate(scope: Scope, tasks_a_day: int = 300, end_ns: int | None = None, se
 
     tasks = list(traffic(end - 7 * DAY, end, tasks_a_day, Random(seed), story, content=True))
     for start in range(0, len(tasks), 200):
-        scope.add(record for task in tasks[start : start + 200] for record in task)
+        store.add(record for task in tasks[start : start + 200] for record in task)
     return len(tasks)

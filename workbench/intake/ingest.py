@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from spanloom.semconv.record import SpanRecord
-from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.writer import Receipt
 
 _STEP = 2000  # spans in a transaction, so that other writers get their turn
 
 
-def ingest(store: Scope, records: Sequence[SpanRecord], owner: str | None = None) -> Receipt:
+def ingest(store: Store, records: Sequence[SpanRecord], owner: str | None = None) -> Receipt:
     """Classify, price, redact and store records, which it may change. When it returns, they are durable."""
     from spanloom.processors.pipeline import intake
 

@@ -13,8 +13,8 @@ from spanloom.backends.transport import Outcome, Reply, untraced
 from spanloom.core.errors import UserError
 from spanloom.core.guard import lost
 from spanloom.semconv.record import SpanRecord
+from spanloom.workbench.store.core import Store, open_store
 from spanloom.workbench.store.database import StoreBusy
-from spanloom.workbench.store.scope import Scope, open_store
 
 _PATIENCE = 0.05  # for one try, during which a fork waits
 _TRY_FOR = 1.0
@@ -49,7 +49,7 @@ class LocalSink(OtlpSink):
         return Reply(Outcome.ACCEPTED)
 
     @contextmanager
-    def _opened(self) -> Iterator[Scope]:
+    def _opened(self) -> Iterator[Store]:
         """A child that inherits an open SQLite file believes that it holds its locks, and would corrupt it."""
         with self._fence, untraced():
             if self._opener not in (None, os.getpid()):  # a fork does not wait for ever

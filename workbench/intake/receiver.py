@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from spanloom.core.errors import UserError
-from spanloom.workbench.access.routes import Call, Refusal, Route
+from spanloom.workbench.access.routes import Refusal, Route, WebRequest
 from spanloom.workbench.intake.ingest import ingest
 from spanloom.workbench.intake.otlp import decode_protobuf
 from spanloom.workbench.intake.otlp_json import decode_json
@@ -43,13 +43,13 @@ def _unpacked(body: bytes, encoding: str) -> bytes:
     return body
 
 
-def _traces(call: Call) -> Response:
+def _traces(call: WebRequest) -> Response:
     if (kind := media_type(call.request)) not in (PROTOBUF, JSON):
         raise Refusal(415, f"Content-Type must be {PROTOBUF} or {JSON}")
     with _turn:
         call.body = _unpacked(call.body, call.request.headers.get("content-encoding", "").strip().lower())
         decoded = decode_protobuf(call.body) if kind == PROTOBUF else decode_json(call.json)
-        receipt = ingest(call.scope, decoded.records)
+        receipt = ingest(call.store, decoded.records)
     receipt.refused += decoded.refused
     message = f"spans refused: {receipt.reasons}"
     if receipt.refused and not (receipt.stored or receipt.repeated):
@@ -57,7 +57,7 @@ def _traces(call: Call) -> Response:
     return _reply(call, receipt.refused.total(), message)
 
 
-def _reply(call: Call, refused: int = 0, message: str = "") -> Response:
+def _reply(call: WebRequest, refused: int = 0, message: str = "") -> Response:
     if media_type(call.request) == JSON:
         partial = {"partialSuccess": {"rejectedSpans": str(refused), "errorMessage": message}}
         return JSONResponse(partial if refused else {})

@@ -7,7 +7,7 @@ from typing import Any
 from starlette.responses import Response
 
 from spanloom.core.errors import UserError
-from spanloom.workbench.access.routes import Call
+from spanloom.workbench.access.routes import WebRequest
 from spanloom.workbench.analysis.compare import compare, versions
 from spanloom.workbench.analysis.dimensions import DIMENSIONS, VERSIONED
 from spanloom.workbench.analysis.explain import explain
@@ -24,56 +24,56 @@ from spanloom.workbench.store.search import Filter
 _LATEST = 100
 
 
-def overview_page(call: Call) -> Response:
+def overview_page(call: WebRequest) -> Response:
     def values(wanted: PageFilter) -> dict[str, Any]:
-        if not (found := overview(call.scope, wanted)):
+        if not (found := overview(call.store, wanted)):
             return {"overview": None}
-        failures = call.scope.find(replace(wanted, only="failed"), limit=min(6, found.total.failed))
+        failures = call.store.find(replace(wanted, only="failed"), limit=min(6, found.total.failed))
         return {
             "overview": found,
             "charts": [chart(plot, found.series, found.anomalies) for plot in PLOTS],
-            "patterns": patterns(call.scope, wanted, limit=6),
+            "patterns": patterns(call.store, wanted, limit=6),
             "failures": failures,
-            "gravest": gravest(call.scope, failures),
+            "gravest": gravest(call.store, failures),
         }
 
     return render_filtered(call, "overview.html", values)
 
 
-def findings_page(call: Call) -> Response:
+def findings_page(call: WebRequest) -> Response:
     def values(wanted: Filter) -> dict[str, Any]:
         kind = call.query.get("kind") or None
         return {
-            "patterns": patterns(call.scope, wanted, kind, 30),
-            "findings": findings(call.scope, wanted, kind, _LATEST),
+            "patterns": patterns(call.store, wanted, kind, 30),
+            "findings": findings(call.store, wanted, kind, _LATEST),
         }
 
     return render_filtered(call, "findings.html", values)
 
 
-def stats_page(call: Call) -> Response:
+def stats_page(call: WebRequest) -> Response:
     by = call.query.get("by") or "workflow"
     return render_filtered(
-        call, "stats.html", lambda wanted: {"stats": stats(call.scope, wanted, by)}, dimensions=DIMENSIONS
+        call, "stats.html", lambda wanted: {"stats": stats(call.store, wanted, by)}, dimensions=DIMENSIONS
     )
 
 
-def explain_page(call: Call) -> Response:
+def explain_page(call: WebRequest) -> Response:
     def values(wanted: Filter) -> dict[str, Any]:
         baseline = Filter.parse({edge: call.query.get(f"baseline_{edge}") for edge in ("since", "until")})
-        metric = metric_named(call.scope, call.query.get("metric") or "tokens")
-        return _answer(lambda: explain(call.scope, wanted, metric.name, baseline))
+        metric = metric_named(call.store, call.query.get("metric") or "tokens")
+        return _answer(lambda: explain(call.store, wanted, metric.name, baseline))
 
-    return render_filtered(call, "explain.html", values, metrics=[*METRICS, *score_names(call.scope)])
+    return render_filtered(call, "explain.html", values, metrics=[*METRICS, *score_names(call.store)])
 
 
-def compare_page(call: Call) -> Response:
+def compare_page(call: WebRequest) -> Response:
     def values(wanted: Filter) -> dict[str, Any]:
         old, new, by = (call.query.get(name, "").strip() or None for name in ("baseline", "candidate", "by"))
         if old and not new:
             raise UserError("name the candidate too, or leave the baseline empty")
-        answer = _answer(lambda: compare(call.scope, wanted, old, new, by))
-        return answer | {"versions": versions(call.scope, wanted, answer["found"].by) if "found" in answer else []}
+        answer = _answer(lambda: compare(call.store, wanted, old, new, by))
+        return answer | {"versions": versions(call.store, wanted, answer["found"].by) if "found" in answer else []}
 
     return render_filtered(call, "compare.html", values, dimensions=VERSIONED)
 

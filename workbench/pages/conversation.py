@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from spanloom.semconv import attributes as A
-from spanloom.workbench.store.model import Message, Span, Task, messages_of
+from spanloom.workbench.store.model import Message, StoredSpan, Task, messages_of
 
 _ROLES = ("system", "user", "assistant", "tool")
 
@@ -20,7 +20,7 @@ class Piece(NamedTuple):
 class Turn:
     role: str
     pieces: list[Piece]
-    span: Span
+    span: StoredSpan
 
     @property
     def style(self) -> str:
@@ -31,7 +31,7 @@ def turns(task: Task) -> list[Turn]:
     return _turns(task.conversation())
 
 
-def turns_in(span: Span, key: str) -> list[Turn]:
+def turns_in(span: StoredSpan, key: str) -> list[Turn]:
     """Empty unless this attribute holds messages."""
     if key == A.SYSTEM_INSTRUCTIONS and (parts := span.objects(key)):
         return _turns([Message("system", parts, span)])

@@ -5,8 +5,8 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from spanloom.semconv import attributes as A
-from spanloom.workbench.store.model import Span, Summary, Task
-from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.core import Store
+from spanloom.workbench.store.model import StoredSpan, Summary, Task
 
 _MAX_TIES = 20
 LINKS = {
@@ -29,8 +29,8 @@ class Document(NamedTuple):
 
 @dataclass(frozen=True)
 class Answer:
-    span: Span
-    evidence: list[Span]
+    span: StoredSpan
+    evidence: list[StoredSpan]
 
 
 class Tie(NamedTuple):
@@ -40,7 +40,7 @@ class Tie(NamedTuple):
     task: Summary | None  # None if it is not in the store
 
 
-def documents(retrieval: Span) -> list[Document]:
+def documents(retrieval: StoredSpan) -> list[Document]:
     texts = retrieval.objects(A.DOCUMENT_TEXTS)
     rows = retrieval.objects(A.DOCUMENTS) or texts
     # Chunks of one file may share an id, so the position says more where both lists are whole.
@@ -69,7 +69,7 @@ def answer(task: Task) -> Answer | None:
     return Answer(answers[-1], [span for span in task.spans if span.record.span_id in linked])
 
 
-def ties(scope: Scope, task: Task) -> list[Tie]:
+def ties(store: Store, task: Task) -> list[Tie]:
     """The links that lead out of the task."""
     own = {span.record.span_id for span in task.spans}
     links = {
@@ -81,11 +81,11 @@ def ties(scope: Scope, task: Task) -> list[Tie]:
     found = []
     for (label, trace), span in islice(links.items(), _MAX_TIES):
         trace_id, span_id = f"{trace:032x}", f"{span:016x}"
-        holders = [each for each in holding(scope, trace_id, span_id) if each.owner == task.summary.owner]
+        holders = [each for each in holding(store, trace_id, span_id) if each.owner == task.summary.owner]
         found.append(Tie(label, trace_id, span_id, holders[0] if holders else None))
     return found
 
 
-def holding(scope: Scope, trace_id: str, span_id: str) -> list[Summary]:
+def holding(store: Store, trace_id: str, span_id: str) -> list[Summary]:
     spans = "SELECT task FROM spans WHERE trace_id = ? AND span_id = ?"
-    return scope.summaries(f"WHERE id IN ({spans})", (trace_id, span_id))
+    return store.summaries(f"WHERE id IN ({spans})", (trace_id, span_id))

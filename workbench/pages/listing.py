@@ -6,60 +6,60 @@ from collections.abc import Iterable
 import orjson
 from starlette.responses import RedirectResponse, Response
 
-from spanloom.workbench.access.routes import Call, Refusal
+from spanloom.workbench.access.routes import Refusal, WebRequest
 from spanloom.workbench.pages.render import download, render_filtered, url
 from spanloom.workbench.pages.wanted import PageFilter, page_number
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.csv_export import to_csv
 from spanloom.workbench.store.listing import COLUMNS, as_row
 from spanloom.workbench.store.model import Summary
-from spanloom.workbench.store.scope import Scope
 from spanloom.workbench.store.search import Filter
 
 _PAGE = 50
 _MAX_EXPORT = 10_000
 
 
-def task_list(call: Call) -> Response:
+def task_list(call: WebRequest) -> Response:
     def values(wanted: Filter) -> dict[str, object]:
         page, sort = page_number(call), call.query.get("sort") or "time"
-        tasks = call.scope.find(wanted, sort, _PAGE, (page - 1) * _PAGE)
+        tasks = call.store.find(wanted, sort, _PAGE, (page - 1) * _PAGE)
         # A search of content reads all of it, so it is not run again where the first page tells the count.
-        total = len(tasks) if page == 1 and len(tasks) < _PAGE else call.scope.count(wanted)
+        total = len(tasks) if page == 1 and len(tasks) < _PAGE else call.store.count(wanted)
         paging = {"total": total, "page": page, "pages": -(-total // _PAGE), "sort": sort}
-        return {"tasks": tasks, "gravest": gravest(call.scope, tasks), **paging}
+        return {"tasks": tasks, "gravest": gravest(call.store, tasks), **paging}
 
     return render_filtered(call, "tasks.html", values)
 
 
-def gravest(scope: Scope, tasks: list[Summary]) -> dict[int, tuple[str, str]]:
+def gravest(store: Store, tasks: list[Summary]) -> dict[int, tuple[str, str]]:
     """The kind and subject of each task's first finding."""
     ids = ", ".join(str(task.id) for task in tasks)
-    rows = scope.query(f"SELECT task, kind, subject FROM findings WHERE rank = 0 AND task IN ({ids})")
+    rows = store.query(f"SELECT task, kind, subject FROM findings WHERE rank = 0 AND task IN ({ids})")
     return {task: (kind, subject) for task, kind, subject in rows}
 
 
-def tasks_as_csv(call: Call) -> Response:
+def tasks_as_csv(call: WebRequest) -> Response:
     return download(to_csv(_exported(call, "CSV"), COLUMNS).encode("utf-8-sig"), "tasks.csv", "text/csv")
 
 
-def tasks_as_json(call: Call) -> Response:
+def tasks_as_json(call: WebRequest) -> Response:
     return download(orjson.dumps(list(_exported(call, "JSON"))), "tasks.json", "application/json")
 
 
-def _exported(call: Call, form: str) -> Iterable[dict[str, object]]:
-    tasks = call.scope.find(PageFilter.parse(call.query), call.query.get("sort") or "time", _MAX_EXPORT + 1)
+def _exported(call: WebRequest, form: str) -> Iterable[dict[str, object]]:
+    tasks = call.store.find(PageFilter.parse(call.query), call.query.get("sort") or "time", _MAX_EXPORT + 1)
     if len(tasks) > _MAX_EXPORT:
         advice = f"narrow the filter, or run `spanloom traces --limit 0 --{form.lower()}`"
         raise Refusal(413, f"a page exports up to {_MAX_EXPORT:,} tasks; {advice}")
-    call.scope.audit_export(tasks, form)
+    call.store.audit_export(tasks, form)
     return map(as_row, tasks)
 
 
-def find(call: Call) -> Response:
+def find(call: WebRequest) -> Response:
     """Takes what was typed for the first kind of id that it matches, and otherwise for text."""
     typed = call.query.get("q", "").strip()
-    if re.fullmatch(r"[0-9a-fA-F]{6,32}(\.\d+)?", typed) and call.scope.matching(typed):
+    if re.fullmatch(r"[0-9a-fA-F]{6,32}(\.\d+)?", typed) and call.store.matching(typed):
         return RedirectResponse(f"/tasks/{typed}", 303)
     kinds = ("session", "user", "workflow", "tenant") if typed else ()
-    kind = next((kind for kind in kinds if call.scope.find(Filter.parse({kind: typed}), limit=1)), "text")
+    kind = next((kind for kind in kinds if call.store.find(Filter.parse({kind: typed}), limit=1)), "text")
     return RedirectResponse(url("/tasks", {kind: typed}), 303)

@@ -14,7 +14,7 @@ from starlette.responses import HTMLResponse, Response
 from spanloom.core.errors import UserError
 from spanloom.semconv import attributes as A
 from spanloom.semconv.types import FAILURE_MODES, STATUSES
-from spanloom.workbench.access.routes import Call
+from spanloom.workbench.access.routes import WebRequest
 from spanloom.workbench.analysis.kinds import KINDS, has_failed
 from spanloom.workbench.analysis.metrics import show
 from spanloom.workbench.pages.wanted import ONLY, PageFilter, carried
@@ -24,16 +24,16 @@ from spanloom.workbench.store.times import counted, format_time
 _WORKBENCH = Path(__file__).parent.parent
 
 
-def render(call: Call, template: str, status: int = 200, **values: Any) -> Response:
+def render(call: WebRequest, template: str, status: int = 200, **values: Any) -> Response:
     page = _environment().get_template(template).render(values, request=call)
     return HTMLResponse(storable(page), status)
 
 
 def render_filtered(
-    call: Call, template: str, values: Callable[[PageFilter], dict[str, Any]], **frame: Any
+    call: WebRequest, template: str, values: Callable[[PageFilter], dict[str, Any]], **frame: Any
 ) -> Response:
     """A page that extends filtered.html. A mistyped filter is shown in its form, where it can be put right."""
-    frame |= {"carried": carried(call), "problem": None, "lack": None, "stored": bool(call.scope.find(limit=1))}
+    frame |= {"carried": carried(call), "problem": None, "lack": None, "stored": bool(call.store.find(limit=1))}
     try:
         found = values(PageFilter.parse(call.query)) if frame["stored"] else {}
     except UserError as error:

@@ -5,12 +5,12 @@ from typing import Any
 
 from starlette.responses import Response
 
-from spanloom.workbench.access.routes import Call
+from spanloom.workbench.access.routes import WebRequest
 from spanloom.workbench.pages.conversation import exchange
 from spanloom.workbench.pages.render import render
 from spanloom.workbench.pages.wanted import page_number
+from spanloom.workbench.store.core import NotFound, Store
 from spanloom.workbench.store.model import Summary
-from spanloom.workbench.store.scope import NotFound, Scope
 
 _PAGE = 25
 # Two tenants may use the same session id.
@@ -25,11 +25,11 @@ class Entry:
     answer: str | None
 
 
-def session_page(call: Call) -> Response:
-    current = call.scope.locate(call.params["ref"])
+def session_page(call: WebRequest) -> Response:
+    current = call.store.locate(call.params["ref"])
     if current.session is None:
         raise NotFound("this task has no session id")
-    tasks = call.scope.summaries(f"WHERE {_SAME_SESSION} ORDER BY start_ns, id", _key(current))
+    tasks = call.store.summaries(f"WHERE {_SAME_SESSION} ORDER BY start_ns, id", _key(current))
     place = next((at for at, task in enumerate(tasks) if task.id == current.id), 0)
     pages = -(-len(tasks) // _PAGE)
     page = min(page_number(call), pages) if call.query.get("page") else place // _PAGE + 1
@@ -37,18 +37,18 @@ def session_page(call: Call) -> Response:
     for at in range((page - 1) * _PAGE, min(page * _PAGE, len(tasks))):
         task = tasks[at]
         idle = (task.start_ns - tasks[at - 1].end_ns) / 1e9 if at else None
-        entries.append(Entry(task, idle, *(exchange(call.scope.view(task.id)) if task.has_content else (None, None))))
+        entries.append(Entry(task, idle, *(exchange(call.store.view(task.id)) if task.has_content else (None, None))))
     return render(call, "session.html", current=current, tasks=tasks, entries=entries, page=page, pages=pages)
 
 
-def neighbours(scope: Scope, task: Summary) -> dict[str, Summary]:
+def neighbours(store: Store, task: Summary) -> dict[str, Summary]:
     """The tasks before and after it in its session."""
     found = {}
     for name, sign, order in (("Previous", "<", "DESC"), ("Next", ">", "ASC")) if task.session else ():
         clauses = (
             f"WHERE {_SAME_SESSION} AND (+start_ns, id) {sign} (?, ?) ORDER BY +start_ns {order}, id {order} LIMIT 1"
         )
-        for neighbour in scope.summaries(clauses, (*_key(task), task.start_ns, task.id)):
+        for neighbour in store.summaries(clauses, (*_key(task), task.start_ns, task.id)):
             found[name] = neighbour
     return found
 

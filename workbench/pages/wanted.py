@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from spanloom.core.errors import UserError
-from spanloom.workbench.access.routes import Call
+from spanloom.workbench.access.routes import WebRequest
 from spanloom.workbench.analysis.kinds import FAILED
 from spanloom.workbench.analysis.metrics import METRICS
 from spanloom.workbench.store.search import Filter
@@ -32,12 +32,12 @@ class PageFilter(Filter):
         return f"{where} AND {ONLY[self.only]}" if self.only else where, values
 
 
-def carried(call: Call) -> dict[str, str]:
+def carried(call: WebRequest) -> dict[str, str]:
     """The filter as it was typed, for links to other pages."""
     return {field.name: text for field in fields(PageFilter) if (text := call.query.get(field.name, "").strip())}
 
 
-def page_number(call: Call) -> int:
+def page_number(call: WebRequest) -> int:
     text = call.query.get("page") or "1"
     if not (text.isdecimal() and len(text) < 10 and int(text)):
         raise UserError(f"{text!r} is not a page number")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from spanloom.semconv import attributes as A
 from spanloom.workbench.pages.render import lasting
-from spanloom.workbench.store.model import Span, is_ours
+from spanloom.workbench.store.model import StoredSpan, is_ours
 from spanloom.workbench.store.times import counted
 
 ROWS = 200
@@ -16,7 +16,7 @@ _LABELS = (A.APPROVAL_DECISION, A.SECURITY_RULE, A.EVALUATION_LABEL)
 
 @dataclass(frozen=True)
 class Row:
-    span: Span
+    span: StoredSpan
     indent: int
     left: float | None  # percent; None for an evaluation that came after the task
     width: float
@@ -32,7 +32,9 @@ class Waterfall:
     total: int
 
 
-def waterfall(spans: list[Span], page: int | None, chosen: Span | None, only: Collection[Span] | None) -> Waterfall:
+def waterfall(
+    spans: list[StoredSpan], page: int | None, chosen: StoredSpan | None, only: Collection[StoredSpan] | None
+) -> Waterfall:
     """One page of rows: by default the one with the chosen span. `only` keeps those spans and their ancestors."""
     kept = _with_ancestors(only) if only is not None else None
     listed = [span for span in spans if row_of(span) is span and (kept is None or span in kept)]
@@ -48,12 +50,12 @@ def waterfall(spans: list[Span], page: int | None, chosen: Span | None, only: Co
     return Waterfall(rows, ticks, page, pages, len(listed))
 
 
-def _extent(spans: list[Span]) -> tuple[int, int]:
+def _extent(spans: list[StoredSpan]) -> tuple[int, int]:
     timed = [span for span in spans if not span.evaluates] or spans
     return min(span.start_ns for span in timed), max(span.end_ns for span in timed)
 
 
-def _row(span: Span, top_depth: int, start: int, end: int) -> Row:
+def _row(span: StoredSpan, top_depth: int, start: int, end: int) -> Row:
     scale = 100 / max(end - start, 1)
     left, right = (round((min(max(edge, start), end) - start) * scale, 2) for edge in (span.start_ns, span.end_ns))
     later = span.evaluates and span.start_ns > end
@@ -61,30 +63,30 @@ def _row(span: Span, top_depth: int, start: int, end: int) -> Row:
     return Row(span, indent, None if later else left, round(right - left, 2), " · ".join(_notes(span)))
 
 
-def row_of(span: Span) -> Span:
+def row_of(span: StoredSpan) -> StoredSpan:
     """A tool's result only adds a size to its call, so the two share a row."""
     parent = span.parent
     shares = span.type == "tool_result" and is_ours(span.record) and not span.children
     return parent if shares and parent and parent.type == "tool_call" and parent.status == span.status else span
 
 
-def subtree(spans: list[Span], top: Span) -> list[Span]:
+def subtree(spans: list[StoredSpan], top: StoredSpan) -> list[StoredSpan]:
     first = spans.index(top)
     after = next((at for at in range(first + 1, len(spans)) if spans[at].depth <= top.depth), len(spans))
     return spans[first:after]
 
 
-def _with_ancestors(spans: Collection[Span]) -> set[Span]:
-    kept: set[Span] = set()
+def _with_ancestors(spans: Collection[StoredSpan]) -> set[StoredSpan]:
+    kept: set[StoredSpan] = set()
     for each in spans:
-        span: Span | None = each
+        span: StoredSpan | None = each
         while span and span not in kept:
             kept.add(span)
             span = span.parent
     return kept
 
 
-def _notes(span: Span) -> Iterator[str]:
+def _notes(span: StoredSpan) -> Iterator[str]:
     if span.status == "failed":
         yield from filter(None, map(span.text, (A.ERROR_TYPE, A.HTTP_STATUS)))
     if span.type == "llm_call" and span.counts:

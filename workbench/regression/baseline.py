@@ -7,7 +7,7 @@ from pathlib import Path
 
 from spanloom.core.errors import UserError
 from spanloom.workbench.regression.comparison import Runs
-from spanloom.workbench.regression.running import Run
+from spanloom.workbench.regression.running import CaseRun
 
 _FORMAT = 1
 
@@ -23,7 +23,7 @@ def read(path: Path, replay: str) -> Runs:
         raise UserError(f"there is no baseline at {path}; make one with --save-baseline {path}")
     try:
         saved = json.loads(path.read_text("utf-8-sig"))
-        cases = {key: [Run(**run) for run in runs] for key, runs in saved["cases"].items()}
+        cases = {key: [CaseRun(**run) for run in runs] for key, runs in saved["cases"].items()}
         if saved["format"] != _FORMAT or not all(_is_sound(run) for runs in cases.values() for run in runs):
             raise ValueError("another format")
         made_with = saved["replay"]
@@ -34,6 +34,6 @@ def read(path: Path, replay: str) -> Runs:
     return cases
 
 
-def _is_sound(run: Run) -> bool:
+def _is_sound(run: CaseRun) -> bool:
     numbers = (*run.measures.values(), *run.scores.values())
     return all(map(math.isfinite, numbers)) and all(isinstance(problem, str) for problem in run.problems)

@@ -7,9 +7,9 @@ from statistics import fmean
 
 from spanloom.core.errors import UserError
 from spanloom.workbench.analysis.intervals import Interval, Sample, mean_interval, rate_difference, t_quantile
-from spanloom.workbench.regression.running import Run
+from spanloom.workbench.regression.running import CaseRun
 
-Runs = Mapping[str, list[Run]]
+Runs = Mapping[str, list[CaseRun]]
 """By case id."""
 TOLERANCES = {"quality": 5.0, "steps": 10.0, "tokens": 10.0, "cost": 10.0, "latency": 50.0}
 """Percentage points for quality and scores; for the others, per cent of the baseline."""
@@ -32,7 +32,7 @@ def tolerances(given: Mapping[str, float]) -> dict[str, float]:
     return TOLERANCES | dict(given)
 
 
-def case_verdict(runs: list[Run], before: list[Run] | None) -> str:
+def case_verdict(runs: list[CaseRun], before: list[CaseRun] | None) -> str:
     """`passed`, `flaky`, `known failure`; or, to stop a release, `failed`, `regressed` or `not replayed`."""
     if any(run.refused for run in runs):
         return "not replayed"
@@ -51,16 +51,16 @@ def case_verdict(runs: list[Run], before: list[Run] | None) -> str:
     return "flaky"
 
 
-def _passes(runs: list[Run]) -> Sample:
+def _passes(runs: list[CaseRun]) -> Sample:
     return Sample.of(run.passed for run in runs)
 
 
-def _kinds(run: Run) -> set[str]:
+def _kinds(run: CaseRun) -> set[str]:
     return {problem.partition(":")[0] for problem in run.problems}
 
 
 def changes(now: Runs, before: Runs, allowed: Mapping[str, float]) -> list[Change]:
-    readers: dict[str, Callable[[Run], float | None]] = {"quality": lambda run: run.passed}
+    readers: dict[str, Callable[[CaseRun], float | None]] = {"quality": lambda run: run.passed}
     for name in ("steps", "tokens", "cost", "latency"):
         readers[name] = lambda run, name=name: run.measures.get(name)  # type: ignore[misc]
     for name in sorted({name for runs in now.values() for run in runs for name in run.scores}):
@@ -75,7 +75,7 @@ def changes(now: Runs, before: Runs, allowed: Mapping[str, float]) -> list[Chang
     return found
 
 
-def _samples(cases: Runs, read: Callable[[Run], float | None]) -> dict[str, Sample]:
+def _samples(cases: Runs, read: Callable[[CaseRun], float | None]) -> dict[str, Sample]:
     values = {key: [read(run) for run in runs if not run.refused] for key, runs in cases.items()}
     samples = {key: Sample.of(value for value in found if value is not None) for key, found in values.items()}
     return {key: sample for key, sample in samples.items() if sample.count}

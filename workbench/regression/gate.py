@@ -13,7 +13,7 @@ from spanloom.workbench.datasets.cases import Case, read_cases
 from spanloom.workbench.evaluation import judge as judging
 from spanloom.workbench.evaluation.evaluators import Evaluator, Evaluators
 from spanloom.workbench.evaluation.expectations import Expected
-from spanloom.workbench.evaluation.judge_endpoint import Endpoint
+from spanloom.workbench.evaluation.judge_endpoint import JudgeEndpoint
 from spanloom.workbench.evaluation.loading import load
 from spanloom.workbench.evaluation.scores import Result
 from spanloom.workbench.regression import baseline as baselines
@@ -21,9 +21,9 @@ from spanloom.workbench.regression import comparison
 from spanloom.workbench.regression.comparison import Runs
 from spanloom.workbench.regression.replay import MissingRecording, Player, Rules, replaying
 from spanloom.workbench.regression.reports import Outcome, Report
-from spanloom.workbench.regression.running import Evaluate, Run, runner
+from spanloom.workbench.regression.running import CaseRun, Evaluate, runner
+from spanloom.workbench.store.core import open_store
 from spanloom.workbench.store.model import Task
-from spanloom.workbench.store.scope import open_store
 
 File = str | os.PathLike[str]
 REPLAYS = ("tools", "all", "models", "none")
@@ -89,10 +89,10 @@ def regress(
 
 
 def _runs(
-    cases: Sequence[Case], run: Callable[[Case], Run], repeats: int, before: Runs, allowed: Mapping[str, float]
+    cases: Sequence[Case], run: Callable[[Case], CaseRun], repeats: int, before: Runs, allowed: Mapping[str, float]
 ) -> Runs:
     """What looks like a regression gets as many runs again before it may stop a release."""
-    now: dict[str, list[Run]] = {case.id: [] for case in cases}
+    now: dict[str, list[CaseRun]] = {case.id: [] for case in cases}
 
     def fill(wanted: Sequence[Case], count: int) -> None:
         for _ in range(count):  # round by round, so that a slow spell does not fall on one case
@@ -124,7 +124,7 @@ def _imported(name: str, rules: Rules) -> Any:
 def _evaluation(stack: ExitStack, by_code: Evaluators, with_judge: bool, db: File | None) -> Evaluate:
     if not with_judge:
         return by_code
-    if (endpoint := Endpoint.from_env()) is None:
+    if (endpoint := JudgeEndpoint.from_env()) is None:
         raise UserError("no judge is configured; set SPANLOOM_JUDGE_URL and SPANLOOM_JUDGE_MODEL")
     ledger = stack.enter_context(open_store(Path(db or settings.current().db), actor="regress", create=True))
 

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from spanloom.core.terminal import printable
 from spanloom.workbench.datasets.cases import Case
 from spanloom.workbench.regression.comparison import Change
-from spanloom.workbench.regression.running import Run
+from spanloom.workbench.regression.running import CaseRun
 from spanloom.workbench.store.times import counted
 
 _BLOCKING = ("failed", "regressed", "not replayed")
@@ -19,7 +19,7 @@ _FORMATS = {"steps": "{:.1f}", "tokens": "{:,.0f}", "cost": "${:.6f}", "latency"
 @dataclass(frozen=True)
 class Outcome:
     case: Case
-    runs: list[Run]
+    runs: list[CaseRun]
     verdict: str
 
     @property

@@ -48,7 +48,7 @@ _NEEDS = {
 
 
 @dataclass
-class Run:
+class CaseRun:
     problems: list[str] = field(default_factory=list)
     refused: bool = False  # replay stopped it, so it says nothing of the agent
     measures: dict[str, float] = field(default_factory=dict)
@@ -81,7 +81,7 @@ class Runner:
     spans: CapturedSpans
     loop: asyncio.Runner
 
-    def run(self, agent: Any, case: Case) -> Run:
+    def run(self, agent: Any, case: Case) -> CaseRun:
         self.spans.clear()
         settings.use(replace(settings.current(), **_CAPTURE_ALL))  # the agent's module may have called `instrument`
         # A run is not traffic, and has more content than the application's backends were meant to get.
@@ -94,7 +94,7 @@ class Runner:
             self.spans.clear()
             conveyor.sinks, conveyor.listener = sinks, conveyor.listener or listener
 
-    def _run(self, agent: Any, case: Case) -> Run:
+    def _run(self, agent: Any, case: Case) -> CaseRun:
         call = _bound(agent, case)
         player, problems = Player(case.recorded, self.rules), []
         started = time.perf_counter()
@@ -113,7 +113,7 @@ class Runner:
                 problems.append(redaction.current().text(f"the agent raised {type(error).__name__}: {error}")[:1000])
         seconds = time.perf_counter() - started
         if player.refusals:
-            return Run(list(dict.fromkeys(player.refusals)), refused=True)
+            return CaseRun(list(dict.fromkeys(player.refusals)), refused=True)
         records = [record for record in self.spans.all() if f"{record.trace_id:032x}" == root.trace_id]
         if not records:
             raise UserError("the run left no spans; unset OTEL_TRACES_SAMPLER, so that every trace is kept")
@@ -133,7 +133,7 @@ class Runner:
         return task_output(getattr(returned, "final_output", returned))
 
 
-def _scored(task: Task, case: Case, evaluate: Evaluate, problems: list[str], seconds: float) -> Run:
+def _scored(task: Task, case: Case, evaluate: Evaluate, problems: list[str], seconds: float) -> CaseRun:
     summary = task.summary
     if summary.status == "failed" and not problems:
         problems.append(f"the task failed ({summary.outcome or summary.error_type})")
@@ -152,7 +152,7 @@ def _scored(task: Task, case: Case, evaluate: Evaluate, problems: list[str], sec
         "cost": None if summary.unpriced_calls else summary.cost,
         "latency": round(seconds, 4),
     }
-    return Run(
+    return CaseRun(
         problems,
         measures={name: value for name, value in measures.items() if value is not None},
         scores={result.name: result.score for result in results if result.score is not None},

@@ -11,8 +11,8 @@ from spanloom.workbench.datasets.cases import Case
 from spanloom.workbench.evaluation import recording
 from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.evaluation.scores import FAIL, PASS, Result
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.model import Summary
-from spanloom.workbench.store.scope import Scope
 
 LABELS = (FAIL, PASS)
 
@@ -30,14 +30,14 @@ class Review:
     revision: int = 0  # 0 until one is saved
 
 
-def current(scope: Scope, task_id: int) -> Review:
+def current(store: Store, task_id: int) -> Review:
     sql = "SELECT label, failure_mode, expected, reviewer, revision FROM reviews WHERE task = ?"
-    for label, mode, expected, reviewer, revision in scope.query(sql, (task_id,)).fetchall():
+    for label, mode, expected, reviewer, revision in store.query(sql, (task_id,)).fetchall():
         return Review(label, mode, Expected.parse(parsed(expected) or {}), reviewer, revision)
     return Review()
 
 
-def save(scope: Scope, summary: Summary, review: Review, dataset: str | None = None) -> Case | None:
+def save(store: Store, summary: Summary, review: Review, dataset: str | None = None) -> Case | None:
     """All or nothing. `review.revision` is that of the review which its writer saw, and means to replace."""
     if review.label not in LABELS:
         raise UserError(f"a review's label is {' or '.join(LABELS)}")
@@ -46,23 +46,23 @@ def save(scope: Scope, summary: Summary, review: Review, dataset: str | None = N
     if review.failure_mode and review.label == PASS:
         raise UserError("a task that passes has no failure mode")
     expected = dumps(collection.redacted(review.expected).as_json()).decode()
-    with scope.transaction():
-        if (saved := current(scope, summary.id)).revision != review.revision:
+    with store.transaction():
+        if (saved := current(store, summary.id)).revision != review.revision:
             if not saved.revision:
                 raise UserError("this task has no review to replace")
             verdict = ", ".join(filter(None, (saved.label, saved.failure_mode)))
             raise Conflict(f"{saved.reviewer} has reviewed this task ({verdict}), in revision {saved.revision}")
-        scope.put(
+        store.put(
             "reviews",
             task=summary.id,
             revision=review.revision + 1,
             label=review.label,
             failure_mode=review.failure_mode,
             expected=expected,
-            reviewer=scope.actor,
+            reviewer=store.actor,
             time_ns=time.time_ns(),
         )
-        case = collection.add(scope, dataset, summary) if dataset else None
+        case = collection.add(store, dataset, summary) if dataset else None
         result = Result("review", "human", float(review.label == PASS), review.label, None, review.failure_mode)
-        recording.record(scope, recording.spans_for(scope.task(summary.id), [result]), summary.owner)
+        recording.record(store, recording.spans_for(store.task(summary.id), [result]), summary.owner)
     return case

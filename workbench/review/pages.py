@@ -7,7 +7,7 @@ from urllib.parse import quote
 from starlette.responses import RedirectResponse, Response
 
 from spanloom.core.errors import UserError
-from spanloom.workbench.access.routes import Call
+from spanloom.workbench.access.routes import WebRequest
 from spanloom.workbench.analysis.findings import findings_of
 from spanloom.workbench.datasets import collection
 from spanloom.workbench.datasets.extraction import withheld
@@ -16,54 +16,54 @@ from spanloom.workbench.evaluation.expectations import LISTS, Expected
 from spanloom.workbench.pages.conversation import turns
 from spanloom.workbench.pages.render import download, render, url
 from spanloom.workbench.review import labels, queue
+from spanloom.workbench.store.core import NotFound
 from spanloom.workbench.store.database import StoreError
 from spanloom.workbench.store.model import Summary
-from spanloom.workbench.store.scope import NotFound
 
 _PAGE = 50
 _FINDINGS = 5
 
 
-def show_queue(call: Call) -> Response:
+def show_queue(call: WebRequest) -> Response:
     reviewed, typed = "reviewed" in call.query, call.query.get("page", "")
-    total = queue.count(call.scope, reviewed=reviewed)
+    total = queue.count(call.store, reviewed=reviewed)
     pages = max(1, -(-total // _PAGE))
     page = min(max(int(typed), 1), pages) if typed.isdecimal() and len(typed) < 10 else 1
-    entries = queue.entries(call.scope, reviewed=reviewed, limit=_PAGE, offset=(page - 1) * _PAGE)
+    entries = queue.entries(call.store, reviewed=reviewed, limit=_PAGE, offset=(page - 1) * _PAGE)
     values = {"entries": entries, "total": total, "reviewed": reviewed, "page": page, "pages": pages}
     return render(call, "queue.html", 200, **values, saved=_saved(call))
 
 
-def show_task(call: Call) -> Response:
-    summary = call.scope.locate(call.params["ref"])
-    review = labels.current(call.scope, summary.id)
+def show_task(call: WebRequest) -> Response:
+    summary = call.store.locate(call.params["ref"])
+    review = labels.current(call.store, summary.id)
     form: dict[str, Any] = {"label": review.label, "mode": review.failure_mode, "revision": review.revision}
     form |= {"behaviour": review.expected.behaviour, "max_steps": review.expected.max_steps}
     form |= {name: "\n".join(getattr(review.expected, name)) for name in LISTS}
     # The dataset that this task is in, or else the one that was added to last.
     sql = "SELECT dataset, task = ?1 FROM cases WHERE owner = ?2 ORDER BY 2 DESC, added_ns DESC LIMIT 1"
-    for name, is_in in call.scope.query(sql, (summary.id, summary.owner)).fetchall():
+    for name, is_in in call.store.query(sql, (summary.id, summary.owner)).fetchall():
         form |= {"dataset": name, "add": is_in}
     return _task_page(call, summary, {"dataset": "regressions"} | form)
 
 
-def save_review(call: Call) -> Response:
-    summary, form = call.scope.locate(call.params["ref"]), call.form
+def save_review(call: WebRequest) -> Response:
+    summary, form = call.store.locate(call.params["ref"]), call.form
     dataset = form.get("dataset", "").strip() if form.get("add") else None
     try:
         if dataset == "":
             raise UserError("name the dataset")
-        labels.save(call.scope, summary, _review(form), dataset)
+        labels.save(call.store, summary, _review(form), dataset)
     except (StoreError, NotFound):
         raise
     except labels.Conflict as conflict:
         # Having been shown the other review, this reviewer may replace it.
-        seen = {"revision": labels.current(call.scope, summary.id).revision}
+        seen = {"revision": labels.current(call.store, summary.id).revision}
         problem = f"Not saved: {conflict}. Their review is shown below; save again to replace it."
         return _task_page(call, summary, form | seen, problem, 409)
     except UserError as error:
         return _task_page(call, summary, form, f"Not saved: {error}.", 400)
-    following = queue.after(call.scope, summary)
+    following = queue.after(call.store, summary)
     return RedirectResponse(url(f"/review/{following.ref}" if following else "/review", saved=summary.ref), 303)
 
 
@@ -81,24 +81,24 @@ def _whole(form: Mapping[str, str], name: str) -> int | None:
 
 
 def _task_page(
-    call: Call, summary: Summary, form: Mapping[str, Any], problem: str | None = None, status: int = 200
+    call: WebRequest, summary: Summary, form: Mapping[str, Any], problem: str | None = None, status: int = 200
 ) -> Response:
-    task = call.scope.view(summary.id)
+    task = call.store.view(summary.id)
     results = [each for each in online.standing(task) if (each.name, each.source) != ("review", "human")]
     scored = {(each.name, each.source) for each in results}
     return render(
         call,
         "review.html",
         status,
-        entry=queue.entry(call.scope, summary),
-        review=labels.current(call.scope, summary.id),
+        entry=queue.entry(call.store, summary),
+        review=labels.current(call.store, summary.id),
         turns=turns(task),
-        findings=findings_of(call.scope, summary)[:_FINDINGS],
+        findings=findings_of(call.store, summary)[:_FINDINGS],
         can_be_case=reading.question(task) is not None,
         results=sorted(results, key=lambda each: (each.label != "fail", each.name)),
-        skipped=[each for each in online.skipped(call.scope, summary.id) if (each.name, each.source) not in scored],
-        datasets=sorted({each.name for each in collection.listing(call.scope)}),
-        following=queue.after(call.scope, summary),
+        skipped=[each for each in online.skipped(call.store, summary.id) if (each.name, each.source) not in scored],
+        datasets=sorted({each.name for each in collection.listing(call.store)}),
+        following=queue.after(call.store, summary),
         form={name: value for name, value in form.items() if value is not None},
         lists=LISTS,
         problem=problem,
@@ -106,20 +106,20 @@ def _task_page(
     )
 
 
-def _saved(call: Call) -> dict[str, Any] | None:
+def _saved(call: WebRequest) -> dict[str, Any] | None:
     """What became of the task that was reviewed just before."""
-    if not (ref := call.query.get("saved")) or len(found := call.scope.matching(ref)) != 1:
+    if not (ref := call.query.get("saved")) or len(found := call.store.matching(ref)) != 1:
         return None
-    cases = collection.cases_of(call.scope, found[0])
+    cases = collection.cases_of(call.store, found[0])
     gaps = {(name, each["name"]) for name, case in cases.items() for each in withheld(case.recorded)}
     return {"task": found[0], "datasets": list(cases), "gaps": sorted(gaps)}
 
 
-def show_datasets(call: Call) -> Response:
-    return render(call, "datasets.html", datasets=collection.listing(call.scope))
+def show_datasets(call: WebRequest) -> Response:
+    return render(call, "datasets.html", datasets=collection.listing(call.store))
 
 
-def export_dataset(call: Call) -> Response:
-    dataset = collection.find(call.scope, call.params["name"], call.query.get("tenant"))
-    lines = "".join(f"{line}\n" for line in collection.export(call.scope, dataset))
+def export_dataset(call: WebRequest) -> Response:
+    dataset = collection.find(call.store, call.params["name"], call.query.get("tenant"))
+    lines = "".join(f"{line}\n" for line in collection.export(call.store, dataset))
     return download(lines.encode(), f"{quote(dataset.name)}.jsonl", "application/jsonl")

@@ -4,17 +4,17 @@ from pathlib import Path
 
 from starlette.responses import JSONResponse, Response
 
-from spanloom.workbench.access.routes import Call, Job, Route
+from spanloom.workbench.access.routes import Job, Route, WebRequest
 from spanloom.workbench.evaluation import feedback, online
 from spanloom.workbench.review import pages
 
 
-def _post_feedback(call: Call) -> Response:
-    feedback.post(call.scope, call.json)
+def _post_feedback(call: WebRequest) -> Response:
+    feedback.post(call.store, call.json)
     return JSONResponse({}, 202)  # the same whether or not the trace is here: this role may not read
 
 
-def _script(_: Call) -> Response:
+def _script(_: WebRequest) -> Response:
     return Response((Path(__file__).parent / "review.js").read_bytes(), media_type="text/javascript")
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from spanloom.semconv import attributes as A
-from spanloom.workbench.store.model import Span
+from spanloom.workbench.store.model import StoredSpan
 
 _INNER_STEPS = ("node", "step", "plan", "answer")
 
@@ -20,7 +20,7 @@ class Part(IntEnum):
     TASK = 4
 
 
-def part_of(span: Span) -> Part:
+def part_of(span: StoredSpan) -> Part:
     if span.type == "evaluation":
         return Part.EVALUATION
     if span.attributes.get(A.TASK) is True:
@@ -31,7 +31,7 @@ def part_of(span: Span) -> Part:
 
 
 @dataclass(slots=True, eq=False)
-class Node:
+class Member:
     """As much of a span as grouping needs."""
 
     row: int
@@ -43,7 +43,7 @@ class Node:
     task: int | None = None
 
 
-def group(nodes: Collection[Node]) -> list[list[Node]]:
+def group(nodes: Collection[Member]) -> list[list[Member]]:
     """Each outermost agent span with all that is under it. Spans that belong to no task are left out.
 
     Up to one such span, the trace is one task. With several, work outside them all is a further task.
@@ -58,14 +58,14 @@ def group(nodes: Collection[Node]) -> list[list[Node]]:
     return tasks
 
 
-def _outermost(nodes: Collection[Node]) -> tuple[list[list[Node]], list[Node], bool]:
+def _outermost(nodes: Collection[Member]) -> tuple[list[list[Member]], list[Member], bool]:
     """The tasks, the work and evaluations outside them, and whether any of that is work."""
     known = {node.span_id for node in nodes}
-    below: dict[str | None, list[Node]] = {}
+    below: dict[str | None, list[Member]] = {}
     for node in nodes:
         below.setdefault(node.parent_id if node.parent_id in known else None, []).append(node)
 
-    def subtree(top: Node) -> list[Node]:
+    def subtree(top: Member) -> list[Member]:
         found = [top]
         for node in found:
             found += below.pop(node.span_id, ())

@@ -3,7 +3,7 @@
 from dataclasses import fields
 from typing import Any
 
-from spanloom.workbench.store.model import Span, Summary, Task
+from spanloom.workbench.store.model import StoredSpan, Summary, Task
 from spanloom.workbench.store.times import format_time
 
 _INTERNAL = ("id", "owner", "trace_id", "change", "changed_ns")
@@ -16,12 +16,12 @@ def as_row(summary: Summary) -> dict[str, Any]:
     return known_by | {name: getattr(summary, name) for name in _SHOWN}
 
 
-def as_trace(tasks: list[Task], spans: list[Span]) -> dict[str, Any]:
+def as_trace(tasks: list[Task], spans: list[StoredSpan]) -> dict[str, Any]:
     summaries = [as_row(task.summary) for task in tasks]
     return {"trace_id": f"{spans[0].record.trace_id:032x}", "tasks": summaries, "spans": [*map(_as_json, spans)]}
 
 
-def _as_json(span: Span) -> dict[str, Any]:
+def _as_json(span: StoredSpan) -> dict[str, Any]:
     record = span.record
     return {
         "span_id": span.id,

@@ -87,7 +87,7 @@ class Summary:
         return f"{self.trace_id}.{self.id}"
 
 
-class Span:
+class StoredSpan:
     """A record and its place in the tree. Attributes are whatever the sender wrote: read them by type."""
 
     __slots__ = ("attributes", "children", "depth", "duplicate", "evaluates", "parent", "record", "status", "type")
@@ -99,8 +99,8 @@ class Span:
         self.type: SpanType = kind if kind in SPAN_TYPES else "custom"
         status: Any = record.attributes.get(A.STATUS)
         self.status: Status = status if status in STATUSES else "failed" if record.status_code == ERROR else "success"
-        self.parent: Span | None = None
-        self.children: list[Span] = []
+        self.parent: StoredSpan | None = None
+        self.children: list[StoredSpan] = []
         self.depth = 0
         self.duplicate = bool(record.attributes.get(A.DUPLICATE))
         self.evaluates = self.type == "evaluation"
@@ -156,14 +156,14 @@ class Span:
         return [item for item in value if isinstance(item, dict)] if isinstance(value, list | tuple) else []
 
 
-def tree(records: Iterable[SpanRecord]) -> list[Span]:
+def tree(records: Iterable[SpanRecord]) -> list[StoredSpan]:
     """Spans depth first, siblings by start time. One whose parent is missing, or is its own descendant, is a root."""
-    spans = {r.span_id: Span(r) for r in sorted(records, key=lambda r: (r.start_ns, -r.end_ns, r.span_id))}
-    below: dict[int, list[Span]] = {}
+    spans = {r.span_id: StoredSpan(r) for r in sorted(records, key=lambda r: (r.start_ns, -r.end_ns, r.span_id))}
+    below: dict[int, list[StoredSpan]] = {}
     for span in spans.values():
         below.setdefault(span.record.parent_id, []).append(span)
     roots = [span for span in spans.values() if span.record.parent_id not in spans]
-    ordered: dict[Span, None] = {}
+    ordered: dict[StoredSpan, None] = {}
     for root in (*roots, *spans.values()):
         stack = [] if root in ordered else [root]
         while stack:
@@ -178,11 +178,11 @@ def tree(records: Iterable[SpanRecord]) -> list[Span]:
     return found
 
 
-def _mark_copies(spans: list[Span]) -> None:
+def _mark_copies(spans: list[StoredSpan]) -> None:
     """Two layers' spans of one call may come in different requests, as a client's and a proxy's do."""
     if len({span.record.scope.name for span in spans if span.type in COUNTED}) < 2:
         return
-    ours_above: dict[Span | None, tuple[Any, ...] | None] = {None: None}
+    ours_above: dict[StoredSpan | None, tuple[Any, ...] | None] = {None: None}
     for span in spans:
         call = (span.type, span.text(A.TOOL_NAME if span.type == "tool_call" else A.OPERATION))
         if is_ours(span.record) and span.type in COUNTED:
@@ -198,9 +198,9 @@ def _mark_copies(spans: list[Span]) -> None:
             span.duplicate = layers.is_copy(span.record, span.type)
 
 
-def counted_by_type(spans: Iterable[Span]) -> defaultdict[str, list[Span]]:
+def counted_by_type(spans: Iterable[StoredSpan]) -> defaultdict[str, list[StoredSpan]]:
     """The spans that count, by start time."""
-    found: defaultdict[str, list[Span]] = defaultdict(list)
+    found: defaultdict[str, list[StoredSpan]] = defaultdict(list)
     for span in sorted(spans, key=lambda span: span.record.start_ns):
         if span.counts:
             found[span.type].append(span)
@@ -215,7 +215,7 @@ def is_ours(record: SpanRecord) -> bool:
 class Message:
     role: str
     parts: list[dict[str, Any]]
-    span: Span = field(compare=False)  # the model call that first sent or returned it
+    span: StoredSpan = field(compare=False)  # the model call that first sent or returned it
 
     @property
     def text(self) -> str:
@@ -225,22 +225,22 @@ class Message:
 @dataclass(slots=True)
 class Task:
     summary: Summary
-    spans: list[Span]
+    spans: list[StoredSpan]
     """Depth first. In a trace with one task, this includes the spans around it, such as the HTTP request."""
 
     @property
-    def root(self) -> Span | None:
+    def root(self) -> StoredSpan | None:
         return next((span for span in self.spans if span.id == self.summary.span_id), None)
 
     @property
-    def evaluations(self) -> list[Span]:
+    def evaluations(self) -> list[StoredSpan]:
         return [span for span in self.spans if span.type == "evaluation"]
 
-    def of(self, *types: SpanType) -> list[Span]:
+    def of(self, *types: SpanType) -> list[StoredSpan]:
         """The spans of these types that count, by start time."""
         return sorted((s for s in self.spans if s.type in types and s.counts), key=lambda s: s.record.start_ns)
 
-    def with_messages(self, calls: list[Span]) -> list[Span]:
+    def with_messages(self, calls: list[StoredSpan]) -> list[StoredSpan]:
         """These model calls; or the agent's span, where only that holds messages."""
         silent = not any(A.INPUT_MESSAGES in call.attributes or A.OUTPUT_MESSAGES in call.attributes for call in calls)
         return [root] if silent and (root := self.root) and root.objects(A.INPUT_MESSAGES) else calls
@@ -263,7 +263,7 @@ class Task:
         return said
 
 
-def messages_of(call: Span, key: str) -> list[Message]:
+def messages_of(call: StoredSpan, key: str) -> list[Message]:
     return [
         Message(str(message.get("role", "")), [part for part in parts if isinstance(part, dict)], call)
         for message in call.objects(key)

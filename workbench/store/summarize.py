@@ -9,14 +9,14 @@ from spanloom.processors.classify.tables import AGGREGATED
 from spanloom.semconv import attributes as A
 from spanloom.semconv.types import Status
 from spanloom.workbench.store.grouping import Part, part_of
-from spanloom.workbench.store.model import Span, Summary, Task, counted_by_type
+from spanloom.workbench.store.model import StoredSpan, Summary, Task, counted_by_type
 
 Row = dict[str, Any]
 _SEARCHED = (A.ERROR_TYPE, A.ERROR_CODE, A.INTENT, A.TOOL_NAME, A.RESPONSE_MODEL, A.SECURITY_KIND, A.EVALUATION_LABEL)
 _MAX_WORDS = 500
 
 
-def summarize(spans: list[Span]) -> tuple[Task, dict[str, list[Row]]]:
+def summarize(spans: list[StoredSpan]) -> tuple[Task, dict[str, list[Row]]]:
     """The task that a tree of spans makes, and its rows of `calls` and `scores`."""
     own = [span for span in spans if not span.evaluates]
     work = [span for span in own if part_of(span) >= Part.WORK] or spans
@@ -32,8 +32,9 @@ def summarize(spans: list[Span]) -> tuple[Task, dict[str, list[Row]]]:
     named = root or tops[0]
     sources = [named, *steps, *work, *own]  # where to look for ids, best first
     # With no agent span, the application's own span around the calls names the task, and can fail it.
-    around = _around(tops) if part_of(named) < Part.AGENT else None
-    status = root.status if root else _status_without_root(tops)
+    ended = None if root else _ended_root(own, tops)
+    around = (_around(tops) if part_of(named) < Part.AGENT else None) or ended
+    status = root.status if root else _status_without_root(tops, bool(ended))
     broken = [around] if around and around.status == "failed" else []
     status = "failed" if broken else status
     # The span that ended last explains a failure best; a parent often only repeats what its child raised.
@@ -54,7 +55,7 @@ def summarize(spans: list[Span]) -> tuple[Task, dict[str, list[Row]]]:
         start_ns=start_ns,
         end_ns=end_ns,
         seconds=(end_ns - start_ns) / 1e9,
-        name=around.name if around and not root and named.type != "agent_step" else named.name,
+        name=around.name if around and not root and (ended or named.type != "agent_step") else named.name,
         status=status,
         outcome=_first([*verdicts, named], A.TASK_OUTCOME),
         failure_mode=_first([*verdicts, named, *failures] if root else verdicts + failures, A.FAILURE_MODE),
@@ -110,7 +111,7 @@ def words(task: Task) -> str:
     return "\n".join([word for word in dict.fromkeys(found) if word][:_MAX_WORDS]).casefold()
 
 
-def _tops(work: list[Span]) -> list[Span]:
+def _tops(work: list[StoredSpan]) -> list[StoredSpan]:
     """The work that is not inside other work."""
     members, inside = set(work), set()
     stack = [child for span in work for child in span.children]
@@ -121,9 +122,10 @@ def _tops(work: list[Span]) -> list[Span]:
     return [span for span in work if span not in inside]
 
 
-def _root(tops: list[Span]) -> Span | None:
+def _root(tops: list[StoredSpan]) -> StoredSpan | None:
     marked = [span for span in tops if part_of(span) == Part.TASK]
     agents = marked or [span for span in tops if part_of(span) == Part.AGENT]
+    agents = [span for span in agents if not _lacks_ancestor(span)] or agents  # the others hang from a lost span
     if len(agents) == 1 and (marked or len(tops) == 1 or not _lacks_ancestor(agents[0])):
         return agents[0]
     if len(tops) == 1 and (tops[0].type == "llm_call" or not _lacks_ancestor(tops[0])):
@@ -131,7 +133,7 @@ def _root(tops: list[Span]) -> Span | None:
     return None
 
 
-def _around(tops: list[Span]) -> Span | None:
+def _around(tops: list[StoredSpan]) -> StoredSpan | None:
     """The nearest span that they are all inside."""
     above, span = set(), tops[0].parent
     while span:
@@ -143,28 +145,37 @@ def _around(tops: list[Span]) -> Span | None:
     return span
 
 
-def _lacks_ancestor(span: Span) -> bool:
+def _lacks_ancestor(span: StoredSpan) -> bool:
     while span.parent:
         span = span.parent
     return not span.record.is_local_root
 
 
-def _status_without_root(tops: list[Span]) -> Status:
+def _ended_root(spans: list[StoredSpan], tops: list[StoredSpan]) -> StoredSpan | None:
+    """The trace's root, if it outlasted work that a lost span cuts off from it."""
+    if not _lacks_ancestor(tops[-1]):
+        return None
+    end_ns = max(span.end_ns for span in tops)
+    roots = (span for span in spans if span.record.is_local_root and not span.parent and span not in tops)
+    return next((span for span in roots if span.end_ns >= end_ns), None)
+
+
+def _status_without_root(tops: list[StoredSpan], ended: bool) -> Status:
     if any(span.type == "error" for span in tops):
         return "failed"
-    if any(span.type != "llm_call" for span in tops) and _lacks_ancestor(tops[-1]):
+    if not ended and any(span.type != "llm_call" for span in tops) and _lacks_ancestor(tops[-1]):
         return "pending"  # the span that says how it ended is sent last
     return max(tops, key=lambda span: span.end_ns).status
 
 
-def _first(spans: Iterable[Span], key: str) -> str | None:
+def _first(spans: Iterable[StoredSpan], key: str) -> str | None:
     for span in spans:
         if key in span.attributes and (text := span.text(key)):
             return text
     return None
 
 
-def _id(spans: Sequence[Span], key: str) -> str | None:
+def _id(spans: Sequence[StoredSpan], key: str) -> str | None:
     declared = spans[0].record.resource.get(key)
     return _first(spans, key) or (declared if isinstance(declared, str) else None)
 
@@ -174,11 +185,11 @@ def _sum(values: Iterable[Any]) -> Any:
     return sum(known) if known else None
 
 
-def _total(spans: Iterable[Span], key: str) -> Any:
+def _total(spans: Iterable[StoredSpan], key: str) -> Any:
     return _sum([span.number(key) for span in spans if key in span.attributes])
 
 
-def _covered(spans: Iterable[Span]) -> int:
+def _covered(spans: Iterable[StoredSpan]) -> int:
     """Nanoseconds in which at least one of the spans was open."""
     total = reached = 0
     for start, end in sorted([(span.record.start_ns, span.record.end_ns) for span in spans]):
@@ -188,11 +199,11 @@ def _covered(spans: Iterable[Span]) -> int:
     return total
 
 
-def _model(call: Span) -> str | None:
+def _model(call: StoredSpan) -> str | None:
     return call.text(A.REQUEST_MODEL) or call.text(A.RESPONSE_MODEL)
 
 
-def _repeats(*kinds: list[Span]) -> set[Span]:
+def _repeats(*kinds: list[StoredSpan]) -> set[StoredSpan]:
     """Calls that ask what an earlier one had already been answered. A retry after a failure is not one."""
     repeats = set()
     for calls in kinds:
@@ -207,8 +218,8 @@ def _repeats(*kinds: list[Span]) -> set[Span]:
     return repeats
 
 
-def _calls(by_type: defaultdict[str, list[Span]], repeats: set[Span]) -> list[Row]:
-    groups: defaultdict[tuple[str, str, str], list[Span]] = defaultdict(list)
+def _calls(by_type: defaultdict[str, list[StoredSpan]], repeats: set[StoredSpan]) -> list[Row]:
+    groups: defaultdict[tuple[str, str, str], list[StoredSpan]] = defaultdict(list)
     for call in by_type["llm_call"]:
         groups["model", call.callee, call.text(A.RESPONSE_MODEL) or ""].append(call)
     for call in by_type["tool_call"]:
@@ -240,7 +251,7 @@ def _calls(by_type: defaultdict[str, list[Span]], repeats: set[Span]) -> list[Ro
     return rows
 
 
-def _result_size(call: Span) -> Any:
+def _result_size(call: StoredSpan) -> Any:
     results = [child for child in call.children if child.type == "tool_result"]
     return _total(results or [call], A.RESULT_SIZE)
 
@@ -250,19 +261,19 @@ def _is_check(row: Row) -> bool:
     return row["source"] == "code" and row["label"] is not None
 
 
-def _question(verdict: Span) -> tuple[str, str]:
+def _question(verdict: StoredSpan) -> tuple[str, str]:
     return verdict.text(A.EVALUATION_NAME) or verdict.name, verdict.text(A.EVALUATION_SOURCE) or ""
 
 
-def _standing(evaluations: list[Span]) -> list[Span]:
+def _standing(evaluations: list[StoredSpan]) -> list[StoredSpan]:
     """The newest verdict of each name and source on each span: people's first, then the newest first."""
     newest = {(_question(span), span.record.parent_id): span for span in sorted(evaluations, key=lambda s: s.end_ns)}
     return sorted(newest.values(), key=lambda span: (span.text(A.EVALUATION_SOURCE) != "human", -span.end_ns))
 
 
-def _scores(standing: list[Span]) -> list[Row]:
+def _scores(standing: list[StoredSpan]) -> list[Row]:
     """One row for each name and source. Verdicts on several spans are averaged."""
-    by_question: defaultdict[tuple[str, str], list[Span]] = defaultdict(list)
+    by_question: defaultdict[tuple[str, str], list[StoredSpan]] = defaultdict(list)
     for verdict in standing:
         by_question[_question(verdict)].append(verdict)
     rows = []

@@ -15,8 +15,8 @@ from spanloom.semconv.record import SpanRecord
 from spanloom.workbench.analysis.annotate import annotate
 from spanloom.workbench.store import rows
 from spanloom.workbench.store.database import DEFAULT_TENANT, columns, owned_tables, storable
-from spanloom.workbench.store.grouping import Node, group, part_of
-from spanloom.workbench.store.model import Span, Summary, tree
+from spanloom.workbench.store.grouping import Member, group, part_of
+from spanloom.workbench.store.model import StoredSpan, Summary, tree
 from spanloom.workbench.store.summarize import summarize, words
 
 MAX_TRACE_SPANS = 50_000
@@ -52,7 +52,7 @@ class Writer:
         self.owner = owner
         self.receipt = Receipt()
         self._resources: dict[int, tuple[int, Mapping[str, Any]]] = {}
-        self._fresh: dict[Node, tuple[SpanRecord, str | None]] = {}
+        self._fresh: dict[Member, tuple[SpanRecord, str | None]] = {}
         self._derived: defaultdict[tuple[str, tuple[str, ...]], list[tuple[Any, ...]]] = defaultdict(list)
         self._tables: list[str] = []  # those that are rebuilt from spans
         self._row = db.execute("SELECT coalesce(max(id), 0) FROM all_spans").fetchone()[0]
@@ -104,9 +104,9 @@ class Writer:
             self._regroup(trace_id, [*(self._nodes(trace_id) if is_long else stored), *self._fresh])
             self._insert_spans(trace_id)
 
-    def _nodes(self, trace_id: str, limit: int = -1) -> list[Node]:
+    def _nodes(self, trace_id: str, limit: int = -1) -> list[Member]:
         sql = f"SELECT id, span_id, parent_id, part, remote_parent, start_ns, task FROM {_OF_TRACE} LIMIT ?"
-        return [Node(*row) for row in self.db.execute(sql, (trace_id, self.owner, limit))]
+        return [Member(*row) for row in self.db.execute(sql, (trace_id, self.owner, limit))]
 
     def _known(self, trace_id: str, arrived: list[SpanRecord]) -> set[str]:
         sql = f"SELECT span_id FROM {_OF_TRACE} AND span_id IN (SELECT value FROM json_each(?))"
@@ -125,10 +125,12 @@ class Writer:
             record = replace(record, end_ns=record.start_ns)
         self._row += 1
         parent_id = f"{record.parent_id:016x}" if record.parent_id else None
-        node = Node(self._row, span_id, parent_id, int(part_of(Span(record))), record.remote_parent, record.start_ns)
+        node = Member(
+            self._row, span_id, parent_id, int(part_of(StoredSpan(record))), record.remote_parent, record.start_ns
+        )
         self._fresh[node] = rows.without_content(record)
 
-    def _regroup(self, trace_id: str, nodes: list[Node]) -> None:
+    def _regroup(self, trace_id: str, nodes: list[Member]) -> None:
         """A task keeps its id as it grows, splits or absorbs another, so that its reviews stay with it."""
         before = {node: node.task for node in nodes}
         unclaimed = Counter(task for task in before.values() if task)
@@ -151,7 +153,7 @@ class Writer:
             settled = f"SELECT id FROM {_OF_TRACE} AND waiting IS NOT NULL"
             self.db.execute(f"UPDATE all_spans SET waiting = NULL WHERE id IN ({settled})", (trace_id, self.owner))
 
-    def _write_task(self, task_id: int | None, members: list[Node]) -> int:
+    def _write_task(self, task_id: int | None, members: list[Member]) -> int:
         fresh = [self._fresh[node] for node in members if node in self._fresh]
         records = [record for record, _ in fresh]
         has_content = any(content for _, content in fresh)

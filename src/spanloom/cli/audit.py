@@ -5,7 +5,7 @@ from typing import get_args
 
 from spanloom.cli import options
 from spanloom.workbench.access.audit import entries
-from spanloom.workbench.store.scope import Action
+from spanloom.workbench.store.core import Action
 from spanloom.workbench.store.times import parse_time
 
 

@@ -12,7 +12,7 @@ from spanloom.workbench.datasets import collection
 from spanloom.workbench.datasets.cases import Case
 from spanloom.workbench.datasets.extraction import withheld
 from spanloom.workbench.evaluation.expectations import LISTS, Expected
-from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.times import counted
 
 
@@ -83,7 +83,7 @@ def note_gaps(case: Case, dataset: str) -> None:
         options.note(f"{tool} cannot be replayed yet: {why}. Give it a stand-in with `{command}`.")
 
 
-def exported(store: Scope, name: str, tenant: str | None) -> list[str]:
+def exported(store: Store, name: str, tenant: str | None) -> list[str]:
     dataset = collection.find(store, name, tenant)
     if dataset.expired:
         options.note(f"Retention has deleted the content of {counted(dataset.expired, 'case')} in {name}.")

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from spanloom.cli import options
 from spanloom.core.terminal import printable
-from spanloom.workbench.analysis.findings import Finding, findings, patterns
+from spanloom.workbench.analysis.findings import TaskFinding, findings, patterns
 from spanloom.workbench.analysis.kinds import KINDS
 from spanloom.workbench.analysis.metrics import show
+from spanloom.workbench.store.core import NotFound, Store
 from spanloom.workbench.store.model import Summary
-from spanloom.workbench.store.scope import NotFound, Scope
 from spanloom.workbench.store.search import Filter
 from spanloom.workbench.store.times import counted
 
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> None:
     print("\n".join(map(printable, lines)))
 
 
-def _of_task(task: Summary, found: list[Finding]) -> list[str]:
+def _of_task(task: Summary, found: list[TaskFinding]) -> list[str]:
     score = show(task.trajectory_score, "score")
     lines = [f"{task.trace_id}  {task.name}  {task.status}  trajectory score {score}"]
     for finding in found:
@@ -61,7 +61,7 @@ def _of_task(task: Summary, found: list[Finding]) -> list[str]:
     return lines if lines[1:] else [*lines, "No findings."]
 
 
-def _of_many(store: Scope, wanted: Filter, kind: str | None, limit: int) -> list[str]:
+def _of_many(store: Store, wanted: Filter, kind: str | None, limit: int) -> list[str]:
     found, tasks = patterns(store, wanted, kind, limit + 1 if limit else -1), store.count(wanted)
     if not found:
         return [f"No findings in {counted(tasks, 'task')}." if tasks else "No task matches."]

@@ -10,10 +10,10 @@ from spanloom.cli import options
 from spanloom.core.errors import UserError
 from spanloom.workbench.evaluation import forwarding, online
 from spanloom.workbench.evaluation.evaluators import Evaluators
-from spanloom.workbench.evaluation.judge_endpoint import Endpoint
+from spanloom.workbench.evaluation.judge_endpoint import JudgeEndpoint
 from spanloom.workbench.evaluation.scores import FAIL, Result
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.model import Summary
-from spanloom.workbench.store.scope import Scope
 from spanloom.workbench.store.times import counted
 
 _HEADINGS = ("evaluator", "by", "scored", "failed", "mean", "not evaluated", "mostly because")
@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    evaluators, endpoint = Evaluators(args.evaluator), Endpoint.from_env()
+    evaluators, endpoint = Evaluators(args.evaluator), JudgeEndpoint.from_env()
     with options.store(args) as store:
         tasks = store.find(options.wanted(args), limit=-1)
         found = list(_evaluate(store, tasks, evaluators, endpoint, args.again))
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _evaluate(
-    store: Scope, tasks: list[Summary], evaluators: Evaluators, endpoint: Endpoint | None, again: bool
+    store: Store, tasks: list[Summary], evaluators: Evaluators, endpoint: JudgeEndpoint | None, again: bool
 ) -> Iterator[tuple[Summary, Result]]:
     by_code, by_judge = online.by_code(evaluators), endpoint and online.by_judge(endpoint, store)
     for start in range(0, len(tasks), online.BATCH):

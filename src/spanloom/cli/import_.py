@@ -13,8 +13,8 @@ from spanloom.workbench.access.tokens import checked_name
 from spanloom.workbench.intake.files import read_file
 from spanloom.workbench.intake.ingest import ingest
 from spanloom.workbench.intake.otlp import Decoded
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.database import DEFAULT_TENANT
-from spanloom.workbench.store.scope import Scope
 from spanloom.workbench.store.times import counted, parse_time
 from spanloom.workbench.store.writer import Receipt
 
@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
     return 2 if problems or receipt.refused else 0
 
 
-def _load(store: Scope, source: Iterable[Decoded], owner: str, report: Callable[[str], None]) -> Receipt:
+def _load(store: Store, source: Iterable[Decoded], owner: str, report: Callable[[str], None]) -> Receipt:
     receipt, progress = Receipt(), _Progress()
     waiting: list[SpanRecord] = []
     for found in _until_failure(source, report):

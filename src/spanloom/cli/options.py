@@ -15,9 +15,9 @@ import orjson
 
 from spanloom import settings
 from spanloom.core.terminal import printable
+from spanloom.workbench.store.core import Store, open_store
 from spanloom.workbench.store.csv_export import to_csv
 from spanloom.workbench.store.model import Summary
-from spanloom.workbench.store.scope import Scope, open_store
 from spanloom.workbench.store.search import Filter
 
 PAGE = 50
@@ -56,7 +56,7 @@ def db_path(args: argparse.Namespace) -> Path:
     return Path(os.path.expanduser(args.db)) if getattr(args, "db", None) else settings.current().db
 
 
-def store(args: argparse.Namespace, create: bool = False) -> AbstractContextManager[Scope]:
+def store(args: argparse.Namespace, create: bool = False) -> AbstractContextManager[Store]:
     """Every tenant's scope: whoever can open the file can read all of it anyway."""
     account = os.environ.get("USER") or os.environ.get("USERNAME")
     return open_store(db_path(args), actor=f"cli:{account}" if account else "cli", create=create)
@@ -66,7 +66,7 @@ def wanted(args: argparse.Namespace) -> Filter:
     return Filter.parse({field.name: getattr(args, field.name, None) for field in fields(Filter)})
 
 
-def audit_listing(store: Scope, args: argparse.Namespace, tasks: Sequence[Summary]) -> None:
+def audit_listing(store: Store, args: argparse.Namespace, tasks: Sequence[Summary]) -> None:
     """A page of JSON is a script's look-up, which must not wait for the write lock. More than that is an export."""
     if getattr(args, "csv", False):
         store.audit_export(tasks, "CSV")

@@ -7,7 +7,7 @@ from spanloom.core.errors import UserError
 from spanloom.semconv.types import FAILURE_MODES
 from spanloom.workbench.evaluation import forwarding
 from spanloom.workbench.review import labels, queue
-from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.times import format_time
 
 
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
         (_list if args.action == "list" else _label)(store, args)
 
 
-def _list(store: Scope, args: argparse.Namespace) -> None:
+def _list(store: Store, args: argparse.Namespace) -> None:
     found = queue.entries(store, options.wanted(args), args.reviewed, args.limit or -1)
     options.audit_listing(store, args, [entry.summary for entry in found])
     if args.json:
@@ -53,7 +53,7 @@ def _line(entry: queue.Entry) -> tuple[object, ...]:
     return task.trace_id, format_time(task.start_ns), task.name, task.prompt_version, why
 
 
-def _label(store: Scope, args: argparse.Namespace) -> None:
+def _label(store: Store, args: argparse.Namespace) -> None:
     task = store.locate(args.trace, args.tenant)
     review = labels.Review(args.label, args.mode, dataset.expectations(args), revision=args.replace)
     try:

@@ -13,9 +13,9 @@ import uvicorn
 from spanloom.cli import options
 from spanloom.core.errors import UserError
 from spanloom.workbench.access import tokens
-from spanloom.workbench.access.door import is_loopback
+from spanloom.workbench.access.authentication import is_loopback
 from spanloom.workbench.server import JOBS, build_app
-from spanloom.workbench.store.scope import open_store
+from spanloom.workbench.store.core import open_store
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -6,9 +6,9 @@ from spanloom.backends.tree import render
 from spanloom.cli import options
 from spanloom.core.errors import UserError
 from spanloom.core.terminal import printable
+from spanloom.workbench.store.core import NotFound, Store
 from spanloom.workbench.store.listing import as_trace
 from spanloom.workbench.store.model import Task
-from spanloom.workbench.store.scope import NotFound, Scope
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> None:
         print(render([span.record for span in spans]), end="")
 
 
-def _tasks(store: Scope, args: argparse.Namespace) -> list[Task]:
+def _tasks(store: Store, args: argparse.Namespace) -> list[Task]:
     found = store.matching(args.trace, args.tenant)
     if len(traces := {task.trace_id for task in found}) > 1:
         raise UserError(f"{len(traces)} trace ids start with {args.trace}; give more digits")

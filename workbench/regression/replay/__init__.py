@@ -1,6 +1,6 @@
 """Recorded tool results and model replies in place of live ones. What has no recording is refused."""
 
+from spanloom.workbench.regression.replay.interception import replaying
 from spanloom.workbench.regression.replay.player import MissingRecording, Player, Rules
-from spanloom.workbench.regression.replay.seams import replaying
 
 __all__ = ["MissingRecording", "Player", "Rules", "replaying"]

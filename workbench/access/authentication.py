@@ -10,7 +10,7 @@ from starlette.requests import Request
 from spanloom.workbench.access import tokens
 from spanloom.workbench.access.routes import Refusal, Route
 from spanloom.workbench.access.tokens import LOCAL, Caller
-from spanloom.workbench.store.scope import Scope
+from spanloom.workbench.store.core import Store
 
 SESSION_SECONDS = 12 * 3600
 _MAX_SESSIONS = 10_000
@@ -28,8 +28,8 @@ def cookie_name(request: Request) -> str:
     return f"spanloom-{(request.scope.get('server') or ('', 0))[1]}"
 
 
-class Door:
-    def __init__(self, store: Scope, locked: bool) -> None:
+class Authenticator:
+    def __init__(self, store: Store, locked: bool) -> None:
         self._store = store
         self.locked = locked
         """Whether a token is needed. Revoking the last one does not open a running server."""

@@ -13,7 +13,7 @@ from spanloom.core.errors import UserError
 from spanloom.semconv.record import SpanRecord
 from spanloom.workbench.store import database, rows
 from spanloom.workbench.store.database import DEFAULT_TENANT, storable
-from spanloom.workbench.store.model import Span, Summary, Task, tree
+from spanloom.workbench.store.model import StoredSpan, Summary, Task, tree
 from spanloom.workbench.store.search import SORTS, Filter
 from spanloom.workbench.store.times import counted
 from spanloom.workbench.store.writer import Receipt, Writer
@@ -31,17 +31,17 @@ class NotFound(UserError):
 @contextmanager
 def open_store(
     path: Path, tenant: str | None = None, *, actor: str = "", create: bool = False, patience: float = database.PATIENCE
-) -> Iterator["Scope"]:
+) -> Iterator["Store"]:
     """One tenant's scope; or, with None, every tenant's, which is for the file's owner and background jobs."""
     with database.explained(path):
         db = database.connect(path, create, patience)
         try:
-            yield Scope(db, path, tenant, actor)
+            yield Store(db, path, tenant, actor)
         finally:
             db.close()
 
 
-class Scope:
+class Store:
     """For one thread at a time."""
 
     def __init__(self, db: sqlite3.Connection, path: Path, tenant: str | None, actor: str) -> None:
@@ -155,16 +155,16 @@ class Scope:
             self.audit(action, task.summary.trace_id, task.summary.owner)
         return task
 
-    def view_span(self, task: Summary, span_id: str) -> Span:
+    def view_span(self, task: Summary, span_id: str) -> StoredSpan:
         """One span of a task with its content, audited as `view` is."""
         where = "s.task = ? AND s.span_id = ? AND +s.owner = ?"
         if not (found := list(rows.load(self.unscoped, where, (task.id, span_id, self._owner(task.owner)), True))):
             raise NotFound("the task has no such span")
         if task.has_content:
             self.audit("view", task.trace_id, task.owner)
-        return Span(found[0])
+        return StoredSpan(found[0])
 
-    def outside_tasks(self, trace_id: str, tenant: str | None = None) -> list[Span]:
+    def outside_tasks(self, trace_id: str, tenant: str | None = None) -> list[StoredSpan]:
         """The metadata of a trace's spans that are in no task. It takes a whole id."""
         self.settle()
         values = (storable(trace_id).strip().lower(), self._owner(tenant))
