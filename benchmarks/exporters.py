@@ -15,7 +15,7 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
 from spanloom.backends import build_sinks
 from spanloom.backends.encoding import encode_request
-from spanloom.processors.readable import to_readable
+from spanloom.processors.engine.sdk_spans import to_readable
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import CLIENT, Scope, SpanRecord
 

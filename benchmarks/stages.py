@@ -44,16 +44,16 @@ def turn(steps: Steps, count: int) -> int:
 
 
 def one_round(traced: Steps, untraced: Steps, count: int, recorder: Any) -> Counter[str]:
-    conveyor, spent = recorder.conveyor, Counter[str]()
+    worker, spent = recorder.worker, Counter[str]()
     driver.recorder = None
     spent[PARTS[0]] -= turn(untraced, count)
     driver.recorder = recorder
     spent[PARTS[0]] += turn(traced, count)
     spent[PARTS[1]] += timed(partial(sweep, Sweep.FLUSH))[0]
-    spent[PARTS[4]], records = timed(lambda: [conveyor._to_record(span) for span in conveyor._queue])
-    conveyor._queue.clear()
-    conveyor._bytes = 0
-    for stage in conveyor.stages:
+    spent[PARTS[4]], records = timed(lambda: [worker._to_record(span) for span in worker._queue])
+    worker._queue.clear()
+    worker._bytes = 0
+    for stage in worker.stages:
         time, records = timed(partial(pipeline.run, [stage], records))
         spent[PART_OF_STAGE.get(type(stage).__name__, PARTS[4])] += time
     spent[PARTS[5]] += timed(partial(encode_request, records))[0]
@@ -65,7 +65,7 @@ def main() -> None:
     settings.use(settings.Settings(exporters=()))
     startup.start()
     recorder: Any = driver.recorder
-    recorder.conveyor._worker = object()  # so that no thread starts: this one does its work
+    recorder.worker._worker = object()  # so that no thread starts: this one does its work
     print(f"| µs | Content | {' | '.join(PARTS)} |\n|---|---|{'--:|' * len(PARTS)}")
     for key in sys.argv[1:] or ("chat", "chat-60k", "openai-stream", "langgraph", "tool-loop"):
         workload = WORKLOADS[key]

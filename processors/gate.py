@@ -15,9 +15,9 @@ from spanloom.core.sink import Sink, Stage
 from spanloom.processors import correlate, pipeline
 from spanloom.processors.classify import note_start
 from spanloom.processors.classify.kinds import kind_of
-from spanloom.processors.conveyor import SPAN_BYTES, Conveyor, side_by_side
-from spanloom.processors.live import SAMPLED, LiveSpan
-from spanloom.processors.readable import from_readable, resource_attributes, to_readable
+from spanloom.processors.engine.light_span import SAMPLED, LightSpan
+from spanloom.processors.engine.sdk_spans import from_readable, resource_attributes, to_readable
+from spanloom.processors.engine.worker import SPAN_BYTES, Worker, side_by_side
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
 
@@ -50,7 +50,7 @@ class Gate(SynchronousMultiSpanProcessor):
 
     def __init__(self, stages: Sequence[Stage] | None = None, sinks: Sequence[Sink] = ()) -> None:
         SynchronousMultiSpanProcessor.__init__(self)
-        self.conveyor = Conveyor(self._to_record, pipeline.default_stages() if stages is None else stages, sinks)
+        self.worker = Worker(self._to_record, pipeline.default_stages() if stages is None else stages, sinks)
         self.after_root: Callable[[], object] | None = None
         """Called when a local root span has ended; a serverless handler flushes there."""
         self.companions: list[Sink] = []
@@ -80,7 +80,7 @@ class Gate(SynchronousMultiSpanProcessor):
 
     def add_span_processor(self, span_processor: SpanProcessor) -> None:
         super().add_span_processor(span_processor)
-        self.conveyor.listener = self._hand_over
+        self.worker.listener = self._hand_over
         with contained:
             self._watcher(span_processor)
 
@@ -106,8 +106,8 @@ class Gate(SynchronousMultiSpanProcessor):
                 with contained:
                     super().on_end(to_readable(record))
 
-    def _to_record(self, span: LiveSpan | ReadableSpan) -> SpanRecord:
-        if type(span) is LiveSpan:
+    def _to_record(self, span: LightSpan | ReadableSpan) -> SpanRecord:
+        if type(span) is LightSpan:
             return span.to_record(resource_attributes(self.provider.resource))
         return from_readable(span)  # type: ignore[arg-type]
 
@@ -118,7 +118,7 @@ class Gate(SynchronousMultiSpanProcessor):
             context = get_current() if parent_context is None else parent_context
             if ids := ids_in(context):
                 span.set_attributes({name: value for name, value in ids.items() if name not in (span.attributes or ())})
-            if type(parent := context.get(SPAN_KEY)) is LiveSpan:
+            if type(parent := context.get(SPAN_KEY)) is LightSpan:
                 parent.is_parent = True
             note_start(span.context.span_id, context.get(SPAN_KEY))
             correlate.read_baggage(span.context.trace_id, context)
@@ -136,7 +136,7 @@ class Gate(SynchronousMultiSpanProcessor):
                 for catch_up in catch_ups:
                     catch_up()
             size = sum([len(value) for value in attributes.values() if type(value) is str])
-            self.conveyor.put(span, SPAN_BYTES + size)
+            self.worker.put(span, SPAN_BYTES + size)
             if self.after_root is not None and (span.parent is None or span.parent.is_remote):
                 self.after_root()
 
@@ -157,20 +157,20 @@ class Gate(SynchronousMultiSpanProcessor):
     def force_flush(self, timeout_millis: int = 30000) -> bool:
         deadline = monotonic() + timeout_millis / 1000
         self._collect_upstream(Sweep.FLUSH)
-        delivered = self.conveyor.flush(timeout_millis / 1000, Sweep.FLUSH, self.companions)
+        delivered = self.worker.flush(timeout_millis / 1000, Sweep.FLUSH, self.companions)
         return super().force_flush(max(int((deadline - monotonic()) * 1000), 1)) and delivered
 
     def shutdown(self) -> None:
         if not self._closed:
             self._collect_upstream(Sweep.EXIT)
             self._closed = True
-            self.conveyor.flush(EXIT_SECONDS, Sweep.EXIT, self.companions)
+            self.worker.flush(EXIT_SECONDS, Sweep.EXIT, self.companions)
             super().shutdown()
 
     def _collect_upstream(self, level: Sweep) -> None:
         """The application flushes the provider that it built, whose exporters are owed the open tasks."""
         if self._upstream is not None:
-            self._upstream.conveyor.settle(level)
+            self._upstream.worker.settle(level)
 
 
 def _error_type(span: ReadableSpan) -> str:

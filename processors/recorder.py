@@ -15,9 +15,9 @@ from spanloom.core.frozen import Frozen
 from spanloom.core.recorder import SPAN_KEY, TRACE_KEY, Ids
 from spanloom.processors import correlate, snapshots
 from spanloom.processors.classify import covered, note_start
-from spanloom.processors.conveyor import SPAN_BYTES
+from spanloom.processors.engine.light_span import SAMPLED, LightSpan
+from spanloom.processors.engine.worker import SPAN_BYTES
 from spanloom.processors.gate import Gate
-from spanloom.processors.live import SAMPLED, LiveSpan
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
 
@@ -41,19 +41,19 @@ class GateRecorder:
 
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
-        self.conveyor = gate.conveyor
+        self.worker = gate.worker
 
-    def open(self, op: Operation, context: Context, ids: Ids, start_ns: int) -> LiveSpan:
+    def open(self, op: Operation, context: Context, ids: Ids, start_ns: int) -> LightSpan:
         provider = self._gate.provider
         generator = provider.id_generator
         is_ours = type(generator) is PrivateIdGenerator  # then its two calls are saved
         span_id = (is_ours and _random.getrandbits(64)) or generator.generate_span_id()
         parent: Any = context.get(SPAN_KEY)
-        if type(parent) is LiveSpan:
-            span = LiveSpan(op, ids, parent.trace_id, span_id, parent.flags, start_ns)
+        if type(parent) is LightSpan:
+            span = LightSpan(op, ids, parent.trace_id, span_id, parent.flags, start_ns)
             span.parent_id, span.trace_state, parent.is_parent = parent.span_id, parent.trace_state, True
         elif parent is not None and (above := parent.get_span_context()).is_valid:
-            span = LiveSpan(op, ids, above.trace_id, span_id, int(above.trace_flags), start_ns)
+            span = LightSpan(op, ids, above.trace_id, span_id, int(above.trace_flags), start_ns)
             span.parent_id, span.remote_parent, span.trace_state = above.span_id, above.is_remote, above.trace_state
             covered.put(above.span_id, op.type)
             note_start(span.span_id, parent)
@@ -62,17 +62,17 @@ class GateRecorder:
             flags = SAMPLED | (_RANDOM_ID if is_ours or generator.is_trace_id_random() else 0)
             pinned: Any = context.get(TRACE_KEY)
             trace_id = pinned[0] if pinned else (is_ours and _random.getrandbits(128)) or generator.generate_trace_id()
-            span = LiveSpan(op, ids, trace_id, span_id, flags, start_ns)
+            span = LightSpan(op, ids, trace_id, span_id, flags, start_ns)
         if provider.sampler is not DEFAULT_ON:
             self._sample(span, context)
-        if ids and span.parent_id and (type(parent) is not LiveSpan or ids is not parent.ids or not parent.parent_id):
+        if ids and span.parent_id and (type(parent) is not LightSpan or ids is not parent.ids or not parent.parent_id):
             correlate.learn(span.trace_id, ids)
         self._gate.announce(span, context)
         return span
 
-    def enclose(self, children: Sequence[Any], op: Operation, start_ns: int) -> LiveSpan:
-        first: LiveSpan = next((child for child in reversed(children) if child.is_parent), children[-1])
-        span = LiveSpan(
+    def enclose(self, children: Sequence[Any], op: Operation, start_ns: int) -> LightSpan:
+        first: LightSpan = next((child for child in reversed(children) if child.is_parent), children[-1])
+        span = LightSpan(
             op, {}, first.trace_id, self._gate.provider.id_generator.generate_span_id(), first.flags, start_ns
         )
         span.parent_id, span.remote_parent, span.trace_state = first.parent_id, first.remote_parent, first.trace_state
@@ -94,7 +94,7 @@ class GateRecorder:
             for value in vars(op).values():
                 if type(value) is Frozen:
                     size += len(value.data)
-        self.conveyor.put(span, size)
+        self.worker.put(span, size)
         if self._gate.after_root is not None and (not span.parent_id or span.remote_parent):
             self._gate.after_root()
 
@@ -103,7 +103,7 @@ class GateRecorder:
         return self._gate.can_wait
 
     def expect(self, size: int) -> bool:
-        return self.conveyor.expect(SPAN_BYTES + size)
+        return self.worker.expect(SPAN_BYTES + size)
 
     def wants_content(self, span: Any) -> bool:
         if settings.current().never_needs_content or not span.flags & SAMPLED:
@@ -111,7 +111,7 @@ class GateRecorder:
         span.has_content = wanted = snapshots.may_need_content(span.trace_id)
         return wanted
 
-    def _sample(self, span: LiveSpan, context: Context) -> None:
+    def _sample(self, span: LightSpan, context: Context) -> None:
         kind = SpanKind.CLIENT if span.op.client else SpanKind.INTERNAL
         result = self._gate.provider.sampler.should_sample(context, span.trace_id, span.name, kind, span.attributes, ())
         span.flags = span.flags & ~SAMPLED | result.decision.is_sampled()

@@ -20,7 +20,7 @@ from spanloom.backends.destination import Signal, number, variable
 from spanloom.backends.outbox import Outbox
 from spanloom.core.guard import contained, lost, warn_once
 from spanloom.core.sink import Stage
-from spanloom.processors.conveyor import GRACE, side_by_side
+from spanloom.processors.engine.worker import GRACE, side_by_side
 from spanloom.processors.logs import bridge
 from spanloom.processors.logs import gate as log_gate
 from spanloom.processors.logs.encoders import encoder

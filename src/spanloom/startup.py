@@ -23,10 +23,10 @@ from spanloom.instrumentation import driver, greenlets, libraries, loops
 from spanloom.instrumentation.patching import Function, patch
 from spanloom.instrumentation.plain import PlainRecorder
 from spanloom.processors import correlate, redaction
+from spanloom.processors.engine.sampling import RecordingAgentSpans, configured_sampler
+from spanloom.processors.engine.sdk_spans import DISTRO
 from spanloom.processors.gate import EXIT_SECONDS, Gate
-from spanloom.processors.readable import DISTRO
 from spanloom.processors.recorder import GateRecorder, PrivateIdGenerator
-from spanloom.processors.sampling import RecordingAgentSpans, configured_sampler
 
 _lock = threading.RLock()
 _gate: Gate | None = None
@@ -66,17 +66,17 @@ def _record_with(provider: trace.TracerProvider) -> None:
         return
     gate = Gate.install(provider)
     driver.recorder = GateRecorder(gate)
-    gate.conveyor.sweeps = True
+    gate.worker.sweeps = True
     if gate is _gate:
         return
     first, _gate = _gate is None, gate
     if not gate.has_processors:  # a provider that the application or another distro set up keeps its own exporters
-        gate.conveyor.sinks += _sinks(settings.current().exporters)
+        gate.worker.sinks += _sinks(settings.current().exporters)
         gate.watch_processors(partial(_yield_to, gate))
     with contained:
         others: Any = _signals(provider) if first else None
         if others is not None:
-            gate.conveyor.stages += others.stages
+            gate.worker.stages += others.stages
             gate.companions.append(others)
     with contained:
         if first:
@@ -132,7 +132,7 @@ def _yield_to(gate: Gate, processor: object) -> None:
     """Where the application's own OTLP exporter goes, ours must not send the same spans again."""
     exporter: Any = getattr(processor, "span_exporter", None)
     if type(exporter).__module__.startswith("opentelemetry.exporter.otlp."):
-        gate.conveyor.sinks = [sink for sink in gate.conveyor.sinks if not backends.sends_to(sink, exporter._endpoint)]
+        gate.worker.sinks = [sink for sink in gate.worker.sinks if not backends.sends_to(sink, exporter._endpoint)]
 
 
 def _signals(provider: TracerProvider) -> signals.Signals:

@@ -24,7 +24,7 @@ class CapturedSpans:
     def all(self) -> list[SpanRecord]:
         """Every span that has ended, in order of start. A task that waits for its tools has not."""
         sweep(Sweep.FLUSH)
-        self._gate.conveyor.drain(Sweep.FLUSH)
+        self._gate.worker.drain(Sweep.FLUSH)
         return sorted(self._records, key=lambda record: (record.start_ns, -record.end_ns))
 
     def of_type(self, span_type: str) -> list[SpanRecord]:
@@ -79,11 +79,11 @@ def capture_spans(**options: Any) -> Iterator[CapturedSpans]:
         gate = Gate.install(provider)
         captured = CapturedSpans(gate)
         captured.clear()
-        gate.conveyor.sinks.append(captured)
+        gate.worker.sinks.append(captured)
         try:
             yield captured
         finally:
             captured.all()
-            gate.conveyor.sinks.remove(captured)
+            gate.worker.sinks.remove(captured)
     finally:
         settings.use(before)

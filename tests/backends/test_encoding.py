@@ -8,7 +8,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from spanloom.backends import encoding
 from spanloom.backends.encoding import encode_batches, encode_request
 from spanloom.core import guard
-from spanloom.processors.readable import to_readable
+from spanloom.processors.engine.sdk_spans import to_readable
 from spanloom.semconv.record import ERROR, Event, Link, Scope, SpanRecord
 from support.receiver import decode
 

@@ -34,7 +34,7 @@ def test_an_exporter_from_before_the_gate_and_one_from_after_get_only_clean_span
     provider, before = exporting()
     old_tracer = provider.get_tracer("app")
     monkeypatch.setattr(driver, "recorder", GateRecorder(Gate.install(provider)))
-    assert Gate.install(provider).conveyor is driver.recorder.conveyor
+    assert Gate.install(provider).worker is driver.recorder.worker
     provider.add_span_processor(SimpleSpanProcessor(after := InMemorySpanExporter()))
 
     with old_tracer.start_as_current_span("mail a@example.com"), tracer.span("ours", input_snapshot="b@example.com"):

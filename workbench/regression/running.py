@@ -85,14 +85,14 @@ class Runner:
         self.spans.clear()
         settings.use(replace(settings.current(), **_CAPTURE_ALL))  # the agent's module may have called `instrument`
         # A run is not traffic, and has more content than the application's backends were meant to get.
-        conveyor = self.gate.conveyor
-        sinks, listener = conveyor.sinks, conveyor.listener
-        conveyor.sinks, conveyor.listener = [self.spans], None
+        worker = self.gate.worker
+        sinks, listener = worker.sinks, worker.listener
+        worker.sinks, worker.listener = [self.spans], None
         try:
             return self._run(agent, case)
         finally:
             self.spans.clear()
-            conveyor.sinks, conveyor.listener = sinks, conveyor.listener or listener
+            worker.sinks, worker.listener = sinks, worker.listener or listener
 
     def _run(self, agent: Any, case: Case) -> CaseRun:
         call = _bound(agent, case)

@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from spanloom.backends import build_sinks
 from spanloom.backends.sinks import OtlpSink
-from spanloom.processors.readable import from_readable
+from spanloom.processors.engine.sdk_spans import from_readable
 
 _PATIENCE = 0.9  # the last export and the shutdown together stay within two seconds
 

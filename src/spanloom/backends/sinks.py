@@ -10,7 +10,7 @@ from spanloom.backends.outbox import Outbox
 from spanloom.backends.transport import Outcome, Reply, untraced
 from spanloom.core.errors import UserError
 from spanloom.core.sink import Sink
-from spanloom.processors.readable import to_readable
+from spanloom.processors.engine.sdk_spans import to_readable
 from spanloom.semconv.record import SpanRecord
 
 

@@ -22,7 +22,7 @@ _MAX_ITEMS = 128  # attributes, events or links that the application adds
 _NO_STATE = TraceState()
 
 
-class LiveSpan(Span):
+class LightSpan(Span):
     """What `trace.get_current_span()` gives inside an operation. Only the driver ends it."""
 
     parent_id = 0
@@ -79,7 +79,7 @@ class LiveSpan(Span):
         self.op, self._added = _ENDED, None
         return record
 
-    def move_under(self, parent: "LiveSpan") -> None:
+    def move_under(self, parent: "LightSpan") -> None:
         """It can change its trace only while no other span has taken that trace's id from it."""
         if self.trace_id != parent.trace_id:
             if self.is_parent:

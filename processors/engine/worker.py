@@ -25,7 +25,7 @@ _BATCH = 256
 _LOCK_WAIT = 1.0  # a finaliser can end a span at any point, so no wait for the lock may be endless
 
 
-class Conveyor:
+class Worker:
     def __init__(self, to_record: Callable[[Any], SpanRecord], stages: Sequence[Stage], sinks: Sequence[Sink]) -> None:
         self.stages = list(stages)
         self.sinks = list(sinks)
@@ -36,7 +36,7 @@ class Conveyor:
         self._to_record = to_record
         self._closed = False
         self._reset()
-        _conveyors.add(self)
+        _workers.add(self)
 
     def _reset(self) -> None:
         self._queue: deque[Any] = deque()
@@ -163,13 +163,13 @@ def side_by_side(jobs: Sequence[Callable[[], object]], deadline: float) -> bool:
     return results.count(True) == len(jobs)
 
 
-_conveyors: weakref.WeakSet[Conveyor] = weakref.WeakSet()
+_workers: weakref.WeakSet[Worker] = weakref.WeakSet()
 _paused = threading.local()
 
 
 def _before_fork() -> None:
     # A child must not inherit a half-changed stage, or a module that the worker was importing.
-    _paused.locks = [each._lock for each in list(_conveyors) if each._lock.acquire(timeout=_LOCK_WAIT)]
+    _paused.locks = [each._lock for each in list(_workers) if each._lock.acquire(timeout=_LOCK_WAIT)]
 
 
 def _in_parent() -> None:
@@ -178,9 +178,9 @@ def _in_parent() -> None:
 
 
 def _in_child() -> None:
-    for conveyor in list(_conveyors):  # what is waiting is the parent's to send
-        conveyor._reset()
-        for stage in conveyor.stages:
+    for worker in list(_workers):  # what is waiting is the parent's to send
+        worker._reset()
+        for stage in worker.stages:
             if hasattr(stage, "after_fork"):
                 stage.after_fork()
 
