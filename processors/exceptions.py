@@ -5,7 +5,7 @@ import re
 from spanloom.core.bounded import Recent
 from spanloom.processors.classify import covered, is_agent_span
 from spanloom.semconv import attributes as A
-from spanloom.semconv.record import ERROR, Event, SpanRecord
+from spanloom.semconv.record import ERROR, SpanRecord
 
 _FRAME = re.compile(r'^(?: *\|)? {2,}File "[^"\n]*", line \d+, in [\w<>.]+$', re.MULTILINE)
 
@@ -39,7 +39,7 @@ class WithholdExceptionText:
                 message = details.pop(A.EXCEPTION_MESSAGE, None) or message
                 if stack := details.get(A.EXCEPTION_STACKTRACE):
                     details[A.EXCEPTION_STACKTRACE] = frames_only(str(stack), str(details.get(A.EXCEPTION_TYPE, "")))
-                event = Event(event.name, event.time_ns, details)
+                event = event._replace(attributes=details)
             events.append(event)
         record.events = tuple(events)
         if message:

@@ -6,7 +6,7 @@ from spanloom import settings
 from spanloom.core.frozen import Encoded, dumps, parsed, utf8
 from spanloom.core.guard import lost
 from spanloom.semconv import attributes as A
-from spanloom.semconv.record import ERROR, Event, Link, SpanRecord
+from spanloom.semconv.record import ERROR, SpanRecord
 
 _MAX_NAME = 256
 _SHORTEST = 200  # characters: below this, whole items are dropped instead
@@ -26,10 +26,12 @@ class Limit:
         if A.EXCEPTION_MESSAGE in attributes and record.attributes.get(A.SPAN_TYPE):
             _restore_message(record, attributes.pop(A.EXCEPTION_MESSAGE))
         if record.events:
-            record.events = tuple([Event(each.name[:_MAX_NAME], each[1], dict(each[2])) for each in record.events])
+            record.events = tuple(
+                [it._replace(name=it.name[:_MAX_NAME], attributes=dict(it.attributes)) for it in record.events]
+            )
             cuts += sum([_fit(event.attributes, limit) for event in record.events])
         if record.links and not record.native:
-            record.links = tuple([Link(*link[:2], dict(link.attributes)) for link in record.links])
+            record.links = tuple([link._replace(attributes=dict(link.attributes)) for link in record.links])
             cuts += sum([_fit(link.attributes, limit) for link in record.links])
         if len(record.name) > _MAX_NAME or len(record.status_message) > limit:
             record.name, record.status_message = record.name[:_MAX_NAME], cut(record.status_message, limit)

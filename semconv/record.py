@@ -13,22 +13,35 @@ OK: Final = 1
 ERROR: Final = 2
 
 
+class ScopeAttributes(dict[str, Any]):
+    """Never changed once made, so that a scope can be a key."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self))
+
+
 class Scope(NamedTuple):
     name: str
     version: str = ""
     schema_url: str = ""
+    attributes: ScopeAttributes | None = None
 
 
 class Event(NamedTuple):
     name: str
     time_ns: int
     attributes: dict[str, Any]
+    dropped: int = 0  # attributes
 
 
 class Link(NamedTuple):
     trace_id: int
     span_id: int
     attributes: dict[str, Any]
+    trace_state: str = ""
+    flags: int = 0  # W3C trace flags
+    remote: bool = False
+    dropped: int = 0  # attributes
 
 
 @dataclass(slots=True)
@@ -55,6 +68,9 @@ class SpanRecord:
     native: bool = False
     """True if Spanloom's driver made the span in this process, so it already follows the contract."""
     dropped: tuple[int, int, int] = (0, 0, 0)  # attributes, events, links
+    resource_schema_url: str = ""
+    unread: Mapping[str, Any] | None = None
+    """Fields of the SDK's span that no stage reads and OTLP lacks. The application's processors get them back."""
 
     @property
     def seconds(self) -> float:

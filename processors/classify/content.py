@@ -17,7 +17,7 @@ _LABEL = re.compile(rf"[._](?:{'|'.join(T.LABEL_SUFFIXES)})$")
 def absorb_events(record: SpanRecord) -> None:
     """Take the events that carry messages or documents off the span."""
     lists: dict[str, list[Any]] = {}
-    for name, _, fields in record.events:
+    for name, _, fields, _ in record.events:
         if name in T.MESSAGE_EVENTS:
             lists.setdefault(A.INPUT_MESSAGES, []).append(shapes.message(fields, T.MESSAGE_EVENTS[name]))
         elif name == T.CHOICE_EVENT:

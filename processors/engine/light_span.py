@@ -33,7 +33,7 @@ class LightSpan(Span):
     is_parent = False
     events: tuple[Event, ...] = ()
     links: tuple[Link, ...] = ()
-    instrumentation_scope = InstrumentationScope(*SCOPE)
+    instrumentation_scope = InstrumentationScope(SCOPE.name, SCOPE.version)
     resource = Resource.get_empty()
     _added: dict[str, Any] | None = None
     _context: SpanContext | None = None

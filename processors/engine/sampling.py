@@ -8,6 +8,7 @@ from opentelemetry.sdk.trace import sampling
 from opentelemetry.sdk.trace.sampling import Decision, Sampler, SamplingResult
 
 from spanloom.core.guard import warn_once
+from spanloom.processors.engine.otel import stock_sampler
 
 _AGENT_PREFIXES = ("gen_ai.", "openinference.", "llm.", "traceloop.", "mcp.")
 
@@ -32,8 +33,8 @@ def configured_sampler() -> Sampler:
     name = os.environ.get("OTEL_TRACES_SAMPLER", "").strip()
     if not name:
         return sampling.DEFAULT_ON
-    if name.lower() in sampling._KNOWN_SAMPLERS:
-        return RecordingAgentSpans(sampling._get_from_env_or_default())
+    if sampler := stock_sampler(name):
+        return RecordingAgentSpans(sampler)
     if found := entry_points(group="opentelemetry_traces_sampler", name=name):
         return RecordingAgentSpans(found[name].load()(os.environ.get("OTEL_TRACES_SAMPLER_ARG")))
     warn_once("sampler", "OTEL_TRACES_SAMPLER names %r, which is not installed; keeping every trace", name)

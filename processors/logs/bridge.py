@@ -9,11 +9,12 @@ import sys
 from contextvars import ContextVar
 from typing import Any
 
-from opentelemetry.context import _SUPPRESS_INSTRUMENTATION_KEY, get_value
-from opentelemetry.logs import LoggerProvider, SeverityNumber
+from opentelemetry.context import get_value
 
 from spanloom.core.frozen import Frozen
 from spanloom.core.guard import contained, lost
+from spanloom.processors.engine.otel import SUPPRESS_KEY, is_log_handler, logs
+from spanloom.processors.engine.sdk_spans import exception_attributes
 
 current_record: ContextVar[logging.LogRecord | None] = ContextVar("spanloom-log-record", default=None)
 """The record that is being handled, whichever handler turns it into an OpenTelemetry one."""
@@ -24,7 +25,7 @@ _SEVERITY_TEXT = {"WARNING": "WARN", "CRITICAL": "FATAL"}
 _EXPORT_PATH = ("opentelemetry", "spanloom")
 
 
-def install(provider: LoggerProvider | None) -> None:
+def install(provider: logs.LoggerProvider | None) -> None:
     """Watch every record that reaches the handlers and, given a provider, export it."""
     call_handlers = logging.Logger.callHandlers
 
@@ -44,14 +45,14 @@ def install(provider: LoggerProvider | None) -> None:
 
 
 def is_from_export_path(logger_name: str) -> bool:
-    return logger_name.partition(".")[0] in _EXPORT_PATH or bool(get_value(_SUPPRESS_INSTRUMENTATION_KEY))
+    return logger_name.partition(".")[0] in _EXPORT_PATH or bool(get_value(SUPPRESS_KEY))
 
 
 def _is_for_us(logger: logging.Logger) -> bool:
     """Whether a record would reach a handler on the root logger, and meets no OpenTelemetry handler on its way."""
     if is_from_export_path(logger.name):
         return False
-    while not any(hasattr(handler, "_logger_provider") for handler in logger.handlers):
+    while not any(map(is_log_handler, logger.handlers)):
         if not logger.parent:
             return True
         if not logger.propagate:
@@ -60,7 +61,7 @@ def _is_for_us(logger: logging.Logger) -> bool:
     return False
 
 
-def _emit(provider: LoggerProvider, record: logging.LogRecord) -> None:
+def _emit(provider: logs.LoggerProvider, record: logging.LogRecord) -> None:
     try:
         body = record.msg if isinstance(record.msg, dict) and not record.args else record.getMessage()
     except Exception:  # the application's mistake, which `logging` has reported
@@ -70,20 +71,21 @@ def _emit(provider: LoggerProvider, record: logging.LogRecord) -> None:
     attributes["code.file.path"] = record.pathname
     attributes["code.function.name"] = record.funcName
     attributes["code.line.number"] = record.lineno
+    if record.exc_info and (error := record.exc_info[1]) is not None:
+        attributes = {**exception_attributes(error), **attributes}
     provider.get_logger(record.name).emit(
         timestamp=int(record.created * 1e9),
         severity_number=_severity(record.levelno),
         severity_text=_SEVERITY_TEXT.get(record.levelname, record.levelname),
         body=body,
         attributes=plain(attributes),
-        exception=record.exc_info[1] if record.exc_info else None,
     )
 
 
-def _severity(level: int) -> SeverityNumber:
+def _severity(level: int) -> logs.SeverityNumber:
     """Each of Python's levels is ten wide, and each of OpenTelemetry's four."""
     tens, rest = divmod(max(0, min(level, 59)), 10)
-    return SeverityNumber(1 + 4 * tens + min(rest, 3))
+    return logs.SeverityNumber(1 + 4 * tens + min(rest, 3))
 
 
 def plain(value: Any) -> Any:

@@ -5,8 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from opentelemetry.logs import LogRecord, SeverityNumber
-
+from spanloom.processors.engine.otel import exception_of, logs
 from spanloom.processors.exceptions import frames_only
 from spanloom.processors.logs.bridge import current_record
 from spanloom.semconv import attributes as A
@@ -30,7 +29,9 @@ _SHORTEST_QUOTE = 8  # a shorter message, such as a KeyError's, would also match
 _MAX_EXCEPTIONS = 50
 
 
-def without_content(record: LogRecord, scope: str, body: Any, attributes: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+def without_content(
+    record: logs.LogRecord, scope: str, body: Any, attributes: dict[str, Any]
+) -> tuple[Any, dict[str, Any]]:
     """The body and attributes that may leave."""
     quotes = _quotes(record, attributes)
     if A.EXCEPTION_STACKTRACE in attributes:
@@ -44,20 +45,20 @@ def without_content(record: LogRecord, scope: str, body: Any, attributes: dict[s
     return _unquoted(body, quotes), {k: v if k in _SAFE else _unquoted(v, quotes) for k, v in kept.items()}
 
 
-def is_only_content(record: LogRecord, scope: str) -> bool:
+def is_only_content(record: logs.LogRecord, scope: str) -> bool:
     """True for a traced library's debug output, of which nothing useful would be left."""
-    return 0 < (record.severity_number or 0) < SeverityNumber.INFO and bool(_LIBRARIES.match(scope))
+    return 0 < (record.severity_number or 0) < logs.SeverityNumber.INFO and bool(_LIBRARIES.match(scope))
 
 
 def _is_content(key: str, value: Any) -> bool:
     return key in A.CONTENT or (key.startswith("gen_ai.") and key not in _SAFE and not isinstance(value, int | float))
 
 
-def _is_genai_event(record: LogRecord, attributes: Mapping[str, Any]) -> bool:
+def _is_genai_event(record: logs.LogRecord, attributes: Mapping[str, Any]) -> bool:
     return str(record.event_name or attributes.get("event.name", "")).startswith("gen_ai.")
 
 
-def _quotes(record: LogRecord, attributes: Mapping[str, Any]) -> list[str]:
+def _quotes(record: logs.LogRecord, attributes: Mapping[str, Any]) -> list[str]:
     """The ways in which the exceptions at hand may be quoted, longest first."""
     texts = {str(attributes.get(A.EXCEPTION_MESSAGE, ""))}
     framed: set[str] = set()  # a short message is known by what stands around it
@@ -71,9 +72,9 @@ def _quotes(record: LogRecord, attributes: Mapping[str, Any]) -> list[str]:
     return sorted(framed | {text for text in texts if len(text) >= _SHORTEST_QUOTE}, key=len, reverse=True)
 
 
-def _exceptions(record: LogRecord) -> Iterator[BaseException]:
+def _exceptions(record: logs.LogRecord) -> Iterator[BaseException]:
     """Those that are attached, being handled or passed as arguments, with their causes."""
-    found: list[object] = [record.exception, sys.exception()]
+    found: list[object] = [exception_of(record), sys.exception()]
     if standard := current_record.get():
         arguments = standard.args.values() if isinstance(standard.args, Mapping) else standard.args or ()
         found += (standard.msg, *arguments, *(standard.exc_info or ()))

@@ -6,13 +6,19 @@ from functools import cache
 from importlib import import_module
 from typing import Any, Literal
 
+from spanloom.processors.engine.otel import log_encoder
+
 _importing = threading.RLock()
 
 
 @cache
 def encoder(signal: Literal["log", "metrics"]) -> Any:
     with _importing:
-        return import_module(f"opentelemetry.exporter.otlp.proto.common.{signal}_encoder")
+        return (
+            log_encoder()
+            if signal == "log"
+            else import_module("opentelemetry.exporter.otlp.proto.common.metrics_encoder")
+        )
 
 
 if hasattr(os, "register_at_fork"):  # a child would wait forever for a module that another thread was importing

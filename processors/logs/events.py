@@ -3,11 +3,11 @@
 from typing import Any
 
 from opentelemetry.context import Context, set_value
-from opentelemetry.logs import LoggerProvider, SeverityNumber
 from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags, set_span_in_context
 
 from spanloom import settings
 from spanloom.core.frozen import parsed
+from spanloom.processors.engine.otel import logs
 from spanloom.processors.logs.gate import ALREADY_CLEAN
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
@@ -20,7 +20,7 @@ _CLEAN = set_value(ALREADY_CLEAN, True, Context())
 class Events:
     """Runs after redaction, on the attributes that the span would leave with."""
 
-    def __init__(self, provider: LoggerProvider) -> None:
+    def __init__(self, provider: logs.LoggerProvider) -> None:
         self._logger = provider.get_logger("spanloom", __version__)
 
     def __call__(self, record: SpanRecord) -> None:
@@ -43,7 +43,7 @@ class Events:
         self._logger.emit(
             timestamp=record.end_ns,
             context=set_span_in_context(span, _CLEAN),
-            severity_number=SeverityNumber.INFO,
+            severity_number=logs.SeverityNumber.INFO,
             attributes=attributes,
             event_name=name,
         )

@@ -3,24 +3,24 @@
 import time
 from typing import TYPE_CHECKING, Any
 
-from opentelemetry.sdk.logs import LogRecordProcessor, ReadableLogRecord, ReadWriteLogRecord
 from opentelemetry.sdk.resources import Resource
 
 from spanloom.core.guard import contained
+from spanloom.processors.engine.otel import sdk_logs
 from spanloom.processors.logs.encoders import encoder
 
 if TYPE_CHECKING:
     from spanloom.backends.outbox import Outbox
 
 
-class OutboxProcessor(LogRecordProcessor):
+class OutboxProcessor(sdk_logs.LogRecordProcessor):
     def __init__(self, outbox: "Outbox") -> None:
         self._outbox = outbox
 
-    def on_emit(self, log_record: ReadWriteLogRecord) -> None:
+    def on_emit(self, log_record: sdk_logs.ReadWriteLogRecord) -> None:
         with contained:
             resource = log_record.resource or Resource.get_empty()
-            readable = ReadableLogRecord(log_record.log_record, resource, log_record.instrumentation_scope)
+            readable = sdk_logs.ReadableLogRecord(log_record.log_record, resource, log_record.instrumentation_scope)
             self._outbox.put(encoder("log").encode_logs([readable]).SerializeToString(), 1)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:

@@ -5,14 +5,13 @@ from collections.abc import Callable
 from copy import copy
 
 from opentelemetry.context import Context, create_key
-from opentelemetry.logs import LogRecord
-from opentelemetry.sdk.logs import LoggerProvider, LogRecordLimits, ReadWriteLogRecord
 from opentelemetry.trace import NonRecordingSpan, get_current_span, set_span_in_context
 
 from spanloom import settings
 from spanloom.core.guard import contained, lost
 from spanloom.core.recorder import Ids, ids_in, implied_contexts
 from spanloom.processors import redaction, snapshots
+from spanloom.processors.engine.otel import change_emitted, exception_of, logs, sdk_logs
 from spanloom.processors.logs.bridge import current_record, is_from_export_path, plain
 from spanloom.processors.logs.content import is_only_content, without_content
 from spanloom.processors.logs.origin import clean_resource, clean_scope
@@ -24,30 +23,23 @@ ALREADY_CLEAN = create_key("spanloom-already-clean")
 IdsFor = Callable[[int], Ids | None]
 
 
-def join(provider: LoggerProvider, ids_for: IdsFor, limits: LogRecordLimits | None = None) -> None:
+def join(provider: sdk_logs.LoggerProvider, ids_for: IdsFor, limits: sdk_logs.LogRecordLimits | None = None) -> None:
     """Put the gate before all of a provider's processors, present or future. `limits` apply after redaction."""
-    processors = provider._multi_log_record_processor  # the SDK has no public way to go first in a built provider
-    forward = processors.on_emit
 
-    def on_emit(log_record: ReadWriteLogRecord) -> None:
+    def cleaned(log_record: sdk_logs.ReadWriteLogRecord) -> sdk_logs.ReadWriteLogRecord | None:
         if sys.is_finalizing():  # a destructor logs after the backends have closed, when nothing can be imported
-            return
-        clean, failed = None, True
+            return None
         with contained:
-            clean, failed = _cleaned(log_record, ids_for, limits or log_record.limits), False
-        if failed:
-            lost("log record", "redaction failed")
-        elif clean:
-            forward(clean)
+            return _cleaned(log_record, ids_for, limits or log_record.limits)
+        lost("log record", "redaction failed")
+        return None
 
-    processors.on_emit = on_emit  # type: ignore[method-assign]
+    change_emitted(provider, cleaned)
 
 
-def has_processors(provider: LoggerProvider) -> bool:
-    return bool(provider._multi_log_record_processor._log_record_processors)
-
-
-def _cleaned(item: ReadWriteLogRecord, ids_for: IdsFor, limits: LogRecordLimits) -> ReadWriteLogRecord | None:
+def _cleaned(
+    item: sdk_logs.ReadWriteLogRecord, ids_for: IdsFor, limits: sdk_logs.LogRecordLimits
+) -> sdk_logs.ReadWriteLogRecord | None:
     record, scope = copy(item.log_record), item.instrumentation_scope
     if not record.context.get(ALREADY_CLEAN):
         if (standard := current_record.get()) and is_from_export_path(standard.name):
@@ -69,16 +61,17 @@ def _cleaned(item: ReadWriteLogRecord, ids_for: IdsFor, limits: LogRecordLimits)
         record.attributes = redactor.attributes({**ids, **attributes})
         record.event_name = record.event_name and redactor.label(record.event_name)
         record.severity_text = record.severity_text and redactor.label(record.severity_text)
-        record.exception = None
+        if exception_of(record) is not None:
+            record.exception = None
         # A processor could read raw ids or a live span out of the context.
         span = NonRecordingSpan(get_current_span(record.context).get_span_context())
         record.context = set_span_in_context(span, Context())
-    return ReadWriteLogRecord(
+    return sdk_logs.ReadWriteLogRecord(
         record, item.resource and clean_resource(item.resource), scope and clean_scope(scope), limits
     )
 
 
-def _adopt_implied_task(record: LogRecord) -> None:
+def _adopt_implied_task(record: logs.LogRecord) -> None:
     """A hand-written loop's tools run with no current span, though they serve its task."""
     for find in implied_contexts:
         if (context := find()) is not None:

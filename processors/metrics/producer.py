@@ -17,7 +17,7 @@ from spanloom.version import __version__
 SCOPE = InstrumentationScope("spanloom", __version__)
 
 
-class Producer(export.MetricProducer):
+class Producer:
     """`temporality` is the reader's preference by instrument class, as the SDK's readers take it."""
 
     def __init__(self, source: SpanMetrics, temporality: Mapping[type, AggregationTemporality] | None = None) -> None:
@@ -31,7 +31,7 @@ class Producer(export.MetricProducer):
         with source.lock:
             source.inboxes.append(self._inbox)
 
-    def produce(self, timeout_millis: float = 10_000) -> list[export.ScopeMetrics]:
+    def produce(self) -> list[export.ScopeMetrics]:
         points: dict[Metric, list[Any]] = {}
         with self._source.lock:
             self._source.distribute()

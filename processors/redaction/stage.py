@@ -5,7 +5,7 @@ from typing import Any
 
 from spanloom.processors.redaction.active import current
 from spanloom.processors.redaction.redactor import Redactor
-from spanloom.semconv.record import Event, Link, Scope, SpanRecord
+from spanloom.semconv.record import Link, Scope, ScopeAttributes, SpanRecord
 
 _MAX_SHARED = 256
 
@@ -26,18 +26,34 @@ class Redact:
         record.name = label(record.name)
         record.attributes = attributes(record.attributes)
         if record.events:
-            record.events = tuple(Event(label(name), time, attributes(each)) for name, time, each in record.events)
+            record.events = tuple(
+                it._replace(name=label(it.name), attributes=attributes(it.attributes)) for it in record.events
+            )
         if record.links:
-            record.links = tuple(Link(trace, span, attributes(each)) for trace, span, each in record.links)
+            record.links = tuple(_link(link, redactor) for link in record.links)
         if record.status_message:
             record.status_message = redactor.text(record.status_message)
         if record.trace_state:
-            # Half a member would be of no use to its vendor, and a marker may not be valid there.
-            record.trace_state = ",".join(each for each in record.trace_state.split(",") if label(each) == each)
+            record.trace_state = _trace_state(record.trace_state, redactor)
         if (scope := self._scopes.get(record.scope)) is None:
-            scope = self._scopes[record.scope] = Scope(*(label(part or "") for part in record.scope))
+            scope = self._scopes[record.scope] = _scope(record.scope, redactor)
         record.scope = scope
         if (resource := self._resources.get(id(record.resource))) is None:
             # Holding the original keeps its id from being used again.
             resource = self._resources[id(record.resource)] = record.resource, attributes(record.resource)
         record.resource = resource[1]
+
+
+def _scope(scope: Scope, redactor: Redactor) -> Scope:
+    name, version, schema_url = (redactor.label(part or "") for part in scope[:3])
+    return Scope(name, version, schema_url, scope.attributes and ScopeAttributes(redactor.attributes(scope.attributes)))
+
+
+def _link(link: Link, redactor: Redactor) -> Link:
+    state = link.trace_state and _trace_state(link.trace_state, redactor)
+    return link._replace(attributes=redactor.attributes(link.attributes), trace_state=state)
+
+
+def _trace_state(header: str, redactor: Redactor) -> str:
+    """Half a member would be of no use to its vendor, and a marker may not be valid there."""
+    return ",".join(member for member in header.split(",") if redactor.label(member) == member)

@@ -33,9 +33,9 @@ class SpanloomDistro(BaseDistro):
 class SpanloomConfigurator:
     def configure(self, **kwargs: Any) -> None:
         if os.environ.get("OTEL_CONFIG_FILE"):  # declarative configuration builds the providers; `join` follows
-            from opentelemetry.sdk._configuration import _OTelSDKConfigurator
+            from spanloom.processors.engine import otel
 
-            _OTelSDKConfigurator().configure()
+            otel.configure_from_file()
         join()
 
 

@@ -8,11 +8,10 @@ from functools import partial
 from importlib.metadata import entry_points
 from typing import Any
 
-from opentelemetry import logs, metrics
-from opentelemetry.sdk.logs import LoggerProvider, LogRecordLimits
+from opentelemetry import metrics
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
-from opentelemetry.sdk.resources import Resource, ServiceInstanceIdResourceDetector
+from opentelemetry.sdk.resources import Resource
 from wrapt import wrap_function_wrapper
 
 from spanloom import backends, settings
@@ -20,6 +19,8 @@ from spanloom.backends.destination import Signal, number, variable
 from spanloom.backends.outbox import Outbox
 from spanloom.core.guard import contained, lost, warn_once
 from spanloom.core.sink import Stage
+from spanloom.processors.engine import otel
+from spanloom.processors.engine.otel import logs, sdk_logs
 from spanloom.processors.engine.worker import GRACE, side_by_side
 from spanloom.processors.logs import bridge
 from spanloom.processors.logs import gate as log_gate
@@ -49,22 +50,22 @@ class Signals:
         self.stages: list[Stage] = [totals, Events(self._loggers)]
         # A provider that the application builds for itself gets none of our data, but is redacted too.
         _after_init(MeterProvider, lambda provider: meters.join(provider, None))
-        _after_init(LoggerProvider, lambda provider: log_gate.join(provider, ids_for))
+        _after_init(sdk_logs.LoggerProvider, lambda provider: log_gate.join(provider, ids_for))
 
     def _start_metrics(self, resource: Resource, totals: SpanMetrics) -> MeterProvider:
         provider = metrics.get_meter_provider()
         if not isinstance(provider, MeterProvider):
-            vacant = _is_placeholder(provider)
+            vacant = otel.is_placeholder(provider)
             provider = MeterProvider(self._readers(), _of_this_process(resource), shutdown_on_exit=False)
             if hasattr(os, "register_at_fork"):
-                os.register_at_fork(after_in_child=partial(meters.forget_parent, provider))
+                os.register_at_fork(after_in_child=partial(otel.forget_parent, provider))
             meters.join(provider, totals)
             if vacant:
                 metrics.set_meter_provider(provider)
         else:
+            for reader in () if otel.readers_of(provider) else self._readers():
+                otel.add_reader(provider, reader)
             meters.join(provider, totals)
-            for reader in () if meters.readers_of(provider) else self._readers():
-                provider.add_metric_reader(reader)
         return provider
 
     def _readers(self) -> list[MetricReader]:
@@ -78,30 +79,26 @@ class Signals:
         self._installed_readers = [it if isinstance(it, MetricReader) else periodic(it) for it in _installed("metrics")]
         return [*(periodic(OutboxExporter(outbox)) for outbox in self._open("metrics")), *self._installed_readers]
 
-    def _start_logs(self, resource: Resource, ids_for: log_gate.IdsFor) -> LoggerProvider:
+    def _start_logs(self, resource: Resource, ids_for: log_gate.IdsFor) -> sdk_logs.LoggerProvider:
         provider = logs.get_logger_provider()
         export_logs = settings.current().export_logs
-        if isinstance(provider, LoggerProvider):
+        if isinstance(provider, sdk_logs.LoggerProvider):
             log_gate.join(provider, ids_for)
         else:
-            vacant = _is_placeholder(provider)
-            # A value that was cut before redaction could hold half a secret.
-            uncut = LogRecordLimits(max_log_record_attribute_length=LogRecordLimits.UNSET)
-            provider = LoggerProvider(resource, shutdown_on_exit=False, log_record_limits=uncut)
-            log_gate.join(provider, ids_for, LogRecordLimits())
+            vacant = otel.is_placeholder(provider)
+            provider = otel.uncut_logger_provider(resource)
+            log_gate.join(provider, ids_for, sdk_logs.LogRecordLimits())
             self._owns_logs = True
             if vacant:
                 logs.set_logger_provider(provider)
             # Only here does the variable show the user's wish: the stock distro sets it for everyone.
             if not variable("SPANLOOM_EXPORT_LOGS") and variable("OTEL_LOGS_EXPORTER").lower() not in ("", "none"):
                 export_logs = True
-        if not log_gate.has_processors(provider):
+        if not otel.log_processors(provider):
             for outbox in self._open("logs"):
                 provider.add_log_record_processor(OutboxProcessor(outbox))
             for exporter in _installed("logs"):
-                from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
-
-                provider.add_log_record_processor(BatchLogRecordProcessor(exporter))
+                provider.add_log_record_processor(otel.batch_log_processor(exporter))
         bridge.install(provider if export_logs else None)
         return provider
 
@@ -112,7 +109,7 @@ class Signals:
 
     def _pushing_readers(self) -> list[MetricReader]:
         """A pull reader, such as Prometheus's, would keep an extra collection and serve each series twice."""
-        return [each for each in meters.readers_of(self._meters) if isinstance(each, PeriodicExportingMetricReader)]
+        return [each for each in otel.readers_of(self._meters) if isinstance(each, PeriodicExportingMetricReader)]
 
     def prepare(self) -> None:
         """Load what is needed to send the last metrics and logs, before the deadline is set."""
@@ -160,13 +157,8 @@ def _installed(signal: Signal) -> Iterator[Any]:
 
 def _of_this_process(resource: Resource) -> Resource:
     """Workers that shared an instance id would overwrite each other's series. The SDK renews it only after a fork."""
-    own = ServiceInstanceIdResourceDetector().detect()
+    own = otel.new_instance_id()
     return resource.merge(own) if "--multiprocessing-fork" in sys.orig_argv else own.merge(resource)
-
-
-def _is_placeholder(provider: object) -> bool:
-    """True for the API's stand-in, which is there until someone sets a provider."""
-    return "Proxy" in type(provider).__name__ and type(provider).__module__.startswith("opentelemetry.")
 
 
 def _after_init(kind: Any, then: Callable[[Any], None]) -> None:

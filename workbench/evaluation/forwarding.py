@@ -54,16 +54,16 @@ def _backends(setting: str) -> tuple[list["Sink"], list["Outbox"]]:
 
 
 def _send_events(spans: list[SpanRecord], outboxes: list["Outbox"]) -> None:
-    from opentelemetry.sdk.logs import LoggerProvider
     from opentelemetry.sdk.resources import Resource
 
+    from spanloom.processors.engine.otel import sdk_logs
     from spanloom.processors.logs.events import Events
     from spanloom.processors.logs.export import OutboxProcessor
 
     emitters: dict[int, Events] = {}
     for span in spans:
         if id(span.resource) not in emitters:
-            provider = LoggerProvider(Resource(span.resource), shutdown_on_exit=False)
+            provider = sdk_logs.LoggerProvider(Resource(span.resource), shutdown_on_exit=False)
             for outbox in outboxes:
                 provider.add_log_record_processor(OutboxProcessor(outbox))
             emitters[id(span.resource)] = Events(provider)

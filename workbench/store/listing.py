@@ -33,7 +33,7 @@ def _as_json(span: StoredSpan) -> dict[str, Any]:
         "start_ns": span.start_ns,
         "end_ns": span.end_ns,
         "attributes": span.attributes,
-        "events": [event._asdict() for event in record.events],
+        "events": [{"name": it.name, "time_ns": it.time_ns, "attributes": it.attributes} for it in record.events],
         "links": [
             {"trace_id": f"{link.trace_id:032x}", "span_id": f"{link.span_id:016x}", "attributes": link.attributes}
             for link in record.links

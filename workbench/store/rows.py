@@ -41,10 +41,10 @@ def without_content(record: SpanRecord) -> tuple[SpanRecord, str | None]:
 
 def details(record: SpanRecord) -> str:
     """The fields that no query looks at."""
-    events = [tuple(event) for event in record.events]
+    events = [event[:3] for event in record.events]
     links = [(f"{link.trace_id:x}", f"{link.span_id:x}", link.attributes) for link in record.links]
     fields = (record.kind, record.status_code, record.flags, record.trace_state, record.dropped)
-    return dumps([*fields, tuple(record.scope), events, links]).decode()
+    return dumps([*fields, record.scope[:3], events, links]).decode()
 
 
 def load(db: sqlite3.Connection, where: str, values: Sequence[Any], content: bool = False) -> Iterator[SpanRecord]:

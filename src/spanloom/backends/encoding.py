@@ -17,7 +17,7 @@ _double = Struct("<d").pack
 _fixed64 = Struct("<Q").pack
 _kind_and_times = Struct("<BBBQBQ").pack
 _LOCAL_PARENT, _REMOTE_PARENT = b"\x85\x01\x00\x01\x00\x00", b"\x85\x01\x00\x03\x00\x00"
-_LINK_FLAGS = b"\x35\x00\x01\x00\x00"
+_LOCAL_LINK, _REMOTE_LINK = b"\x35\x00\x01\x00\x00", b"\x35\x00\x03\x00\x00"
 
 # Only exact `str` and `int` values are keys here, so True, 1 and 1.0 cannot be taken for each other.
 _pairs: dict[tuple[str, Any], bytes] = {}
@@ -119,11 +119,13 @@ def _span(record: SpanRecord) -> bytes:
         parts.append(b"\x22\x08" + record.parent_id.to_bytes(8))
     if record.trace_state:
         parts.append(_text(b"\x1a", record.trace_state))
-    for name, time_ns, attributes in record.events:
+    for name, time_ns, attributes, dropped in record.events:
         event = b"\x09" + _fixed64(time_ns) + _text(b"\x12", name) + _attributes(b"\x1a", attributes)
-        parts.append(_field(b"\x5a", event))
-    for trace_id, span_id, attributes in record.links:
-        parts.append(_field(b"\x6a", _ids(trace_id, span_id) + _attributes(b"\x22", attributes) + _LINK_FLAGS))
+        parts.append(_field(b"\x5a", event + b"\x20" + _varint(dropped) if dropped else event))
+    for to in record.links:
+        link = _ids(to.trace_id, to.span_id) + _text(b"\x1a", to.trace_state) + _attributes(b"\x22", to.attributes)
+        link += _REMOTE_LINK if to.remote else _LOCAL_LINK
+        parts.append(_field(b"\x6a", link + b"\x28" + _varint(to.dropped) if to.dropped else link))
     if record.status_code or record.status_message:
         parts.append(_field(b"\x7a", _text(b"\x12", record.status_message) + b"\x18" + _varint(record.status_code)))
     else:
@@ -145,15 +147,16 @@ def _encoded(records: Iterable[SpanRecord]) -> Iterator[tuple[SpanRecord, bytes]
 
 
 def _request(spans: Iterable[tuple[SpanRecord, bytes]]) -> bytes:
-    groups: dict[int, tuple[Mapping[str, Any], dict[Scope, list[bytes]]]] = {}
+    groups: dict[int, tuple[SpanRecord, dict[Scope, list[bytes]]]] = {}
     for record, span in spans:
-        group = groups.get(id(record.resource)) or groups.setdefault(id(record.resource), (record.resource, {}))
+        group = groups.get(id(record.resource)) or groups.setdefault(id(record.resource), (record, {}))
         group[1].setdefault(record.scope, []).append(span)
     request: list[bytes] = []
-    for resource, scopes in groups.values():
-        parts = [_field(b"\x0a", _attributes(b"\x0a", resource))]
+    for first, scopes in groups.values():
+        parts = [_field(b"\x0a", _attributes(b"\x0a", first.resource)), _text(b"\x1a", first.resource_schema_url)]
         for scope, members in scopes.items():
-            members.append(_field(b"\x0a", _text(b"\x0a", scope.name) + _text(b"\x12", scope.version)))
+            named = _text(b"\x0a", scope.name) + _text(b"\x12", scope.version)
+            members.append(_field(b"\x0a", named + _attributes(b"\x1a", scope.attributes or {})))
             members.append(_text(b"\x1a", scope.schema_url))
             parts += [b"\x12", _varint(sum(map(len, members))), *members]
         request += [b"\x0a", _varint(sum(map(len, parts))), *parts]

@@ -11,6 +11,7 @@ from opentelemetry import context
 from spanloom.backends.destination import GRPC, Destination, split_url, variable
 from spanloom.backends.forks import ForkFence, loading
 from spanloom.core.errors import UserError
+from spanloom.processors.engine.otel import SUPPRESS_KEY
 from spanloom.version import __version__
 
 _USER_AGENT = f"spanloom/{__version__}"
@@ -55,7 +56,7 @@ Send = Callable[[bytes, float], Reply]
 @contextmanager
 def untraced() -> Iterator[None]:
     """Keep the HTTP and gRPC instrumentors from tracing an export, which would have to be exported in turn."""
-    token = context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True, context.Context()))
+    token = context.attach(context.set_value(SUPPRESS_KEY, True, context.Context()))
     try:
         yield
     finally:

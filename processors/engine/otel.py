@@ -1,0 +1,253 @@
+"""Every name of OpenTelemetry's that is private, or that differs between the releases from 1.39 on.
+
+`check` says whether the installed release still has them, before anything is wired to it.
+"""
+
+import inspect
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+from opentelemetry import context, metrics, trace
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader, MetricReader, MetricsData
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan, SpanLimits, SpanProcessor, TracerProvider, sampling
+
+if TYPE_CHECKING:
+    from opentelemetry import logs as logs
+    from opentelemetry.sdk import logs as sdk_logs
+else:
+    _LOGS = "logs" if find_spec("opentelemetry.logs") else "_logs"  # public since 1.46, where the old name warns
+    logs, sdk_logs = import_module(f"opentelemetry.{_LOGS}"), import_module(f"opentelemetry.sdk.{_LOGS}")
+
+__all__ = ["logs", "sdk_logs"]
+
+SUPPRESS_KEY = context._SUPPRESS_INSTRUMENTATION_KEY
+HAS_RANDOM_FLAG = hasattr(trace.TraceFlags, "RANDOM_TRACE_ID")
+_PROCESSOR_METHODS = tuple(
+    name for name in ("on_start", "_on_ending", "on_end", "force_flush", "shutdown") if hasattr(SpanProcessor, name)
+)
+
+
+def check() -> None:
+    """Raise if a name that the rest of this file relies on has gone."""
+    nothing, reader = Resource.get_empty(), InMemoryMetricReader()
+    tracers = TracerProvider(sampling.ALWAYS_ON, nothing, shutdown_on_exit=False)
+    meters = MeterProvider([reader], nothing, shutdown_on_exit=False)
+    loggers = sdk_logs.LoggerProvider(nothing, shutdown_on_exit=False)
+    Processors.of(tracers).listed, limits_of(tracers), log_processors(loggers), readers_of(meters)
+    resource_of(meters), temporality_of(reader), reader._collect
+    for api in (trace, metrics, logs):
+        getattr(*_set_once(api))
+
+
+def configure_from_file() -> None:
+    import_module("opentelemetry.sdk._configuration")._OTelSDKConfigurator().configure()
+
+
+# Global providers
+
+
+def _set_once(api: Any) -> tuple[Any, str]:
+    kind = {trace: "tracer", metrics: "meter", logs: "logger"}[api]
+    return sys.modules[getattr(api, f"set_{kind}_provider").__module__], f"_{kind.upper()}_PROVIDER_SET_ONCE"
+
+
+def allow_another_provider(api: Any, then: Callable[[], None]) -> None:
+    """Let the global provider of `trace`, `metrics` or `logs` be set once more, and call `then` when it is."""
+    module, name = _set_once(api)
+    once = type(getattr(module, name))()
+    do_once = once.do_once
+
+    def do_once_and_tell(function: Callable[[], None]) -> bool:
+        if done := bool(do_once(function)):
+            then()
+        return done
+
+    once.do_once = do_once_and_tell
+    setattr(module, name, once)
+
+
+def is_placeholder(provider: object) -> bool:
+    """True for the API's stand-in, which is there until someone sets a provider."""
+    return "Proxy" in type(provider).__name__ and type(provider).__module__.startswith("opentelemetry.")
+
+
+def otlp_endpoint(holder: object) -> str | None:
+    """Where a span processor or a metric reader sends, if it does so with a stock OTLP exporter."""
+    exporter: Any = getattr(holder, "span_exporter", None) or getattr(holder, "_exporter", None)
+    return str(exporter._endpoint) if type(exporter).__module__.startswith("opentelemetry.exporter.otlp.") else None
+
+
+def new_instance_id() -> Resource:
+    return Resource({"service.instance.id": str(uuid4())})
+
+
+# Spans
+
+
+class Processors:
+    """The SDK's list of span processors, called as `kind` defines it, whatever has been put in front since."""
+
+    def __init__(self, holder: Any, kind: Any) -> None:
+        self.holder = holder
+        self.add, self.on_start, self.on_end, self.force_flush, self.shutdown = (
+            getattr(kind, name).__get__(holder)
+            for name in ("add_span_processor", "on_start", "on_end", "force_flush", "shutdown")
+        )
+        self.on_ending = kind._on_ending.__get__(holder) if hasattr(kind, "_on_ending") else lambda span: None
+
+    @classmethod
+    def of(cls, provider: TracerProvider) -> "Processors":
+        return cls(provider._active_span_processor, type(provider._active_span_processor))
+
+    @property
+    def listed(self) -> tuple[SpanProcessor, ...]:
+        return tuple(self.holder._span_processors)
+
+    def put_behind(self, front: Any) -> None:
+        """Tracers that exist hold this very object, so it is rewired, not replaced."""
+        methods = {name: getattr(front, name) for name in (*_PROCESSOR_METHODS, "add_span_processor")}
+        vars(self.holder).update(methods, gate=front)
+
+
+class CallsOnEnding:
+    """Gives the SDK's hook for a span that is about to end a public name."""
+
+    def _on_ending(self, span: Any) -> None:
+        self.on_ending(span)
+
+    def on_ending(self, span: Any) -> None:
+        raise NotImplementedError
+
+
+def limits_of(provider: TracerProvider) -> SpanLimits:
+    return provider._span_limits
+
+
+def stock_sampler(name: str) -> sampling.Sampler | None:
+    """The SDK's sampler of this name, with its argument from the environment."""
+    return sampling._get_from_env_or_default() if name.lower() in sampling._KNOWN_SAMPLERS else None
+
+
+def has_random_ids(generator: Any) -> bool:
+    return HAS_RANDOM_FLAG and bool(generator.is_trace_id_random())
+
+
+def attach_note(span: Any, note: object) -> None:
+    """Keep something with an open span. Its attributes are the one object that it shares with its ended copy."""
+    span._attributes.spanloom_note = note
+
+
+def note_on(span: ReadableSpan) -> Any:
+    return getattr(span._attributes, "spanloom_note", None)
+
+
+def unread_fields(span: ReadableSpan) -> dict[str, Any]:
+    """The arguments of `ReadableSpan` that no stage reads, and OTLP does not carry."""
+    fields = {"instrumentation_info": span._instrumentation_info, "_type": getattr(span, "_type", None)}
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+# Metrics
+
+
+def readers_of(provider: MeterProvider) -> list[MetricReader]:
+    return list(provider._measurement_consumer._reader_storages)
+
+
+def resource_of(provider: MeterProvider) -> Resource:
+    return provider._sdk_config.resource
+
+
+def temporality_of(reader: MetricReader) -> Mapping[type, Any]:
+    return reader._preferred_temporality or {}
+
+
+def change_collected(reader: Any, change: Callable[[MetricsData | None], MetricsData | None]) -> None:
+    """Pass what a reader collects through `change`, in place of any that was given before."""
+    collect = getattr(reader._collect, "unchanged", reader._collect)
+
+    def collect_and_change(*args: Any, **kwargs: Any) -> MetricsData | None:
+        return change(collect(*args, **kwargs))
+
+    vars(collect_and_change)["unchanged"] = collect
+    reader._collect = collect_and_change
+
+
+def add_reader(provider: Any, reader: MetricReader) -> None:
+    if hasattr(provider, "add_metric_reader"):
+        provider.add_metric_reader(reader)
+    else:  # before 1.43
+        _renew_storage(provider, reader)
+        reader._set_collect_callback(provider._measurement_consumer.collect)
+
+
+def _renew_storage(provider: Any, reader: MetricReader) -> None:
+    consumer = provider._measurement_consumer
+    if hasattr(consumer, "add_metric_reader"):
+        consumer.add_metric_reader(reader)
+    else:
+        storage = sys.modules[type(consumer).__module__].MetricReaderStorage
+        preferences = reader._instrument_class_temporality, reader._instrument_class_aggregation
+        consumer._reader_storages = {**consumer._reader_storages, reader: storage(provider._sdk_config, *preferences)}
+
+
+def forget_parent(provider: MeterProvider) -> None:
+    """In a forked child, drop the instruments' inherited totals, which the parent reports, and locks it may hold."""
+    provider._measurement_consumer._lock = threading.Lock()
+    provider._sdk_config.resource = resource_of(provider).merge(new_instance_id())
+    for reader in readers_of(provider):
+        _renew_storage(provider, reader)
+        if hasattr(reader, "_export_lock"):
+            reader._export_lock = threading.Lock()
+
+
+# Logs
+
+
+def uncut_logger_provider(resource: Resource) -> "sdk_logs.LoggerProvider":
+    """It leaves long values whole where the release allows: one cut before redaction could hold half a secret."""
+    options: dict[str, Any] = {}
+    if "log_record_limits" in inspect.signature(sdk_logs.LoggerProvider).parameters:
+        options["log_record_limits"] = sdk_logs.LogRecordLimits(max_log_record_attribute_length=sys.maxsize)
+    return sdk_logs.LoggerProvider(resource, shutdown_on_exit=False, **options)
+
+
+def batch_log_processor(exporter: Any) -> Any:
+    return import_module(f"{sdk_logs.__name__}.export").BatchLogRecordProcessor(exporter)
+
+
+def log_processors(provider: "sdk_logs.LoggerProvider") -> tuple[Any, ...]:
+    return tuple(provider._multi_log_record_processor._log_record_processors)
+
+
+def change_emitted(provider: "sdk_logs.LoggerProvider", change: Callable[[Any], Any]) -> None:
+    """Pass each record through `change` before all of a provider's processors. None drops the record."""
+    processors: Any = provider._multi_log_record_processor
+    forward = type(processors).on_emit.__get__(processors)
+
+    def on_emit(log_record: Any) -> None:
+        if (changed := change(log_record)) is not None:
+            forward(changed)
+
+    processors.on_emit = on_emit
+
+
+def exception_of(record: "logs.LogRecord") -> BaseException | None:
+    return getattr(record, "exception", None)  # since 1.42
+
+
+def log_encoder() -> Any:
+    name = "log_encoder" if logs.__name__.endswith(".logs") else "_log_encoder"
+    return import_module(f"opentelemetry.exporter.otlp.proto.common.{name}")
+
+
+def is_log_handler(handler: object) -> bool:
+    """Whether a handler of the standard library's sends its records to OpenTelemetry."""
+    return hasattr(handler, "_logger_provider")
