@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 from opentelemetry.sdk.resources import Resource
 
 from spanloom.core.guard import contained
-from spanloom.processors.engine.otel import sdk_logs
-from spanloom.processors.logs.encoders import encoder
+from spanloom.processors.engine.otel import log_encoder, sdk_logs
 
 if TYPE_CHECKING:
     from spanloom.backends.outbox import Outbox
@@ -16,12 +15,13 @@ if TYPE_CHECKING:
 class OutboxProcessor(sdk_logs.LogRecordProcessor):
     def __init__(self, outbox: "Outbox") -> None:
         self._outbox = outbox
+        self._encode = log_encoder().encode_logs
 
     def on_emit(self, log_record: sdk_logs.ReadWriteLogRecord) -> None:
         with contained:
             resource = log_record.resource or Resource.get_empty()
             readable = sdk_logs.ReadableLogRecord(log_record.log_record, resource, log_record.instrumentation_scope)
-            self._outbox.put(encoder("log").encode_logs([readable]).SerializeToString(), 1)
+            self._outbox.put(self._encode([readable]).SerializeToString(), 1)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return self._outbox.flush(time.monotonic() + timeout_millis / 1000)

@@ -4,12 +4,12 @@ import os
 import time
 from typing import TYPE_CHECKING, Any
 
+from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
 from opentelemetry.sdk.metrics import Counter, Histogram, ObservableCounter
 from opentelemetry.sdk.metrics.export import AggregationTemporality, MetricExporter, MetricExportResult, MetricsData
 from opentelemetry.sdk.metrics.view import Aggregation, ExponentialBucketHistogramAggregation
 
 from spanloom.core.guard import contained, warn_once
-from spanloom.processors.logs.encoders import encoder
 
 if TYPE_CHECKING:
     from spanloom.backends.outbox import Outbox
@@ -43,7 +43,7 @@ class OutboxExporter(MetricExporter):
             if count := sum(
                 len(scope.metrics) for group in metrics_data.resource_metrics for scope in group.scope_metrics
             ):
-                self._outbox.put(encoder("metrics").encode_metrics(metrics_data).SerializeToString(), count)
+                self._outbox.put(encode_metrics(metrics_data).SerializeToString(), count)
             return MetricExportResult.SUCCESS
         return MetricExportResult.FAILURE
 

@@ -56,6 +56,15 @@ def test_each_problem_has_its_fix(doctor, serve, tmp_path):
     assert "secret-key" not in str(checks)
 
 
+def test_a_web_page_is_no_backend(doctor, serve):
+    page = serve()
+    page.reply = b"<html>Sign in</html>"
+    status, checks = doctor("--json", **page.env)
+    assert (status, checks["otlp traces"]["status"]) == (1, "problem")
+    assert "HTTP 200 with a web page" in checks["otlp traces"]["detail"]
+    assert "OTEL_EXPORTER_OTLP_ENDPOINT" in checks["otlp traces"]["fix"]
+
+
 def test_the_report_as_text(doctor):
     status, text = doctor(OTEL_TRACES_EXPORTER="tree")
     assert status == 0

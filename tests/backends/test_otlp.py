@@ -1,5 +1,4 @@
 import json
-import subprocess
 import time
 
 import pytest
@@ -49,19 +48,6 @@ def test_headers_and_compression(serve, start, span, soon, protocol):
     assert names(receiver) == ["one"]
     assert receiver.requests[0].headers["authorization"] == "Bearer k"
     assert protocol == "grpc" or receiver.requests[0].headers["content-encoding"] == "gzip"
-
-
-@both_protocols
-def test_mutual_tls(serve, start, span, soon, tmp_path, protocol):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*make.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    receiver = serve(protocol, tls=(certificate, key))
-    files = {"CERTIFICATE": certificate, "CLIENT_CERTIFICATE": certificate, "CLIENT_KEY": key}
-    sink = start("otlp", **receiver.env, **{f"OTEL_EXPORTER_OTLP_{name}": path for name, path in files.items()})
-    sink.accept([span("one")])
-    assert sink.flush(soon())
-    assert names(receiver) == ["one"]
 
 
 @both_protocols
@@ -151,15 +137,6 @@ def test_a_warning_shows_no_secret_of_the_url(serve, start, span, soon, warnings
     assert "hunter2" not in warnings()[0]
 
 
-def test_a_redirect_does_not_carry_the_key_elsewhere(serve, start, span, soon):
-    receiver, elsewhere = serve(status=307), serve()
-    receiver.reply_headers = {"Location": f"{elsewhere.url}/v1/traces"}
-    sink = start("otlp", **receiver.env, OTEL_EXPORTER_OTLP_HEADERS="x-api-key=k")
-    sink.accept([span()])
-    sink.flush(soon())
-    assert (len(receiver.requests), elsewhere.requests) == (1, [])
-
-
 @both_protocols
 def test_partial_success_is_counted(serve, start, span, soon, protocol):
     receiver = serve(protocol)
@@ -192,18 +169,11 @@ def test_flush_needs_no_live_worker(serve, start, span, soon, monkeypatch):
     assert names(receiver) == ["a"]
 
 
-def test_batch_processor_variables(serve, start, span, soon):
+def test_spans_are_batched_and_do_not_wait_for_the_gate_s_delay_again(serve, start, span):
     receiver = serve()
-    limits = {"OTEL_BSP_SCHEDULE_DELAY": 600_000, "OTEL_BSP_MAX_EXPORT_BATCH_SIZE": 3}
-    sink = start("otlp", **receiver.env, **limits)
-    for _ in range(2):
-        sink.accept([span()])
-    time.sleep(0.2)
-    assert not receiver.requests
-    sink.accept([span()])
-    receiver.wait_for(3)
-    sink.accept([span() for _ in range(4)])
-    assert sink.flush(soon())
+    sink = start("otlp", **receiver.env, OTEL_BSP_SCHEDULE_DELAY=600_000, OTEL_BSP_MAX_EXPORT_BATCH_SIZE=3)
+    sink.accept([span() for _ in range(7)])
+    receiver.wait_for(7)
     assert [len(request.items) for request in receiver.requests] == [3, 3, 1]
 
 

@@ -31,8 +31,13 @@ _GRPC_CODES = {
     401: "UNAUTHENTICATED",
     404: "UNIMPLEMENTED",
     413: "RESOURCE_EXHAUSTED",
+    429: "RESOURCE_EXHAUSTED",
     500: "INTERNAL",
     503: "UNAVAILABLE",
+}
+_GRPC_DETAILS = {
+    413: "grpc: received message larger than max",
+    429: "RATE_LIMITED: ingestion rate limit (local: 100 bytes/s) exceeded while adding 300 bytes",
 }
 
 
@@ -132,6 +137,9 @@ class Receiver:
         self.tls = tls
         self.reply = b""
         self.reply_headers = {}
+        self.details = ""
+        self.keep_alive = True
+        self.connections = set()
         self.requests = []
         self._script = deque()
         self._closed = threading.Event()
@@ -225,6 +233,8 @@ class Receiver:
                 unpack = {"gzip": gzip.decompress, "deflate": zlib.decompress}.get(self.headers["Content-Encoding"])
                 signal = self.path.rpartition("/")[2]
                 status = receiver._take(signal, self.path, self.headers.items(), unpack(body) if unpack else body)
+                self.close_connection = not receiver.keep_alive
+                receiver.connections.add(self.client_address)
                 self.send_response(status)
                 headers = {"Content-Type": "application/x-protobuf", "Content-Length": len(receiver.reply)}
                 for name, value in (headers | receiver.reply_headers).items():
@@ -253,7 +263,7 @@ class Receiver:
         def export(signal, service, body, context):
             status = self._take(signal, f"/{service}/Export", context.invocation_metadata(), body)
             if status not in (200, 202):
-                context.abort(grpc.StatusCode[_GRPC_CODES[status]], "scripted")
+                context.abort(grpc.StatusCode[_GRPC_CODES[status]], self.details or _GRPC_DETAILS.get(status, "scripted"))
             return self.reply
 
         server = grpc.server(ThreadPoolExecutor(8))

@@ -79,13 +79,14 @@ def outboxes(signal: Signal, trace_backends: Iterable[str]) -> list[Outbox]:
     return [Outbox(to) for to in destinations(signal, trace_backends)]
 
 
-def sends_to(sink: Sink, endpoint: str) -> bool:
-    """Whether this is the plain `otlp` sink, and has that endpoint's receiver or else no configured one."""
+def sends_to(outlet: Sink | Outbox, endpoint: str) -> bool:
+    """Whether this is the plain `otlp` sink or outbox, and has that endpoint's receiver or else no configured one."""
 
     def receiver(url: str) -> tuple[object, object]:
         parts = split_url(url)
         return (parts.hostname or "").replace("127.0.0.1", "localhost"), 4317 if parts.port == 4318 else parts.port
 
-    if not isinstance(sink, OtlpSink) or (to := sink.outbox.destination).backend not in OTLP_PROTOCOLS:
+    outbox = outlet.outbox if isinstance(outlet, OtlpSink) else outlet
+    if not isinstance(outbox, Outbox) or (to := outbox.destination).backend not in OTLP_PROTOCOLS:
         return False
     return to.guessed or receiver(to.url) == receiver(endpoint)

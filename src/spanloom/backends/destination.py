@@ -9,8 +9,10 @@ from urllib.parse import SplitResult, urlsplit
 
 from spanloom.core.errors import UserError
 from spanloom.core.guard import warn_once
+from spanloom.version import __version__
 
 Signal = Literal["traces", "metrics", "logs"]
+USER_AGENT = f"spanloom/{__version__}"
 GRPC, HTTP = "grpc", "http/protobuf"
 OTLP_PROTOCOLS = {"otlp": "", "otlp_proto_grpc": GRPC, "otlp_proto_http": HTTP}
 DEFAULT_ENDPOINTS = {GRPC: "http://localhost:4317", HTTP: "http://localhost:4318"}

@@ -45,13 +45,8 @@ class ForkFence:
         return self.lock.acquire(timeout=max(self._since + self._patience - time.monotonic(), 0.01))
 
 
-loading = ForkFence(5.0)
-"""Around an import on a background thread: a child forked in mid-import would hang on that module for good."""
-
-
 def _before() -> None:
-    held = _holding[get_ident()] = [loading] if loading.hold() else []  # first, as loading a client adds a fence
-    held += [owner for owner in _owners() if isinstance(owner, ForkFence) and owner is not loading and owner.hold()]
+    _holding[get_ident()] = [owner for owner in _owners() if isinstance(owner, ForkFence) and owner.hold()]
 
 
 def _in_parent() -> None:

@@ -1,40 +1,41 @@
 """The rare work that needs OTLP messages parsed: halving a request, and reading a partial success."""
 
 from collections.abc import Iterator
-from importlib import import_module
 from typing import Any
 
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
+from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as metrics
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
+
 from spanloom.backends.destination import Signal
-from spanloom.backends.forks import loading
 from spanloom.core.guard import lost
 from spanloom.processors.limits import cut
 from spanloom.semconv import attributes as A
 
-_NAMES = {
-    "traces": ("trace", "spans", "spans"),
-    "metrics": ("metrics", "metrics", "metrics"),
-    "logs": ("logs", "logs", "log_records"),
+_MESSAGES: dict[Signal, tuple[Any, Any]] = {
+    "traces": (traces.ExportTraceServiceRequest, traces.ExportTraceServiceResponse),
+    "metrics": (metrics.ExportMetricsServiceRequest, metrics.ExportMetricsServiceResponse),
+    "logs": (logs.ExportLogsServiceRequest, logs.ExportLogsServiceResponse),
 }
+_NAMES = {"traces": ("spans", "spans"), "metrics": ("metrics", "metrics"), "logs": ("logs", "log_records")}
 _SMALLEST_CUT = 256
 
 
-def _parse(signal: Signal, kind: str, data: bytes) -> Any:
-    name = _NAMES[signal][0]
-    with loading:
-        module = import_module(f"opentelemetry.proto.collector.{name}.v1.{name}_service_pb2")
-    return getattr(module, f"Export{name.title()}Service{kind}").FromString(data)
+def _request(signal: Signal, data: bytes) -> Any:
+    return _MESSAGES[signal][0].FromString(data)
 
 
 def _item_lists(signal: Signal, request: Any) -> Iterator[Any]:
-    _, plural, items = _NAMES[signal]
+    plural, items = _NAMES[signal]
     for resource in getattr(request, f"resource_{plural}"):
         for scope in getattr(resource, f"scope_{plural}"):
             yield getattr(scope, items)
 
 
 def _slice(signal: Signal, body: bytes, start: int, stop: int) -> tuple[bytes, int]:
-    request, seen = _parse(signal, "Request", body), 0
-    plural, field = _NAMES[signal][1:]
+    request, seen = _request(signal, body), 0
+    plural, field = _NAMES[signal]
     for items in _item_lists(signal, request):
         count = len(items)
         del items[max(stop - seen, 0) :]
@@ -49,7 +50,7 @@ def _slice(signal: Signal, body: bytes, start: int, stop: int) -> tuple[bytes, i
 
 def smaller(signal: Signal, body: bytes) -> list[tuple[bytes, int]]:
     """A request's two halves, each with its item count; or its lone item, shrunk; or nothing, if it cannot shrink."""
-    request = _parse(signal, "Request", body)
+    request = _request(signal, body)
     items = [item for group in _item_lists(signal, request) for item in group]
     if len(items) > 1:
         middle = len(items) // 2
@@ -77,14 +78,13 @@ def _shrink(item: Any) -> bool:
     return True
 
 
-def rejected(signal: Signal, reply: bytes) -> int:
-    """How many items an accepting reply says were not taken."""
-    if not reply.startswith(b"\x0a") or reply == b"\x0a\x00":  # empty, or a vendor's JSON
-        return 0
-    with loading:
-        from google.protobuf.message import DecodeError
+def rejected(signal: Signal, reply: bytes) -> int | None:
+    """How many items an accepting reply says were not taken, or None if it is no such message."""
     try:
-        partial = _parse(signal, "Response", reply).partial_success
+        response = _MESSAGES[signal][1].FromString(reply)
     except DecodeError:
-        return 0
+        return None
+    if reply and not response.HasField("partial_success"):  # some text parses, as fields that nobody knows
+        return None
+    partial = response.partial_success
     return int(getattr(partial, partial.DESCRIPTOR.fields_by_number[1].name))

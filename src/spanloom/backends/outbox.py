@@ -53,20 +53,23 @@ class Outbox:
     def __init__(self, destination: Destination) -> None:
         self.destination = destination
         self.max_items = self._max_queued_items = math.inf
-        self._delay, self._timeout = 0.0, destination.timeout
+        self._timeout = destination.timeout
+        # Spans have waited for their own delay in the gate.
+        self._delay = number(0, "OTEL_BLRP_SCHEDULE_DELAY") / 1000 if destination.signal == "logs" else 0.0
         if prefix := {"traces": "OTEL_BSP", "logs": "OTEL_BLRP"}.get(destination.signal):
             self._max_queued_items = number(math.inf, f"{prefix}_MAX_QUEUE_SIZE")
             self.max_items = min(number(4096, f"{prefix}_MAX_EXPORT_BATCH_SIZE"), self._max_queued_items)
-            self._delay = number(0, f"{prefix}_SCHEDULE_DELAY") / 1000
             self._timeout = min(self._timeout, number(math.inf, f"{prefix}_EXPORT_TIMEOUT") / 1000)
         self._thing = _THINGS[destination.signal]
         self._closed = False
+        self._transport = Transport(destination) if destination.url else None
         self.reset()
         reset_in_children(self)
 
     def reset(self) -> None:
         """Start empty, as a forked child must: what is queued is the parent's to send."""
-        self._transport = Transport(self.destination)
+        if self._transport:
+            self._transport.reset()
         self._lock = allocate_lock()  # guards the queue and its totals
         self._sending = allocate_lock()
         self._bell = allocate_lock()  # released to wake the worker
@@ -99,10 +102,10 @@ class Outbox:
             self._drop(overflow, "queue full")
 
     def prepare(self) -> None:
-        """Load the client now, so that a deadline is spent on the backend alone."""
-        if (self._queue or self._in_flight) and not self.export:
+        """Set up the client now, so that a deadline is spent on the backend alone."""
+        if (self._queue or self._in_flight) and self._transport:
             with suppress(Exception):  # the send meets the same error, and reports it
-                self._transport.client()
+                self._transport.connect()
 
     def flush(self, deadline: float) -> bool:
         """Deliver what is queued now. It gives up early in an outage, and leaves the rest queued."""
@@ -186,8 +189,7 @@ class Outbox:
             again = None
             with contained:
                 body = b"".join(parcel.body for parcel in batch)  # joined requests are one request
-                reply = self.export(_records(batch)) if self.export else self._transport.send(body, timeout)
-                again = self._settle(batch, body, reply)
+                again = self._settle(batch, body, self._send(batch, body, timeout))
             if again is None:
                 self._drop(_count(batch), "fault")
             with self._lock:
@@ -198,6 +200,12 @@ class Outbox:
                     self._items += parcel.items
         self._wake()
 
+    def _send(self, batch: list[_Parcel], body: bytes, timeout: float) -> Reply:
+        if self.export:
+            return self.export(_records(batch))
+        assert self._transport
+        return self._transport.send(body, timeout)
+
     def _settle(self, batch: list[_Parcel], body: bytes, reply: Reply) -> list[_Parcel]:
         """Act on a reply, and return what must be sent again."""
         to, count = self.destination, _count(batch)
@@ -206,8 +214,8 @@ class Outbox:
         if reply.outcome is Outcome.ACCEPTED:
             self._recovered |= self._explained
             self._failures, self._explained = 0, False
-            if rejected := messages.rejected(to.signal, reply.body):
-                self._drop(rejected, "rejected by the backend")
+            if reply.rejected:
+                self._drop(reply.rejected, "rejected by the backend")
         elif reply.outcome is Outcome.TOO_LARGE:
             if pieces := messages.smaller(to.signal, body):
                 return [_Parcel(piece, items, batch[0].queued_at, alone=True) for piece, items in pieces]
@@ -222,6 +230,9 @@ class Outbox:
             pass  # nobody asked for this signal, and the traces give the warning
         elif reply.outcome is Outcome.UNAVAILABLE:
             return self._back_off(batch, reply)
+        elif reply.outcome is Outcome.NOT_OTLP:
+            self._warn(f"is no OTLP receiver ({reply.detail})", f"the {to.signal} are counted as lost")
+            self._drop(count, "not an OTLP receiver")
         else:
             self._warn(f"refuses {to.signal} ({reply.detail})", "they are dropped")
             self._drop(count, "refused by the backend")

@@ -28,6 +28,8 @@ def _fix(to: Destination, outcome: Outcome, detail: str) -> str:
         return ""
     if outcome is Outcome.DENIED:
         return f"check {vendor.keys}, and the region in {host}" if vendor else "check OTEL_EXPORTER_OTLP_HEADERS"
+    if outcome is Outcome.NOT_OTLP:
+        return f"point {host} at the OTLP receiver, not at a web interface or a sign-in page"
     if "SSL" in detail:
         authority = "SSL_CERT_FILE" if vendor else "OTEL_EXPORTER_OTLP_CERTIFICATE"
         return f"name the server's certificate authority in {authority}, or use http:// if it has no TLS"

@@ -1,0 +1,28 @@
+"""What became of one request."""
+
+from collections.abc import Callable
+from enum import Enum
+from typing import NamedTuple
+
+
+class Outcome(Enum):
+    ACCEPTED = "accepted"
+    UNAVAILABLE = "unavailable"  # worth another try
+    TOO_LARGE = "too large"
+    UNSUPPORTED = "unsupported"
+    DENIED = "denied"
+    REFUSED = "refused"
+    NOT_OTLP = "not OTLP"  # a status of success from something else, such as a sign-in page
+
+
+class Reply(NamedTuple):
+    outcome: Outcome
+    detail: str = ""
+    """A status or a kind of error. Never the server's own words, which may quote a key or a span."""
+    rejected: int = 0
+    """How many items of an accepted request were not taken."""
+    retry_after: float = 0.0
+
+
+Send = Callable[[bytes, float], Reply]
+"""Takes a serialized request and a timeout in seconds."""
