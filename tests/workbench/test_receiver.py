@@ -19,10 +19,10 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from spanloom.backends.encoding import encode_request
 from spanloom.semconv import attributes as A
-from spanloom.semconv.record import Event, Link
+from spanloom.semconv.record import Event, Link, Scope, ScopeAttributes
+from spanloom.workbench.intake.limits import MAX_BYTES
 from spanloom.workbench.intake.otlp import decode_protobuf
 from spanloom.workbench.intake.otlp_json import decode_json
-from spanloom.workbench.intake.receiver import MAX_BYTES
 from support.workbench import PROTOBUF, otlp_json, refund_task, send, span
 
 JSON = {"content-type": "application/json; charset=utf-8"}
@@ -60,7 +60,11 @@ def test_every_encoding_decodes_to_the_records_that_were_sent():
     root = span("agent_step", "agent", status="failed", extra=values | {"list": (1, "a"), "map": {"k": (True,)}})
     root.status_message, root.trace_state, root.dropped = "broken", "a=b", (1, 2, 3)
     child = replace(span("llm_call", "chat", root), remote_parent=True, kind=3)
-    child.events, child.links = (Event("first", 7, {"a": 1}),), (Link(2**127, 2**63, {"b": 2}),)
+    child.events = (Event("first", child.start_ns, {"a": 1}, 4), Event("undated", 0, {}))
+    child.links = (Link(2**127, 2**63, {"b": 2}, "c=d", remote=True, dropped=5),)
+    for record in (root, child):
+        record.scope = Scope("library", "1", "https://example.com/scope", ScopeAttributes(key="public"))
+        record.resource_schema_url = "https://example.com/resource"
     request = ExportTraceServiceRequest.FromString(body := encode_request([root, child]))
     assert decode_protobuf(body).records == [root, child]
     for document in (
@@ -92,11 +96,36 @@ def test_a_bad_span_costs_only_itself(client, store):
     spans += [spans[0] | {"spanId": f"{number + 1:016x}"} | fault for number, fault in enumerate(faults)]
     partial = client.post("/v1/traces", json=request).json()["partialSuccess"]
     assert partial["rejectedSpans"] == "5"
-    for cause in ("2 without a valid trace or span id", "wrong type", "start and end time", "nested deeper"):
+    for cause in ("traceId is not 32 hex", "spanId is missing", "name is not text", "2000 and 2262", "nested deeper"):
         assert cause in partial["errorMessage"]
     reply = send(client, [*refund_task(), replace(span("custom", "x"), span_id=0)])
     assert ExportTraceServiceResponse.FromString(reply.content).partial_success.rejected_spans == 1
     assert [task.spans for task in store.find()] == [4, 4]
+
+
+@pytest.mark.parametrize(("unit", "scale"), [("seconds", 10**9), ("milliseconds", 10**6), ("microseconds", 10**3)])
+def test_a_time_in_another_unit_is_named_with_its_span(client, store, unit, scale):
+    root, first, second, third = refund_task()
+    first.start_ns //= scale
+    second.end_ns //= scale
+    third.events = (Event("late", third.end_ns // scale, {}),)
+    spans = [root, first, second, third]
+    in_protobuf = ExportTraceServiceResponse.FromString(send(client, spans).content).partial_success.error_message
+    assert client.post("/v1/traces", json=otlp_json(spans)).json()["partialSuccess"]["errorMessage"] == in_protobuf
+    fields = ("startTimeUnixNano", "endTimeUnixNano", "events.timeUnixNano")
+    for cause, field, record in zip(in_protobuf.split("; "), fields, spans[1:], strict=True):
+        assert f"1 whose {field} is in {unit}, " in cause and f"span '{record.span_id:016x}'" in cause
+    assert [task.spans for task in store.find()] == [1]
+
+
+def test_a_bad_resource_or_scope_costs_only_its_own_spans(client, store):
+    large_resource = [replace(record, resource={"a": "x" * 2**18}) for record in refund_task()]
+    large_scope = [replace(record, scope=Scope("x" * 2**12)) for record in refund_task()]
+    spans = [*large_resource, *large_scope, *refund_task()]
+    in_protobuf = ExportTraceServiceResponse.FromString(send(client, spans).content).partial_success.error_message
+    assert client.post("/v1/traces", json=otlp_json(spans)).json()["partialSuccess"]["errorMessage"] == in_protobuf
+    assert "4 whose resource is larger than 256 KiB" in in_protobuf and "4 whose scope is larger" in in_protobuf
+    assert [task.spans for task in store.find()] == [4]
 
 
 def test_bad_requests_are_refused_with_their_cause(client, store):
@@ -113,8 +142,8 @@ def test_bad_requests_are_refused_with_their_cause(client, store):
         (b'{"resourceSpans": [', JSON, 400, "not JSON"),
         (b"[" * 100_000, JSON, 400, "not JSON"),
         (b'{"spans": []}', JSON, 400, "no `resourceSpans`"),
-        (b'{"resourceSpans": [7]}', JSON, 400, "misshapen"),
-        (b'{"resourceSpans": [{"scopeSpans": [{"spans": [{}]}]}]}', JSON, 400, "valid trace or span id"),
+        (b'{"resourceSpans": [7]}', JSON, 400, "`resourceSpans` is not a list of objects"),
+        (b'{"resourceSpans": [{"scopeSpans": [{"spans": [{}]}]}]}', JSON, 400, "startTimeUnixNano is missing"),
     ]:
         reply = client.post("/v1/traces", content=body, headers=headers)
         in_protobuf = headers["content-type"] == PROTOBUF["content-type"]

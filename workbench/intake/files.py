@@ -12,7 +12,7 @@ from typing import Any, cast
 import orjson
 
 from spanloom.core.errors import UserError
-from spanloom.workbench.intake.otlp import Decoded
+from spanloom.workbench.intake.decoded import Decoded
 from spanloom.workbench.intake.otlp_json import decode_json
 
 _MAX_PROBLEMS = 20
@@ -31,7 +31,9 @@ def read_file(name: str, report: Callable[[str], None]) -> Iterator[Decoded]:
                 try:
                     if isinstance(document, UserError):
                         raise document
-                    yield decode_json(document)
+                    decoded = decode_json(document)
+                    decoded.refused.locate(f"{name} line {line}")
+                    yield decoded
                 except UserError as error:
                     report(f"{name} line {line}: {error}")
                     if (problems := problems + 1) == _MAX_PROBLEMS:

@@ -3,18 +3,23 @@
 from collections.abc import Sequence
 
 from spanloom.semconv.record import SpanRecord
+from spanloom.workbench.intake.stages import Stages
 from spanloom.workbench.store.core import Store
+from spanloom.workbench.store.database import DEFAULT_TENANT
 from spanloom.workbench.store.writer import Receipt
 
 _STEP = 2000  # spans in a transaction, so that other writers get their turn
 
 
-def ingest(store: Store, records: Sequence[SpanRecord], owner: str | None = None) -> Receipt:
-    """Classify, price, redact and store records, which it may change. When it returns, they are durable."""
-    from spanloom.processors.pipeline import intake
+def ingest(
+    store: Store, records: Sequence[SpanRecord], owner: str | None = None, stages: Stages | None = None
+) -> Receipt:
+    """Classify, price, redact and store records, which it may change. When it returns, they are durable.
 
-    receipt = Receipt()
+    With the same `stages` for each batch, what a tenant has sent before is not redacted again.
+    """
+    receipt, stages, tenant = Receipt(), stages or Stages(), store.tenant or owner or DEFAULT_TENANT
     by_end = sorted(records, key=lambda record: record.end_ns)  # as the stages see them in an application
     for start in range(0, len(by_end), _STEP):
-        receipt.add(store.add(intake(by_end[start : start + _STEP]), owner))
+        receipt.add(store.add(stages.run(tenant, by_end[start : start + _STEP]), owner))
     return receipt

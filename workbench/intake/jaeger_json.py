@@ -6,8 +6,9 @@ from typing import Any
 
 from spanloom.core.frozen import parsed
 from spanloom.semconv import attributes as A
+from spanloom.workbench.intake.decoded import BadField, Refusals, place_of, quoted
+from spanloom.workbench.intake.json_fields import Json, child, children, number, text, time, within
 
-Json = dict[str, Any]
 _VALUES = {"bool": "boolValue", "int64": "intValue", "float64": "doubleValue", "binary": "bytesValue"}
 _KINDS = {"internal": 1, "server": 2, "client": 3, "producer": 4, "consumer": 5}
 _STATUSES = {"OK": 1, "ERROR": 2}
@@ -15,32 +16,45 @@ _SCOPE = ("otel.scope.name", "otel.scope.version", "otel.library.name", "otel.li
 _FIELDS = ("span.kind", "error", "otel.status_code", "otel.status_description", "w3c.tracestate", *_SCOPE)
 
 
-def resource_spans(trace: Json) -> Iterator[Json]:
+def resource_spans(reply: Json, refused: Refusals) -> Iterator[Json]:
+    """Of one trace, or of those under `data`."""
+    for trace in children(reply, "data") if "data" in reply else [reply]:
+        yield from _of_trace(trace, refused)
+
+
+def _of_trace(trace: Json, refused: Refusals) -> Iterator[Json]:
+    if not (processes := child(trace, "processes")):
+        raise BadField("processes", "is missing")
     by_process: defaultdict[str, list[Json]] = defaultdict(list)
-    for span in trace["spans"]:
-        by_process[span["processID"]].append(_of_scope(span))
+    for span in children(trace, "spans"):
+        try:
+            if (key := text(span, "processID")) not in processes:
+                raise BadField("processID", "is not among the trace's processes", quoted(key))
+            by_process[key].append(_of_scope(span))
+        except BadField as error:
+            refused.note(error, place_of(span.get("traceID"), span.get("spanID")))
     for key, of_scopes in by_process.items():
-        process = trace["processes"][key]
-        tags = [{"key": "service.name", "value": process["serviceName"]}, *(process.get("tags") or ())]
+        process = child(processes, key)
+        tags = [{"key": "service.name", "value": text(process, "serviceName")}, *children(process, "tags")]
         yield {"resource": {"attributes": _attributes(tags)}, "scopeSpans": of_scopes}
 
 
 def _of_scope(span: Json) -> Json:
-    tags, references = span.get("tags") or (), list(span.get("references") or ())
-    fields = {tag["key"]: tag["value"] for tag in tags if tag["key"] in _FIELDS}
-    parents = [each for each in references if each["refType"] == "CHILD_OF" and each["traceID"] == span["traceID"]]
-    failed = fields.get("error") in (True, "true")
+    tags, references, trace_id = children(span, "tags"), children(span, "references"), text(span, "traceID")
+    fields = {tag["key"]: str(tag.get("value")) for tag in tags if text(tag, "key") in _FIELDS}
+    parents = [to for to in references if (to.get("refType"), to.get("traceID")) == ("CHILD_OF", trace_id)][:1]
+    failed = fields.get("error") in ("True", "true")
     otlp = {
-        "traceId": span["traceID"],
-        "spanId": span["spanID"],
-        "parentSpanId": parents[0]["spanID"] if parents else "",
-        "name": span["operationName"],
+        "traceId": trace_id,
+        "spanId": text(span, "spanID"),
+        "parentSpanId": parents[0].get("spanID") if parents else "",
+        "name": text(span, "operationName"),
         "kind": _KINDS.get(fields.get("span.kind", "internal"), 0),
-        "startTimeUnixNano": int(span["startTime"]) * 1000,
-        "endTimeUnixNano": (int(span["startTime"]) + int(span["duration"])) * 1000,
-        "attributes": _attributes([tag for tag in tags if tag["key"] not in fields]),
-        "events": [_event(log) for log in span.get("logs") or ()],
-        "links": [{"traceId": to["traceID"], "spanId": to["spanID"]} for to in references if to not in parents[:1]],
+        "startTimeUnixNano": (start_ns := time(span, "startTime", "microseconds")),
+        "endTimeUnixNano": start_ns + int(number(span, "duration") * 1000),
+        "attributes": _attributes([tag for tag in tags if tag.get("key") not in fields]),
+        "events": [_event(log) for log in children(span, "logs")],
+        "links": [{"traceId": to.get("traceID"), "spanId": to.get("spanID")} for to in references if to not in parents],
         "status": {
             "code": _STATUSES.get("ERROR" if failed else fields.get("otel.status_code", ""), 0),
             "message": fields.get("otel.status_description"),
@@ -52,19 +66,22 @@ def _of_scope(span: Json) -> Json:
 
 
 def _event(log: Json) -> Json:
-    name = next((str(field["value"]) for field in log["fields"] if field["key"] == "event"), "")
-    attributes = _attributes([field for field in log["fields"] if field["key"] != "event"])
-    return {"name": name, "timeUnixNano": int(log["timestamp"]) * 1000, "attributes": attributes}
+    with within("logs"):
+        fields = children(log, "fields")
+        name = next((str(field.get("value")) for field in fields if field.get("key") == "event"), "")
+        attributes = _attributes([field for field in fields if field.get("key") != "event"])
+        return {"name": name, "timeUnixNano": time(log, "timestamp", "microseconds"), "attributes": attributes}
 
 
 def _attributes(tags: list[Json]) -> list[Json]:
-    return [{"key": tag["key"], "value": _value(tag)} for tag in tags]
+    return [
+        {"key": (key := text(tag, "key")), "value": _value(key, text(tag, "type"), tag.get("value"))} for tag in tags
+    ]
 
 
-def _value(tag: Json) -> Json:
-    value = tag["value"]
+def _value(key: str, kind: str, value: Any) -> Json:
     # Jaeger has no lists, and writes one as JSON. Content that looks like that was text to begin with.
-    items = parsed(value) if tag["key"] not in A.CONTENT else None
+    items = parsed(value) if key not in A.CONTENT else None
     if items and isinstance(items, list) and all(isinstance(item, str) for item in items):
         return {"arrayValue": {"values": [{"stringValue": item} for item in items]}}
-    return {_VALUES.get(tag.get("type", ""), "stringValue"): value}
+    return {_VALUES.get(kind, "stringValue"): value}

@@ -1,88 +1,105 @@
-"""OTLP protobuf to records, and the checks that every span must pass."""
+"""OTLP protobuf to records."""
 
-from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
-from opentelemetry.proto.trace.v1.trace_pb2 import Span, TracesData
+from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans, Span, TracesData
 
 from spanloom.core.errors import UserError
-from spanloom.semconv.record import Event, Link, Scope, SpanRecord
-
-MAX_DEPTH = 24
-TOO_DEEP = f"with an attribute nested deeper than {MAX_DEPTH}"
-BAD_ID = "without a valid trace or span id"
-_REMOTE_PARENT = 0x200
-
-
-class BadSpan(Exception):
-    """Completes "3 spans ...". It never quotes the span."""
-
-
-@dataclass
-class Decoded:
-    records: list[SpanRecord] = field(default_factory=list)
-    refused: Counter[str] = field(default_factory=Counter)
-
-    def take(self, record: SpanRecord) -> None:
-        """Keep a record whose `flags` are still OTLP's."""
-        if not (record.trace_id and record.span_id):
-            raise BadSpan(BAD_ID)
-        record.remote_parent = bool(record.flags & _REMOTE_PARENT)
-        record.flags = record.flags & 0xFF | 1  # it was exported, whether or not the sender set the bit
-        self.records.append(record)
+from spanloom.semconv.record import Event, Link, Scope, ScopeAttributes, SpanRecord
+from spanloom.workbench.intake.decoded import (
+    MAX_DEPTH,
+    REMOTE_FLAG,
+    BadField,
+    Decoded,
+    nanoseconds,
+    place_of,
+    shared,
+    too_deep,
+)
+from spanloom.workbench.intake.limits import MAX_PARTS, check_protobuf
 
 
 def decode_protobuf(body: bytes) -> Decoded:
     """An export request, which on the wire is the same as `TracesData`."""
     try:
+        check_protobuf(body)
         request = TracesData.FromString(body)
     except DecodeError:
         raise UserError("the body is not OTLP protobuf, or is cut short or nested too deeply") from None
-    decoded = Decoded()
+    decoded = Decoded(room=MAX_PARTS)
+    decoded.reserve(len(request.resource_spans))
     for of_resource in request.resource_spans:
-        try:
-            resource = _attributes(of_resource.resource.attributes)
-        except BadSpan as error:
-            raise UserError(f"there is a resource {error}") from None
-        for of_scope in of_resource.scope_spans:
-            scope = Scope(of_scope.scope.name, of_scope.scope.version, of_scope.schema_url)
-            for span in of_scope.spans:
-                try:
-                    decoded.take(_record(span, resource, scope))
-                except BadSpan as error:
-                    decoded.refused[str(error)] += 1
+        decoded.reserve(len(scopes := of_resource.scope_spans))
+        decoded.reserve(spans := sum(len(of_scope.spans) for of_scope in scopes))
+        with decoded.under("resource", spans):
+            resource = shared("resource", _attributes(of_resource.resource.attributes))
+            schema_url = shared("schemaUrl", of_resource.schema_url)
+            for of_scope in scopes:
+                with decoded.under("scope", len(of_scope.spans)):
+                    _decode_scope(of_scope, resource, schema_url, decoded)
     return decoded
 
 
-def _record(span: Span, resource: dict[str, Any], scope: Scope) -> SpanRecord:
+def _decode_scope(of_scope: ScopeSpans, resource: dict[str, Any], schema_url: str, decoded: Decoded) -> None:
+    named = of_scope.scope
+    attributes = ScopeAttributes(_attributes(named.attributes)) or None
+    scope = shared("scope", Scope(named.name, named.version, of_scope.schema_url, attributes))
+    for span in of_scope.spans:
+        try:
+            record = _record(span, resource, scope, schema_url)
+            if parts := len(span.events) + len(span.links):
+                decoded.reserve(parts)
+                record.events, record.links = tuple(map(_event, span.events)), tuple(map(_link, span.links))
+            decoded.take(record)
+        except BadField as error:
+            decoded.refused.note(error, place_of(span.trace_id.hex(), span.span_id.hex()))
+
+
+def _record(span: Span, resource: dict[str, Any], scope: Scope, schema_url: str) -> SpanRecord:
+    status = span.status
     return SpanRecord(
-        trace_id=_id(span.trace_id, 16),
-        span_id=_id(span.span_id, 8),
-        parent_id=_id(span.parent_span_id, 8),
+        trace_id=_id("traceId", span.trace_id, 16),
+        span_id=_id("spanId", span.span_id, 8),
+        parent_id=_id("parentSpanId", span.parent_span_id, 8),
         name=span.name,
-        start_ns=span.start_time_unix_nano,
-        end_ns=span.end_time_unix_nano,
+        start_ns=nanoseconds("startTimeUnixNano", span.start_time_unix_nano),
+        end_ns=nanoseconds("endTimeUnixNano", span.end_time_unix_nano),
         attributes=_attributes(span.attributes),
         resource=resource,
         scope=scope,
         kind=span.kind,
-        events=tuple([Event(e.name, e.time_unix_nano, _attributes(e.attributes)) for e in span.events]),
-        links=tuple([Link(_id(to.trace_id, 16), _id(to.span_id, 8), _attributes(to.attributes)) for to in span.links]),
-        status_code=span.status.code,
-        status_message=span.status.message,
+        status_code=status.code,
+        status_message=status.message,
         flags=span.flags,
         trace_state=span.trace_state,
         dropped=(span.dropped_attributes_count, span.dropped_events_count, span.dropped_links_count),
+        resource_schema_url=schema_url,
     )
 
 
-def _id(data: bytes, size: int) -> int:
+def _event(event: Span.Event) -> Event:
+    time_ns = event.time_unix_nano and nanoseconds("events.timeUnixNano", event.time_unix_nano)
+    return Event(event.name, time_ns, _attributes(event.attributes), event.dropped_attributes_count)
+
+
+def _link(link: Span.Link) -> Link:
+    return Link(
+        _id("links.traceId", link.trace_id, 16),
+        _id("links.spanId", link.span_id, 8),
+        _attributes(link.attributes),
+        link.trace_state,
+        link.flags & 0xFF,
+        bool(link.flags & REMOTE_FLAG),
+        link.dropped_attributes_count,
+    )
+
+
+def _id(name: str, data: bytes, size: int) -> int:
     if len(data) not in (0, size):
-        raise BadSpan(BAD_ID)
+        raise BadField(name, f"is not {size} bytes long", f"{len(data)} bytes")
     return int.from_bytes(data)
 
 
@@ -95,7 +112,7 @@ def _value(value: AnyValue, depth: int) -> Any:
     if kind not in ("array_value", "kvlist_value"):
         return getattr(value, kind) if kind else None
     if depth >= MAX_DEPTH:
-        raise BadSpan(TOO_DEEP)
+        raise too_deep()
     if kind == "kvlist_value":
         return _attributes(value.kvlist_value.values, depth + 1)
     return tuple([_value(item, depth + 1) for item in value.array_value.values])

@@ -3,6 +3,7 @@
 import gzip
 import io
 import zlib
+from dataclasses import dataclass, field
 from threading import Lock
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
@@ -11,13 +12,26 @@ from starlette.responses import JSONResponse, Response
 
 from spanloom.core.errors import UserError
 from spanloom.workbench.access.routes import Refusal, Route, WebRequest
+from spanloom.workbench.intake.decoded import Decoded
 from spanloom.workbench.intake.ingest import ingest
+from spanloom.workbench.intake.limits import MAX_BYTES, TooLarge, check_json
 from spanloom.workbench.intake.otlp import decode_protobuf
-from spanloom.workbench.intake.otlp_json import decode_json
+from spanloom.workbench.intake.otlp_json import decode_request
+from spanloom.workbench.intake.stages import Stages
 
-MAX_BYTES = 20 * 2**20  # what the Collector takes
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
-_turn = Lock()  # one request is unpacked at a time, which bounds memory and keeps threads off SQLite's polling lock
+
+
+@dataclass
+class Intake:
+    """What a server keeps between requests."""
+
+    stages: Stages = field(default_factory=Stages)
+    turn: Lock = field(default_factory=Lock)
+    """One request is unpacked at a time, which bounds memory."""
+
+
+_intake = Intake()
 
 
 def media_type(request: Request) -> str:
@@ -39,22 +53,36 @@ def _unpacked(body: bytes, encoding: str) -> bytes:
     except (OSError, EOFError, zlib.error):
         raise UserError(f"the body is not valid {encoding}, or is cut short") from None
     if len(body) > MAX_BYTES:
-        raise Refusal(413, f"the body unpacks to more than {MAX_BYTES // 2**20} MiB; send smaller batches")
+        raise TooLarge(f"unpacks to more than {MAX_BYTES // 2**20} MiB")
     return body
 
 
+def _decoded(call: WebRequest) -> Decoded:
+    call.body = _unpacked(call.body, call.request.headers.get("content-encoding", "").strip().lower())
+    try:
+        check_json(call.body)
+        return decode_protobuf(call.body) if media_type(call.request) == PROTOBUF else decode_request(call.json)
+    finally:
+        call.body = b""
+
+
 def _traces(call: WebRequest) -> Response:
-    if (kind := media_type(call.request)) not in (PROTOBUF, JSON):
+    if media_type(call.request) not in (PROTOBUF, JSON):
         raise Refusal(415, f"Content-Type must be {PROTOBUF} or {JSON}")
-    with _turn:
-        call.body = _unpacked(call.body, call.request.headers.get("content-encoding", "").strip().lower())
-        decoded = decode_protobuf(call.body) if kind == PROTOBUF else decode_json(call.json)
-        receipt = ingest(call.store, decoded.records)
-    receipt.refused += decoded.refused
-    message = f"spans refused: {receipt.reasons}"
-    if receipt.refused and not (receipt.stored or receipt.repeated):
+    intake = _intake
+    try:
+        with intake.turn:
+            decoded = _decoded(call)
+            receipt = ingest(call.store, decoded.records, stages=intake.stages)
+    except TooLarge as error:
+        raise Refusal(413, str(error)) from None
+    refused, message = (
+        decoded.refused.counts.total() + receipt.refused.total(),
+        decoded.refused.message(receipt.refused),
+    )
+    if refused and not (receipt.stored or receipt.repeated):
         raise UserError(message)
-    return _reply(call, receipt.refused.total(), message)
+    return _reply(call, refused, message)
 
 
 def _reply(call: WebRequest, refused: int = 0, message: str = "") -> Response:

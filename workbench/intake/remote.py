@@ -1,7 +1,9 @@
 """Pulls traces from Jaeger's and Tempo's query APIs."""
 
 import json
+import time
 from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -10,14 +12,17 @@ import urllib3
 
 from spanloom.backends.destination import checked_url
 from spanloom.core.errors import UserError
-from spanloom.workbench.intake.otlp import Decoded
+from spanloom.workbench.intake.decoded import Decoded
 from spanloom.workbench.intake.otlp_json import decode_json
 from spanloom.workbench.store.times import format_time
 
 T = TypeVar("T")
 _SECOND = 10**9
+_HOUR = 3600 * _SECOND
 _WEEK = 7 * 86400  # the longest range that Tempo searches, unless it is set up otherwise
 _MAX_PAGE = 100_000
+TEMPO_CUTOFF_NS = 30 * _SECOND
+"""Tempo 3 ends every search this long ago. If that is before its start, it searches the last 15 minutes instead."""
 
 
 class Api:
@@ -48,22 +53,32 @@ class Api:
             raise UserError(f"{self._name} does not answer {path} with JSON; is that its query port?") from None
 
 
-def _windows(fetch: Callable[[int, int, int], tuple[T, int]], since_ns: int, until_ns: int, page: int) -> Iterator[T]:
+def _windows(
+    fetch: Callable[[int, int, int], tuple[T, int]], since_ns: int, until_ns: int, page: int, shortest: int = 1
+) -> Iterator[T]:
     """Neither API has pages, so this walks through time in steps, of whole seconds, that do not fill an answer."""
     start, last, step = since_ns // _SECOND, until_ns // _SECOND + 1, _WEEK
     while start < last:
-        step = min(max(step, 1), _WEEK, last - start)
+        step = min(max(step, shortest), _WEEK, last - start)
         result, count = fetch(start, start + step, page)
         yield result
         if count < page:
             start += step
             step *= 2 if count < page / 3 else 1
-        elif step > 1:
+        elif step > shortest:
             step //= 4
         elif page < _MAX_PAGE:
             page = min(page * 5, _MAX_PAGE)
         else:
             raise UserError(f"more than {page:,} traces are at {format_time(start * _SECOND)}; narrow it by --service")
+
+
+def keep_between(found: Decoded, since_ns: int, until_ns: int) -> int:
+    """Leave the traces in which a span starts in the range, and count the others. A backend may answer with more."""
+    kept = {record.trace_id for record in found.records if since_ns <= record.start_ns <= until_ns}
+    others = {record.trace_id for record in found.records} - kept
+    found.records = [record for record in found.records if record.trace_id in kept]
+    return len(others)
 
 
 class Jaeger:
@@ -123,8 +138,12 @@ class Tempo:
                 raise UserError("the answer to /api/search is not Tempo's") from None
             return ids, len(ids)
 
+        # No step starts near the cutoff: what is newer is one step, from well before it.
+        recent_ns = time.time_ns() - 2 * TEMPO_CUTOFF_NS
+        older = _windows(fetch, since_ns, min(until_ns, recent_ns), self.PAGE)
+        newer = _windows(fetch, recent_ns, min(until_ns, recent_ns + _HOUR), self.PAGE, shortest=_WEEK)
         seen: set[str] = set()
-        for ids in _windows(fetch, since_ns, until_ns, self.PAGE):
+        for ids in chain(older, newer):
             for trace_id in ids:
                 if trace_id not in seen and (trace := self.trace(trace_id)):
                     seen.add(trace_id)

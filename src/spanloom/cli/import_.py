@@ -10,12 +10,14 @@ from spanloom.cli import options
 from spanloom.core.errors import UserError
 from spanloom.semconv.record import SpanRecord
 from spanloom.workbench.access.tokens import checked_name
+from spanloom.workbench.intake.decoded import Decoded, Refusals
 from spanloom.workbench.intake.files import read_file
 from spanloom.workbench.intake.ingest import ingest
-from spanloom.workbench.intake.otlp import Decoded
+from spanloom.workbench.intake.remote import TEMPO_CUTOFF_NS, Jaeger, Tempo, keep_between
+from spanloom.workbench.intake.stages import Stages
 from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.database import DEFAULT_TENANT
-from spanloom.workbench.store.times import counted, parse_time
+from spanloom.workbench.store.times import counted, format_time, parse_time
 from spanloom.workbench.store.writer import Receipt
 
 _BATCH = 1000
@@ -39,40 +41,44 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     problems: list[str] = []
+    undecoded = Refusals()
     if bool(args.files) == bool(args.jaeger or args.tempo):
         raise UserError("name either files, or one of --jaeger URL and --tempo URL")
     if args.files and (args.service or args.since or args.until or args.trace or args.header):
         raise UserError("--service, --since, --until, --trace and --header are for --jaeger and --tempo, not files")
     owner = checked_name(args.tenant, "a tenant")
     from_files = (found for name in args.files for found in read_file(name, problems.append))
+    source = _until_failure(from_files if args.files else _pull(args, problems.append), problems.append)
     with options.store(args, create=True) as store:
         (before,) = store.query("SELECT coalesce(max(change), 0) FROM tasks").fetchone()
-        receipt = _load(store, from_files if args.files else _pull(args, problems.append), owner, problems.append)
+        receipt = _load(store, source, owner, undecoded)
         (tasks,) = store.query("SELECT count(*) FROM tasks WHERE change > ? AND owner = ?", (before, owner)).fetchone()
+    if refused := undecoded.counts.total() + receipt.refused.total():
+        problems.append(undecoded.message(receipt.refused))
     if args.json:
         counts = {"spans": receipt.stored, "tasks": tasks, "repeated": receipt.repeated}
-        options.print_json(counts | {"refused": receipt.refused.total()})
+        options.print_json(counts | {"refused": refused})
     elif receipt.stored or receipt.repeated or not problems:
         again = f"; {receipt.repeated:,} were there already" if receipt.repeated else ""
         print(f"Imported {counted(receipt.stored, 'span')} into {counted(tasks, 'task')}{again}.")
     if receipt.stored and not tasks:
         options.note("None is a model, tool or agent span, so `traces` lists nothing; `show TRACE_ID` prints them.")
-    for problem in problems + [f"spans refused: {receipt.reasons}"] * bool(receipt.refused):
+    for problem in problems:
         options.note(f"spanloom: {problem}")
-    return 2 if problems or receipt.refused else 0
+    return 2 if problems else 0
 
 
-def _load(store: Store, source: Iterable[Decoded], owner: str, report: Callable[[str], None]) -> Receipt:
-    receipt, progress = Receipt(), _Progress()
+def _load(store: Store, source: Iterable[Decoded], owner: str, undecoded: Refusals) -> Receipt:
+    receipt, progress, stages = Receipt(), _Progress(), Stages()
     waiting: list[SpanRecord] = []
-    for found in _until_failure(source, report):
-        receipt.refused += found.refused
+    for found in source:
+        undecoded.add(found.refused)
         waiting += found.records
         while len(waiting) >= _BATCH or (waiting and progress.due):
-            receipt.add(ingest(store, waiting[:_BATCH], owner))
+            receipt.add(ingest(store, waiting[:_BATCH], owner, stages))
             del waiting[:_BATCH]
             progress.show(receipt)
-    receipt.add(ingest(store, waiting, owner))
+    receipt.add(ingest(store, waiting, owner, stages))
     progress.clear()
     return receipt
 
@@ -86,8 +92,6 @@ def _until_failure(source: Iterable[Decoded], report: Callable[[str], None]) -> 
 
 
 def _pull(args: argparse.Namespace, report: Callable[[str], None]) -> Iterator[Decoded]:
-    from spanloom.workbench.intake.remote import Jaeger, Tempo
-
     headers = {}
     for header in args.header:
         if not (match := re.fullmatch(r"([\w-]+)\s*[:=]\s*([ -~]*)", header.strip(), re.ASCII)):
@@ -95,10 +99,7 @@ def _pull(args: argparse.Namespace, report: Callable[[str], None]) -> Iterator[D
         headers[match[1]] = match[2]
     source = Jaeger(args.jaeger, headers) if args.jaeger else Tempo(args.tempo, headers)
     if not args.trace:
-        since, until = parse_time(args.since or "24h"), parse_time(args.until or "now")
-        if since > until:
-            raise UserError("--since, which defaults to 24h, is later than --until")
-        yield from source.search(args.service, since, until)
+        yield from _search(source, args)
     for trace_id in args.trace or ():
         if not re.fullmatch("[0-9a-fA-F]{1,32}", trace_id):
             report(f"{trace_id!r} is not a trace id, which has up to 32 hex digits")
@@ -106,6 +107,20 @@ def _pull(args: argparse.Namespace, report: Callable[[str], None]) -> Iterator[D
             yield found
         else:
             report(f"the backend has no trace {trace_id}")
+
+
+def _search(source: Jaeger | Tempo, args: argparse.Namespace) -> Iterator[Decoded]:
+    since, until = parse_time(args.since or "24h"), parse_time(args.until or "now")
+    if since > until:
+        raise UserError("--since, which defaults to 24h, is later than --until")
+    cutoff, outside = time.time_ns() - TEMPO_CUTOFF_NS, 0
+    for found in source.search(args.service, since, until):
+        outside += keep_between(found, since, until)
+        yield found
+    if outside:
+        options.note(f"Left out {counted(outside, 'trace')} that the backend found outside --since and --until.")
+    if args.tempo and until > cutoff:
+        options.note(f"Tempo 3 does not search its last 30 s. For traces after {format_time(cutoff)}, import again.")
 
 
 class _Progress:
