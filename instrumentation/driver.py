@@ -14,6 +14,7 @@ from weakref import ref
 
 from opentelemetry import baggage
 from opentelemetry.context import Context, attach, create_key, detach, get_current
+from opentelemetry.instrumentation.utils import is_instrumentation_enabled
 from opentelemetry.trace import Span, SpanContext
 
 from spanloom import settings
@@ -37,6 +38,11 @@ foster: Callable[[Operation, Context, Ids], Call | None] | None = None
 _open: dict[ref[Call], None] = {}  # oldest first
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_open.clear)  # they are the parent's to report
+
+
+def is_active() -> bool:
+    """Whether to trace what the running code does: Spanloom is on, and the application has not suppressed it here."""
+    return recorder is not None and (not get_current() or is_instrumentation_enabled())
 
 
 def _forget(alive: ref[Call]) -> None:

@@ -1,37 +1,53 @@
-"""Watches a library's function with one generator, which runs before and after it."""
+"""The one way to observe a library: functions, methods of every kind, coroutines and generators."""
 
-from collections.abc import Callable, Generator
-from contextlib import suppress
+import inspect
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
-from opentelemetry.context import Context, get_current
+from spanloom.core.guard import contained
+from spanloom.instrumentation.patching import Function, patch
+from spanloom.instrumentation.wrapping import Begin, Hook, Watch, wrapped
 
-from spanloom.instrumentation.patching import patch
-from spanloom.instrumentation.wrapping import Watch, Wrap, watched
-
-Hook = Generator[Context | None, tuple[Any, BaseException | None], None]
-"""`result, error = yield context` runs the function in that context. Returning before the yield leaves it alone."""
+__all__ = ["Begin", "Hook", "Watch", "watch", "watch_family"]
 
 
-def watch(owner: Any, name: str, hook: Callable[..., Hook], *, optional: bool = False) -> None:
-    """Run `hook`, with the same arguments, around each call of `owner.name`. It cannot change the outcome."""
-    patch(owner, name, around(hook), optional=optional)
+def watch(
+    owner: Any, name: str, hook: Begin, *, optional: bool = False, at_call: bool = False, follow: bool = False
+) -> None:
+    """Call `hook`, with the same arguments, before each run of `owner.name`. It cannot change the outcome.
+
+    To see how the run ends, the hook is a generator (a `Hook`), or returns a `Watch`. A function takes any number of
+    hooks, each once; the last is the outermost.
+
+    optional: only some supported versions have the function.
+    at_call: run the hook where a coroutine is made, not in the task that awaits it.
+    follow: if the function returns a generator or coroutine, the run lasts until that ends.
+    """
+    patch(owner, name, partial(wrapped, begin=hook, at_call=at_call, follow=follow), optional=optional, key=hook)
 
 
-def around(hook: Callable[..., Hook]) -> Wrap:
-    def begin(*args: Any, **kwargs: Any) -> Watch | None:
-        with suppress(StopIteration):
-            return _Suspended(hook(*args, **kwargs))
-        return None
+def watch_family(base: Any, hooks: Mapping[str, Begin]) -> None:
+    """Watch methods on a class and on every subclass, present or future, that overrides them."""
 
-    return watched(begin)
+    def watch_class(cls: type[Any]) -> None:
+        for name, hook in hooks.items():
+            if inspect.isfunction(inspect.getattr_static(cls, name, None)):
+                watch(cls, name, hook)
+        for subclass in cls.__subclasses__():
+            watch_class(subclass)
 
+    def including_new(original: Function) -> Function:
+        def init_subclass(cls: Any, /, **options: Any) -> None:
+            if inherited:
+                super(base, cls).__init_subclass__(**options)
+            else:
+                original(cls, **options)
+            with contained:
+                watch_class(cls)
 
-class _Suspended(Watch):
-    def __init__(self, running: Hook) -> None:
-        self.context = next(running) or get_current()
-        self._running = running
+        return init_subclass
 
-    def finish(self, result: Any, error: BaseException | None) -> None:
-        with suppress(StopIteration):
-            self._running.send((result, error))
+    inherited = "__init_subclass__" not in vars(base)
+    patch(base, "__init_subclass__", including_new, key=hooks)
+    watch_class(base)

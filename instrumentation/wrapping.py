@@ -1,15 +1,21 @@
-"""Runs a library's function, coroutine or generator with a span current, and reports how it ended."""
+"""Runs a function, coroutine or generator with a span current, and reports how it ended."""
 
 import inspect
 import sys
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping
+from contextlib import suppress
+from functools import partial
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from opentelemetry.context import Context, attach, get_current
 
 from spanloom.core.guard import contained
 from spanloom.instrumentation import driver
-from spanloom.instrumentation.patching import Function, patch
+from spanloom.instrumentation.patching import Function, Wrap, patch
+
+Hook = Generator[Context | None, tuple[Any, BaseException | None], None]
+"""`result, error = yield context` runs the function in that context. Returning before the yield leaves it alone."""
 
 
 class Watch:
@@ -25,37 +31,27 @@ class Watch:
         raise NotImplementedError
 
 
-Begin = Callable[..., Watch | None]
+Begin = Callable[..., Watch | Hook | None]
 """Takes the wrapped function's arguments. None lets the call pass unobserved."""
-Wrap = Callable[[Function], Function]
+
+
+def wrapped(original: Function, begin: Begin, *, at_call: bool = False, follow: bool = False) -> Function:
+    """The same kind of function as the original, unless `at_call`. `hooks.watch` explains the options."""
+    if at_call:
+        return _function(original, begin, follow)
+    if inspect.isasyncgenfunction(original):
+        return _async_generator(lambda args, kwargs: (original(*args, **kwargs), _Steps(_begin(begin, args, kwargs))))
+    if inspect.isgeneratorfunction(original):
+        return _generator(lambda args, kwargs: (original(*args, **kwargs), _Steps(_begin(begin, args, kwargs))))
+    return (_coroutine if inspect.iscoroutinefunction(original) else _function)(original, begin, follow)
 
 
 def watched(begin: Begin) -> Wrap:
-    """For `patch`. The wrapper is the same kind of function as the original."""
-
-    def wrap(original: Function) -> Function:
-        if inspect.isasyncgenfunction(original):
-            return _async_generator(original, begin)
-        if inspect.isgeneratorfunction(original):
-            return _generator(original, begin)
-        return (_coroutine if inspect.iscoroutinefunction(original) else _function)(original, begin)
-
-    return wrap
+    return lambda original: wrapped(original, begin)
 
 
 def noticed(notice: Callable[..., None]) -> Wrap:
-    """For `patch`: shows `notice` the arguments of each call first, in the caller's context."""
-
-    def wrap(original: Function) -> Function:
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if driver.recorder is not None:
-                with contained:
-                    notice(*args, **kwargs)
-            return original(*args, **kwargs)
-
-        return wrapper
-
-    return wrap
+    return lambda original: wrapped(original, notice, at_call=True)
 
 
 def patch_family(base: Any, methods: Mapping[str, Wrap]) -> None:
@@ -81,10 +77,24 @@ def patch_family(base: Any, methods: Mapping[str, Wrap]) -> None:
     patch_class(base)
 
 
+class _Suspended(Watch):
+    def __init__(self, running: Hook) -> None:
+        self.context = next(running) or get_current()
+        self._running = running
+
+    def finish(self, result: Any, error: BaseException | None) -> None:
+        with suppress(StopIteration):
+            self._running.send((result, error))
+
+
 def _begin(begin: Begin, args: Any, kwargs: Any) -> Watch | None:
-    if driver.recorder is not None:
+    if driver.is_active():
         with contained:
-            return begin(*args, **kwargs)
+            begun = begin(*args, **kwargs)
+            if begun is None or isinstance(begun, Watch):
+                return begun
+            with suppress(StopIteration):
+                return _Suspended(begun)
     return None
 
 
@@ -93,7 +103,18 @@ def _finish(watch: Watch, result: Any, error: BaseException | None) -> None:
         watch.finish(result, error)
 
 
-def _function(original: Function, begin: Begin) -> Function:
+def _returned(watch: Watch, result: Any, follow: bool) -> Any:
+    if follow:
+        if type(result) is CoroutineType:
+            return _awaited(watch, lambda: result, follow)
+        if type(result) in (GeneratorType, AsyncGeneratorType):
+            steps = _ReturnedSteps(watch)
+            return (_generator if type(result) is GeneratorType else _async_generator)(lambda *_: (result, steps))()
+    _finish(watch, result, None)
+    return result
+
+
+def _function(original: Function, begin: Begin, follow: bool) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if (watch := _begin(begin, args, kwargs)) is None:
             return original(*args, **kwargs)
@@ -103,26 +124,28 @@ def _function(original: Function, begin: Begin) -> Function:
         except BaseException as error:
             _finish(watch, None, error)
             raise
-        _finish(watch, result, None)
-        return result
+        return _returned(watch, result, follow)
 
     return wrapper
 
 
-def _coroutine(original: Function, begin: Begin) -> Function:
+def _coroutine(original: Function, begin: Begin, follow: bool) -> Function:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         if (watch := _begin(begin, args, kwargs)) is None:
             return await original(*args, **kwargs)
-        try:
-            with driver.Attached(watch.context):
-                result = await original(*args, **kwargs)
-        except BaseException as error:
-            _finish(watch, None, error)
-            raise
-        _finish(watch, result, None)
-        return result
+        return await _awaited(watch, partial(original, *args, **kwargs), follow)
 
     return wrapper
+
+
+async def _awaited(watch: Watch, call: Function, follow: bool) -> Any:
+    try:
+        with driver.Attached(watch.context):
+            result = await call()
+    except BaseException as error:
+        _finish(watch, None, error)
+        raise
+    return _returned(watch, result, follow)
 
 
 class _Steps:
@@ -153,10 +176,23 @@ class _Steps:
             _finish(self._watch, None, None if isinstance(error, StopIteration | StopAsyncIteration) else error)
 
 
-def _generator(original: Function, begin: Begin) -> Function:
+class _ReturnedSteps(_Steps):
+    """Of a generator whose watch began before it. If it is dropped unread, none of its code runs to say so."""
+
+    __slots__ = ()
+
+    def __del__(self) -> None:
+        if self._watch is not None and not hasattr(self, "_token"):
+            _finish(self._watch, None, GeneratorExit())
+
+
+_Open = Callable[[Any, Any], tuple[Any, _Steps]]
+"""From a call's arguments, the generator to run."""
+
+
+def _generator(open_: _Open) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        inner = original(*args, **kwargs)
-        steps = _Steps(_begin(begin, args, kwargs))
+        inner, steps = open_(args, kwargs)
         advance, value = inner.send, None
         while True:
             try:
@@ -175,10 +211,9 @@ def _generator(original: Function, begin: Begin) -> Function:
     return wrapper
 
 
-def _async_generator(original: Function, begin: Begin) -> Function:
+def _async_generator(open_: _Open) -> Function:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        inner = original(*args, **kwargs)
-        steps = _Steps(_begin(begin, args, kwargs))
+        inner, steps = open_(args, kwargs)
         step = _first_step(inner)
         while True:
             try:

@@ -16,8 +16,8 @@ from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.graphs import runs, state
 from spanloom.instrumentation.graphs.evidence import start_with_evidence
 from spanloom.instrumentation.graphs.runs import RUN_KEY, OpenRun, open_runs
+from spanloom.instrumentation.hooks import Watch, watch, watch_family
 from spanloom.instrumentation.patching import Function, patch
-from spanloom.instrumentation.wrapping import Watch, noticed, patch_family, watched
 from spanloom.semconv.operation import Operation
 
 _FORMATTERS = frozenset({"BasePromptTemplate", "BaseLLMOutputParser", "RunnablePassthrough", "RunnablePick"})
@@ -30,22 +30,22 @@ def patch_managers(module: Any) -> None:
     patch(module.CallbackManager, "on_chain_start", partial(_starting, _register))
     patch(module.AsyncCallbackManager, "on_chain_start", partial(_starting, _register_awaited))
     for run_manager in (module.CallbackManagerForChainRun, module.AsyncCallbackManagerForChainRun):
-        patch(run_manager, "on_chain_end", noticed(_ended))
-        patch(run_manager, "on_chain_error", noticed(_failed))
+        watch(run_manager, "on_chain_end", _ended, at_call=True)
+        watch(run_manager, "on_chain_error", _failed, at_call=True)
 
 
 def patch_config(module: Any) -> None:
-    patch(module, "_set_config_context", noticed(_make_current))
+    watch(module, "_set_config_context", _make_current)
 
 
 def patch_classic_chains(module: Any) -> None:
-    patch_family(module.Chain, dict.fromkeys(("_call", "_acall"), watched(_ClassicBody)))
+    watch_family(module.Chain, dict.fromkeys(("_call", "_acall"), _ClassicBody))
 
 
 def _starting(register: Function, original: Function) -> Function:
     def wrapper(manager: Any, serialized: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         started = original(manager, serialized, inputs, *args, **kwargs)
-        if driver.recorder is None:
+        if not driver.is_active():
             return started
         # The callback is told only a name; the runnable itself is the caller.
         caller = sys._getframe(1)

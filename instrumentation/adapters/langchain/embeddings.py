@@ -6,14 +6,14 @@ from opentelemetry.context import get_current
 
 from spanloom.instrumentation.adapters.langchain.layers import Layer, model_name, provider_name
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.wrapping import patch_family, watched
+from spanloom.instrumentation.hooks import watch_family
 from spanloom.semconv.operation import Operation
 
 _METHODS = ("embed_query", "aembed_query", "embed_documents", "aembed_documents")
 
 
 def patch_embeddings(module: Any) -> None:
-    patch_family(module.Embeddings, dict.fromkeys(_METHODS, watched(_begin)))
+    watch_family(module.Embeddings, dict.fromkeys(_METHODS, _begin))
 
 
 def _begin(embedder: Any, /, *args: Any, **kwargs: Any) -> Layer | None:

@@ -7,9 +7,8 @@ from opentelemetry.context import Context, create_key, get_current
 
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.graphs import runs
-from spanloom.instrumentation.patching import patch
+from spanloom.instrumentation.hooks import Watch, watch, watch_family
 from spanloom.instrumentation.retrieval import Document, Retrieval
-from spanloom.instrumentation.wrapping import Watch, patch_family, watched
 
 _SEARCH_KEY = create_key("spanloom-langchain-search")
 _SEARCHES = (
@@ -29,11 +28,11 @@ _SCORE_KEYS = ("relevance_score", "score", "_score", "similarity")
 
 def patch_retrievers(module: Any) -> None:
     for name in ("invoke", "ainvoke"):
-        patch(module.BaseRetriever, name, watched(_RetrieverRun))
+        watch(module.BaseRetriever, name, _RetrieverRun)
 
 
 def patch_stores(module: Any) -> None:
-    patch_family(module.VectorStore, {prefix + name: watched(_search) for name in _SEARCHES for prefix in ("", "a")})
+    watch_family(module.VectorStore, {prefix + name: _search for name in _SEARCHES for prefix in ("", "a")})
 
 
 class _Search(Watch):

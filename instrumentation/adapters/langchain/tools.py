@@ -8,18 +8,17 @@ from spanloom.instrumentation import driver, tools
 from spanloom.instrumentation.adapters.langchain.messages import result_content
 from spanloom.instrumentation.graphs import runs
 from spanloom.instrumentation.graphs.state import is_message, readable
+from spanloom.instrumentation.hooks import Watch, watch
 from spanloom.instrumentation.messages import tool_definition
-from spanloom.instrumentation.patching import patch
-from spanloom.instrumentation.wrapping import Watch, noticed, watched
 
 _known: Recent[tuple[Any, ...], tuple[Any, Any]] = Recent(1024)
 
 
 def patch_tools(module: Any) -> None:
     for name in ("run", "arun"):
-        patch(module.BaseTool, name, watched(_ToolRun))
+        watch(module.BaseTool, name, _ToolRun)
     for name in ("_handle_tool_error", "_handle_validation_error"):
-        patch(module, name, noticed(_handled))
+        watch(module, name, _handled)
 
 
 class _ToolRun(Watch):

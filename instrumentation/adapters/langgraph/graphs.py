@@ -12,8 +12,7 @@ from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.graphs import runs, state
 from spanloom.instrumentation.graphs.evidence import start_with_evidence
 from spanloom.instrumentation.graphs.runtime import ids_in_runtime
-from spanloom.instrumentation.patching import patch
-from spanloom.instrumentation.wrapping import Watch, noticed, watched
+from spanloom.instrumentation.hooks import Watch, watch
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
 
@@ -26,14 +25,14 @@ _PREBUILT_AGENTS = ({"agent", "tools"}, {"model", "tools"})
 def patch_pregel(module: Any) -> None:
     # `invoke`, `batch` and the event streams all go through these two.
     for name in ("stream", "astream"):
-        patch(module.Pregel, name, watched(_Graph))
+        watch(module.Pregel, name, _Graph)
     for name in ("run_with_retry", "arun_with_retry"):
-        patch(_private("runner"), name, watched(_node))
-    patch(_private("loop").PregelLoop, "_first", noticed(_loop_started))
+        watch(_private("runner"), name, _node)
+    watch(_private("loop").PregelLoop, "_first", _loop_started)
 
 
 def patch_commands(module: Any) -> None:
-    patch(module, "_control_branch", noticed(_routed))
+    watch(module, "_control_branch", _routed)
 
 
 def _private(name: str) -> Any:

@@ -10,7 +10,7 @@ from opentelemetry.context import Context, create_key, get_current
 from spanloom.core.keys import keyed_hash
 from spanloom.instrumentation import memory
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.wrapping import Begin, Watch, patch_family, watched
+from spanloom.instrumentation.hooks import Begin, Watch, watch_family
 from spanloom.semconv.types import MEMORY_READ
 
 _STORE_KEY = create_key("spanloom-langgraph-store")
@@ -49,8 +49,8 @@ _METHODS: dict[str, _Describe] = {"get": _get, "search": _search, "put": _put, "
 
 
 def patch_stores(module: Any) -> None:
-    wraps = {prefix + name: watched(_using(describe)) for name, describe in _METHODS.items() for prefix in ("", "a")}
-    patch_family(module.BaseStore, wraps)
+    hooks = {prefix + name: _using(describe) for name, describe in _METHODS.items() for prefix in ("", "a")}
+    watch_family(module.BaseStore, hooks)
 
 
 def _using(describe: _Describe) -> Begin:

@@ -8,8 +8,9 @@ from opentelemetry.propagate import extract
 from spanloom.instrumentation import tools
 from spanloom.instrumentation.adapters.mcp import calls
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.hooks import Hook, around
+from spanloom.instrumentation.hooks import Hook
 from spanloom.instrumentation.patching import Function
+from spanloom.instrumentation.wrapping import wrapped
 
 _SERVED = create_key("spanloom-mcp-served")
 
@@ -21,7 +22,7 @@ def inside_middleware(middleware: Function) -> Function:
         async def handle(request: Any) -> Any:
             return await call_next(request)
 
-        return await middleware(self, ctx, around(_serve)(handle) if ctx.method == "tools/call" else call_next)
+        return await middleware(self, ctx, wrapped(handle, _serve) if ctx.method == "tools/call" else call_next)
 
     return wrapper
 

@@ -6,8 +6,6 @@ from typing import Any
 from spanloom.core.guard import warn_once
 from spanloom.instrumentation.adapters.openai_agents import runs, tools, traces
 from spanloom.instrumentation.hooks import watch
-from spanloom.instrumentation.patching import patch
-from spanloom.instrumentation.wrapping import noticed
 
 
 def install() -> None:
@@ -29,8 +27,8 @@ def install() -> None:
 
     watch(agents.tracing.provider.DefaultTraceProvider, "create_trace", traces.created)
     for kind in (agents.tracing.traces.TraceImpl, agents.tracing.traces.NoOpTrace):
-        patch(kind, "__enter__", noticed(traces.entered))
-        patch(kind, "__exit__", noticed(traces.left))
+        watch(kind, "__enter__", traces.entered)
+        watch(kind, "__exit__", traces.left)
 
     watch(internal.tool_execution._FunctionToolBatchExecutor, "_execute_single_tool_body", tools.function_tool)
     watch(internal.tool_actions, "with_tool_function_span", tools.local_tool)

@@ -12,7 +12,7 @@ from spanloom.core.guard import lost
 from spanloom.core.recorder import IDS_KEY, ids_in
 from spanloom.instrumentation import driver, replay
 from spanloom.instrumentation.tools import definition_version
-from spanloom.instrumentation.wrapping import Watch, watched
+from spanloom.instrumentation.wrapping import Watch, wrapped
 
 F = TypeVar("F", bound=Callable[..., Any])
 _MAX_OUTPUT = 4 * 2**20  # bytes of a generator's output that are kept
@@ -69,7 +69,7 @@ def _decorator(
             return _Execution(span, yields) if span else None
 
         inner = replay.replaceable(function, span_type, name) if span_type else function
-        return cast(F, functools.wraps(function)(watched(start)(inner)))
+        return cast(F, functools.wraps(function)(wrapped(inner, start)))
 
     return decorate(first) if callable(first) else decorate
 

@@ -19,7 +19,7 @@ P = ParamSpec("P")
 def _when_active(helper: Callable[P, None]) -> Callable[P, None]:
     @functools.wraps(helper)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
-        if driver.recorder is not None:
+        if driver.is_active():
             with contained:
                 helper(*args, **kwargs)
 
@@ -38,7 +38,7 @@ def approval(
     """Record a pause for a person, and get its id. Call it again with that id and the `decision` at the resume."""
     approval_id = approval_id or uuid.uuid4().hex
     word = {True: "approved", False: "rejected"}[decision] if isinstance(decision, bool) else decision
-    if driver.recorder is not None:
+    if driver.is_active():
         with contained:
             events.approval(name, approval_id, word, approver=approver, tool=tool, detail=detail)
     return approval_id
@@ -120,7 +120,7 @@ def intent(label: str) -> None:
 
 
 def _task() -> Operation | None:
-    if driver.recorder is not None:
+    if driver.is_active():
         with contained:
             call = driver.call_in(loops.task_context() or get_current())
             return call.run.task.op if call and call.run and call.run.task else None

@@ -46,7 +46,7 @@ class Span:
         self._usage: dict[str, Any] = {}
         self._scope: AbstractContextManager[None] = nullcontext()
         self.trace_id = self.span_id = ""
-        if driver.recorder is not None:
+        if driver.is_active():
             with contained:
                 self._call = call = self._start(input_snapshot, context, fields)
                 ids = call.span.get_span_context()
