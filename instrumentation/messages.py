@@ -6,17 +6,9 @@ from typing import Any, NamedTuple
 
 from spanloom.core.frozen import Frozen, parsed
 from spanloom.instrumentation.driver import Call
+from spanloom.semconv import providers
 
 Part = dict[str, Any]
-_FINISH_REASONS = {
-    "tool_calls": "tool_call",
-    "function_call": "tool_call",
-    "tool_use": "tool_call",
-    "end_turn": "stop",
-    "stop_sequence": "stop",
-    "max_tokens": "length",
-    "refusal": "content_filter",
-}
 
 
 class Dialect(NamedTuple):
@@ -107,7 +99,9 @@ def media_part(modality: str, *, url: Any = None, data: Any = None, mime_type: A
 def output_message(parts: list[Part], finish_reason: Any) -> dict[str, Any]:
     # Phoenix drops a whole list if one message has no reason; a reply without one was cut off.
     reason = str(finish_reason or "error")
-    return {"role": "assistant", "parts": parts, "finish_reason": _FINISH_REASONS.get(reason, reason)}
+    ending = providers.ending(reason)
+    word = {"other": reason, "refusal": "content_filter"}.get(ending, ending)
+    return {"role": "assistant", "parts": parts, "finish_reason": word}
 
 
 def tool_definition(tool: dict[str, Any]) -> dict[str, Any]:

@@ -42,13 +42,7 @@ class ModelCall:
                 self._loop, context = loops.join(op, prompt, context, ids)
         self.call = call = driver.start(op, context, ids=ids)
         call.owner = self
-        if (
-            (outer := call.parent) is not None
-            and outer.op.type == "llm_call"
-            and outer.owner is None
-            and not outer.ended
-        ):
-            outer.op.type = "custom"  # the application's own span around this call must not count as a second one
+        _count_once(call.parent)
         if prompt is not None:
             with contained:
                 if self._loop is not None:
@@ -111,6 +105,14 @@ class ModelCall:
             if ends:  # before its task can: a serverless handler flushes there
                 call.end(end_ns=at_ns)
             loop.rest(len(reply.text) + len(str(reply.calls)) if reply and loop.task else 0)
+
+
+def _count_once(outer: Call | None) -> None:
+    """The application's own model span around a traced call must not count as a second one."""
+    while outer is not None and outer.op.type in ("custom", "agent_step", "llm_call"):
+        if outer.op.type == "llm_call" and outer.owner is None and not outer.ended:
+            outer.op.type = "custom"
+        outer = outer.parent
 
 
 def _merge(op: Operation, known: Operation) -> None:

@@ -187,7 +187,7 @@ def test_a_memory_read_links_to_the_write_that_it_saw(spans):
             spanloom.memory_write("profile", "drink", value, reason="stated")
     spanloom.memory_read("profile", {"drink": "coffee"})
     (read,), write = spans.named("search_memory"), spans.named("upsert_memory")[1]
-    assert read.links == ((write.trace_id, write.span_id, {"spanloom.link.kind": "write"}),)
+    assert [link[:3] for link in read.links] == [(write.trace_id, write.span_id, {"spanloom.link.kind": "write"})]
     assert (write.attributes["spanloom.memory.source"], write.attributes["spanloom.memory.reason"]) == (
         "learn 6",
         "stated",

@@ -109,7 +109,9 @@ def test_a_responses_loop_and_its_next_turn(spans, provider, history):
 
     assert spans.tree() == ONE_TOOL.format(model=MODEL) + f"\ninvoke_agent\n  chat {MODEL}\n  answer"
     first, second = spans.named("invoke_agent")
-    assert second.links == ((first.trace_id, first.span_id, {"spanloom.link.kind": "previous_task"}),)
+    assert [link[:3] for link in second.links] == [
+        (first.trace_id, first.span_id, {"spanloom.link.kind": "previous_task"})
+    ]
     assert second.trace_id != first.trace_id
 
 

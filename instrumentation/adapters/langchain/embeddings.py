@@ -4,9 +4,10 @@ from typing import Any
 
 from opentelemetry.context import get_current
 
-from spanloom.instrumentation.adapters.langchain.layers import Layer, model_name, provider_name
+from spanloom.instrumentation.adapters.langchain.layers import Layer, model_name
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.hooks import watch_family
+from spanloom.semconv import providers
 from spanloom.semconv.operation import Operation
 
 _METHODS = ("embed_query", "aembed_query", "embed_documents", "aembed_documents")
@@ -32,6 +33,6 @@ class _Embedding(Layer):
         self.start(op, None, get_current())
 
     def fill(self, call: Call, result: Any) -> None:
-        call.op.provider = provider_name(self._kind.lower().partition("embed")[0] or self._kind)
+        call.op.provider = providers.canonical(self._kind.lower().partition("embed")[0] or self._kind)
         if isinstance(result, list) and result:
             call.op.dimensions = len(result[0] if hasattr(result[0], "__len__") else result)

@@ -10,7 +10,6 @@ from spanloom.instrumentation import driver
 from spanloom.instrumentation.messages import Prompt, Reply
 from spanloom.instrumentation.models import ModelCall
 from spanloom.instrumentation.wrapping import Watch
-from spanloom.semconv import providers
 from spanloom.semconv.operation import Operation
 
 _LAYER_KEY = create_key("spanloom-langchain-model")
@@ -62,7 +61,3 @@ def model_name(model: Any, kwargs: dict[str, Any]) -> str | None:
     fields = getattr(model, "__dict__", {})
     names = (kwargs.get("model"), fields.get("model_name"), fields.get("model"), fields.get("model_id"))
     return next((name for name in names if name and isinstance(name, str)), None)
-
-
-def provider_name(name: str) -> str:
-    return providers.canonical(name)

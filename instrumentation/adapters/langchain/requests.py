@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from spanloom.instrumentation.adapters.langchain.layers import provider_name
 from spanloom.instrumentation.adapters.langchain.messages import DIALECT
 from spanloom.instrumentation.adapters.langchain.tools import definition_of
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.fields import structured_output
 from spanloom.instrumentation.messages import tool_definitions
+from spanloom.semconv import providers
 
 # Only these are read, since a model's other fields hold keys. Each row: our field, its type, the providers' names.
 _PARAMETERS: tuple[tuple[str, type, tuple[str, ...]], ...] = (
@@ -37,7 +37,7 @@ def fill_request(call: Call, llm: Any, messages: Sequence[Any], kwargs: dict[str
     kind, schema = _output_format(given)
     structured_output(op, kind, schema)
     op.full_output_schema = call.keep(schema)
-    op.provider = provider_name(str(llm._get_ls_params().get("ls_provider") or type(llm).__name__))
+    op.provider = providers.canonical(str(llm._get_ls_params().get("ls_provider") or type(llm).__name__))
     if call.capture:
         op.input_messages = call.keep(messages, DIALECT.convert)
         if tools := kwargs.get("tools"):
