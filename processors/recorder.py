@@ -7,21 +7,24 @@ from typing import Any
 
 from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
-from opentelemetry.sdk.trace.sampling import DEFAULT_ON
+from opentelemetry.sdk.trace.sampling import DEFAULT_ON, Decision
 from opentelemetry.trace import SpanKind
 
 from spanloom import settings
 from spanloom.core.frozen import Frozen
+from spanloom.core.guard import contained
 from spanloom.core.recorder import SPAN_KEY, TRACE_KEY, Ids
 from spanloom.processors import correlate, snapshots
 from spanloom.processors.classify import covered, note_start
+from spanloom.processors.engine import otel
 from spanloom.processors.engine.light_span import SAMPLED, LightSpan
+from spanloom.processors.engine.sampling import unwrapped
 from spanloom.processors.engine.worker import SPAN_BYTES
 from spanloom.processors.gate import Gate
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
 
-_RANDOM_ID = 2  # a W3C trace flag
+_RANDOM_ID = 2 if otel.HAS_RANDOM_FLAG else 0  # a W3C trace flag
 # Not the global generator: an application that seeds that one must get its own numbers, and no repeated ids.
 _random = random.Random()
 if hasattr(os, "register_at_fork"):
@@ -59,16 +62,23 @@ class GateRecorder:
             note_start(span.span_id, parent)
             correlate.read_baggage(span.trace_id, context)
         else:
-            flags = SAMPLED | (_RANDOM_ID if is_ours or generator.is_trace_id_random() else 0)
+            flags = SAMPLED | (_RANDOM_ID if is_ours or otel.has_random_ids(generator) else 0)
             pinned: Any = context.get(TRACE_KEY)
             trace_id = pinned[0] if pinned else (is_ours and _random.getrandbits(128)) or generator.generate_trace_id()
             span = LightSpan(op, ids, trace_id, span_id, flags, start_ns)
+        span.limits = self._gate.span_limits.limits
         if provider.sampler is not DEFAULT_ON:
             self._sample(span, context)
+        elif not span.flags & SAMPLED:
+            span.recorded = False
         if ids and span.parent_id and (type(parent) is not LightSpan or ids is not parent.ids or not parent.parent_id):
             correlate.learn(span.trace_id, ids)
-        self._gate.announce(span, context)
+        if self._gate.processors():
+            self._gate.announce(span, context)
         return span
+
+    def new_trace_id(self) -> int:
+        return int(self._gate.provider.id_generator.generate_trace_id())
 
     def enclose(self, children: Sequence[Any], op: Operation, start_ns: int) -> LightSpan:
         first: LightSpan = next((child for child in reversed(children) if child.is_parent), children[-1])
@@ -76,9 +86,11 @@ class GateRecorder:
             op, {}, first.trace_id, self._gate.provider.id_generator.generate_span_id(), first.flags, start_ns
         )
         span.parent_id, span.remote_parent, span.trace_state = first.parent_id, first.remote_parent, first.trace_state
+        span.limits, span.recorded = first.limits, first.recorded
         for child in children:
             child.move_under(span)
-        self._gate.announce(span, get_current())
+        if self._gate.processors():
+            self._gate.announce(span, get_current())
         return span
 
     def close(self, span: Any, op: Operation, ids: Ids, end_ns: int) -> None:
@@ -89,7 +101,12 @@ class GateRecorder:
         if op.prompt_version and span.parent_id:
             correlate.learn(span.trace_id, {A.PROMPT_VERSION: op.prompt_version})
         span.end_ns = end_ns
-        size = SPAN_BYTES
+        if span.announced:
+            span.is_ending = True
+            with contained:
+                self._gate.on_ending(span)
+            span.is_ending = False
+        size = SPAN_BYTES + span.added_bytes
         if span.has_content:
             for value in vars(op).values():
                 if type(value) is Frozen:
@@ -113,7 +130,10 @@ class GateRecorder:
 
     def _sample(self, span: LightSpan, context: Context) -> None:
         kind = SpanKind.CLIENT if span.op.client else SpanKind.INTERNAL
-        result = self._gate.provider.sampler.should_sample(context, span.trace_id, span.name, kind, span.attributes, ())
+        sampler, known = unwrapped(self._gate.provider.sampler), span.attributes
+        result = sampler.should_sample(context, span.trace_id, span.name, kind, known, ())
         span.flags = span.flags & ~SAMPLED | result.decision.is_sampled()
+        span.recorded = result.decision is not Decision.DROP
+        span.set_attributes({name: value for name, value in result.attributes.items() if name not in known})
         if result.trace_state is not None:
             span.trace_state = result.trace_state

@@ -68,6 +68,8 @@ class SpanRecord:
     native: bool = False
     """True if Spanloom's driver made the span in this process, so it already follows the contract."""
     dropped: tuple[int, int, int] = (0, 0, 0)  # attributes, events, links
+    recorded: bool = True
+    """False if the sampler dropped the span. It still feeds our metrics, but no processor of the application's."""
     resource_schema_url: str = ""
     unread: Mapping[str, Any] | None = None
     """Fields of the SDK's span that no stage reads and OTLP lacks. The application's processors get them back."""

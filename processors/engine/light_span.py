@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping
 from time import time_ns
-from traceback import format_exception
 from typing import Any
 
 from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan, SpanLimits
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import Span, SpanContext, SpanKind, Status, StatusCode, TraceFlags, TraceState
+from opentelemetry.trace import Span, SpanContext, Status, StatusCode, TraceFlags, TraceState
 
+from spanloom.core.bounded import weigh
 from spanloom.core.guard import lost
 from spanloom.core.recorder import Ids
+from spanloom.processors.engine.sdk_spans import exception_attributes, link_to, resource_attributes, to_readable
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation, encode
 from spanloom.semconv.record import CLIENT, ERROR, INTERNAL, Event, Link, Scope, SpanRecord
@@ -18,25 +20,30 @@ from spanloom.version import __version__
 
 SCOPE = Scope("spanloom", __version__)
 SAMPLED = 1  # a W3C trace flag
-_MAX_ITEMS = 128  # attributes, events or links that the application adds
 _NO_STATE = TraceState()
 
 
-class LightSpan(Span):
+def _as_sdk(name: str) -> Any:
+    return property(lambda span: getattr(to_readable(span.to_record(span.source)), name))
+
+
+class LightSpan(Span, ReadableSpan):
     """What `trace.get_current_span()` gives inside an operation. Only the driver ends it."""
 
     parent_id = 0
     remote_parent = False
     trace_state = _NO_STATE
-    end_ns = 0
-    has_content = False
-    is_parent = False
-    events: tuple[Event, ...] = ()
-    links: tuple[Link, ...] = ()
-    instrumentation_scope = InstrumentationScope(SCOPE.name, SCOPE.version)
-    resource = Resource.get_empty()
+    start_time = end_ns = 0
+    has_content = is_parent = announced = is_ending = False
+    recorded = True
+    added_bytes = 0
+    source = Resource.get_empty()
+    limits: SpanLimits
     _added: dict[str, Any] | None = None
-    _context: SpanContext | None = None
+    _added_events: tuple[Event, ...] = ()
+    _added_links: tuple[Link, ...] = ()
+    _dropped = (0, 0, 0)
+    _span_context: SpanContext | None = None
 
     def __init__(self, op: Operation, ids: Ids, trace_id: int, span_id: int, flags: int, start_ns: int) -> None:
         self.op = op
@@ -46,7 +53,7 @@ class LightSpan(Span):
         self.flags = flags
         self.start_time = start_ns
 
-    def to_record(self, resource: Mapping[str, Any]) -> SpanRecord:
+    def to_record(self, resource: Resource) -> SpanRecord:
         op = self.op
         attributes, content = encode(op)
         if self.ids:
@@ -54,7 +61,7 @@ class LightSpan(Span):
         if self._added:
             for key, value in self._added.items():
                 (content if key in A.CONTENT else attributes).setdefault(key, value)
-        record = SpanRecord(
+        return SpanRecord(
             self.trace_id,
             self.span_id,
             self.parent_id,
@@ -62,21 +69,30 @@ class LightSpan(Span):
             self.start_time,
             self.end_ns,
             attributes,
-            resource,
+            resource_attributes(resource),
             SCOPE,
             CLIENT if op.client else INTERNAL,
             content,
-            self.events,
-            self.links,
+            self._added_events,
+            self._added_links,
             ERROR if op.status == "failed" else 0,
             "",
             self.flags,
             "" if self.trace_state is _NO_STATE else self.trace_state.to_header(),
             self.remote_parent,
             True,
+            self._dropped,
+            self.recorded,
+            resource.schema_url,
         )
-        # Other records link to this span; it must not keep their private text alive.
-        self.op, self._added = _ENDED, None
+
+    def hand_in(self, resource: Resource) -> SpanRecord:
+        """The ended span's record. Other records link to the span, so it must not keep private text alive."""
+        record = self.to_record(resource)
+        self.op = Operation(type=self.op.type, name=self.op.name, status=self.op.status) if self.announced else _ENDED
+        self._added = None
+        if self._added_events:
+            self._added_events = ()
         return record
 
     def move_under(self, parent: "LightSpan") -> None:
@@ -84,67 +100,76 @@ class LightSpan(Span):
         if self.trace_id != parent.trace_id:
             if self.is_parent:
                 return
-            self.trace_id, self.flags, self._context = parent.trace_id, parent.flags, None
+            self.trace_id, self.flags, self._span_context = parent.trace_id, parent.flags, None
+            self.recorded = parent.recorded
         self.parent_id, self.remote_parent = parent.span_id, False
 
     def get_span_context(self) -> SpanContext:
-        if self._context is None:
-            self._context = SpanContext(self.trace_id, self.span_id, False, TraceFlags(self.flags), self.trace_state)
-        return self._context
+        if (context := self._span_context) is None:
+            flags = TraceFlags(self.flags)
+            context = self._span_context = SpanContext(self.trace_id, self.span_id, False, flags, self.trace_state)
+        return context
 
     def is_recording(self) -> bool:
-        return not self.end_ns
+        return not self.end_ns or self.is_ending
 
     def set_attribute(self, key: str, value: Any) -> None:
-        if self.end_ns:
+        if not self.is_recording():
             return
         if self._added is None:
             self._added = {}
-        if key in self._added or len(self._added) < _MAX_ITEMS:
-            self._added[str(key)] = _copy(value)
+        if key in self._added or (limit := self.limits.max_span_attributes) is None or len(self._added) < limit:
+            self._added[str(key)] = self._kept(value)
         else:
-            lost("attribute", "too many on a span")
+            self._drop(0, "attribute")
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
         for key, value in attributes.items():
             self.set_attribute(key, value)
 
     def add_event(self, name: str, attributes: Any = None, timestamp: int | None = None) -> None:
-        if len(self.events) >= _MAX_ITEMS:
-            lost("event", "too many on a span")
-        elif not self.end_ns:
-            self.events += (Event(str(name), timestamp or time_ns(), _copy(attributes or {})),)
+        if self.is_recording():
+            self._added_events += (Event(str(name), timestamp or time_ns(), self._kept(attributes or {})),)
+            if (limit := self.limits.max_events) is not None and len(self._added_events) > limit:
+                self._added_events = self._added_events[1:]
+                self._drop(1, "event")
 
     def add_link(self, context: SpanContext, attributes: Any = None) -> None:
-        if len(self.links) >= _MAX_ITEMS:
-            lost("link", "too many on a span")
-        elif not self.end_ns and context.is_valid:
-            self.links += (Link(context.trace_id, context.span_id, _copy(attributes or {})),)
+        if self.is_recording() and context.is_valid:
+            self._added_links += (link_to(context, self._kept(attributes or {})),)
+            if (limit := self.limits.max_links) is not None and len(self._added_links) > limit:
+                self._added_links = self._added_links[1:]
+                self._drop(2, "link")
+
+    def _kept(self, value: Any) -> Any:
+        value = _copy(value)
+        self.added_bytes += weigh(value)
+        return value
+
+    def _drop(self, place: int, thing: str) -> None:
+        attributes, events, links = (count + (index == place) for index, count in enumerate(self._dropped))
+        self._dropped = attributes, events, links
+        lost(thing, "too many on a span")
 
     def update_name(self, name: str) -> None:
-        if not self.end_ns:
+        if self.is_recording():
             self.op.name = str(name)
 
     def set_status(self, status: Status | StatusCode, description: str | None = None) -> None:
         if isinstance(status, Status):
             description, status = status.description, status.status_code
-        if status is StatusCode.ERROR and not self.end_ns:
+        if status is StatusCode.ERROR and self.is_recording():
             self.op.status, self.op.error_message = "failed", description
 
     def record_exception(
         self, exception: BaseException, attributes: Any = None, timestamp: int | None = None, escaped: bool = False
     ) -> None:
-        details = {
-            A.EXCEPTION_TYPE: type(exception).__qualname__,
-            A.EXCEPTION_MESSAGE: str(exception),
-            A.EXCEPTION_STACKTRACE: "".join(format_exception(exception)),
-        }
-        self.add_event(A.EXCEPTION_EVENT, {**details, **(attributes or {})}, timestamp)
+        self.add_event(A.EXCEPTION_EVENT, {**exception_attributes(exception), **(attributes or {})}, timestamp)
 
     def end(self, end_time: int | None = None) -> None:
         """The operation is not over because the application says so."""
 
-    # What span processors and logging integrations commonly read from the SDK's spans.
+    # What span processors and logging integrations read from the SDK's spans.
 
     @property
     def name(self) -> str:
@@ -155,17 +180,15 @@ class LightSpan(Span):
         return self.get_span_context()
 
     @property
-    def parent(self) -> SpanContext | None:
-        flags = TraceFlags(self.flags)
-        return SpanContext(self.trace_id, self.parent_id, self.remote_parent, flags) if self.parent_id else None
-
-    @property
-    def kind(self) -> SpanKind:
-        return SpanKind.CLIENT if self.op.client else SpanKind.INTERNAL
-
-    @property
     def attributes(self) -> Mapping[str, Any]:
-        return {**(self._added or {}), **encode(self.op)[0]}
+        return {**(self._added or {}), **encode(self.op)[0], **self.ids}
+
+    instrumentation_scope = InstrumentationScope(SCOPE.name, SCOPE.version)
+    parent, kind, status, end_time, resource = map(_as_sdk, ("parent", "kind", "status", "end_time", "resource"))
+    events, links, to_json, instrumentation_info = map(_as_sdk, ("events", "links", "to_json", "instrumentation_info"))
+    dropped_attributes, dropped_events, dropped_links = (
+        _as_sdk(f"dropped_{things}") for things in ("attributes", "events", "links")
+    )
 
 
 _ENDED = Operation(type="custom", name="ended")

@@ -7,6 +7,8 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from copy import copy
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -16,7 +18,14 @@ from opentelemetry import context, metrics, trace
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader, MetricReader, MetricsData
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import ReadableSpan, SpanLimits, SpanProcessor, TracerProvider, sampling
+from opentelemetry.sdk.trace import (
+    ReadableSpan,
+    SpanLimits,
+    SpanProcessor,
+    SynchronousMultiSpanProcessor,
+    TracerProvider,
+    sampling,
+)
 
 if TYPE_CHECKING:
     from opentelemetry import logs as logs
@@ -34,16 +43,35 @@ _PROCESSOR_METHODS = tuple(
 )
 
 
-def check() -> None:
-    """Raise if a name that the rest of this file relies on has gone."""
+def check() -> list[ReadableSpan]:
+    """Try this file on providers of its own, and raise if it fails. Returns the spans that they made."""
     nothing, reader = Resource.get_empty(), InMemoryMetricReader()
-    tracers = TracerProvider(sampling.ALWAYS_ON, nothing, shutdown_on_exit=False)
-    meters = MeterProvider([reader], nothing, shutdown_on_exit=False)
-    loggers = sdk_logs.LoggerProvider(nothing, shutdown_on_exit=False)
-    Processors.of(tracers).listed, limits_of(tracers), log_processors(loggers), readers_of(meters)
-    resource_of(meters), temporality_of(reader), reader._collect
     for api in (trace, metrics, logs):
-        getattr(*_set_once(api))
+        _once_for(api)
+
+    meters = MeterProvider([reader], nothing, shutdown_on_exit=False)
+    for each in readers_of(meters):
+        change_collected(each, lambda data: data)
+        temporality_of(each)
+    resource_of(meters)
+
+    loggers = sdk_logs.LoggerProvider(nothing, shutdown_on_exit=False)
+    log_processors(loggers)
+    change_emitted(loggers, lambda record: None)
+
+    tracers = TracerProvider(sampling.ALWAYS_ON, nothing, shutdown_on_exit=False)
+    span, behind = tracers.get_tracer("spanloom").start_span("check"), Processors.of(tracers)
+    front, ended = SynchronousMultiSpanProcessor(), list[ReadableSpan]()
+    vars(front)["on_end"] = ended.append
+    behind.listed()
+    behind.put_behind(front)
+    take_limits(tracers)
+    if span.is_recording():
+        attach_note(span, {})
+        span.end()
+        if [note_on(each) for each in ended] != [{}]:
+            raise RuntimeError("spans would not pass the gate")
+    return ended
 
 
 def configure_from_file() -> None:
@@ -53,15 +81,15 @@ def configure_from_file() -> None:
 # Global providers
 
 
-def _set_once(api: Any) -> tuple[Any, str]:
+def _once_for(api: Any) -> tuple[dict[str, Any], str, Any]:
     kind = {trace: "tracer", metrics: "meter", logs: "logger"}[api]
-    return sys.modules[getattr(api, f"set_{kind}_provider").__module__], f"_{kind.upper()}_PROVIDER_SET_ONCE"
+    home, name = inspect.unwrap(getattr(api, f"set_{kind}_provider")).__globals__, f"_{kind.upper()}_PROVIDER_SET_ONCE"
+    return home, name, type(home[name])()
 
 
 def allow_another_provider(api: Any, then: Callable[[], None]) -> None:
     """Let the global provider of `trace`, `metrics` or `logs` be set once more, and call `then` when it is."""
-    module, name = _set_once(api)
-    once = type(getattr(module, name))()
+    home, name, once = _once_for(api)
     do_once = once.do_once
 
     def do_once_and_tell(function: Callable[[], None]) -> bool:
@@ -70,7 +98,7 @@ def allow_another_provider(api: Any, then: Callable[[], None]) -> None:
         return done
 
     once.do_once = do_once_and_tell
-    setattr(module, name, once)
+    home[name] = once
 
 
 def is_placeholder(provider: object) -> bool:
@@ -96,6 +124,7 @@ class Processors:
 
     def __init__(self, holder: Any, kind: Any) -> None:
         self.holder = holder
+        self.listed: Callable[[], tuple[SpanProcessor, ...]] = partial(getattr, holder, "_span_processors")
         self.add, self.on_start, self.on_end, self.force_flush, self.shutdown = (
             getattr(kind, name).__get__(holder)
             for name in ("add_span_processor", "on_start", "on_end", "force_flush", "shutdown")
@@ -105,10 +134,6 @@ class Processors:
     @classmethod
     def of(cls, provider: TracerProvider) -> "Processors":
         return cls(provider._active_span_processor, type(provider._active_span_processor))
-
-    @property
-    def listed(self) -> tuple[SpanProcessor, ...]:
-        return tuple(self.holder._span_processors)
 
     def put_behind(self, front: Any) -> None:
         """Tracers that exist hold this very object, so it is rewired, not replaced."""
@@ -126,8 +151,11 @@ class CallsOnEnding:
         raise NotImplementedError
 
 
-def limits_of(provider: TracerProvider) -> SpanLimits:
-    return provider._span_limits
+def take_limits(provider: TracerProvider) -> SpanLimits:
+    """The provider's limits. Its tracers from now on leave long values whole: a cut could halve a secret."""
+    limits, provider._span_limits = provider._span_limits, copy(provider._span_limits)
+    provider._span_limits.max_attribute_length = provider._span_limits.max_span_attribute_length = None
+    return limits
 
 
 def stock_sampler(name: str) -> sampling.Sampler | None:
@@ -139,8 +167,8 @@ def has_random_ids(generator: Any) -> bool:
     return HAS_RANDOM_FLAG and bool(generator.is_trace_id_random())
 
 
-def attach_note(span: Any, note: object) -> None:
-    """Keep something with an open span. Its attributes are the one object that it shares with its ended copy."""
+def attach_note(span: Any, note: Mapping[str, Any]) -> None:
+    """Keep attributes beside an open span. Its attributes are the one object that it shares with its ended copy."""
     span._attributes.spanloom_note = note
 
 

@@ -11,6 +11,8 @@ from spanloom.core.guard import warn_once
 from spanloom.processors.engine.otel import stock_sampler
 
 _AGENT_PREFIXES = ("gen_ai.", "openinference.", "llm.", "traceloop.", "mcp.")
+DROPPED = "spanloom.dropped_by_sampler"
+"""Marks a span that is recorded only for our metrics, which the application's processors must not see."""
 
 
 class RecordingAgentSpans(Sampler):
@@ -21,21 +23,34 @@ class RecordingAgentSpans(Sampler):
         result = self.sampler.should_sample(*args, **kwargs)
         attributes = args[4] if len(args) > 4 else kwargs.get("attributes")
         if result.decision is Decision.DROP and any(name.startswith(_AGENT_PREFIXES) for name in attributes or ()):
-            return SamplingResult(Decision.RECORD_ONLY, attributes, result.trace_state)
+            return SamplingResult(Decision.RECORD_ONLY, {**(attributes or {}), DROPPED: True}, result.trace_state)
         return result
 
     def get_description(self) -> str:
         return self.sampler.get_description()
 
 
+def recording_agent_spans(sampler: Sampler) -> Sampler:
+    return sampler if sampler in (sampling.DEFAULT_ON, sampling.ALWAYS_ON) else RecordingAgentSpans(sampler)
+
+
+def unwrapped(sampler: Sampler) -> Sampler:
+    return sampler.sampler if type(sampler) is RecordingAgentSpans else sampler
+
+
+def plugin(group: str, variable: str) -> Any:
+    """What a variable names among the entry points of a group, if anything."""
+    if not (name := os.environ.get(variable, "").strip()):
+        return None
+    if found := entry_points(group=group, name=name):
+        return found[name].load()
+    warn_once(variable, "%s names %r, which is not installed; using the default", variable, name)
+    return None
+
+
 def configured_sampler() -> Sampler:
     """The sampler that OTEL_TRACES_SAMPLER names."""
-    name = os.environ.get("OTEL_TRACES_SAMPLER", "").strip()
-    if not name:
-        return sampling.DEFAULT_ON
-    if sampler := stock_sampler(name):
-        return RecordingAgentSpans(sampler)
-    if found := entry_points(group="opentelemetry_traces_sampler", name=name):
-        return RecordingAgentSpans(found[name].load()(os.environ.get("OTEL_TRACES_SAMPLER_ARG")))
-    warn_once("sampler", "OTEL_TRACES_SAMPLER names %r, which is not installed; keeping every trace", name)
-    return sampling.DEFAULT_ON
+    sampler = stock_sampler(os.environ.get("OTEL_TRACES_SAMPLER", "").strip())
+    if sampler is None and (factory := plugin("opentelemetry_traces_sampler", "OTEL_TRACES_SAMPLER")):
+        sampler = factory(os.environ.get("OTEL_TRACES_SAMPLER_ARG"))
+    return recording_agent_spans(sampler or sampling.DEFAULT_ON)

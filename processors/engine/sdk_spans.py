@@ -13,8 +13,9 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util import BoundedList
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
-from spanloom.core.bounded import Recent
+from spanloom.core.bounded import Recent, weigh
 from spanloom.processors.engine import otel
+from spanloom.processors.engine.sampling import DROPPED
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import ERROR, Event, Link, Scope, ScopeAttributes, SpanRecord
 from spanloom.version import __version__
@@ -51,6 +52,11 @@ def _header(context: trace.SpanContext) -> str:
     return context.trace_state.to_header() if context.trace_state else ""
 
 
+def weigh_span(span: ReadableSpan) -> int:
+    parts: tuple[Any, ...] = *span.events, *span.links
+    return weigh(span.attributes) + sum([256 + weigh(part.attributes) for part in parts])
+
+
 def from_readable(span: ReadableSpan) -> SpanRecord:
     context, parent, scope = span.context, span.parent, span.instrumentation_scope
     attributes = dict(span.attributes or {})
@@ -77,6 +83,7 @@ def from_readable(span: ReadableSpan) -> SpanRecord:
         trace_state=_header(context),
         remote_parent=bool(parent and parent.is_remote),
         dropped=(span.dropped_attributes, span.dropped_events, span.dropped_links),
+        recorded=not attributes.pop(DROPPED, False),
         resource_schema_url=span.resource.schema_url,
         unread=otel.unread_fields(span),
     )

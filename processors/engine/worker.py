@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -30,11 +30,13 @@ class Worker:
         self.stages = list(stages)
         self.sinks = list(sinks)
         self.listener: Callable[[list[SpanRecord]], None] | None = None
-        """Gets every record, unsampled ones too. With one, spans pass on the thread that ends them."""
+        """Gets every record, unsampled ones too, with no lock held."""
+        self.is_urgent: Callable[[], object] = bool
+        """Whether spans must pass on the thread that ends them."""
         self.sweeps = False
         """True once the driver records here. Only then are the open tasks this gate's to end."""
         self._to_record = to_record
-        self._closed = False
+        self.closed = False
         self._reset()
         _workers.add(self)
 
@@ -43,16 +45,19 @@ class Worker:
         self._bytes = self._expected = 0
         self._lock = threading.RLock()
         self._draining = False
+        self._thread: int | None = None
+        self._handing_over = threading.RLock()  # held by the worker's own thread, so that a flush can wait for it
         # Released to wake the worker. An Event would deadlock if a finaliser set it from inside its `wait`.
         self._asleep: threading.Lock | None = None
 
     def put(self, span: Any, size: int) -> None:
-        self._queue.append(span)
         self._bytes += size
-        if self.listener is not None or self._bytes > _MAX_BYTES or self._closed:
-            self.drain()
-        elif self._bytes + self._expected > _WAKE_BYTES:
-            self._wake()
+        if self.is_urgent() or self._bytes > _MAX_BYTES or self.closed:
+            self.drain(own=(span,))
+        else:
+            self._queue.append(span)
+            if self._bytes + self._expected > _WAKE_BYTES:
+                self._wake()
         if self._asleep is None:
             self._start()
 
@@ -73,21 +78,27 @@ class Worker:
             with suppress(RuntimeError):  # another thread was first
                 self._asleep.release()
 
-    def drain(self, level: Sweep | None = None, patience: float = _LOCK_WAIT) -> None:
-        if not self._lock.acquire(timeout=patience):
-            return
+    def drain(self, level: Sweep | None = None, patience: float = _LOCK_WAIT, own: Sequence[Any] = ()) -> None:
+        """Pass on what has ended. `own` spans are queued under the lock, so that no other thread takes them."""
+        passed: list[SpanRecord] = []
+        locked = self._lock.acquire(timeout=patience)
         try:
-            if not self._draining:  # otherwise this is a finaliser or signal handler inside the loop below
+            self._queue += own
+            if locked and not self._draining:  # otherwise this is a finaliser or signal handler inside `_drain`
                 self._draining = True
                 try:
-                    self._drain(level)
+                    passed = self._drain(level)
                 finally:
                     self._draining = False
         finally:
-            self._lock.release()
+            if locked:
+                self._lock.release()
+        if passed and (listener := self.listener) is not None:
+            with self._handing_over if threading.get_ident() == self._thread else nullcontext():
+                listener(passed)
 
-    def _drain(self, level: Sweep | None) -> None:
-        queue = self._queue
+    def _drain(self, level: Sweep | None) -> list[SpanRecord]:
+        queue, passed = self._queue, []
         self._bytes = 0
         # Bounded by what is there now, so that a busy application cannot keep one caller here.
         for _ in range(len(queue) // _BATCH + 2):
@@ -95,17 +106,17 @@ class Worker:
             for _ in range(min(len(queue), _BATCH)):
                 with contained:
                     records.append(self._to_record(queue.popleft()))
-            self._pass_on(records, None)
-        self._pass_on([], level)
+            passed += self._pass_on(records, None)
+        return passed + self._pass_on([], level)
 
-    def _pass_on(self, records: list[SpanRecord], level: Sweep | None) -> None:
+    def _pass_on(self, records: list[SpanRecord], level: Sweep | None) -> list[SpanRecord]:
+        """Returns the records that the listener is owed."""
         if (records or level is not None) and (records := pipeline.run(self.stages, records, level)):
             sampled = [record for record in records if record.flags & 1]
             for sink in self.sinks if sampled else ():
                 with contained:
                     sink.accept(sampled)
-            if self.listener is not None:
-                self.listener(records)
+        return records if self.is_urgent() else []
 
     def settle(self, level: Sweep) -> None:
         """End what is due at this level, and pass on all that has ended."""
@@ -113,20 +124,23 @@ class Worker:
             self._expected = 0  # what the sweep lets go of is counted again as it is put
             sweep(level)
         self.drain(level, _LOCK_WAIT * 10)
+        if self._handing_over.acquire(timeout=_LOCK_WAIT * 10):
+            self._handing_over.release()
 
     def flush(self, seconds: float, level: Sweep, companions: Sequence[Any]) -> bool:
         """`seconds` bounds the wait for backends. It starts after our own work, which a busy CPU can stretch."""
         self.settle(level)
-        outlets = *self.sinks, *companions
+        outlets = companions if self.closed else (*self.sinks, *companions)
         for outlet in outlets:
             with contained:
                 if hasattr(outlet, "prepare"):
                     outlet.prepare()
         deadline = monotonic() + seconds
         if level is Sweep.EXIT:
-            self._closed = True
+            self.closed = True
             self._wake()
-        return side_by_side([partial(it.close if self._closed else it.flush, deadline) for it in outlets], deadline)
+        jobs = [partial(it.close if level is Sweep.EXIT else it.flush, deadline) for it in outlets]
+        return side_by_side(jobs, deadline)
 
     def _start(self) -> None:
         asleep = self._asleep = threading.Lock()  # made now, so that under gevent it is of the worker's kind
@@ -135,7 +149,8 @@ class Worker:
             threading.Thread(target=self._work, args=(asleep,), name="spanloom-gate", daemon=True).start()
 
     def _work(self, asleep: "threading.Lock") -> None:
-        while not self._closed and asleep is self._asleep:
+        self._thread = threading.get_ident()
+        while not self.closed and asleep is self._asleep:
             asleep.acquire(timeout=settings.current().tick)
             with contained:
                 self.settle(Sweep.DUE)

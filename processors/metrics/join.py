@@ -15,19 +15,19 @@ from spanloom.processors.metrics.stage import SpanMetrics
 def join(provider: Any, source: SpanMetrics | None) -> None:
     """Redact all that the provider's readers collect, future ones too, and give them the metrics of `source`."""
     for reader in otel.readers_of(provider):
-        _tap(provider, reader, source)
+        tap(provider, reader, source)
 
     def add_metric_reader(metric_reader: MetricReader) -> None:
         known = metric_reader in otel.readers_of(provider)
         type(provider).add_metric_reader(provider, metric_reader)
         if not known and metric_reader in otel.readers_of(provider):
-            _tap(provider, metric_reader, source)
+            tap(provider, metric_reader, source)
 
     if hasattr(provider, "add_metric_reader"):
         provider.add_metric_reader = add_metric_reader
 
 
-def _tap(provider: MeterProvider, reader: MetricReader, source: SpanMetrics | None) -> None:
+def tap(provider: MeterProvider, reader: MetricReader, source: SpanMetrics | None) -> None:
     producer = source and Producer(source, otel.temporality_of(reader))
 
     def with_ours(data: MetricsData | None) -> MetricsData | None:

@@ -53,11 +53,6 @@ class SpanMetrics:
         self._recent: Recent[int, bool] = Recent(_MAX_RECENT)
         self._reported: dict[tuple[Metric, Hashable], int] = {}
 
-    @property
-    def seen(self) -> bool:
-        """Whether any span has been counted."""
-        return bool(self._routes)
-
     def after_fork(self) -> None:
         """Start a child from zero: the parent reports what happened before the fork."""
         self._start()

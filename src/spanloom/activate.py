@@ -1,13 +1,18 @@
-"""Starts Spanloom from code, for notebooks and others who cannot use the launcher."""
+"""Starts Spanloom, for the launcher or from code. If that fails, the application runs on untraced."""
 
 import os
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib.metadata import version
 
 from opentelemetry.trace import TracerProvider
 
-from spanloom import settings, startup
+from spanloom import settings
 from spanloom.core.errors import UserError
+from spanloom.core.guard import logger
+
+_failed = threading.Event()
 
 
 def instrument(
@@ -35,9 +40,31 @@ def instrument(
     fields = zip(("exporters", "snapshot_rate", "snapshot_on_failure", "policy"), given.values(), strict=True)
     changes = {field: getattr(parsed, field) for field, value in fields if value is not None}
     settings.use(replace(settings.current(), **changes))
-    startup.start(tracer_provider)
+    if settings.current().enabled:
+        start(tracer_provider)
+
+
+def start(provider: TracerProvider | None = None, *, libraries_too: bool = True) -> None:
+    if _failed.is_set():
+        return
+    try:
+        from spanloom import startup  # a release of OpenTelemetry that we do not fit may fail here already
+
+        startup.start(provider, libraries_too=libraries_too)
+    except Exception as error:
+        _failed.set()
+        # There may be no gate, so other libraries that follow this variable must not capture either.
+        os.environ[settings.CAPTURE_MODE] = "NO_CONTENT"
+        settings.use(replace(settings.current(), content_mode="NO_CONTENT", snapshot_rate=0.0))
+        cause = f"on OpenTelemetry {version('opentelemetry-sdk')} ({type(error).__name__}: {error})"
+        logger.warning("spanloom: cannot start %s; the application runs without it, and content is off", cause)
+        logger.debug("the cause", exc_info=True)
 
 
 def flush(timeout: float = 5.0) -> bool:
     """Deliver what has been recorded, waiting at most `timeout` seconds, and say whether that worked."""
+    if _failed.is_set():
+        return False
+    from spanloom import startup
+
     return startup.flush(timeout)

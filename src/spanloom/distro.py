@@ -7,8 +7,8 @@ from typing import Any
 
 from opentelemetry.instrumentation.distro import BaseDistro
 
-from spanloom import settings
-from spanloom.core.guard import contained, logger
+from spanloom import activate, settings
+from spanloom.core.guard import logger
 
 
 class SpanloomDistro(BaseDistro):
@@ -32,31 +32,26 @@ class SpanloomDistro(BaseDistro):
 
 class SpanloomConfigurator:
     def configure(self, **kwargs: Any) -> None:
-        if os.environ.get("OTEL_CONFIG_FILE"):  # declarative configuration builds the providers; `join` follows
+        if os.environ.get("OTEL_CONFIG_FILE"):  # declarative configuration builds the providers, which we then join
             from spanloom.processors.engine import otel
 
             otel.configure_from_file()
-        join()
+        if not settings.current().sdk_disabled:  # with nothing to trace, the application still needs its providers
+            activate.start(libraries_too=False)
 
 
 class SpanloomInstrumentor:
     """Patches each traced library when the application imports it."""
 
     def instrument(self, tracer_provider: Any = None, **kwargs: Any) -> None:
-        _start(tracer_provider, libraries_too=True)
+        if settings.current().enabled:
+            activate.start(tracer_provider)
 
 
 def join() -> None:
     """Runs whichever distro and configurator won, so that the gate is in place before any instrumentor."""
-    _start(None, libraries_too=False)
-
-
-def _start(provider: Any, libraries_too: bool) -> None:
     if settings.current().enabled:
-        with contained:
-            from spanloom import startup
-
-            startup.start(provider, libraries_too=libraries_too)
+        activate.start(libraries_too=False)
 
 
 def _is_rival(entry_point: EntryPoint) -> bool:

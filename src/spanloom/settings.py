@@ -22,6 +22,7 @@ _RATE_OF_ENVIRONMENT = {"development": 1.0, "test": 0.1, "staging": 0.1}
 @dataclass(frozen=True)
 class Settings:
     exporters: tuple[str, ...] = ("otlp",)
+    sdk_disabled: bool = False
     environment: str = ""
     content_mode: str = "SPAN_ONLY"
     snapshot_rate: float = 0.0
@@ -49,6 +50,7 @@ class Settings:
 
     @property
     def enabled(self) -> bool:
+        """Whether anything is traced. Without that, the application's metrics and logs may still be exported."""
         return self.exporters != ("none",)
 
     @property
@@ -88,10 +90,9 @@ class Settings:
             name: read(f"SPANLOOM_{name.upper()}", parse, getattr(cls, name), False if parse is _switch else None)
             for name, parse in _PARSERS.items()
         }
-        for name in ("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", "OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT"):
-            own["max_content_bytes"] = min(own["max_content_bytes"], read(name, _length, own["max_content_bytes"]))
         return cls(
             exporters=("none",) if off else read("OTEL_TRACES_EXPORTER", _names, cls.exporters) or cls.exporters,
+            sdk_disabled=off,
             environment=environment,
             schedule_delay=max(read("OTEL_BSP_SCHEDULE_DELAY", _between(float, 0, 2**31, "milliseconds"), 5000), 10),
             content_mode=mode or cls.content_mode,
@@ -143,7 +144,6 @@ def _path(text: str) -> Path:
 
 
 _share = _between(float, 0, 1, "a number")
-_length = _between(int, 32, 2**63, "a length")
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "snapshot_on_failure": _switch,
     "snapshot_budget": _between(int, 0, 2**34, "a number of bytes"),

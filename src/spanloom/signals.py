@@ -1,5 +1,6 @@
 """Sets up metrics and logs beside the traces, or joins the providers that exist."""
 
+import atexit
 import os
 import sys
 import time
@@ -18,13 +19,13 @@ from spanloom import backends, settings
 from spanloom.backends.destination import Signal, number, variable
 from spanloom.backends.outbox import Outbox
 from spanloom.core.guard import contained, lost, warn_once
+from spanloom.core.recorder import Sweep
 from spanloom.core.sink import Stage
 from spanloom.processors.engine import otel
 from spanloom.processors.engine.otel import logs, sdk_logs
 from spanloom.processors.engine.worker import GRACE, side_by_side
 from spanloom.processors.logs import bridge
 from spanloom.processors.logs import gate as log_gate
-from spanloom.processors.logs.encoders import encoder
 from spanloom.processors.logs.events import Events
 from spanloom.processors.logs.export import OutboxProcessor
 from spanloom.processors.metrics import join as meters
@@ -32,25 +33,24 @@ from spanloom.processors.metrics.export import OutboxExporter
 from spanloom.processors.metrics.stage import SpanMetrics
 
 
-def start(resource: Resource, ids_for: log_gate.IdsFor) -> "Signals":
-    """Call once in a process. `ids_for` gives the correlation ids that a trace has learned."""
-    return Signals(resource, ids_for)
-
-
 class Signals:
     """Deadlines are on the `time.monotonic` clock. Flush and close the gate first, so that its last spans count."""
 
-    def __init__(self, resource: Resource, ids_for: log_gate.IdsFor) -> None:
+    def __init__(self, resource: Resource, ids_for: log_gate.IdsFor, settle: Callable[[Sweep], None]) -> None:
+        """Once in a process. `ids_for` gives the ids that a trace has learned, and `settle` passes on waiting spans."""
+        self._settle = settle
         self._outboxes: list[Outbox] = []
         self._installed_readers: list[MetricReader] = []
+        self._own_readers: dict[MetricReader, Outbox] = {}
+        self._set_later: list[MeterProvider] = []
         self._owns_logs = False
         self._totals = totals = SpanMetrics()
         self._meters = self._start_metrics(resource, totals)
         self._loggers = self._start_logs(resource, ids_for)
         self.stages: list[Stage] = [totals, Events(self._loggers)]
-        # A provider that the application builds for itself gets none of our data, but is redacted too.
-        _after_init(MeterProvider, lambda provider: meters.join(provider, None))
-        _after_init(sdk_logs.LoggerProvider, lambda provider: log_gate.join(provider, ids_for))
+        # A provider that the application builds for itself is redacted too.
+        after_init(MeterProvider, lambda provider: meters.join(provider, None))
+        after_init(sdk_logs.LoggerProvider, lambda provider: log_gate.join(provider, ids_for))
 
     def _start_metrics(self, resource: Resource, totals: SpanMetrics) -> MeterProvider:
         provider = metrics.get_meter_provider()
@@ -62,11 +62,24 @@ class Signals:
             meters.join(provider, totals)
             if vacant:
                 metrics.set_meter_provider(provider)
+                otel.allow_another_provider(metrics, self._join_later_meters)
         else:
             for reader in () if otel.readers_of(provider) else self._readers():
                 otel.add_reader(provider, reader)
             meters.join(provider, totals)
         return provider
+
+    def _join_later_meters(self) -> None:
+        """The application's own global provider gets our metrics, and we stop sending them where it does."""
+        with contained:
+            if isinstance(theirs := metrics.get_meter_provider(), MeterProvider) and theirs is not self._meters:
+                meters.join(theirs, self._totals)
+                self._set_later.append(theirs)
+                atexit.register(self._settle, Sweep.EXIT)  # to run before its last collection
+                endpoints = list(filter(None, map(otel.otlp_endpoint, otel.readers_of(theirs))))
+                for reader, outbox in self._own_readers.items():
+                    if any(backends.sends_to(outbox, endpoint) for endpoint in endpoints):
+                        meters.tap(self._meters, reader, None)
 
     def _readers(self) -> list[MetricReader]:
         def periodic(exporter: Any) -> MetricReader:
@@ -77,7 +90,8 @@ class Signals:
             return PeriodicExportingMetricReader(exporter, interval, timeout)
 
         self._installed_readers = [it if isinstance(it, MetricReader) else periodic(it) for it in _installed("metrics")]
-        return [*(periodic(OutboxExporter(outbox)) for outbox in self._open("metrics")), *self._installed_readers]
+        self._own_readers = {periodic(OutboxExporter(outbox)): outbox for outbox in self._open("metrics")}
+        return [*self._own_readers, *self._installed_readers]
 
     def _start_logs(self, resource: Resource, ids_for: log_gate.IdsFor) -> sdk_logs.LoggerProvider:
         provider = logs.get_logger_provider()
@@ -91,6 +105,7 @@ class Signals:
             self._owns_logs = True
             if vacant:
                 logs.set_logger_provider(provider)
+                otel.allow_another_provider(logs, lambda: None)
             # Only here does the variable show the user's wish: the stock distro sets it for everyone.
             if not variable("SPANLOOM_EXPORT_LOGS") and variable("OTEL_LOGS_EXPORTER").lower() not in ("", "none"):
                 export_logs = True
@@ -103,19 +118,19 @@ class Signals:
         return provider
 
     def _open(self, signal: Signal) -> list[Outbox]:
-        outboxes = backends.outboxes(signal, settings.current().exporters)
+        config = settings.current()  # with no backend for traces, the other signals go where they would without us
+        outboxes = backends.outboxes(signal, config.exporters if config.enabled else settings.Settings.exporters)
         self._outboxes += outboxes
         return outboxes
 
     def _pushing_readers(self) -> list[MetricReader]:
         """A pull reader, such as Prometheus's, would keep an extra collection and serve each series twice."""
-        return [each for each in otel.readers_of(self._meters) if isinstance(each, PeriodicExportingMetricReader)]
+        readers = [reader for provider in (self._meters, *self._set_later) for reader in otel.readers_of(provider)]
+        return [reader for reader in readers if isinstance(reader, PeriodicExportingMetricReader)]
 
     def prepare(self) -> None:
         """Load what is needed to send the last metrics and logs, before the deadline is set."""
         for outbox in self._outboxes:
-            if outbox.destination.signal == "metrics" and self._totals.seen:
-                encoder("metrics")
             outbox.prepare()
 
     def flush(self, deadline: float) -> bool:
@@ -161,7 +176,7 @@ def _of_this_process(resource: Resource) -> Resource:
     return resource.merge(own) if "--multiprocessing-fork" in sys.orig_argv else own.merge(resource)
 
 
-def _after_init(kind: Any, then: Callable[[Any], None]) -> None:
+def after_init(kind: Any, then: Callable[[Any], object]) -> None:
     def init(wrapped: Callable[..., None], instance: object, args: Any, kwargs: Any) -> None:
         wrapped(*args, **kwargs)
         with contained:

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 
 import spanloom
 from spanloom.processors.limits import cut
-from spanloom.settings import Settings
 
 long_text = st.builds(lambda piece, times: piece * times, st.text('a中😀"\\\n\x01', max_size=4), st.integers(0, 900))
 values = st.recursive(
@@ -57,7 +56,3 @@ def test_a_secret_at_the_cut_is_redacted_first(spans, configure):
             pass
     assert "some" not in repr(spans.all())
     assert all(span.attributes["spanloom.truncated"] for span in spans.all())
-
-
-def test_the_standard_length_limit_is_honoured():
-    assert Settings.from_env({"OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT": "2048"}).max_content_bytes == 2048

@@ -263,7 +263,9 @@ class Receiver:
         def export(signal, service, body, context):
             status = self._take(signal, f"/{service}/Export", context.invocation_metadata(), body)
             if status not in (200, 202):
-                context.abort(grpc.StatusCode[_GRPC_CODES[status]], self.details or _GRPC_DETAILS.get(status, "scripted"))
+                context.abort(
+                    grpc.StatusCode[_GRPC_CODES[status]], self.details or _GRPC_DETAILS.get(status, "scripted")
+                )
             return self.reply
 
         server = grpc.server(ThreadPoolExecutor(8))

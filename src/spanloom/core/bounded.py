@@ -1,7 +1,7 @@
-"""A map that forgets its oldest entries, so that per-trace state cannot grow without limit."""
+"""What keeps state from growing without limit: a map that forgets its oldest entries, and the size of a value."""
 
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
@@ -21,3 +21,13 @@ class Recent(OrderedDict[K, V], Generic[K, V]):
         if len(self) > self.limit:
             self.popitem(last=False)
         return value
+
+
+def weigh(value: object, depth: int = 0) -> int:
+    """About how many bytes an attribute's value holds, or a mapping of them."""
+    if isinstance(value, str | bytes):
+        return len(value)
+    if isinstance(value, int | float | None) or depth > 32:
+        return 8
+    items = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ()
+    return sum([32 + (len(item) if type(item) is str else weigh(item, depth + 1)) for item in items])
