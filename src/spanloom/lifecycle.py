@@ -7,7 +7,8 @@ import signal
 
 # Bound now, before gevent can patch them: a signal handler may run in its hub, where no greenlet can wait.
 from _thread import allocate_lock, get_ident, start_new_thread
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import wraps
 from typing import Any, NoReturn
 
@@ -46,6 +47,22 @@ def _bounded(work: Callable[[], object]) -> None:
     done.acquire(timeout=EXIT_SECONDS)
 
 
+@contextmanager
+def _signals_held() -> Iterator[list[int]]:
+    """Note signals in place of running their Python handlers, which may exit. Ctrl-C still interrupts."""
+    held: list[int] = []
+    handlers = {}
+    try:
+        with suppress(ValueError):  # not the main thread, which alone runs handlers
+            for number in _signal.valid_signals():
+                if callable(handler := _get_handler(number)) and handler is not signal.default_int_handler:
+                    handlers[number] = _set_handler(number, lambda number, frame: held.append(number))
+        yield held
+    finally:
+        for number, handler in handlers.items():
+            _set_handler(number, handler)
+
+
 class _Ending:
     def __init__(self, flush: Callable[[float], object], shutdown: Callable[[], object]) -> None:
         self.flush, self.shutdown = flush, shutdown
@@ -54,29 +71,37 @@ class _Ending:
 
     def _begin(self) -> None:
         self._pid = os.getpid()
-        self._started = self._finished = self._terminated = False
+        self._finishing = allocate_lock()
+        self._finished = False
 
-    def finish(self, run: Callable[[Callable[[], object]], object] = _bounded) -> None:
+    def finish(self, run: Callable[[Callable[[], object]], object] = _bounded) -> list[int]:
+        """Shut down, or wait for the thread that is doing so. It returns the signals that came meanwhile."""
         # A child that native code forked has had no reset, and holds a copy of its parent's spans.
-        if self._started or self._pid != os.getpid():
-            return
-        self._started = True
-        try:
-            with contained:
-                run(self.shutdown)
-        finally:
-            self._finished = True
-            if self._terminated:
-                _die()
+        if self._pid != os.getpid():
+            return []
+        with _signals_held() as held:
+            if self._finishing.acquire(timeout=EXIT_SECONDS):
+                try:
+                    if not self._finished:
+                        self._finished = True
+                        with contained:
+                            run(self.shutdown)
+                finally:
+                    self._finishing.release()
+        return held
+
+    def at_exit(self) -> None:
+        for number in self.finish(lambda work: work()):
+            with suppress(SystemExit):  # the exit is under way
+                signal.raise_signal(number)
 
     def on_sigterm(self, number: int, frame: object) -> None:
         if os.getpid() == 1:  # a container's first process does not die of a SIGTERM that it does not handle
             _bounded(lambda: self.flush(1.3))
-        elif self._started and not self._finished:  # a pool terminates workers that are already on their way out
-            self._terminated = True
         else:
             self.finish()
-            _die()
+            _set_handler(signal.SIGTERM, _signal.SIG_DFL)
+            os.kill(os.getpid(), signal.SIGTERM)
 
     def before_fork(self) -> None:
         """Python forgets a handled signal that reaches a child just after the fork, so hold it until then."""
@@ -91,14 +116,6 @@ class _Ending:
     def in_child(self) -> None:
         self.after_fork()
         self._begin()
-
-
-def _die() -> None:
-    try:
-        _set_handler(signal.SIGTERM, _signal.SIG_DFL)
-    except ValueError:  # not the main thread: this is `os._exit`, which goes on to end the process
-        return
-    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _stand_in_for_default(handler: Callable[[int, Any], None]) -> None:
@@ -133,11 +150,13 @@ def install(flush: Callable[[float], object], shutdown: Callable[[], object]) ->
         _ending.flush, _ending.shutdown = flush, shutdown
         return
     ending = _ending = _Ending(flush, shutdown)
-    atexit.register(ending.finish, lambda work: work())
+    atexit.register(ending.at_exit)
 
     @wraps(_exit, assigned=("__name__", "__qualname__", "__doc__"))
     def exit_now(status: int) -> NoReturn:
         try:
+            ending.finish()  # without it, a signal that came meanwhile would have found no process
+        except SystemExit:  # from a handler that ran just before the signals were held
             ending.finish()
         finally:
             _exit(status)

@@ -154,6 +154,34 @@ def test_sigterm(serve, spawn, handler):
     assert names(receiver) == ["last"]
 
 
+@pytest.mark.parametrize(
+    ("leave", "handler", "statuses"),
+    [
+        ("os._exit(7)", "none", [7]),
+        ("os._exit(7)", "exits", [7]),
+        ("os._exit(7)", "exits at once", [7]),
+        ("sys.exit(7)", "none", [-15]),
+        ("sys.exit(7)", "exits", [7]),
+        ("sys.exit(7)", "exits at once", [4]),
+        ("threading.Thread(target=os._exit, args=[7]).start(); time.sleep(600)", "exits at once", [4, 7]),
+    ],
+)
+def test_sigterm_during_the_last_flush(serve, spawn, leave, handler, statuses):
+    receiver = serve()
+    script = f"""
+        import threading
+        {HANDLERS[handler][0]}
+        from spanloom.backends.sinks import OtlpSink
+        OtlpSink.prepare = lambda sink: signal.pthread_kill(threading.main_thread().ident, 15)
+        work("last")
+        {leave}
+    """
+    process = spawn(script, receiver.env)
+    assert process.communicate(timeout=90)[1] == ""
+    assert process.returncode in statuses
+    assert names(receiver) == ["last"]
+
+
 WEB = """
     def wsgi(environ, start_response):
         work("request")
