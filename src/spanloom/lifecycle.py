@@ -148,6 +148,9 @@ def install(flush: Callable[[float], object], shutdown: Callable[[], object]) ->
     global _ending
     if _ending:
         _ending.flush, _ending.shutdown = flush, shutdown
+        # Exit hooks run last first, and a provider made since the first call has one that shuts it down.
+        atexit.unregister(_ending.at_exit)
+        atexit.register(_ending.at_exit)
         return
     ending = _ending = _Ending(flush, shutdown)
     atexit.register(ending.at_exit)
@@ -155,8 +158,8 @@ def install(flush: Callable[[float], object], shutdown: Callable[[], object]) ->
     @wraps(_exit, assigned=("__name__", "__qualname__", "__doc__"))
     def exit_now(status: int) -> NoReturn:
         try:
-            ending.finish()  # without it, a signal that came meanwhile would have found no process
-        except SystemExit:  # from a handler that ran just before the signals were held
+            ending.finish()  # signals held meanwhile are dropped: without us, they would have found no process
+        except BaseException:  # from a handler that ran just before the signals were held
             ending.finish()
         finally:
             _exit(status)
