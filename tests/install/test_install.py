@@ -1,12 +1,11 @@
 """Installs the project into fresh venvs with pip, and runs it away from the checkout."""
 
 import shutil
-import subprocess
 import sys
 
 import pytest
 
-from support.launch import ROOT, launch
+from support.launch import ROOT, launch, run
 from support.receiver import Receiver
 
 STOCK = {
@@ -16,19 +15,12 @@ STOCK = {
 }
 
 
-def run(*command):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 @pytest.fixture(scope="module")
-def bin_dir(tmp_path_factory):
-    """A venv with only the wheel, which is built from the sdist."""
+def bin_dir(tmp_path_factory, wheel):
+    """A venv with only the wheel."""
     folder = tmp_path_factory.mktemp("install")
-    run(sys.executable, "-m", "build", "--outdir", folder, ROOT)
     run(sys.executable, "-m", "venv", folder / "venv")
-    run(folder / "venv/bin/pip", "install", *folder.glob("*.whl"))
+    run(folder / "venv/bin/pip", "install", wheel)
     return folder / "venv/bin"
 
 

@@ -34,3 +34,10 @@ def launch(tmp_path, source, *args, env=None, bin_dir=None, check=True, timeout=
         assert done.returncode == 0, done.stderr
         assert "contained its own" not in done.stderr, done.stderr
     return done
+
+
+def run(*command):
+    """What a command that must succeed prints."""
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
