@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST ?= .venv-oldest
+OTEL ?= 1.39.0
+PYTEST := pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint test-install test-oldest test-real-model collector test-collector bench
+.PHONY: demo test lint test-install test-oldest test-opentelemetry test-real-model collector test-collector bench
 
 demo: $(VENV)/.examples
 	OTEL_TRACES_EXPORTER=$${OTEL_TRACES_EXPORTER:-tree} \
@@ -11,7 +13,7 @@ demo: $(VENV)/.examples
 	$(BIN)/opentelemetry-instrument $(BIN)/python examples/support_agent.py
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/$(PYTEST) $(ARGS)
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -27,12 +29,19 @@ test-install: $(VENV)/.test
 test-oldest:
 	$(PYTHON) -m venv --clear $(OLDEST)
 	$(OLDEST)/bin/pip install -q -e . -r tests/oldest.txt
-	$(OLDEST)/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile \
+	$(OLDEST)/bin/$(PYTEST) \
 		tests/models tests/loops tests/api tests/gate tests/redaction tests/policy tests/langchain tests/langgraph \
 		tests/backends/test_otlp.py tests/frameworks/test_vector_stores.py tests/workbench \
 		--ignore tests/workbench/test_replay.py --ignore tests/workbench/test_analysis_questions.py
 	$(OLDEST)/bin/pip install -q --no-warn-conflicts -r tests/oldest-agents.txt
 	$(OLDEST)/bin/pytest -q tests/frameworks/test_openai_agents.py tests/frameworks/test_mcp.py::test_version_1
+
+# One release of OpenTelemetry, with the newest of everything else: make test-opentelemetry OTEL='1.45.*'
+test-opentelemetry: $(VENV)/.test
+	$(BIN)/uv venv -q --clear --seed --python $(BIN)/python .venv-otel
+	$(BIN)/uv pip install -q --python .venv-otel -e '.[test]' 'opentelemetry-sdk==$(OTEL)'
+	.venv-otel/bin/$(PYTEST) tests/environment tests/gate tests/launcher tests/metrics tests/logs tests/classify \
+		tests/backends/test_otlp.py tests/backends/test_transport.py $(ARGS)
 
 # Needs llama.cpp's llama-server on PATH, and downloads a small model; see docs/compatibility.md.
 test-real-model: $(VENV)/.test

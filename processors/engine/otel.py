@@ -247,6 +247,11 @@ def uncut_logger_provider(resource: Resource) -> "sdk_logs.LoggerProvider":
     return sdk_logs.LoggerProvider(resource, shutdown_on_exit=False, **options)
 
 
+def shut_down(provider: "sdk_logs.LoggerProvider", timeout_millis: int) -> None:
+    takes_timeout = "timeout_millis" in inspect.signature(provider.shutdown).parameters
+    provider.shutdown(*[timeout_millis] * takes_timeout)
+
+
 def batch_log_processor(exporter: Any) -> Any:
     return import_module(f"{sdk_logs.__name__}.export").BatchLogRecordProcessor(exporter)
 

@@ -1,5 +1,7 @@
 """Logs and events as a backend gets them from an application under the launcher."""
 
+from importlib.metadata import version
+
 import pytest
 from metrics.launched import run
 
@@ -10,7 +12,10 @@ LOGS = {"SPANLOOM_EXPORT_LOGS": "true"}
 MODE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 PREAMBLE = """
 import logging, os
-from opentelemetry import logs, trace
+from importlib import import_module
+from opentelemetry import trace
+from spanloom.processors.engine.otel import logs, sdk_logs
+LoggerProvider, export = sdk_logs.LoggerProvider, import_module(sdk_logs.__name__ + ".export")
 log, tracer = logging.getLogger("app"), trace.get_tracer("app")
 """
 # On a busy machine, the flush at exit may run out of time.
@@ -94,10 +99,8 @@ print(logging.root.handlers)
 
 def test_every_processor_gets_redacted_records_cut_only_afterwards():
     app = """
-from opentelemetry.sdk.logs import LoggerProvider
-from opentelemetry.sdk.logs.export import ConsoleLogRecordExporter, SimpleLogRecordProcessor
 for provider in (logs.get_logger_provider(), LoggerProvider()):
-    provider.add_log_record_processor(SimpleLogRecordProcessor(ConsoleLogRecordExporter()))
+    provider.add_log_record_processor(export.SimpleLogRecordProcessor(export.ConsoleLogRecordExporter()))
     body = {"to": ["a@example.com"], "password": "MARKER"}
     provider.get_logger("s@example.com").emit(body=body, event_name="e@example.com")
 try:
@@ -207,7 +210,7 @@ def test_a_burst_is_not_lost():
 
 
 def test_the_stock_logging_instrumentation_does_not_double_records(packages):
-    folder = packages("opentelemetry-instrumentation-logging==0.67b2")
+    folder = packages(f"opentelemetry-instrumentation-logging=={version('opentelemetry-instrumentation')}")
     app = "assert logging.root.handlers; log.warning('failed: %s', ValueError('the MARKER text'))"
     receiver = exported(app, PYTHONPATH=folder, **LOGS)
     assert [log.body for log in receiver.logs] == ["failed: [content withheld]"]
@@ -215,11 +218,9 @@ def test_the_stock_logging_instrumentation_does_not_double_records(packages):
 
 def test_a_provider_that_exists_is_joined():
     app = """
-from opentelemetry.sdk.logs import LoggerProvider
-from opentelemetry.sdk.logs.export import ConsoleLogRecordExporter, SimpleLogRecordProcessor
 from spanloom import startup
 logs.set_logger_provider(provider := LoggerProvider())
-provider.add_log_record_processor(SimpleLogRecordProcessor(ConsoleLogRecordExporter()))
+provider.add_log_record_processor(export.SimpleLogRecordProcessor(export.ConsoleLogRecordExporter()))
 startup.start()
 log.warning("to ann@example.com")
 """

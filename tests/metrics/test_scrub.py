@@ -13,9 +13,11 @@ from spanloom.semconv.record import Scope, SpanRecord
 
 def joined(source=None, **options):
     reader = InMemoryMetricReader(**options)
-    provider = MeterProvider(shutdown_on_exit=False)
+    later = hasattr(MeterProvider, "add_metric_reader")  # since 1.43
+    provider = MeterProvider([] if later else [reader], shutdown_on_exit=False)
     join.join(provider, source)
-    provider.add_metric_reader(reader)
+    if later:
+        provider.add_metric_reader(reader)
     return provider, reader
 
 
