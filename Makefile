@@ -5,7 +5,7 @@ OLDEST ?= .venv-oldest
 OTEL ?= 1.39.0
 PYTEST := pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint test-install test-oldest test-opentelemetry test-real-model collector test-collector bench
+.PHONY: demo test lint test-install test-oldest test-opentelemetry test-postgres test-real-model collector test-collector bench
 
 demo: $(VENV)/.examples
 	OTEL_TRACES_EXPORTER=$${OTEL_TRACES_EXPORTER:-tree} \
@@ -42,6 +42,10 @@ test-opentelemetry: $(VENV)/.test
 	$(BIN)/uv pip install -q --python .venv-otel -e '.[test]' 'opentelemetry-sdk==$(OTEL)'
 	.venv-otel/bin/$(PYTEST) tests/environment tests/gate tests/launcher tests/metrics tests/logs tests/classify \
 		tests/backends/test_otlp.py tests/backends/test_transport.py $(ARGS)
+
+# The workbench's tests again, on a real PostgreSQL server (Debian's postgresql).
+test-postgres: $(VENV)/.test
+	TEST_POSTGRES=1 $(BIN)/$(PYTEST) tests/workbench --ignore tests/workbench/test_replay.py $(ARGS)
 
 # Needs llama.cpp's llama-server on PATH, and downloads a small model; see docs/compatibility.md.
 test-real-model: $(VENV)/.test

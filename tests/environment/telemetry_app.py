@@ -61,6 +61,9 @@ class Watcher(SpanProcessor):
     def on_end(self, span):
         seen["ended"].append([span.instrumentation_scope.name, span.name])
 
+    def force_flush(self, timeout_millis=30_000):
+        return True
+
 
 class LogWatcher(sdk_logs.LogRecordProcessor):
     def on_emit(self, item):

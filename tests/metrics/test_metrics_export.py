@@ -2,6 +2,7 @@
 
 import socket
 import time
+from importlib.metadata import version
 
 import pytest
 from metrics.launched import run
@@ -93,6 +94,8 @@ def test_datadog_gets_delta_beside_a_cumulative_backend():
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_workers_have_their_own_series_and_count_nothing_twice(method):
+    if method == "spawn" and version("opentelemetry-instrumentation") < "0.63":
+        pytest.skip("this release's launcher does not reach a new interpreter")
     app = f"""{CALLS}
 import multiprocessing
 from spanloom.core.guard import lost
