@@ -6,12 +6,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
-from math import inf
 from typing import TypeVar
 
 from spanloom.core.frozen import dumps
 from spanloom.semconv.record import SpanRecord
-from spanloom.workbench.intake.limits import MAX_PARTS, TooLarge
+from spanloom.workbench.intake.limits import check_counts
 
 T = TypeVar("T")
 MAX_DEPTH = 24
@@ -95,13 +94,15 @@ class Refusals:
 class Decoded:
     records: list[SpanRecord] = field(default_factory=list)
     refused: Refusals = field(default_factory=Refusals)
-    room: float = inf
-    """For resources, scopes, spans, events and links. A request has MAX_PARTS."""
+    limited: bool = False
+    """A request is held to the limits of one. A file is not."""
+    parts: int = 0
 
     def reserve(self, parts: int) -> None:
-        self.room -= parts
-        if self.room < 0:
-            raise TooLarge(f"holds more than {MAX_PARTS:,} spans, events, links, scopes and resources")
+        """Count resources, scopes, spans, events or links, before they are made."""
+        self.parts += parts
+        if self.limited:
+            check_counts(self.parts)
 
     @contextmanager
     def under(self, name: str, spans: int) -> Iterator[None]:

@@ -7,7 +7,6 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans, Span, TracesData
 
-from spanloom.core.errors import UserError
 from spanloom.semconv.record import Event, Link, Scope, ScopeAttributes, SpanRecord
 from spanloom.workbench.intake.decoded import (
     MAX_DEPTH,
@@ -19,17 +18,16 @@ from spanloom.workbench.intake.decoded import (
     shared,
     too_deep,
 )
-from spanloom.workbench.intake.limits import MAX_PARTS, check_protobuf
+from spanloom.workbench.intake.limits import NotProtobuf
 
 
 def decode_protobuf(body: bytes) -> Decoded:
     """An export request, which on the wire is the same as `TracesData`."""
     try:
-        check_protobuf(body)
         request = TracesData.FromString(body)
     except DecodeError:
-        raise UserError("the body is not OTLP protobuf, or is cut short or nested too deeply") from None
-    decoded = Decoded(room=MAX_PARTS)
+        raise NotProtobuf from None
+    decoded = Decoded(limited=True)
     decoded.reserve(len(request.resource_spans))
     for of_resource in request.resource_spans:
         decoded.reserve(len(scopes := of_resource.scope_spans))

@@ -22,14 +22,13 @@ from spanloom.workbench.intake.json_fields import (
     time,
     within,
 )
-from spanloom.workbench.intake.limits import MAX_PARTS
 
 _OTHER_SIGNALS = {"resourceMetrics", "resourceLogs", "resource_metrics", "resource_logs"}
 
 
 def decode_request(request: Json) -> Decoded:
     """An export request, within the limits of one."""
-    return _decode(_resources(request), Decoded(room=MAX_PARTS))
+    return _decode(_resources(request), Decoded(limited=True))
 
 
 def decode_json(document: Any) -> Decoded:

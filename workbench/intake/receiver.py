@@ -14,7 +14,7 @@ from spanloom.core.errors import UserError
 from spanloom.workbench.access.routes import Refusal, Route, WebRequest
 from spanloom.workbench.intake.decoded import Decoded
 from spanloom.workbench.intake.ingest import ingest
-from spanloom.workbench.intake.limits import MAX_BYTES, TooLarge, check_json
+from spanloom.workbench.intake.limits import MAX_BYTES, TooLarge, check_body
 from spanloom.workbench.intake.otlp import decode_protobuf
 from spanloom.workbench.intake.otlp_json import decode_request
 from spanloom.workbench.intake.stages import Stages
@@ -60,8 +60,8 @@ def _unpacked(body: bytes, encoding: str) -> bytes:
 def _decoded(call: WebRequest) -> Decoded:
     call.body = _unpacked(call.body, call.request.headers.get("content-encoding", "").strip().lower())
     try:
-        check_json(call.body)
-        return decode_protobuf(call.body) if media_type(call.request) == PROTOBUF else decode_request(call.json)
+        check_body(call.body, is_protobuf := media_type(call.request) == PROTOBUF)
+        return decode_protobuf(call.body) if is_protobuf else decode_request(call.json)
     finally:
         call.body = b""
 
