@@ -36,7 +36,7 @@ def _unless_traced(start_span: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         with contained:
             tracer, _, options = args[:3]
-            if driver.recorder is not None and options.url in ENDPOINTS:
+            if driver.is_active() and options.url in ENDPOINTS:
                 shared = getattr(trace.get_tracer_provider(), "_active_span_processor", None)
                 if getattr(tracer, "span_processor", shared) is shared:
                     return None

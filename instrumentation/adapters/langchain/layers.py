@@ -7,9 +7,9 @@ from opentelemetry.context import Context, create_key, get_value
 from spanloom.core.guard import contained
 from spanloom.core.recorder import Ids
 from spanloom.instrumentation import driver
+from spanloom.instrumentation.hooks import Watch
 from spanloom.instrumentation.messages import Prompt, Reply
 from spanloom.instrumentation.models import ModelCall
-from spanloom.instrumentation.wrapping import Watch
 from spanloom.semconv.operation import Operation
 
 _LAYER_KEY = create_key("spanloom-langchain-model")

@@ -14,40 +14,39 @@ from spanloom.instrumentation.adapters.langchain.requests import fill_request
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.graphs import runs
 from spanloom.instrumentation.graphs.state import text_of
+from spanloom.instrumentation.hooks import Watch, watch, watch_family
 from spanloom.instrumentation.messages import Prompt, Reply
 from spanloom.instrumentation.models import prompt_version
-from spanloom.instrumentation.patching import patch
-from spanloom.instrumentation.wrapping import Watch, noticed, patch_family, watched
 from spanloom.semconv.operation import Operation
 
 
 def patch_chat_models(module: Any) -> None:
     base = module.BaseChatModel
     for name in ("_generate_with_cache", "_agenerate_with_cache"):
-        patch(base, name, watched(_generate))
+        watch(base, name, _generate)
     for name in ("stream", "astream"):
-        patch(base, name, watched(_stream))
+        watch(base, name, _stream)
     for name in ("_iter_v2_events", "_aiter_v2_events"):
-        patch(base, name, watched(_stream_events), optional=True)
+        watch(base, name, _stream_events, optional=True)
 
 
 def patch_caches(module: Any) -> None:
-    patch_family(module.BaseCache, dict.fromkeys(("lookup", "alookup"), watched(_CacheLookup)))
+    watch_family(module.BaseCache, dict.fromkeys(("lookup", "alookup"), _CacheLookup))
 
 
 def patch_completion_models(module: Any) -> None:
     for name in ("_generate_helper", "_agenerate_helper"):
-        patch(module.BaseLLM, name, watched(_complete))
+        watch(module.BaseLLM, name, _complete)
     for name in ("stream", "astream"):
-        patch(module.BaseLLM, name, watched(_stream))
+        watch(module.BaseLLM, name, _stream)
 
 
 def patch_managers(module: Any) -> None:
     for run_manager in (module.CallbackManagerForLLMRun, module.AsyncCallbackManagerForLLMRun):
-        patch(run_manager, "on_llm_new_token", noticed(_token))
-        patch(run_manager, "on_stream_event", noticed(_event), optional=True)
-        patch(run_manager, "on_llm_end", noticed(_ended))
-        patch(run_manager, "on_llm_error", noticed(_broke_off))
+        watch(run_manager, "on_llm_new_token", _token, at_call=True)
+        watch(run_manager, "on_stream_event", _event, at_call=True, optional=True)
+        watch(run_manager, "on_llm_end", _ended, at_call=True)
+        watch(run_manager, "on_llm_error", _broke_off, at_call=True)
 
 
 class _Generation(Layer):
