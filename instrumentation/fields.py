@@ -9,6 +9,7 @@ import orjson
 from spanloom.core.frozen import dumps
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.failures import provider_code
+from spanloom.instrumentation.messages import Reply
 from spanloom.semconv import providers
 from spanloom.semconv.operation import Operation
 
@@ -26,6 +27,7 @@ SAMPLING: Table = {
 }
 _USUAL = frozenset(("stop", "tool_calls", "end_turn", "tool_use"))
 _SHAPE_KEYS = frozenset(("type", "required", "items", "prefixItems", "anyOf", "oneOf", "allOf", "$ref"))
+_LONGEST_TOKEN = 32  # characters, of any but a run of one sign
 _NO_FIELDS: dict[str, Any] = {}
 
 
@@ -68,6 +70,17 @@ def dicts(value: Any) -> list[dict[str, Any]]:
 
 def count(value: Any) -> int | None:
     return value if type(value) is int else int(value) if type(value) is float and value.is_integer() else None
+
+
+def drop_placeholder_usage(op: Operation, reply: Reply | None) -> None:
+    """Some servers do not count, and send 0 or 1 whatever they wrote."""
+    produced = op.output_tokens
+    if type(produced) is not int or produced > 1 or reply is None:
+        return
+    if len(reply.text) > produced * _LONGEST_TOKEN or (reply.calls and not produced):
+        op.output_tokens = None
+        if op.input_tokens == 1:
+            op.input_tokens = None
 
 
 def finished(op: Operation, reasons: list[Any]) -> None:

@@ -202,6 +202,11 @@ def with_privacy(*wanted: Privacy) -> frozenset[str]:
 STRUCTURAL = with_privacy(Privacy.STRUCTURAL)
 IDENTITIES = with_privacy(Privacy.IDENTITY)
 CONTENT = with_privacy(Privacy.INPUT, Privacy.OUTPUT)
+COUNTS = (
+    *(INPUT_TOKENS, OUTPUT_TOKENS, CACHE_READ_TOKENS, CACHE_WRITE_TOKENS, REASONING_TOKENS, CACHE_WRITE_1H_TOKENS),
+    *(AUDIO_INPUT_TOKENS, AUDIO_OUTPUT_TOKENS, IMAGE_INPUT_TOKENS, IMAGE_OUTPUT_TOKENS, WEB_SEARCHES, FILE_SEARCHES),
+)
+"""What a model call is billed by."""
 CORRELATION = {
     "session_id": SESSION_ID,
     "user_id": USER_ID,

@@ -5,8 +5,8 @@ import logging
 import pytest
 from langchain_core.caches import InMemoryCache
 from langchain_core.embeddings import DeterministicFakeEmbedding
-from langchain_core.language_models import BaseChatModel, FakeListChatModel, FakeListLLM
-from langchain_core.messages import HumanMessage, SystemMessage
+from langchain_core.language_models import BaseChatModel, FakeListChatModel, FakeListLLM, FakeMessagesListChatModel
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.tools import tool
@@ -150,6 +150,14 @@ def test_a_cache_hit_is_not_billed(spans, run):
         0,
         True,
     )
+    assert A.USAGE_MISSING not in second
+
+
+@pytest.mark.parametrize(("reason", "status"), [("SAFETY", "blocked"), ("MALFORMED_FUNCTION_CALL", "failed")])
+def test_a_finish_reason_decides_the_status(spans, reason, status):
+    reply = AIMessage("", response_metadata={"finish_reason": reason})
+    FakeMessagesListChatModel(responses=[reply]).invoke("Hi")
+    assert spans.of_type("llm_call")[0].attributes[A.STATUS] == status
 
 
 def test_unknown_usage_is_absent_and_marked(spans):

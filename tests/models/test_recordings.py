@@ -32,7 +32,7 @@ def billed(recording, is_anthropic):
         given += (last("cache_read_input_tokens") or 0) + (last("cache_creation_input_tokens") or 0)
     elif produced:
         produced = last("total_tokens") - given
-    return given, produced
+    return (given, produced) if given != 0 else (None, None)
 
 
 @pytest.mark.parametrize("asynchronous", [False, True], ids=["sync", "async"])

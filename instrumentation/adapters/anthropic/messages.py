@@ -115,6 +115,8 @@ def _reply(call: Call, body: Json) -> Reply | None:
     _usage(op, as_dict(body.get("usage")))
     if error := body.get("error"):
         fields.failed_in_body(call, error)
+    if body.get("container"):  # code ran in it, which is billed by the hour
+        op.cost_partial = True
     reason = body.get("stop_reason")
     fields.finished(op, [reason])
     parts = _blocks(body.get("content"))
@@ -136,6 +138,12 @@ def _usage(op: Operation, usage: Json) -> None:
     op.input_tokens, op.output_tokens, op.cache_read_tokens, op.cache_write_tokens = _counts(usage)
     op.cache_write_1h_tokens = count(as_dict(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")) or None
     op.reasoning_tokens = count(as_dict(usage.get("output_tokens_details")).get("thinking_tokens"))
+    if (tier := "fast" if usage.get("speed") == "fast" else usage.get("service_tier")) in ("fast", "priority", "batch"):
+        op.service_tier = tier
+    if hosted := usage.get("server_tool_use"):
+        op.web_searches = count(as_dict(hosted).get("web_search_requests")) or None
+    if usage.get("inference_geo") not in (None, "", "global", "not_available"):  # one region costs more than the list
+        op.cost_partial = True
     # An advisor or a compaction is billed too, but is left out of the totals.
     if aside := [
         each for each in dicts(usage.get("iterations")) if each.get("type") in ("advisor_message", "compaction")

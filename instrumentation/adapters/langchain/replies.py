@@ -42,6 +42,7 @@ def fill_reply(call: Call, choices: list[Choice], summary: dict[str, Any]) -> Re
     op.response_id = identity if identity and not identity.startswith(_OWN_ID_PREFIXES) else None
     _fill_usage(op, getattr(choices[0][0], "usage_metadata", None), details[0])  # every choice repeats the total
     reply = Reply.of(contents[0])
+    fields.drop_placeholder_usage(op, reply)
     if call.capture:
         # Many models state no reason at all; only a call that broke off is marked as cut.
         usual = None if op.status != "success" else "tool_call" if reply.calls else "stop"
@@ -54,6 +55,7 @@ def unbill(op: Operation) -> None:
     """A reply from LangChain's cache repeats the usage of the call that filled it."""
     op.input_tokens = op.output_tokens = 0
     op.cache_read_tokens = op.cache_write_tokens = op.reasoning_tokens = op.response_id = None
+    op.audio_input_tokens = op.audio_output_tokens = None
     op.cost, op.response_cached = 0.0, True
 
 
@@ -68,6 +70,8 @@ def _fill_usage(op: Operation, usage: Any, details: dict[str, Any]) -> None:
     op.input_tokens, op.output_tokens = _count(usage, "input_tokens"), _count(usage, "output_tokens")
     op.cache_read_tokens, op.cache_write_tokens = _count(inputs, "cache_read"), _count(inputs, "cache_creation")
     op.reasoning_tokens = _count(outputs, "reasoning")
+    op.audio_input_tokens, op.audio_output_tokens = _count(inputs, "audio") or None, _count(outputs, "audio") or None
+    op.service_tier = _first(details, "service_tier")
 
 
 def _count(counts: dict[str, Any], *names: str) -> int | None:

@@ -71,6 +71,8 @@ DIALECT = Dialect(_role, _parts)
 def _request(body: Json) -> tuple[Operation, Prompt | None]:
     op = fields.model_operation("chat", body, PARAMETERS)
     op.api_type = "chat_completions"
+    if "web_search_options" in body:  # the reply does not count its searches
+        op.cost_partial = True
     if "response_format" in body:
         wanted = as_dict(body["response_format"])
         fields.structured_output(op, wanted.get("type"), as_dict(wanted.get("json_schema")).get("schema"))
@@ -113,6 +115,8 @@ def _reply(call: Call, body: Json) -> Reply | None:
     message = as_dict(first.get("message"))
     if message.get("refusal"):
         fields.refused(op)
+    if message.get("executed_tools"):  # Groq runs them, for a fee
+        op.cost_partial = True
     parts = _parts(message)
     if call.capture:
         others = [output_message(_parts(other.get("message")), other.get("finish_reason")) for other in choices[1:]]

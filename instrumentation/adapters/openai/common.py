@@ -80,7 +80,12 @@ def read_usage(op: Operation, usage: Any, sent: str = "prompt_tokens", received:
         return
     given, produced, total = count(usage.get(sent)), count(usage.get(received)), count(usage.get("total_tokens"))
     details = as_dict(usage.get(f"{sent}_details"))
-    reasoning = count(as_dict(usage.get(f"{received}_details")).get("reasoning_tokens"))
+    made = as_dict(usage.get(f"{received}_details"))
+    reasoning = count(made.get("reasoning_tokens"))
+    if details.get("audio_tokens") or details.get("image_tokens"):
+        op.audio_input_tokens, op.image_input_tokens = _media(details)
+    if made.get("audio_tokens") or made.get("image_tokens"):
+        op.audio_output_tokens, op.image_output_tokens = _media(made)
     cached = details.get("cached_tokens")
     op.cache_read_tokens = count(
         usage.get("prompt_cache_hit_tokens", usage.get("cached_tokens")) if cached is None else cached
@@ -101,3 +106,9 @@ def read_usage(op: Operation, usage: Any, sent: str = "prompt_tokens", received:
     elif "cost" in usage and op.provider == "openrouter" and type(usage["cost"]) in (int, float):
         upstream = as_dict(usage.get("cost_details")).get("upstream_inference_cost") if usage.get("is_byok") else 0
         op.cost = float(usage["cost"] + (upstream or 0))
+    elif op.provider == "perplexity" and type(stated := as_dict(usage.get("cost")).get("total_cost")) is float:
+        op.cost = stated
+
+
+def _media(details: Json) -> tuple[int | None, int | None]:
+    return count(details.get("audio_tokens")) or None, count(details.get("image_tokens")) or None

@@ -15,7 +15,7 @@ from spanloom.instrumentation.adapters.openai.common import (
 )
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.exchange import Endpoint
-from spanloom.instrumentation.fields import as_dict, dicts
+from spanloom.instrumentation.fields import as_dict, count, dicts
 from spanloom.instrumentation.messages import (
     Dialect,
     Part,
@@ -42,6 +42,8 @@ _CLIENT_CALLS = (
     "shell_call",
     "apply_patch_call",
 )
+# A reply does not say what a container or an image cost. It holds a shell's output only if the provider ran it.
+_BILLED_APART = ("code_interpreter_call", "image_generation_call", "shell_call_output")
 _REPLY: fields.Table = {**REPLY, "status": ("response_status", str)}
 _REASON_OF_INCOMPLETE = {"max_output_tokens": "length"}
 
@@ -128,6 +130,8 @@ def _reply(call: Call, body: Json) -> Reply | None:
     fields.copy_fields(op, body, _REPLY)
     read_usage(op, body.get("usage"), "input_tokens", "output_tokens")
     items = dicts(body.get("output"))
+    if len(items) > 1 or (items and items[0].get("type") != "message"):
+        _hosted_tools(op, body, items)
     parts = [part for item in items for part in _parts(item)]
     reply, status, reason = Reply.of(parts), op.response_status, None
     if body.get("error") or status == "failed":
@@ -147,6 +151,19 @@ def _reply(call: Call, body: Json) -> Reply | None:
     if parts and call.capture:
         op.output_messages = call.keep([output_message(parts, reason)])
     return reply
+
+
+def _hosted_tools(op: Operation, body: Json, items: list[Json]) -> None:
+    kinds = [item.get("type") for item in items]
+    searches = count(as_dict(as_dict(body.get("tool_usage")).get("web_search")).get("num_requests"))
+    if searches is None:  # opening a page, or looking within one, is not billed
+        actions = [as_dict(item.get("action")) for item in items if item.get("type") == "web_search_call"]
+        searches = sum(action.get("type", "search") == "search" for action in actions)
+    op.web_searches, op.file_searches = searches or None, kinds.count("file_search_call") or None
+    # The preview of web search costs more than the list says, on some models.
+    is_preview = searches and any("web_search_preview" in str(tool.get("type")) for tool in dicts(body.get("tools")))
+    if is_preview or any(kind in kinds for kind in _BILLED_APART):
+        op.cost_partial = True
 
 
 class _Assembler:

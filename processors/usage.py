@@ -1,0 +1,93 @@
+"""Settles a model call's usage: counts that cannot be true are removed, and those that are left are priced."""
+
+from typing import Any
+
+from spanloom.core.frozen import parsed
+from spanloom.processors import prices
+from spanloom.semconv import attributes as A
+from spanloom.semconv.record import ERROR, SpanRecord
+
+TOO_MANY = 2**31 - 1
+"""A count from here up is how a server writes -1, or "unknown"."""
+PARTS = {
+    A.INPUT_TOKENS: (A.CACHE_READ_TOKENS, A.CACHE_WRITE_TOKENS, A.AUDIO_INPUT_TOKENS, A.IMAGE_INPUT_TOKENS),
+    A.OUTPUT_TOKENS: (A.REASONING_TOKENS, A.AUDIO_OUTPUT_TOKENS, A.IMAGE_OUTPUT_TOKENS),
+    A.CACHE_WRITE_TOKENS: (A.CACHE_WRITE_1H_TOKENS,),
+}
+_ZEROS = (0,) * len(A.COUNTS)
+
+
+def settle(record: SpanRecord) -> None:
+    attributes = record.attributes
+    get = attributes.get
+    if get(A.RESPONSE_CACHED):  # its zeros are true
+        return
+    counts = list(map(get, A.COUNTS, _ZEROS))
+    if not _are_usual(counts):
+        _mend(attributes)
+        counts = list(map(get, A.COUNTS, _ZEROS))
+    if not counts[0]:
+        if record.status_code != ERROR:
+            attributes[A.USAGE_MISSING] = True
+    elif A.OUTPUT_TOKENS not in attributes and get(A.OPERATION) != "embeddings":
+        attributes[A.USAGE_MISSING] = True  # half a count would give half a cost
+    else:
+        if A.COST not in attributes:
+            _add_cost(record, counts)
+        elif record.native:
+            attributes.pop(A.COST_PARTIAL, None)  # the provider's own figure covers everything
+        if counts[1] and record.native:
+            # Hidden reasoning comes before the first token, so with it the whole call is generation time.
+            seconds = record.seconds - (0 if counts[4] else get(A.TIME_TO_FIRST_TOKEN, 0))
+            if seconds > 0:
+                attributes[A.TOKENS_PER_SECOND] = round(counts[1] / seconds, 1)
+    if A.COST not in attributes:
+        attributes.pop(A.COST_PARTIAL, None)
+
+
+def _are_usual(counts: list[Any]) -> bool:
+    """True for most calls: plain counts of text, each within its whole."""
+    given, produced, read, written, reasoning = counts[:5]
+    return (
+        type(given) is type(produced) is type(read) is type(written) is type(reasoning) is int
+        and 0 < given < TOO_MANY
+        and 0 <= reasoning <= produced < TOO_MANY
+        and 0 <= read <= read + written <= given
+        and not any(counts[5:])
+    )
+
+
+def _mend(attributes: dict[str, Any]) -> None:
+    get = attributes.get
+    for name in A.COUNTS:
+        if name in attributes and not (type(count := attributes[name]) is int and 0 <= count < TOO_MANY):
+            del attributes[name]
+    cached = get(A.CACHE_READ_TOKENS, 0) + get(A.CACHE_WRITE_TOKENS, 0)
+    if cached > get(A.INPUT_TOKENS, cached):  # it was left out of the input, as Anthropic's API does
+        attributes[A.INPUT_TOKENS] += cached
+    if not get(A.INPUT_TOKENS):  # no call has no input: a zero says that the server did not count
+        for name in (*A.COUNTS, A.COST):
+            if not get(name):
+                attributes.pop(name, None)
+    for whole, parts in PARTS.items():
+        for part in parts:
+            if get(part, 0) > get(whole, TOO_MANY):
+                del attributes[part]
+
+
+def _add_cost(record: SpanRecord, counts: list[int]) -> None:
+    attributes = record.attributes
+    provider, requested, served, tier = [
+        name if type(name := attributes.get(key)) is str else ""
+        for key in (A.PROVIDER, A.REQUEST_MODEL, A.RESPONSE_MODEL, A.SERVICE_TIER)
+    ]
+    if (price := prices.price(provider, requested, served, tier, record.start_ns, counts)) is None:
+        return
+    usd, partial = price
+    if A.SIDE_CALLS in attributes and record.native:
+        for model, *side in parsed(attributes[A.SIDE_CALLS]):
+            more = prices.cost(provider, str(model), tier, record.start_ns, [count or 0 for count in side])
+            usd, partial = round(usd + (more or 0), 12), partial or more is None
+    attributes[A.COST] = usd
+    if partial:
+        attributes[A.COST_PARTIAL] = True
