@@ -10,6 +10,7 @@ from spanloom.core.guard import contained
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.exchange import Endpoint, Exchange, Server
 from spanloom.instrumentation.patching import Function, patch
+from spanloom.instrumentation.tap import Sieve
 
 _servers: Recent[int, tuple[object, Server]] = Recent(256)
 
@@ -18,8 +19,8 @@ class Sdk(NamedTuple):
     endpoints: dict[str, Endpoint]
     provider: Callable[[Any], str]
     """The provider's name, from a client."""
-    prepare_stream: Callable[[Any], None] | None = None
-    """Changes the options of a streamed request, where the user has asked for that."""
+    prepare_stream: Callable[[Any, str], Sieve | None] | None = None
+    """Given a streamed request's options and its provider, may change the options. Its sieve undoes the effect."""
 
 
 def install(base_client: Any, sdk: Sdk) -> None:
@@ -81,13 +82,15 @@ def _begin(sdk: Sdk, client: Any, options: Any) -> Exchange | None:
     with contained:
         fields = options.__dict__
         endpoint, body = sdk.endpoints.get(fields["url"]), fields.get("json_data")
-        if endpoint is None or driver.recorder is None or fields["method"] != "post" or type(body) is not dict:
+        if endpoint is None or not driver.is_active() or fields["method"] != "post" or type(body) is not dict:
             return None
-        if sdk.prepare_stream is not None and body.get("stream"):
-            sdk.prepare_stream(options)
         known = _servers.get(id(client._base_url)) or _server(sdk, client)
         extra = fields.get("extra_json")  # the SDK does not copy this, so it is still the application's
-        return Exchange(endpoint, {**body, **extra} if extra else body, known[1], is_private=not extra)
+        exchange = Exchange(endpoint, {**body, **extra} if extra else body, known[1], is_private=not extra)
+        if sdk.prepare_stream is not None and body.get("stream"):
+            with contained:
+                exchange.sieve = sdk.prepare_stream(options, known[1][0])
+        return exchange
     return None
 
 

@@ -15,14 +15,14 @@ from opentelemetry.context import attach, get_current
 
 from spanloom.core.guard import contained
 from spanloom.core.recorder import Ids
-from spanloom.instrumentation import driver, loops
+from spanloom.instrumentation import driver, fields, loops
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.messages import Prompt, Reply
 from spanloom.instrumentation.models import ModelCall
 from spanloom.instrumentation.received import Assembler, Json, Received
 from spanloom.instrumentation.retrieval import EmbeddedQuery
 from spanloom.instrumentation.sse import loads
-from spanloom.instrumentation.tap import Tap
+from spanloom.instrumentation.tap import Sieve, Tap
 from spanloom.semconv.operation import Operation
 
 Server = tuple[str, str | None, int | None]
@@ -53,11 +53,12 @@ class Endpoint(NamedTuple):
 class Exchange:
     """`with exchange:` makes the model span current while the SDK sends the request, and then reads the outcome."""
 
-    __slots__ = ("_body", "_endpoint", "_model", "_place", "_server", "_size", "_token", "call", "response")
+    __slots__ = ("_body", "_endpoint", "_model", "_place", "_server", "_size", "_token", "call", "response", "sieve")
 
     def __init__(self, endpoint: Endpoint, body: Json, server: Server, is_private: bool) -> None:
         self._endpoint, self._body, self._server = endpoint, body, server
         self.response: Any = None
+        self.sieve: Sieve | None = None
         self._model: ModelCall | None = None
         context = get_current()
         can_wait = is_private and _SCHEMA_KEYS.isdisjoint(body) and endpoint.stands_alone(body)
@@ -87,7 +88,7 @@ class Exchange:
                 # With an error, such as a reply that does not fit `parse`, the tokens were still billed.
                 body = response.__dict__.get("_content")
                 if error is None and (assembler or body is None):
-                    Tap(response, received := Received(self.call, assembler), self._finish)
+                    Tap(response, received := Received(self.call, assembler), self._finish, self.sieve)
                     if self.call.run is not None:
                         self.call.run.stream = get_ident(), partial(self._note_if_whole, received)
                     return
@@ -137,6 +138,7 @@ class Exchange:
             body = self._endpoint.parse(reply) if type(reply) is bytes else reply
             if type(body) is dict:
                 said = self._endpoint.reply(call, body)
+                fields.drop_placeholder_usage(call.op, said)
             valid = type(body) is dict and (body.get(self._endpoint.output_key) is not None or body.get("usage"))
             if not valid and reply is not None and call.op.status == "success":
                 call.op.status, call.op.error_type = "failed", "invalid_response"

@@ -20,10 +20,12 @@ from spanloom.instrumentation.received import Received
 _BATCH = 2048  # chunks that are kept before they are parsed
 _HOOKS = ("iter_bytes", "aiter_bytes", "close", "aclose", "__getstate__")
 Finish = Callable[[Received, BaseException | None, int], None]
+Sieve = Callable[[bytes | None], bytes]
+"""Gives what the application may see of each chunk, and for None what it still holds at the end."""
 
 
 class Tap:
-    def __init__(self, response: Any, received: Received, finish: Finish) -> None:
+    def __init__(self, response: Any, received: Received, finish: Finish, sieve: Sieve | None = None) -> None:
         self._finish: Finish | None = finish
         self._response = response
         self._received = received
@@ -31,11 +33,12 @@ class Tap:
         kind: Any = type(response)
 
         def iter_bytes(*args: Any, **kwargs: Any) -> Iterator[bytes]:
-            return self._read(kind.iter_bytes(response, *args, **kwargs))
+            chunks = self._read(kind.iter_bytes(response, *args, **kwargs))
+            return chunks if sieve is None else _sieved(chunks, sieve)
 
         def aiter_bytes(*args: Any, **kwargs: Any) -> AsyncGenerator[bytes, None]:
             self._reader = kind.aiter_bytes(response, *args, **kwargs)
-            return _AsyncReader(self, self._reader)
+            return _AsyncReader(self, self._reader) if sieve is None else _SievedReader(self, self._reader, sieve)
 
         def close() -> Any:
             self._closing()
@@ -135,6 +138,27 @@ class _AsyncReader(AsyncGenerator[bytes, None]):
     def aclose(self) -> Any:
         self._tap.end()
         return self._reader.aclose()
+
+
+def _sieved(chunks: Iterator[bytes], sieve: Sieve) -> Iterator[bytes]:
+    yield from filter(None, map(sieve, chain(chunks, (None,))))
+
+
+class _SievedReader(_AsyncReader):
+    def __init__(self, tap: Tap, reader: AsyncGenerator[bytes, None], sieve: Sieve) -> None:
+        super().__init__(tap, reader)
+        self._sieve = sieve
+
+    async def asend(self, value: None = None) -> bytes:
+        try:
+            while not (passed := self._sieve(await super().asend())):
+                pass
+        except StopAsyncIteration:
+            if not (passed := self._sieve(None)):
+                raise
+        return passed
+
+    __anext__ = asend
 
 
 _open: set[weakref.ref[Tap]] = set()  # unlike a WeakSet, it can be copied while other threads change it

@@ -278,13 +278,6 @@ def test_unknown_usage_is_absent_and_marked(spans, provider):
     assert "stream_options" not in provider.requests[0].json
 
 
-def test_usage_is_asked_for_only_on_request(configure, provider):
-    configure(stream_usage=True)
-    provider.queue(chat_stream())
-    list(ask(provider, stream=True))
-    assert provider.requests[0].json["stream_options"] == {"include_usage": True}
-
-
 def test_the_first_token_is_not_the_first_chunk(spans, provider):
     provider.queue(replace(chat_stream("a"), chunk_delay=0.02))
     stream = ask(provider, stream=True)

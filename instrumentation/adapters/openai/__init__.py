@@ -1,11 +1,9 @@
 """The openai SDK, and every server that speaks its API."""
 
 import sys
-from typing import Any
 
-from spanloom import settings
 from spanloom.instrumentation import clients
-from spanloom.instrumentation.adapters.openai import chat, completions, embeddings, providers, responses
+from spanloom.instrumentation.adapters.openai import chat, completions, embeddings, providers, responses, stream_usage
 
 ENDPOINTS = {
     "/chat/completions": chat.ENDPOINT,
@@ -19,10 +17,4 @@ ENDPOINTS = {
 
 
 def install() -> None:
-    clients.install(sys.modules["openai._base_client"], clients.Sdk(ENDPOINTS, providers.of_client, _ask_for_usage))
-
-
-def _ask_for_usage(options: Any) -> None:
-    body = options.json_data
-    if settings.current().stream_usage and options.url.endswith("/completions"):
-        options.json_data = {**body, "stream_options": {"include_usage": True, **(body.get("stream_options") or {})}}
+    clients.install(sys.modules["openai._base_client"], clients.Sdk(ENDPOINTS, providers.of_client, stream_usage.ask))
