@@ -9,10 +9,10 @@ from spanloom.core.keys import keyed_hash, query_fingerprint, tool_fingerprint
 from spanloom.processors.classify import tables as T
 from spanloom.semconv import attributes as A
 from spanloom.semconv import providers
-from spanloom.semconv.record import SpanRecord
+from spanloom.semconv.record import ERROR, SpanRecord
 from spanloom.semconv.types import SpanType
 
-_COUNTS = (A.INPUT_TOKENS, A.OUTPUT_TOKENS, A.CACHE_READ_TOKENS, A.CACHE_WRITE_TOKENS, A.REASONING_TOKENS)
+_USAGE_PREFIXES = (*T.USAGE_PREFIXES, "spanloom.usage.", A.COST_PARTIAL)
 _MAX_DOCUMENTS = 200
 # OpenInference has no attribute for it, but keeps the raw reply. Quotes within the reply's text are escaped.
 _RESPONSE_ID = re.compile(r'"id": ?"((?:chatcmpl-|cmpl-|resp_|msg_)[\w-]{1,120})"')
@@ -31,17 +31,17 @@ def normalise(attributes: dict[str, Any], kind: SpanType) -> None:
         attributes[A.SESSION_ID] = attributes[A.CONVERSATION_ID] = session
     if isinstance(provider := attributes.get(A.PROVIDER), str):
         attributes[A.PROVIDER] = providers.canonical(provider.lower())
-    for name in T.TOTALS:
-        attributes.pop(name, None)
+    totals = [_number(attributes.pop(name)) for name in T.TOTALS if name in attributes]
     if kind == "llm_call":
         _model_call(attributes)
+        _add_what_was_left_out(attributes, totals)
     else:
         attributes.update({total: attributes[name] for name, total in T.AGGREGATED.items() if name in attributes})
         remove_usage(attributes)
 
 
 def remove_usage(attributes: dict[str, Any]) -> None:
-    for name in [name for name in attributes if name.startswith(T.USAGE_PREFIXES)]:
+    for name in [name for name in attributes if name.startswith(_USAGE_PREFIXES)]:
         del attributes[name]
 
 
@@ -52,16 +52,30 @@ def _model_call(attributes: dict[str, Any]) -> None:
         attributes[A.FINISH_REASONS] = (reason,)
     if isinstance(reply := attributes.get("output.value"), str) and (found := _RESPONSE_ID.search(reply)):
         attributes.setdefault(A.RESPONSE_ID, found[1])
-    for name in (*_COUNTS, A.COST):
+    for name in (*A.COUNTS, A.COST):
         if name in attributes and (amount := _number(attributes.pop(name))) is not None and amount >= 0:
             attributes[name] = amount if name == A.COST else int(amount)
+
+
+def _add_what_was_left_out(attributes: dict[str, Any], totals: list[float | None]) -> None:
+    """Anthropic's API leaves the cache out of the input, and Gemini's the reasoning out of the output.
+
+    A producer that copies such counts gives itself away by its total, or by a part that is larger than its whole.
+    """
+    given, produced, read, written, reasoning = (attributes.get(name, 0) for name in A.COUNTS[:5])
+    for whole, part in ((A.INPUT_TOKENS, read + written), (A.OUTPUT_TOKENS, reasoning)):
+        if part and whole in attributes and (part > attributes[whole] or given + produced + part in totals):
+            attributes[whole] += part
+            totals = []
 
 
 def describe(record: SpanRecord, kind: SpanType) -> None:
     """Derive what stays when the content is gone: names, fingerprints and the list of documents."""
     attributes, content = record.attributes, record.content
     entity = attributes.get("traceloop.entity.name") or record.name
-    if kind == "tool_call":
+    if kind == "llm_call":
+        _status_from_reasons(record)
+    elif kind == "tool_call":
         name = attributes.setdefault(A.TOOL_NAME, str(entity).removeprefix("execute_tool "))
         if record.name.startswith("anthropic."):  # its tool runner's `anthropic.custom_tool_use NAME`
             record.name = f"execute_tool {name}"
@@ -78,6 +92,15 @@ def describe(record: SpanRecord, kind: SpanType) -> None:
         step = attributes.setdefault(A.STEP_KIND, T.STEP_KINDS.get(str(attributes.get(A.OPERATION)), "step"))
         if step in ("agent", "workflow") and attributes.keys() & {T.OPENINFERENCE_KIND, T.TRACELOOP_KIND}:
             attributes.setdefault(A.AGENT_NAME if step == "agent" else A.WORKFLOW_NAME, entity)
+
+
+def _status_from_reasons(record: SpanRecord) -> None:
+    attributes = record.attributes
+    reasons = attributes.get(A.FINISH_REASONS)
+    if attributes.get(A.STATUS) == "success" and isinstance(reasons, list | tuple):
+        status = attributes[A.STATUS] = providers.status_of(map(str, reasons))
+        if status == "failed":
+            record.status_code, attributes[A.ERROR_TYPE] = ERROR, "provider_error"
 
 
 def _row(document: dict[str, Any], rank: int) -> dict[str, Any]:
