@@ -30,6 +30,14 @@ def test_a_broken_edit_keeps_the_last_good_policy(path, caplog):
     assert "line 3: tools.refund.rsik" in caplog.text
 
 
+def test_letter_case_does_not_matter_in_a_tool_s_name(path):
+    twice = '[tools.Issue_Refund]\nrisk = "high"\n[tools.ISSUE_REFUND]\nrisk = "high"\n'
+    path.write_text(twice + '[tools."größe "]\nversion = 2', encoding="utf-8")
+    assert {policy.current().tool(name).risk for name in ("issue_refund", "Issue_Refund", "issue_REFUND")} == {"high"}
+    assert policy.current().tool("GRÖSSE").version == "2"
+    assert policy.current().tool("issue_refunds").risk is None
+
+
 def test_edits_at_once_keep_each_other_and_comments(path):
     path.write_text('# top\n[[capture]]\nuser = "old"\nexpires = 2001-01-01T00:00:00Z\n\n# money\n[tools.refund]\n')
     with ThreadPoolExecutor(4) as pool:
@@ -53,6 +61,7 @@ def test_a_file_from_any_editor_can_be_read_and_edited(path, start, newline):
         ("[redaction.rules]\n\nstaff = '(?<=EMP)1'", "line 3: redaction.rules.staff is wrong: not an RE2 pattern"),
         ("[redaction]\ndisable = ['emial']", "line 2: redaction.disable cannot be 'emial' (did you mean email?)"),
         ("[[capture]]\nuser = 'a'\nexpires = 2030-01-01", "line 3: capture.expires must be a date and time"),
+        ("[tools.Refund]\nrisk = 'high'\n[tools.refund]", "line 3: tools.refund clashes with tools.Refund"),
         ("# none\n[[capture]]\nuser = 'a'", "line 2: capture needs expires"),
     ],
 )

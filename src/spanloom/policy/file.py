@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from spanloom.core.errors import UserError
-from spanloom.policy.model import CAPTURE_KINDS, Capture, Policy, Redaction, Tool
+from spanloom.policy.model import CAPTURE_KINDS, Capture, Policy, Redaction, Tool, tool_key
 from spanloom.policy.rules import BUILT_IN_RULES, check_rule_name, compile_pattern
 
 MAX_BYTES = 2**20
@@ -56,7 +56,7 @@ def parse(text: str, path: Path) -> Policy:
     return Policy(
         capture=sections.get("capture", ()),
         high_risk_workflows=frozenset(name for name in workflows if workflows[name].get("risk") == "high"),
-        tools={name: Tool(**declared) for name, declared in sections.get("tools", {}).items()},
+        tools=sections.get("tools", {}),
         redaction=Redaction(**sections.get("redaction", {})),
     )
 
@@ -194,10 +194,24 @@ def _rules(value: Any, where: Where) -> tuple[tuple[str, str], ...]:
     return tuple(_named(_pattern)(value, where).items())
 
 
+_tool_fields = _table(risk=_risk, side_effect=_switch, version=_text, keep_result=_switch)
+
+
+def _tools(value: Any, where: Where) -> dict[str, Tool]:
+    tools: dict[str, Tool] = {}
+    spellings: dict[str, str] = {}
+    for name, fields in _named(_tool_fields)(value, where).items():
+        key, tool = tool_key(name), Tool(**fields)
+        first = spellings.setdefault(key, name)
+        if tools.setdefault(key, tool) != tool:
+            raise _Invalid((*where, name), f"clashes with tools.{first}, as letter case does not matter; keep one")
+    return tools
+
+
 _SECTIONS = _table(
     capture=_list(_capture, "written as [[capture]], with two brackets"),
     workflows=_named(_table(risk=_risk)),
-    tools=_named(_table(risk=_risk, side_effect=_switch, version=_text, keep_result=_switch)),
+    tools=_tools,
     redaction=_table(
         rules=_rules,
         allow=_list(_text),

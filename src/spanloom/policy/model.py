@@ -20,6 +20,11 @@ def pseudonym(identity: str) -> str:
     return f"anon-{keyed_hash(identity)}"
 
 
+def tool_key(name: str) -> str:
+    """A tool's name as the policy compares it."""
+    return name.strip().casefold()
+
+
 class Capture(NamedTuple):
     kind: str  # one of CAPTURE_KINDS
     id: str
@@ -55,7 +60,7 @@ _UNDECLARED = Tool()
 class Policy:
     capture: tuple[Capture, ...] = ()
     high_risk_workflows: frozenset[str] = frozenset()
-    tools: Mapping[str, Tool] = field(default_factory=dict)
+    tools: Mapping[str, Tool] = field(default_factory=dict)  # by `tool_key`
     redaction: Redaction = Redaction()
     forbids_content: bool = False
     """True while no good version of the file has been read."""
@@ -83,7 +88,7 @@ class Policy:
         return isinstance(workflow_id, str) and workflow_id in self.high_risk_workflows
 
     def tool(self, name: object) -> Tool:
-        return self.tools.get(name, _UNDECLARED) if isinstance(name, str) else _UNDECLARED
+        return self.tools.get(tool_key(name), _UNDECLARED) if self.tools and isinstance(name, str) else _UNDECLARED
 
     @cached_property
     def _expiries(self) -> dict[tuple[str, str], float]:
