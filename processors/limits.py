@@ -1,10 +1,11 @@
-"""The last stage: cuts values to size, keeping JSON valid, and moves rendered content onto the span."""
+"""The last stage: cuts values to size, keeping JSON valid, and moves redacted content onto the span."""
 
 from typing import Any
 
 from spanloom import settings
 from spanloom.core.frozen import Encoded, dumps, parsed, utf8
 from spanloom.core.guard import lost
+from spanloom.processors.redaction import Redacted
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import ERROR, SpanRecord
 
@@ -19,8 +20,7 @@ class Limit:
         limit = settings.current().max_content_bytes
         attributes = record.attributes
         if record.content:
-            # Only the render stage makes text of content. Anything else has not been redacted.
-            attributes.update({name: text for name, text in record.content.items() if isinstance(text, str)})
+            attributes.update({name: each.text for name, each in record.content.items() if type(each) is Redacted})
             record.content = {}
         cuts = _fit(attributes, limit)
         if A.EXCEPTION_MESSAGE in attributes and record.attributes.get(A.SPAN_TYPE):

@@ -4,10 +4,9 @@ import re
 from typing import Any, NamedTuple
 
 from spanloom.core.bounded import Recent
-from spanloom.core.frozen import Encoded, Frozen, continuation, dumps, utf8
+from spanloom.core.frozen import Encoded, Frozen, Unshown, continuation, dumps, utf8
 from spanloom.processors import redaction
-from spanloom.processors.redaction import Redactor
-from spanloom.processors.tool_risk import summarise_results
+from spanloom.processors.redaction import Redacted, Redactor
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
 
@@ -33,8 +32,12 @@ class Render:
         content, record.content = record.content, {}  # if anything below fails, no text is left on the record
         rendered = {}
         for name, value in content.items():
-            if type(value) is not Frozen:
-                value = _summarised(name, _without_media(value))
+            if type(value) is Redacted:
+                rendered[name] = value.text
+            elif type(value) is Unshown:
+                continue
+            elif type(value) is not Frozen:
+                value = _without_media(value)
                 rendered[name] = redactor.text(value) if isinstance(value, str) else redactor.json(value)
             elif name == A.INPUT_MESSAGES and value.convert is not None:
                 rendered[name] = self._history(value, record.trace_id, redactor)
@@ -45,7 +48,7 @@ class Render:
                 rendered[name] = known.text
             else:
                 rendered[name] = _text(name, value, redactor)
-        record.content = rendered
+        record.content = {name: Redacted(text) for name, text in rendered.items()}
 
     def _history(self, messages: Frozen, trace_id: int, redactor: Redactor) -> str:
         data, last = messages.data, self._histories.get(trace_id)
@@ -63,19 +66,15 @@ class Render:
 
 def _text(name: str, content: Frozen, redactor: Redactor, start: int = 0) -> str:
     hits = redactor.scanner.screen(content, start)
-    reshape = redactor.scanner.has_media_or_results(hits)
+    reshape = redactor.scanner.has_media(hits)
     if content.convert is None and not reshape and content.data[:1] != b'"':
         return Encoded.of(redactor.redact(content.data, is_json=True, hits=hits))
     value = content.thaw(start)
-    value = _summarised(name, _without_media(value) if reshape else value)
+    value = _without_media(value) if reshape else value
     if isinstance(value, str):
         return Encoded.of(redactor.redact(value.encode(), hits=None if hits else hits))
     # Converting moves text about and parses JSON strings, so only a scan that found nothing still holds.
     return Encoded.of(redactor.redact(dumps(value), is_json=True, hits=None if hits else hits))
-
-
-def _summarised(name: str, value: Any) -> Any:
-    return summarise_results(value) if name == A.INPUT_MESSAGES and isinstance(value, list) else value
 
 
 def _without_media(value: Any, depth: int = 0) -> Any:

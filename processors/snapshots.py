@@ -5,15 +5,17 @@ from dataclasses import dataclass, field
 from time import monotonic
 
 from spanloom import policy, settings
-from spanloom.core.bounded import Recent
-from spanloom.core.frozen import size_of
+from spanloom.core.bounded import Recent, weigh
+from spanloom.core.frozen import Unshown, size_of
 from spanloom.core.guard import lost
 from spanloom.core.recorder import Ids, Sweep
+from spanloom.processors import redaction
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import ERROR, SpanRecord
 
 _INPUTS = A.with_privacy(A.Privacy.INPUT) | {A.OUTPUT_SCHEMA}
-_RECORD_BYTES = 2048  # what a held record costs besides its content
+_PART_BYTES = 256  # an event or a link
+_RECORD_BYTES = 1024  # what a held record costs besides its text
 
 
 def in_sample(trace_id: int, rate: float) -> bool:
@@ -24,6 +26,7 @@ def in_sample(trace_id: int, rate: float) -> bool:
 def may_need_content(trace_id: int) -> bool:
     """Asked when an operation starts, before its ids and its outcome are known."""
     options = settings.current()
+    redaction.prepare()
     if options.scan_without_capture:
         return True
     if not options.content_allowed:
@@ -42,7 +45,7 @@ def _forbidden() -> bool:
 
 
 def _reason(trace_id: int, ids: Ids) -> str | None:
-    if _forbidden():
+    if _forbidden() or ids.get(A.SNAPSHOT) == "declined":
         return None
     if in_sample(trace_id, settings.current().snapshot_rate):
         return "rate"
@@ -70,7 +73,7 @@ class DecideSnapshot:
 
     def __call__(self, record: SpanRecord) -> Sequence[SpanRecord] | None:
         if record.content:
-            if not record.flags & 1:
+            if not record.flags & 1 or record.attributes.get(A.SNAPSHOT) == "declined":
                 record.content = {}
             elif reason := _reason(record.trace_id, record.attributes):
                 _keep(record, reason)
@@ -98,7 +101,7 @@ class DecideSnapshot:
         passing = [] if undecided else [record]
         if undecided:
             held = self._held.setdefault(trace, _Held(0))
-            size = size_of(record.content) + _RECORD_BYTES
+            size = _weigh(record)
             held.records.append(record)
             held.touched, held.size, self._size = monotonic(), held.size + size, self._size + size
         if failed is not None:
@@ -125,9 +128,19 @@ class DecideSnapshot:
         return held.records
 
 
+def _weigh(record: SpanRecord) -> int:
+    parts = [event.attributes for event in record.events] + [link.attributes for link in record.links]
+    texts = [record.name, record.status_message, *(event.name for event in record.events)]
+    size = _RECORD_BYTES + _PART_BYTES * len(parts)
+    return size + size_of(record.content.values()) + weigh([record.attributes, *parts, *texts])
+
+
 def _keep(record: SpanRecord, reason: str) -> None:
     options = settings.current()
     if not (options.capture_input and options.capture_output):
         wanted = {True: options.capture_input, False: options.capture_output}
-        record.content = {name: value for name, value in record.content.items() if wanted[name in _INPUTS]}
+        record.content = {
+            name: value if wanted[name in _INPUTS] or type(value) is Unshown else Unshown([value])
+            for name, value in record.content.items()
+        }
     record.attributes[A.SNAPSHOT] = reason

@@ -5,15 +5,13 @@ from typing import Any
 
 from spanloom import policy
 from spanloom.core.bounded import Recent
-from spanloom.core.frozen import Frozen, dumps, parsed, thaw
+from spanloom.core.frozen import Frozen, Unshown, dumps, parsed, thaw
 from spanloom.core.keys import keyed_hash
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
 
-# A conversation outlives its trace, so what spans showed is remembered for the whole process.
-_side_effects: Recent[str, bool] = Recent(1024)  # by tool name
-_tool_of_call: Recent[str, str] = Recent(8192)
-_tool_of_result: Recent[int, str] = Recent(8192)  # by the hash of a risky result, to know it where it has no label
+_REMOVED = "results of risky tools"  # a key of content, never of an attribute
+_MAX_NAME = 256  # characters that are remembered
 _SHORTEST_COPY = 8  # bytes: "ok" or 42 elsewhere need not have come from the tool
 _STATE_DEPTH = 3  # how deep in a state an object is compared with results; strings are compared everywhere
 _MAX_DEPTH = 100  # what lies deeper is not searched, and so is summarised too
@@ -29,64 +27,77 @@ _RESULT_KEYS = {
 }
 
 
+class _Seen:
+    """What spans have shown of tools. A conversation outlives its trace, so this does too."""
+
+    def __init__(self) -> None:
+        self.side_effects: Recent[str, bool] = Recent(1024)  # by tool name
+        self.tool_of_call: Recent[int, str] = Recent(8192)  # by the hash of the call's id
+        self.tool_of_result: Recent[int, str] = Recent(8192)  # by the hash of a risky result, which may lack a label
+
+    def is_risky(self, name: object, rules: policy.Policy) -> bool:
+        if not isinstance(name, str):
+            return False
+        tool = rules.tool(name)
+        has_side_effect = name[:_MAX_NAME] in self.side_effects if tool.side_effect is None else tool.side_effect
+        return not tool.keep_result and (tool.risk == "high" or has_side_effect)
+
+
 class ToolRisk:
     """The stage. It runs after the security scan, which must see the whole result, and before rendering."""
 
+    def __init__(self) -> None:
+        self._seen = _Seen()
+
     def __call__(self, record: SpanRecord, /) -> None:
-        rules, attributes = policy.current(), record.attributes
+        rules, attributes, content = policy.current(), record.attributes, record.content
         if rules.high_risk_workflows and rules.is_high_risk_workflow(attributes.get(A.WORKFLOW_ID)):
             attributes[A.HIGH_RISK] = True
-        is_risky = attributes.get(A.SPAN_TYPE) in ("tool_call", "tool_result") and _declare(attributes, rules)
-        if not record.content:
+        is_risky = attributes.get(A.SPAN_TYPE) in ("tool_call", "tool_result") and self._declare(attributes, rules)
+        if not content or not (is_risky or self._seen.side_effects or rules.tools):
             return
-        for key in record.content.keys() & {A.TOOL_RESULT, A.OUTPUT} if is_risky else ():
-            result = thaw(record.content[key])
+        removed: list[Any] = []
+        for key in content.keys() & {A.TOOL_RESULT, A.OUTPUT} if is_risky else ():
+            removed.append(content[key])
+            result = thaw(content[key])
             if isinstance(name := attributes.get(A.TOOL_NAME), str):
-                _tool_of_result.put(hash(_canonical(parsed(result))), name)
-            record.content[key] = summary(result)
-        if _side_effects or rules.tools:
-            _summarise_copies(record.content, rules)
+                self._seen.tool_of_result.put(hash(_canonical(parsed(result))), name[:_MAX_NAME])
+            content[key] = summary(result)
+        self._summarise_copies(content, rules, removed)
+        content[_REMOVED] = Unshown(removed)
 
+    def _summarise_copies(self, content: dict[str, Any], rules: policy.Policy, removed: list[Any]) -> None:
+        """Prompts hold results. So does a graph's state, in its conversation or under keys of its own."""
+        seen = self._seen
+        for key in content.keys() & {A.INPUT, A.OUTPUT, A.TOOL_ARGUMENTS, A.INPUT_MESSAGES}:
+            held = content[key]
+            if type(held) is Frozen:
+                if key == A.INPUT_MESSAGES and held.convert:  # rendering converts each message once
+                    content[key] = held.then(lambda new: _Search(seen, rules, removed).without_results(new, -1))
+                    continue
+                if not seen.tool_of_result and b"tool" not in held.data and b"function" not in held.data:
+                    continue
+            value = parsed(thaw(held if isinstance(held, Frozen | str) else Frozen(held)))
+            if (safe := _Search(seen, rules, removed).without_results(value, _STATE_DEPTH)) is not value:
+                content[key] = safe
 
-def _summarise_copies(content: dict[str, Any], rules: policy.Policy) -> None:
-    """A graph's state holds results, in its conversation or under keys of its own. So may another tracer's prompt."""
-    for key in content.keys() & {A.INPUT, A.OUTPUT, A.TOOL_ARGUMENTS, A.INPUT_MESSAGES}:
-        held = content[key]
-        if type(held) is Frozen:
-            if key == A.INPUT_MESSAGES and (held.convert or not _tool_of_result):  # rendering sees each message once
-                continue
-            if not _tool_of_result and b"tool" not in held.data and b"function" not in held.data:
-                continue
-        value = parsed(thaw(held if isinstance(held, Frozen | str) else Frozen(held)))
-        if (safe := _Search(rules).without_results(value, _STATE_DEPTH)) is not value:
-            content[key] = safe
-
-
-def _declare(attributes: dict[str, Any], rules: policy.Policy) -> bool:
-    """Put the policy's word on a tool's span, and say whether its result is to be summarised."""
-    if not isinstance(name := attributes.get(A.TOOL_NAME), str):
-        return attributes.get(A.TOOL_SIDE_EFFECT) is True
-    if attributes[A.SPAN_TYPE] == "tool_call":
-        tool = rules.tool(name)
-        if tool.side_effect is not None:
-            attributes[A.TOOL_SIDE_EFFECT] = tool.side_effect
-        elif attributes.get(A.TOOL_SIDE_EFFECT) is True:
-            _side_effects.put(name, True)
-        if tool.version is not None:
-            attributes[A.TOOL_VERSION] = tool.version
-        if tool.risk == "high":
-            attributes[A.HIGH_RISK] = True
-        if isinstance(call_id := attributes.get(A.TOOL_CALL_ID), str):
-            _tool_of_call.put(call_id, name)
-    return _is_risky(name, rules)
-
-
-def _is_risky(name: object, rules: policy.Policy) -> bool:
-    if not isinstance(name, str):
-        return False
-    tool = rules.tool(name)
-    has_side_effect = name in _side_effects if tool.side_effect is None else tool.side_effect
-    return not tool.keep_result and (tool.risk == "high" or has_side_effect)
+    def _declare(self, attributes: dict[str, Any], rules: policy.Policy) -> bool:
+        """Put the policy's word on a tool's span, and say whether its result is to be summarised."""
+        if not isinstance(name := attributes.get(A.TOOL_NAME), str):
+            return attributes.get(A.TOOL_SIDE_EFFECT) is True
+        if attributes[A.SPAN_TYPE] == "tool_call":
+            tool = rules.tool(name)
+            if tool.side_effect is not None:
+                attributes[A.TOOL_SIDE_EFFECT] = tool.side_effect
+            elif attributes.get(A.TOOL_SIDE_EFFECT) is True:
+                self._seen.side_effects.put(name[:_MAX_NAME], True)
+            if tool.version is not None:
+                attributes[A.TOOL_VERSION] = tool.version
+            if tool.risk == "high":
+                attributes[A.HIGH_RISK] = True
+            if isinstance(call_id := attributes.get(A.TOOL_CALL_ID), str):
+                self._seen.tool_of_call.put(hash(call_id), name[:_MAX_NAME])
+        return self._seen.is_risky(name, rules)
 
 
 def _canonical(value: Any) -> bytes:
@@ -104,27 +115,21 @@ def summary(result: Any) -> Any:
     return {_SUMMARY: {"shape": shape, **items, "size": len(data), "hash": keyed_hash(data)}}
 
 
-def summarise_results(messages: Any) -> Any:
-    """Messages in which the results of risky tools are summaries. Those given are not changed."""
-    rules = policy.current()
-    return _Search(rules).without_results(messages, -1) if _side_effects or rules.tools else messages
-
-
 class _Search:
     """One walk through a value, in the order of the conversation."""
 
-    def __init__(self, rules: policy.Policy) -> None:
-        self._rules = rules
+    def __init__(self, seen: _Seen, rules: policy.Policy, removed: list[Any]) -> None:
+        self._seen, self._rules, self._removed = seen, rules, removed
         self._unanswered: deque[object] = deque()  # the tools that were called, for results that name none
 
     def without_results(self, value: Any, depth: int) -> Any:
         """The same object if it holds no risky result. Objects are compared with results down to `depth`."""
         if isinstance(value, str):
-            return dumps(summary(value)).decode() if self._is_copy(value, _SHORTEST_COPY) else value
+            return dumps(self._summary(value)).decode() if self._is_copy(value, _SHORTEST_COPY) else value
         if not isinstance(value, list | dict):
             return value
         if depth < -_MAX_DEPTH or (depth >= 0 and self._is_copy(value, _SHORTEST_COPY)):
-            return summary(value)
+            return self._summary(value)
         if isinstance(value, list):
             items = [self.without_results(item, depth - 1) for item in value]
             return value if all(new is old for new, old in zip(items, value, strict=True)) else items
@@ -138,24 +143,28 @@ class _Search:
         changed = {key: new for key, old in value.items() if (new := self.without_results(old, depth - 1)) is not old}
         return value | changed if changed else value
 
+    def _summary(self, result: Any) -> Any:
+        self._removed.append(result)
+        return summary(result)
+
     def _call(self, call: dict[str, Any]) -> dict[str, Any]:
         name = (call["function"] if isinstance(call.get("function"), dict) else call).get("name")
         self._unanswered.append(name)
         if isinstance(name, str) and (call_id := _call_id(call)):
-            _tool_of_call.put(call_id, name)
+            self._seen.tool_of_call.put(hash(call_id), name[:_MAX_NAME])
         return call
 
     def _result(self, result: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
         in_turn = self._unanswered.popleft() if self._unanswered else None
-        name = result.get("name") or _tool_of_call.get(_call_id(result))
-        if _is_risky(name or in_turn, self._rules) or (not name and self._is_copy(result.get(keys[0]), 0)):
-            return result | {key: summary(result[key]) for key in keys if result.get(key) is not None}
+        name = result.get("name") or self._seen.tool_of_call.get(hash(_call_id(result)))
+        if self._seen.is_risky(name or in_turn, self._rules) or (not name and self._is_copy(result.get(keys[0]), 0)):
+            return result | {key: self._summary(result[key]) for key in keys if result.get(key) is not None}
         return result
 
     def _is_copy(self, value: Any, shortest: int) -> bool:
-        if not _tool_of_result or len(data := _canonical(parsed(value))) < shortest:
+        if not self._seen.tool_of_result or len(data := _canonical(parsed(value))) < shortest:
             return False
-        return _is_risky(_tool_of_result.get(hash(data)), self._rules)
+        return self._seen.is_risky(self._seen.tool_of_result.get(hash(data)), self._rules)
 
 
 def _call_id(part: dict[str, Any]) -> str:

@@ -44,7 +44,7 @@ def spans(configure):
     """The spans of this test after the gate, under default settings."""
     from spanloom.core.recorder import Sweep, sweep
     from spanloom.instrumentation import loops
-    from spanloom.processors import tool_risk
+    from spanloom.processors.tool_risk import ToolRisk
     from spanloom.testing import capture_spans
 
     with capture_spans() as captured:
@@ -53,7 +53,8 @@ def spans(configure):
         sweep(Sweep.EXIT)
         loops.latest.set(None)
         loops.registry.by_reply.clear()
-    tool_risk._side_effects.clear()
+    stages = captured._gate.worker.stages  # one test's tool with a side effect is another's harmless one
+    stages[:] = [ToolRisk() if isinstance(stage, ToolRisk) else stage for stage in stages]
 
 
 @pytest.fixture(scope="session")

@@ -6,39 +6,57 @@ from dataclasses import replace
 
 import re2
 
-from spanloom import policy
+from spanloom import policy, settings
 from spanloom.core.errors import UserError
 from spanloom.policy.rules import check_rule_name, compile_pattern
-from spanloom.processors.redaction.custom import TextFunction
+from spanloom.processors.redaction.custom import Extras, TextFunction
+from spanloom.processors.redaction.loader import Loader
 from spanloom.processors.redaction.redactor import Redactor
 
-_rules: list[tuple[str, str]] = []
-_allowed: list[str] = []
-_allowed_patterns: list[str] = []
-_functions: list[TextFunction] = []
-_built: tuple[policy.Redaction, int, Redactor] | None = None
-_watched: tuple[str, ...] = ()
-_changes = 0
+
+class _Active:
+    def __init__(self) -> None:
+        self.rules: list[tuple[str, str]] = []
+        self.allowed: list[str] = []
+        self.allowed_patterns: list[str] = []
+        self.functions: list[TextFunction] = []
+        self.watched: tuple[str, ...] = ()
+        self.changes = 0
+        self.loader = Loader()
+        self._built: tuple[policy.Redaction, object, Redactor] | None = None
+
+    def redactor(self) -> Redactor:
+        """A new object whenever the rules change, so callers may cache by its identity."""
+        section, built = policy.current().redaction, self._built
+        loaded = self.loader.extras(section) if section.callable or section.presidio else _NO_EXTRAS
+        state = self.changes, loaded
+        if built and built[0] is section and built[1] == state:
+            return built[2]
+        if built and built[:2] == (section, state):  # the file changed elsewhere
+            redactor = built[2]
+        else:
+            config = replace(
+                section,
+                rules=(*section.rules, *self.rules),
+                allow=(*section.allow, *self.allowed),
+                allow_patterns=(*section.allow_patterns, *self.allowed_patterns),
+            )
+            redactor = Redactor(config, loaded._replace(functions=(*self.functions, *loaded.functions)), self.watched)
+        self._built = section, state, redactor
+        return redactor
 
 
-def current() -> Redactor:
-    """A new object whenever the rules change, so callers may cache by its identity."""
-    global _built
-    section, built, changes = policy.current().redaction, _built, _changes
-    if built and built[0] is section and built[1] == changes:
-        return built[2]
-    if built and built[:2] == (section, changes):  # the file changed elsewhere
-        redactor = built[2]
-    else:
-        config = replace(
-            section,
-            rules=(*section.rules, *_rules),
-            allow=(*section.allow, *_allowed),
-            allow_patterns=(*section.allow_patterns, *_allowed_patterns),
-        )
-        redactor = Redactor(config, tuple(_functions), _watched)
-    _built = section, changes, redactor
-    return redactor
+_NO_EXTRAS = Extras()
+_active = _Active()
+current = _active.redactor
+
+
+def prepare(at_start: bool = False) -> None:
+    """On the application's thread, load what the policy names. At start, its own modules may not be ready for that."""
+    if settings.current().policy is not None:
+        section = policy.current().redaction
+        if section.callable or section.presidio:
+            _active.loader.extras(replace(section, callable="") if at_start else section)
 
 
 def _source(pattern: str | re.Pattern[str]) -> str:
@@ -51,57 +69,53 @@ def _source(pattern: str | re.Pattern[str]) -> str:
     return pattern
 
 
-def _changed() -> None:
-    global _changes
-    _changes += 1
-
-
 def add_rule(name: str, pattern: str | re.Pattern[str]) -> None:
     """Replace matches of an RE2 pattern, or only its group named `value`, with `[REDACTED:name]`."""
     check_rule_name(name)
-    if (rule := (name, _source(pattern))) not in _rules:
-        _rules.append(rule)
-        _changed()
+    if (rule := (name, _source(pattern))) not in _active.rules:
+        _active.rules.append(rule)
+        _active.changes += 1
 
 
 def allow(*values: str | re.Pattern[str]) -> None:
     """Leave these values whole. A compiled pattern allows every value that it matches in full."""
     for value in values:
-        known, entry = (_allowed, value) if isinstance(value, str) else (_allowed_patterns, _source(value))
+        known, entry = (
+            (_active.allowed, value) if isinstance(value, str) else (_active.allowed_patterns, _source(value))
+        )
         if entry not in known:
             known.append(entry)
-            _changed()
+            _active.changes += 1
 
 
 def add_redactor(function: TextFunction) -> TextFunction:
     """Pass every string through `function` after the rules. If it raises, the text is dropped."""
     if not callable(function):
         raise UserError("add_redactor takes a function from text to text")
-    if function not in _functions:
-        _functions.append(function)
-        _changed()
+    if function not in _active.functions:
+        _active.functions.append(function)
+        _active.changes += 1
     return function
 
 
 def watch_for(patterns: tuple[str, ...]) -> None:
     """Have the scanner's one pass look for these too. The security scan asks it about them."""
-    global _watched
-    if patterns != _watched:
-        _watched = patterns
-        _changed()
+    if patterns != _active.watched:
+        _active.watched = patterns
+        _active.changes += 1
 
 
 def reset() -> None:
     """Forget what was added in code."""
-    for added in (_rules, _allowed, _allowed_patterns, _functions):
+    for added in (_active.rules, _active.allowed, _active.allowed_patterns, _active.functions):
         added.clear()
-    _changed()
+    _active.changes += 1
 
 
 def _after_fork() -> None:
     # Another thread may have been inside RE2, holding a lock that nobody in the child will release.
     re2.purge()
-    _changed()
+    _active.changes += 1
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,16 +1,15 @@
 """The user's own rules and callables. They see each string as it was written, with no JSON escapes."""
 
-import pkgutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from typing import NamedTuple
 
-from spanloom.core.guard import warn_once
 from spanloom.policy import Redaction
 from spanloom.policy.rules import compile_pattern
 from spanloom.processors.redaction.scanner import MARKER, Finding, merged
 from spanloom.processors.redaction.splice import Mark, apply, is_json, map_scalars
 
 TextFunction = Callable[[str], str]
+Finder = Callable[[bytes], Iterator[Finding]]
 # The frame of a message, which backends need in order to show it.
 _FRAME = frozenset(
     b"role parts type content text name id arguments response finish_reason system user assistant tool tool_call"
@@ -18,36 +17,24 @@ _FRAME = frozenset(
 )
 
 
+class Extras(NamedTuple):
+    """The code that runs after the rules."""
+
+    functions: Sequence[TextFunction] = ()
+    presidio: Finder | None = None
+    is_complete: bool = True
+    """False while something that the policy asks for is not loaded."""
+
+
 class Unavailable(Exception):
     """The text cannot be redacted as the policy asks, so it must be dropped."""
 
 
-def _load(name: str) -> TextFunction | None:
-    with suppress(Exception):  # importing runs the user's code
-        if callable(function := pkgutil.resolve_name(name)):
-            return function  # type: ignore[no-any-return]
-    warn_once(name, "the policy's redaction callable %s cannot be imported, so content is dropped", name)
-    return None
-
-
 class Custom:
-    def __init__(
-        self, config: Redaction, functions: Sequence[TextFunction], mark: Mark, allowed: Callable[[bytes], bool]
-    ) -> None:
+    def __init__(self, config: Redaction, extras: Extras, mark: Mark, allowed: Callable[[bytes], bool]) -> None:
         self._patterns = [(name, compile_pattern(pattern)) for name, pattern in config.rules]
-        self._functions = list(functions)
+        self._functions, self._presidio, self._is_complete = extras
         self._mark, self._allowed = mark, allowed
-        self._presidio = None
-        self._is_complete = True
-        if config.callable:
-            if function := _load(config.callable):
-                self._functions.append(function)
-            self._is_complete = function is not None
-        if config.presidio:
-            from spanloom.processors.redaction import presidio
-
-            self._presidio = presidio.finder(config.presidio_model)
-            self._is_complete &= self._presidio is not None
 
     def redact(self, data: bytes, known_json: bool, content: bool) -> bytes:
         if content and not self._is_complete:

@@ -2,11 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import cache
 from typing import Any
 
-from spanloom.core.guard import warn_once
 from spanloom.processors.redaction.scanner import Finding
 
 _ENTITIES = ["PERSON", "LOCATION", "ADDRESS"]
@@ -21,17 +18,11 @@ _CHUNK = 20_000  # characters: spaCy's memory grows with the text, and Presidio 
 _OVERLAP = 200
 
 
-@cache
-def finder(model: str) -> Callable[[bytes], Iterator[Finding]] | None:
-    with suppress(Exception):  # a missing package, a missing model, or one for another spaCy
-        engine, language = _engine(model)
-        return lambda data: _find(engine, language, "" if _is_identifier(data) else data.decode())
-    warn_once(
-        ("presidio", model),
-        "the policy asks for Presidio, so content is dropped until the presidio extra and spaCy's %s are installed",
-        model,
-    )
-    return None
+def finder(model: str) -> Callable[[bytes], Iterator[Finding]]:
+    """Raises if a package or the model is missing, or the model is for another spaCy."""
+    engine, language = _engine(model)
+    list(_find(engine, language, "Ann Lee lives at 12 Oak Street."))  # what the first use imports is imported now
+    return lambda data: _find(engine, language, "" if _is_identifier(data) else data.decode())
 
 
 def _engine(model: str) -> tuple[Any, str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from spanloom.core.frozen import dumps
@@ -9,7 +10,7 @@ from spanloom.core.guard import contained, lost
 from spanloom.core.keys import keyed_hash
 from spanloom.policy import Redaction, is_pseudonym, pseudonym
 from spanloom.policy.rules import compile_pattern
-from spanloom.processors.redaction.custom import Custom, TextFunction, Unavailable
+from spanloom.processors.redaction.custom import Custom, Extras, Unavailable
 from spanloom.processors.redaction.metadata import Metadata
 from spanloom.processors.redaction.rules import RULES, key_pattern, sensitive_key_rules
 from spanloom.processors.redaction.scanner import Finding, Scanner
@@ -18,16 +19,21 @@ from spanloom.processors.redaction.splice import splice
 DROPPED = b"[REDACTED:failed]"
 _ENDS_KEY = re.compile(rb'[^"\n]{0,64}" ?:')
 _ROUNDS = 8
-_DEFAULTS = Redaction()
+_DEFAULTS, _NO_EXTRAS = Redaction(), Extras()
 _REACH = 128  # no check looks further from a value than this
+
+
+@dataclass(slots=True)
+class Redacted:
+    """Content that has been through the rules. Nothing else may cross from a record's content into its span."""
+
+    text: str
 
 
 class Redactor:
     """No method raises: text that cannot be redacted is dropped and counted."""
 
-    def __init__(
-        self, config: Redaction = _DEFAULTS, functions: Sequence[TextFunction] = (), watched: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, config: Redaction = _DEFAULTS, extras: Extras = _NO_EXTRAS, watched: Sequence[str] = ()) -> None:
         self._hash_markers = config.hash_markers
         self._allowed_values = {value.encode().lower() for value in config.allow}
         self._allowed_patterns = [compile_pattern(pattern) for pattern in config.allow_patterns]
@@ -35,8 +41,8 @@ class Redactor:
         if config.sensitive_keys:
             rules += sensitive_key_rules(key_pattern(config.sensitive_keys))
         self.scanner = Scanner(rules, self._is_allowed, watched)
-        has_custom = config.rules or config.callable or config.presidio or functions
-        self._custom = Custom(config, functions, self._marker, self._is_allowed) if has_custom else None
+        has_custom = config.rules or extras != _NO_EXTRAS
+        self._custom = Custom(config, extras, self._marker, self._is_allowed) if has_custom else None
         self._metadata = Metadata(self)
 
     def text(self, text: str) -> str:

@@ -14,7 +14,7 @@ from spanloom.processors.redaction.views import DISGUISED, PERCENT_ENCODED, View
 MARKER = re.compile(rb"\[REDACTED:[\w.\x80-\xff-]{1,200}(?:#[0-9a-f]{8})?\]")
 _WINDOW, _OVERLAP = 4096, 512
 _SHORT = ("number", "content")  # kinds of rule whose values, with their context, fit in the overlap
-_RESHAPED = r'base64|"tool_call_response"'
+_RESHAPED = "base64"
 
 
 class Finding(NamedTuple):
@@ -62,7 +62,7 @@ class Scanner:
         hits: list[int] = content.screened[2]
         return hits
 
-    def has_media_or_results(self, hits: list[int]) -> bool:
+    def has_media(self, hits: list[int]) -> bool:
         """Whether the content must be taken apart before it is redacted."""
         return self._reshaped in hits
 

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from spanloom.core.bounded import Recent, weigh
 from spanloom.processors.redaction.active import current
 from spanloom.processors.redaction.redactor import Redactor
 from spanloom.semconv.record import Link, Scope, ScopeAttributes, SpanRecord
 
-_MAX_SHARED = 256
+_MAX_SCOPES, _MAX_RESOURCES = 256, 4
+_MAX_SCOPE_BYTES = 1024
 
 
 class Redact:
@@ -15,13 +17,13 @@ class Redact:
 
     def __init__(self) -> None:
         self._redactor: Redactor | None = None
-        self._resources: dict[int, tuple[Mapping[str, Any], Mapping[str, Any]]] = {}
+        self._resources: Recent[int, tuple[Mapping[str, Any], Mapping[str, Any]]] = Recent(_MAX_RESOURCES)
         self._scopes: dict[Scope, Scope] = {}
 
     def __call__(self, record: SpanRecord, /) -> None:
         redactor = current()
-        if redactor is not self._redactor or len(self._resources) + len(self._scopes) > _MAX_SHARED:
-            self._redactor, self._resources, self._scopes = redactor, {}, {}
+        if redactor is not self._redactor or len(self._scopes) > _MAX_SCOPES:
+            self._redactor, self._resources, self._scopes = redactor, Recent(_MAX_RESOURCES), {}
         label, attributes = redactor.label, redactor.attributes
         record.name = label(record.name)
         record.attributes = attributes(record.attributes)
@@ -36,11 +38,13 @@ class Redact:
         if record.trace_state:
             record.trace_state = _trace_state(record.trace_state, redactor)
         if (scope := self._scopes.get(record.scope)) is None:
-            scope = self._scopes[record.scope] = _scope(record.scope, redactor)
+            scope = _scope(record.scope, redactor)
+            if weigh(record.scope) <= _MAX_SCOPE_BYTES:
+                self._scopes[record.scope] = scope
         record.scope = scope
         if (resource := self._resources.get(id(record.resource))) is None:
             # Holding the original keeps its id from being used again.
-            resource = self._resources[id(record.resource)] = record.resource, attributes(record.resource)
+            resource = self._resources.put(id(record.resource), (record.resource, attributes(record.resource)))
         record.resource = resource[1]
 
 

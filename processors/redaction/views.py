@@ -3,6 +3,7 @@ r"""Text with its disguises taken off: `\u0040`, `%40`, full-width digits and un
 import re
 import unicodedata
 from bisect import bisect_right
+from codecs import raw_unicode_escape_decode  # by its name, the codec would be imported on first use
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
@@ -48,7 +49,7 @@ def _unescaped(part: bytes) -> bytes | None:
     if not part.isascii() or re2.search(_SPECIAL, part):
         return None
     with suppress(UnicodeError):
-        return part.replace(b"\\\\u", b"\\u").decode("raw_unicode_escape").encode()
+        return raw_unicode_escape_decode(part.replace(b"\\\\u", b"\\u"))[0].encode()
     return None
 
 

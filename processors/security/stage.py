@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from spanloom.core import finish_reasons
 from spanloom.core.bounded import Recent
-from spanloom.core.frozen import Frozen, continuation, dumps, parsed
+from spanloom.core.frozen import Frozen, as_bytes, continuation, dumps, parsed
 from spanloom.core.guard import lost
 from spanloom.processors import redaction
 from spanloom.processors.redaction.scanner import Scanner
@@ -58,14 +58,14 @@ class SecurityEvents:
         found: list[_Finding] = []
         for key, content in record.content.items():
             if key == A.INPUT_MESSAGES:
-                data = _bytes_of(content)
+                data = as_bytes(content)
                 start = self._histories.advance(record.trace_id, data)
                 if start < len(data) and _is_suspect(scanner, content, data, start):
                     messages = content.thaw(start) if type(content) is Frozen else parsed(content)
                     for source, text in _texts(messages):
                         found += _findings(scanner, text, source)
             elif key in _SOURCES or (key == A.INPUT and A.TASK in record.attributes):
-                data = _bytes_of(content)
+                data = as_bytes(content)
                 # A task's structured input may be a whole graph state, whose messages are scanned as prompts.
                 is_state = key == A.INPUT and data.startswith((b"{", b"["))
                 if not is_state and _is_suspect(scanner, content, data, 0):
@@ -116,12 +116,6 @@ def _blocked(attributes: dict[str, Any]) -> list[_Finding]:
         if (word := finish_reasons.keyword(str(reason))) in finish_reasons.BLOCKED:
             return [_Finding(finish_reasons.BLOCKED[word], word, "output")]
     return []
-
-
-def _bytes_of(content: Any) -> bytes:
-    if type(content) is Frozen:
-        return content.data
-    return content.encode("utf-8", "replace") if isinstance(content, str) else dumps(content)
 
 
 def _is_suspect(scanner: Scanner, content: Any, data: bytes, start: int) -> bool:

@@ -40,6 +40,7 @@ class _Process:
             if not self._started:
                 for span in otel.check():
                     to_readable(from_readable(span))
+                redaction.prepare(at_start=True)
             if not self._started or provider is not None:
                 self._started = True
                 self._record_with(provider or self._global_provider())

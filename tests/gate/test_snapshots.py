@@ -94,6 +94,22 @@ def test_past_the_budget_content_is_dropped_and_never_a_span(spans, configure):
     assert guard.losses["snapshot", "over SPANLOOM_SNAPSHOT_BUDGET"] == before + 1
 
 
+@pytest.mark.parametrize(
+    "add",
+    [
+        lambda span, text: span.set_attribute("app.note", text),
+        lambda span, text: span.set_attribute("app.nested", {"rows": [[text]]}),
+        lambda span, text: span.add_event("step", {"note": text}),
+        lambda span, text: span.add_link(span.get_span_context(), {"note": text}),
+    ],
+)
+def test_all_that_a_held_span_holds_counts_against_the_budget(spans, configure, add):
+    configure(snapshot_on_failure=True, snapshot_budget=10_000)
+    with tracer.span("task", "agent_step"), tracer.span("held", input_snapshot="short"):
+        add(trace.get_current_span(), "x " * 10_000)
+    assert spans.named("held")[0].attributes["spanloom.snapshot"] == "dropped"
+
+
 def test_no_content_forbids_it_whatever_else_is_set(spans, configure):
     configure(content_mode="NO_CONTENT", snapshot_rate=1, snapshot_on_failure=True, scan_without_capture=True)
     task(fail=True)

@@ -126,3 +126,32 @@ def test_the_policy_s_callable_drops_what_it_cannot_redact(tmp_path, name, expec
     receiver = run(tmp_path, source, policy=f'[redaction]\ncallable = "{name}"', check=False)
     assert receiver.done.returncode == 0 and inputs(receiver) == expected
     assert b"Osprey" not in receiver.raw and "Osprey" not in receiver.done.stderr
+
+
+IMPORTS_BY_THREAD = """
+import sys, threading, time, pathlib
+
+class Spy:
+    def find_spec(self, name, path, target=None):
+        if threading.current_thread().name.startswith("spanloom"):
+            print(name)
+
+sys.meta_path.insert(0, Spy())
+"""
+
+
+@pytest.mark.parametrize("when", ["at start", "later"])
+def test_the_policy_s_code_is_imported_on_the_application_s_thread(tmp_path, when):
+    (tmp_path / "scrub.py").write_text("def text(text): return text.replace('Falcon', '[project]')")
+    policy = '[redaction]\ncallable = "scrub:text"'
+    steps = f"""
+from spanloom import policy
+pathlib.Path("policy.toml").write_text({policy!r})
+while not policy.current().redaction.callable:
+    time.sleep(0.01)
+say(r'Falcon \\u4e2d')
+spanloom.flush()
+"""
+    receiver = run(tmp_path, IMPORTS_BY_THREAD + SAY + steps, policy=policy if when == "at start" else "# none")
+    assert inputs(receiver) == [r"[project] \u4e2d"]
+    assert not {"scrub", "tomllib", "encodings.raw_unicode_escape"} & set(receiver.done.stdout.split())

@@ -7,13 +7,19 @@ import pytest
 
 from spanloom.policy import Redaction
 from spanloom.processors.redaction import Redactor
+from spanloom.processors.redaction.loader import Loader
 
 is_installed = find_spec("presidio_analyzer") and find_spec("en_core_web_sm")
 
 
+def with_presidio(model):
+    config = Redaction(presidio=True, presidio_model=model)
+    return Redactor(config, Loader().extras(config))
+
+
 @pytest.mark.skipif(not is_installed, reason="needs the presidio extra and en_core_web_sm")
 def test_names_places_and_streets_go_from_content(caplog):
-    redactor = Redactor(Redaction(presidio=True, presidio_model="en_core_web_sm"))
+    redactor = with_presidio("en_core_web_sm")
     text = "Café ☕: I am Margaret Thompson, of 1600 Elm Avenue in London. Write to ann@example.com."
     expected = (
         "Café ☕: I am [REDACTED:person], of [REDACTED:address] in [REDACTED:location]. Write to [REDACTED:email]."
@@ -27,7 +33,7 @@ def test_names_places_and_streets_go_from_content(caplog):
 
 
 def test_without_its_model_content_is_dropped_and_metadata_stays(caplog):
-    redactor = Redactor(Redaction(presidio=True, presidio_model="no_such_model"))
+    redactor = with_presidio("no_such_model")
     assert redactor.text("Margaret Thompson") == "[REDACTED:failed]"
     assert redactor.label("chat") == "chat"
     assert "no_such_model" in caplog.text

@@ -9,6 +9,7 @@ from spanloom.core import guard
 from spanloom.core.frozen import dumps
 from spanloom.policy import Redaction, pseudonym
 from spanloom.processors.redaction import Redactor
+from spanloom.processors.redaction.custom import Extras
 from support.redaction_cases import HARMLESS, HARMLESS_AFTER_CHECKS, PRIVATE, VALUES
 from support.shared import DATA, needs_data
 
@@ -74,7 +75,7 @@ def test_own_rules_and_allow_list():
 
 def test_text_is_dropped_if_a_callable_fails():
     before = guard.losses["text", "redaction failed"]
-    assert Redactor(functions=[lambda text: 1 / 0]).json(["hello"]) == '"[REDACTED:failed]"'
+    assert Redactor(extras=Extras([lambda text: 1 / 0])).json(["hello"]) == '"[REDACTED:failed]"'
     assert guard.losses["text", "redaction failed"] == before + 1
     guard.recent_faults.clear()
 

@@ -2,7 +2,7 @@ import pytest
 
 from spanloom.core.frozen import Frozen
 from spanloom.processors.security import SecurityEvents
-from spanloom.processors.tool_risk import ToolRisk, summarise_results
+from spanloom.processors.tool_risk import ToolRisk
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import Scope, SpanRecord
 
@@ -37,10 +37,14 @@ def test_filters_and_refusals():
     assert kinds(SecurityEvents(), attributes={A.ERROR_CODE: "refusal"}) == ["refusal"]
 
 
-def test_a_risky_result_is_summarised_on_its_span_and_in_later_prompts():
+def test_a_risky_result_is_summarised_on_its_span_and_in_later_prompts_of_the_same_stage_only():
+    def later_prompt(stage):
+        part = {"type": "tool_call_response", "id": "wire-call", "response": '{"balance": 90}'}
+        stage(call := record({}, {A.INPUT_MESSAGES: Frozen([{"role": "tool", "parts": [part]}], list)}))
+        return call.content[A.INPUT_MESSAGES].thaw()[0]["parts"][0]["response"]
+
     tool = {A.SPAN_TYPE: "tool_call", A.TOOL_NAME: "wire_7", A.TOOL_CALL_ID: "wire-call", A.TOOL_SIDE_EFFECT: True}
-    ToolRisk()(span := record(tool, {A.TOOL_RESULT: Frozen({"balance": 90})}))
-    part = {"type": "tool_call_response", "id": "wire-call", "response": '{"balance": 90}'}
-    [message] = summarise_results([{"role": "tool", "parts": [part]}])
-    assert message["parts"][0]["response"] == span.content[A.TOOL_RESULT]
-    assert "balance" not in str(message)
+    (stage := ToolRisk())(span := record(tool, {A.TOOL_RESULT: Frozen({"balance": 90})}))
+    assert later_prompt(stage) == span.content[A.TOOL_RESULT]
+    assert "balance" not in str(span.content[A.TOOL_RESULT])
+    assert later_prompt(ToolRisk()) == '{"balance": 90}'

@@ -2,12 +2,17 @@
 
 import json
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass
 from typing import Any
 
 import orjson
 
-_OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
+from spanloom.core.bounded import weigh
+
+_OPTIONS = orjson.OPT_NON_STR_KEYS
 
 
 def _plain(value: Any) -> Any:
@@ -21,6 +26,9 @@ def _plain(value: Any) -> Any:
         return list(value)
     if isinstance(value, bytes | bytearray | memoryview):
         return {"type": "blob", "size": len(value)}
+    if type(value).__module__ == "numpy":  # with this option on for all, any unknown object would import numpy
+        with suppress(TypeError):
+            return orjson.loads(orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY))
     if isinstance(value, float):
         return float(value)
     if type(value).__module__.partition(".")[0] in ("decimal", "pathlib", "datetime", "ipaddress", "fractions"):
@@ -69,17 +77,38 @@ class Frozen:
         value = orjson.loads(b"[" + self.data[start:] if start else self.data)
         return self.convert(value) if self.convert else value
 
+    def then(self, change: Callable[[Any], Any]) -> "Frozen":
+        """The same content, with one more conversion."""
+        changed, first = copy(self), self.convert
+        changed.convert = (lambda value: change(first(value))) if first else change
+        return changed
+
+
+@dataclass(slots=True)
+class Unshown:
+    """Content that will not be exported. The personal data in it is still redacted where other text repeats it."""
+
+    values: list[Any]
+
 
 def thaw(content: Any) -> Any:
     return content.thaw() if isinstance(content, Frozen) else content
 
 
-def size_of(content: Mapping[str, Any]) -> int:
-    """About how many bytes a span's content holds."""
+def size_of(content: Iterable[Any]) -> int:
+    """About how many bytes these pieces of content hold."""
     size = 0
-    for value in content.values():
-        size += len(value.data if type(value) is Frozen else value if type(value) is str else dumps(value))
+    for value in content:
+        kind = type(value)
+        size += len(value.data) if kind is Frozen else size_of(value.values) if kind is Unshown else weigh(value)
     return size
+
+
+def as_bytes(content: Any) -> bytes:
+    """Content as it was recorded, to be searched."""
+    if type(content) is Frozen:
+        return content.data
+    return utf8(content) if isinstance(content, str) else dumps(content)
 
 
 def continuation(earlier: bytes, data: bytes) -> int:

@@ -44,7 +44,7 @@ class _Watcher:
                 self._read()
 
     def _read(self) -> None:
-        from spanloom.policy.file import load  # most processes have no policy, and need no TOML parser
+        from spanloom.policy.file import load  # only a process with a policy needs TOML, and it reads it at start
 
         try:
             self.policy = load(self.path)

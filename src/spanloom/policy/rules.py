@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+import re2
+
 from spanloom.core.errors import UserError
 
 BUILT_IN_RULES = (
@@ -30,8 +32,6 @@ def check_rule_name(name: str) -> None:
 
 def compile_pattern(pattern: str) -> Any:
     """An RE2 expression, which matches in linear time whatever the text."""
-    import re2
-
     options = re2.Options()
     options.log_errors = False
     try:
