@@ -7,13 +7,13 @@ from itertools import groupby, pairwise
 from operator import attrgetter
 
 from spanloom.semconv import attributes as A
+from spanloom.semconv.providers import ending
 from spanloom.workbench.analysis.kinds import Sign
 from spanloom.workbench.analysis.repetition import Action
 from spanloom.workbench.store.model import StoredSpan
 
 _STORM = 3
 _callee = attrgetter("callee")
-_CUT_SHORT = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
 _GROWTH_FACTOR, _GROWTH_TOKENS = 3, 10_000
 _APPROVED = ("approved", "edited")
 _FAILURE_OF_TYPE = {"llm_call": "model_failure", "tool_call": "tool_failure", "rag_query": "retrieval_failure"}
@@ -86,9 +86,7 @@ def ran_out_of_tokens(call: StoredSpan) -> bool:
     if call.number(A.MAX_TOKENS) == 1:  # a classifier that wants one token
         return False
     reasons = call.attributes.get(A.FINISH_REASONS) or ()
-    return any(
-        str(each).lower() in _CUT_SHORT for each in (reasons if isinstance(reasons, list | tuple) else [reasons])
-    )
+    return any(ending(str(each)) == "length" for each in (reasons if isinstance(reasons, list | tuple) else [reasons]))
 
 
 def context_growth(chats: list[StoredSpan]) -> Iterator[Sign]:
