@@ -25,14 +25,15 @@ from spanloom.semconv.record import SpanRecord
 from spanloom.workbench.analysis.anomalies import anomalies
 from spanloom.workbench.analysis.compare import compare
 from spanloom.workbench.analysis.explain import explain
-from spanloom.workbench.analysis.findings import patterns
+from spanloom.workbench.analysis.findings import findings, patterns
 from spanloom.workbench.analysis.intervals import percentile, rate_interval
 from spanloom.workbench.analysis.overview import overview
 from spanloom.workbench.analysis.stats import stats
 from spanloom.workbench.analysis.timeline import DAY, HOUR
 from spanloom.workbench.example.shop import SEARCH, TENANTS, WORKFLOWS, Setup
 from spanloom.workbench.example.traffic import traffic
-from spanloom.workbench.store.core import Store, open_store
+from spanloom.workbench.store.core import Store
+from spanloom.workbench.store.database import open_store
 from spanloom.workbench.store.search import Filter
 
 EPOCH = 20_000 * DAY
@@ -230,7 +231,7 @@ def measure_trajectory(folder: Path, path: Path) -> None:
     with filled(folder / "runs.db", [replayed(runs)]) as store:
         for task in store.find(limit=-1):
             scores[task.session].append(task.trajectory_score)
-        kinds = dict(store.query("SELECT kind, count(*) FROM findings GROUP BY 1").fetchall())
+        kinds = dict(Counter(found.kind for found in findings(store, Filter())))
     # Each turn of a conversation is a task. A run is as good as its worst.
     scored = [(min(scores[str(number)]), run["reward"] == 1) for number, run in enumerate(runs)]
     rng = Random(0)

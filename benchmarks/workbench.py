@@ -27,7 +27,7 @@ from spanloom.backends.encoding import encode_request
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation, encode
 from spanloom.semconv.record import ERROR, UNSET, Scope, SpanRecord
-from spanloom.workbench.store.core import open_store
+from spanloom.workbench.store.database import open_store
 
 SPANS_IN_A_TASK = 10
 OWN_SPANS = "SELECT coalesce(sum(spans), 0) FROM tasks"  # without the evaluations that the server adds
@@ -155,14 +155,14 @@ def measure_start(folder: Path) -> None:
 def measure_intake(db: Path, spans: int, content: bool) -> None:
     bodies = [encode_request(batch) for batch in batches(spans, content, seed=time.time_ns())]
     with open_store(db, create=True) as store:
-        (before,) = store.query(OWN_SPANS).fetchone()
+        before = store.connection.value(OWN_SPANS)
     with serving(db) as server:
         started, cpu = time.perf_counter(), server.cpu_seconds
         for body in bodies:
             server.request("/v1/traces", body)
         seconds, cpu, peak = time.perf_counter() - started, server.cpu_seconds - cpu, server.peak_mb
     with open_store(db) as store:
-        kept = store.query(OWN_SPANS).fetchone()[0] - before
+        kept = store.connection.value(OWN_SPANS) - before
     size = f"{sum(map(len, bodies)) / spans:,.0f} bytes a span"
     print(
         f"intake {'with' if content else 'without'} content ({size}), onto {before:,} spans: {spans / seconds:,.0f} "

@@ -1,13 +1,12 @@
-"""The workbench's web application: one table of routes behind one authenticator, and its background jobs."""
+"""The workbench's web application: one table of routes behind one check of access, and its background jobs."""
 
 import asyncio
 import logging
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager, closing, nullcontext
 from html import escape
 from http import HTTPStatus
-from pathlib import Path
 
 from google.rpc.status_pb2 import Status
 from starlette import routing
@@ -27,8 +26,9 @@ from spanloom.workbench.foreground import foreground
 from spanloom.workbench.intake import receiver
 from spanloom.workbench.pages import routes as pages
 from spanloom.workbench.review import routes as review
-from spanloom.workbench.store.core import NotFound, open_store
-from spanloom.workbench.store.database import StoreError, storable
+from spanloom.workbench.store.connection import StoreError, storable
+from spanloom.workbench.store.core import NotFound
+from spanloom.workbench.store.database import Address, Database
 
 ROUTES = [*receiver.ROUTES, *endpoints.ROUTES, *review.ROUTES, *pages.ROUTES]
 JOBS = [*endpoints.JOBS, *review.JOBS]
@@ -45,54 +45,76 @@ _BODY_SECONDS = 30
 logger = logging.getLogger("spanloom")
 
 
-def build_app(path: Path, jobs: Sequence[Job] = JOBS, locked: bool = False, generated: bool = False) -> Starlette:
+def build_app(address: Address, jobs: Sequence[Job] = JOBS, locked: bool = False, generated: bool = False) -> Starlette:
     """`locked` asks for a token even if the store has none by the time that the server starts.
 
     `generated` is for the example: its pages say so, and it takes no spans.
     """
+    database = Database(address)
 
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
         stop = threading.Event()
-        # While this connection is open, the end of a request does not fold the log back into the file.
-        with open_store(path, create=True) as store:
-            app.state.authenticator = Authenticator(store, locked)
+        with closing(database):
+            with database.open(create=True):
+                pass
+            app.state.authenticator, app.state.intake = Authenticator(database, locked), receiver.Intake()
             app.state.large_bodies = asyncio.Semaphore(_LARGE_BODIES_AT_ONCE)
             for job in jobs:
-                threading.Thread(target=_repeat, args=(job, path, stop), name=job.name, daemon=True).start()
+                threading.Thread(target=_repeat, args=(job, database, stop), name=job.name, daemon=True).start()
             yield
             stop.set()
 
     app = Starlette(
-        routes=[routing.Route(route.path, _endpoint(route), methods=[route.method]) for route in ROUTES],
+        routes=[
+            *(routing.Route(route.path, _endpoint(route), methods=[route.method]) for route in ROUTES),
+            routing.Route("/healthz", _is_alive),
+            routing.Route("/readyz", _is_ready),
+        ],
         exception_handlers={UserError: _refuse, HTTPException: _refuse},
         lifespan=lifespan,
     )
-    app.state.path, app.state.generated = path, generated
+    app.state.database, app.state.generated = database, generated
     return app
 
 
-def _repeat(job: Job, path: Path, stop: threading.Event) -> None:
+def _repeat(job: Job, database: Database, stop: threading.Event) -> None:
     complaint = ""
     while not stop.is_set():
         with contained:
             try:
-                with open_store(path, actor=job.name) as store:
-                    job.run(store)
+                with database.open(actor=job.name) as store, store.claim(job.name) as is_ours:
+                    store.in_background = True
+                    if is_ours:
+                        job.run(store)
+                complaint = ""
             except UserError as error:
                 if complaint != (complaint := str(error)):
                     logger.warning("spanloom: %s: %s", job.name, complaint)
         stop.wait(job.every)
+    database.close()
+
+
+async def _is_alive(_: Request) -> Response:
+    """It needs neither the store nor a thread, so it answers whatever holds those up."""
+    return _secured(JSONResponse({"ready": True}))
+
+
+def _is_ready(request: Request) -> Response:
+    with request.app.state.database.open():
+        return _secured(JSONResponse({"ready": True}))
 
 
 def _endpoint(route: Route) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
         state = request.app.state
-        caller = state.authenticator.admit(request, route)
+        caller = await run_in_threadpool(state.authenticator.admit, request, route)
         if state.generated and route.needs == "ingest":
             raise Refusal(409, "this workbench shows the generated example; run `spanloom serve` without --example")
         async with state.large_bodies if route.max_bytes > Route.max_bytes else nullcontext():
-            call = WebRequest(request, await _body(request, route.max_bytes), state.authenticator)
+            call = WebRequest(
+                request, await _body(request, route.max_bytes), state.database, state.authenticator.locked
+            )
             with foreground.serving():
                 return _secured(await run_in_threadpool(_handle, route, call, caller))
 
@@ -102,7 +124,7 @@ def _endpoint(route: Route) -> Callable[[Request], Awaitable[Response]]:
 def _handle(route: Route, call: WebRequest, caller: Caller | None) -> Response:
     if not caller:
         return route.handler(call)
-    with open_store(call.request.app.state.path, caller.tenant, actor=caller.name) as store:
+    with call.database.open(caller.tenant, actor=caller.name) as store:
         call.caller, call.store = caller, store
         return route.handler(call)
 
@@ -140,7 +162,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
         status = 404
     elif isinstance(error, StoreError):
         logger.warning("spanloom: %s", message)
-        status, message = 503, "the store is busy or cannot be written; the server's log has the cause"
+        status, message = 503, "the store is busy, down or cannot be written; the server's log has the cause"
 
     if receiver.media_type(request) == receiver.PROTOBUF:
         response = Response(Status(message=message).SerializeToString(), status, media_type=receiver.PROTOBUF)

@@ -40,7 +40,7 @@ class Settings:
     export_logs: bool = False
     policy: Path | None = None
     prices: Path | None = None
-    db: Path = Path("spanloom.db")
+    db: Path | str = field(default=Path("spanloom.db"), repr=False)  # a URL stays text
     schedule_delay: float = 5000
     hash_key: str = field(default="", repr=False)
     disabled_libraries: frozenset[str] = frozenset()
@@ -139,6 +139,11 @@ def _between(parse: Callable[[str], Any], low: float, high: float, what: str) ->
     return read
 
 
+def is_url(address: object) -> bool:
+    """Whether a store's address is meant for a database server, and so may hold a password."""
+    return isinstance(address, str) and ("://" in address or "password=" in address)
+
+
 def _path(text: str) -> Path:
     return Path(os.path.expanduser(text)).absolute()  # the application may change directory later
 
@@ -159,7 +164,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "export_logs": _switch,
     "policy": _path,
     "prices": _path,
-    "db": _path,
+    "db": lambda text: text if is_url(text) else _path(text),
     "hash_key": str,
 }
 

@@ -2,7 +2,10 @@
 
 import base64
 import itertools
+import re
 import socket
+import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -104,3 +107,23 @@ def serving(path, jobs=()):
         finally:
             server.should_exit = True
             thread.join()
+
+
+@contextmanager
+def server_process(db, env=None):
+    """The same, of `spanloom serve` with its jobs. It ends with SIGKILL."""
+    command = [sys.executable, "-m", "spanloom.cli", "serve", "--port", "0", "--db", db]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env) as process:
+        try:
+            url = re.search(r"http://[\d.:]+", process.stderr.readline())[0]
+            with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
+                yield client
+        finally:
+            process.kill()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "it did not happen within a minute"
+        time.sleep(0.01)

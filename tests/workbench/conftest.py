@@ -1,35 +1,51 @@
 import json
+import os
 from types import SimpleNamespace
 
 import pytest
 
 from spanloom.cli import main
-from spanloom.workbench.store.core import open_store
+from spanloom.workbench.store.database import open_store
+from support.postgres import running_postgres
 from support.workbench import serving
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as server:
+        yield server
+
+
 @pytest.fixture
-def db(tmp_path):
-    return tmp_path / "spanloom.db"
+def new_db(request, tmp_path):
+    """Gives the address of an empty store: a file, or with TEST_POSTGRES=1 a database."""
+    if os.environ.get("TEST_POSTGRES"):
+        return lambda name: request.getfixturevalue("postgres").new_database()
+    return lambda name: tmp_path / f"{name}.db"
+
+
+@pytest.fixture
+def db(new_db):
+    return new_db("spanloom")
 
 
 @pytest.fixture
 def store(db):
-    """A scope of every tenant, on a new file."""
+    """Every tenant's rows of a new store."""
     with open_store(db, actor="test", create=True) as scope:
         yield scope
 
 
 @pytest.fixture
 def client(db):
-    """A client of a server on that file, without background jobs."""
+    """A client of a server on that store, without background jobs."""
     with serving(db) as client:
         yield client
 
 
 @pytest.fixture
 def cli(db, capsys):
-    """Runs a command on that file. The result has `status`, `out`, `err` and, with --json, `json`."""
+    """Runs a command on that store. The result has `status`, `out`, `err` and, with --json, `json`."""
 
     def run(*words):
         capsys.readouterr()

@@ -7,7 +7,7 @@ from spanloom.semconv import attributes as A
 from spanloom.semconv.record import ERROR, Scope, SpanRecord
 from spanloom.workbench.analysis.findings import findings, findings_of, patterns
 from spanloom.workbench.intake.ingest import ingest
-from spanloom.workbench.store.core import open_store
+from spanloom.workbench.store.database import open_store
 from spanloom.workbench.store.search import Filter
 from support.workbench import NOW_NS, RESOURCE, span
 

@@ -15,7 +15,7 @@ from spanloom.workbench.analysis.stats import stats
 from spanloom.workbench.analysis.timeline import DAY, HOUR
 from spanloom.workbench.example import generate
 from spanloom.workbench.example.traffic import traffic
-from spanloom.workbench.store.core import open_store
+from spanloom.workbench.store.database import open_store
 from spanloom.workbench.store.search import Filter
 from support.launch import launch
 from support.workbench import refund_task, span
@@ -151,7 +151,7 @@ def test_the_latest_of_three_batches_is_explained(store):
     assert (found.mean.change, found.causes[0].name) == ("-20%", "v2")
 
 
-def test_the_example_agents_second_prompt_is_found_by_one_command(db, cli):
+def test_the_example_agents_second_prompt_is_found_by_one_command(db, cli, tmp_path):
     examples = Path(__file__).parents[2] / "examples"
     script = f"""
 import os, sys
@@ -161,7 +161,7 @@ for version in ["v1"] * 3 + ["v2"] * 3:
     os.environ["SUPPORT_PROMPT"] = version
     support_agent.answer(support_agent.QUESTION)
 """
-    launch(db.parent, script, env={"OTEL_TRACES_EXPORTER": "local", "SPANLOOM_DB": db, "OPENAI_API_KEY": ""})
+    launch(tmp_path, script, env={"OTEL_TRACES_EXPORTER": "local", "SPANLOOM_DB": db, "OPENAI_API_KEY": ""})
     first = cli("explain").out.partition("\n1. ")[2].splitlines()
     assert "prompt version v2, in place of v1" in first[0]
     assert "(repeated_call): search_knowledge_base" in first[1]

@@ -1,16 +1,12 @@
 """Tokens, roles and tenants, on every route that the server has."""
 
 import re
-import sqlite3
-from pathlib import Path
-
-import pytest
+import time
 
 from spanloom.workbench import server
 from spanloom.workbench.access import tokens
-from spanloom.workbench.store import database
-from spanloom.workbench.store.core import NotFound, open_store
-from support.workbench import bearer, new_trace_id, refund_task, send
+from support.stores import rows_of, stored_bytes
+from support.workbench import bearer, new_trace_id, refund_task, send, serving
 
 MAY = {"ingest": {"ingest"}, "read": {"read"}, "review": {"read", "review"}, "admin": set(tokens.ROLES)}
 HTML = {"accept": "text/html"}
@@ -36,11 +32,6 @@ def ask(client, route, task, secret=None, headers=None):
     return client.request(route.method, path, json=body, headers=bearer(secret) | (headers or {}))
 
 
-def contents(store, owner):
-    views = database.owned_tables(store.unscoped)
-    return {view: [*map(tuple, store.query(f"SELECT * FROM {view} WHERE owner = ?", (owner,)))] for view in views}
-
-
 def test_every_route_with_every_role(client, store):
     secrets = {role: token(store, role, "acme") for role in tokens.ROLES}
     send(client, marked_task(), secrets["ingest"])
@@ -59,14 +50,14 @@ def test_every_route_with_every_role(client, store):
 
 def test_only_these_routes_are_public():
     public = {route.path for route in server.ROUTES if route.needs == "public" and "/static/" not in route.path}
-    assert public <= {"/healthz", "/sign-in", "/sign-out", "/favicon.ico"}
+    assert public <= {"/sign-in", "/sign-out", "/favicon.ico"}
 
 
 def test_no_route_shows_or_changes_another_tenants_data(client, store):
     ours, theirs = token(store, "admin", "acme"), token(store, "admin", "globex")
     send(client, marked_task(), ours)
     (task,) = store.find()
-    before = contents(store, "acme")
+    before = rows_of(store, "acme")
     for _ in range(2):
         for route in server.ROUTES:
             reply = ask(client, route, task, theirs)
@@ -75,7 +66,7 @@ def test_no_route_shows_or_changes_another_tenants_data(client, store):
         send(client, refund_task(trace_id=int(task.trace_id, 16), session_id="s1", tenant_id="acme"), theirs)
     for whose in ({"session": "s1"}, {"user": task.user}):
         assert client.post("/api/erase", json=whose, headers=bearer(theirs)).status_code == 200
-    assert contents(store, "acme") == before
+    assert rows_of(store, "acme") == before
     # The same walk with our own token does find the data.
     assert any(MARK in ask(client, route, task, ours).text for route in server.ROUTES if route.method == "GET")
 
@@ -87,52 +78,6 @@ def test_the_token_names_the_tenant_and_equal_ids_do_not_mix(client, store, cli)
     assert {(task.tenant, task.tokens) for task in store.find()} == {("acme", 330), ("globex", 110)}
     assert "acme, globex; name one with --tenant" in cli("show", f"{trace_id:032x}").err
     assert len(cli("show", f"{trace_id:032x}", "--tenant", "globex", "--json").json["spans"]) == 2
-
-
-def test_no_sql_leaves_a_scope(store, db):
-    store.add(marked_task(), "acme")
-    (task,) = store.find()
-    with open_store(db, "glo'bex") as other:
-        for view in database.owned_tables(store.unscoped):
-            assert other.query(f"SELECT count(*) FROM {view}").fetchone()[0] == 0
-        for sql in (
-            "SELECT name FROM all_tasks",
-            "SELECT count(*) FROM main.all_spans",
-            "SELECT 1 FROM tasks WHERE id IN (SELECT task FROM all_calls)",
-            "SELECT digest FROM tokens",
-            "DELETE FROM all_tasks",
-            "DROP VIEW tasks",
-        ):
-            with pytest.raises(sqlite3.DatabaseError, match=r"prohibited|not authorized"):
-                other.query(sql)
-        with pytest.raises(NotFound):
-            other.task(task.id)
-        with pytest.raises(NotFound):
-            other.put("scores", task=task.id, name="x", source="")
-        assert other.delete("calls", task=task.id) == 0
-        other.add(refund_task(), owner="acme")
-    assert sorted(task.owner for task in store.find()) == ["acme", "glo'bex"]
-
-
-def test_only_the_store_and_access_packages_go_around_a_scope():
-    root = Path(server.__file__).parent
-    for file in (*root.rglob("*.py"), *(root.parent / "cli").glob("*.py")):
-        if file.parent not in (root / "store", root / "access"):
-            assert not re.search(r"\.unscoped\b|sqlite3\.connect", file.read_text("utf-8")), file
-
-
-def test_every_table_is_scoped_and_follows_its_task(store):
-    db, views = store.unscoped, database.owned_tables(store.unscoped)
-    tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
-    assert tables - {f"all_{view}" for view in views} == {"tokens", "retention", "last_change", "sqlite_sequence"}
-    for view in views:
-        columns = {column["name"]: column["type"] for column in database.columns(db, view)}
-        assert "owner" in columns and ("task" in columns or "CONTENT_TEXT" not in columns.values()), view
-        if "task" in columns:
-            keys = db.execute('SELECT "from", "table", on_delete FROM pragma_foreign_key_list(?)', (f"all_{view}",))
-            assert ("task", "all_tasks", "CASCADE") in map(tuple, keys), view
-            plan = db.execute(f"EXPLAIN QUERY PLAN SELECT * FROM all_{view} WHERE task = 1").fetchone()
-            assert plan["detail"].startswith("SEARCH"), view
 
 
 def test_without_tokens_foreign_hosts_and_cross_site_writes_are_refused(client, store):
@@ -154,7 +99,7 @@ def test_without_tokens_the_server_will_not_listen_beyond_loopback(cli):
 
 def test_tokens_are_hashed_and_take_effect_in_a_running_server(client, cli, db, store):
     secret = cli("token", "create", "--role", "admin", "--name", "ops").out.strip()
-    assert secret.encode() not in Path(f"{db}-wal").read_bytes()
+    assert secret.encode() not in stored_bytes(db)
     assert [row["name"] for row in cli("token", "list", "--json").json] == ["ops"]
     assert "already a token named ops" in cli("token", "create", "--role", "read", "--name", "ops").err
     assert [client.get("/api/audit", headers=bearer(each)).status_code for each in (None, secret)] == [401, 200]
@@ -180,3 +125,38 @@ def test_a_browser_signs_in_and_out(client, store):
     client.post("/sign-in", data={"token": secret})
     tokens.revoke(store, name)
     assert client.get("/api/audit").status_code == 401
+
+
+def test_a_store_that_has_had_tokens_stays_locked_until_its_owner_opens_it(db, store, cli):
+    name, _ = tokens.create(store, "read")
+    assert f"there is still {name}" in cli("token", "unlock").err
+    cli("token", "revoke", name)
+    with serving(db) as restarted:
+        assert restarted.get("/tasks").status_code == send(restarted, refund_task()).status_code == 401
+    assert cli("token", "unlock").status == 0
+    with serving(db) as restarted:
+        assert restarted.get("/tasks").status_code == 200
+
+
+def test_a_sign_in_outlasts_its_server(db, store):
+    secret = token(store, "read")
+    with serving(db) as first:
+        cookie = first.post("/sign-in", data={"token": secret}).headers["set-cookie"].partition(";")[0]
+    assert cookie.partition("=")[2].encode() not in stored_bytes(db)
+    with serving(db) as second:
+        assert second.get("/tasks", headers={"cookie": cookie}).status_code == 200
+        store.connection.execute("UPDATE sign_ins SET expires_ns = :now", now=time.time_ns())
+        assert second.get("/tasks", headers={"cookie": cookie}).status_code == 401
+
+
+def test_a_secret_from_the_environment_can_be_set_again_and_replaced(client, cli, monkeypatch):
+    def create(secret):
+        monkeypatch.setenv("SECRET", secret)
+        return cli("token", "create", "--role", "read", "--name", "ci", "--from-env", "SECRET")
+
+    assert "32 or more" in create("short").err
+    old, new = "a" * 32, "b" * 32
+    for given, statuses in ((old, [200, 401]), (old, [200, 401]), (new, [401, 200])):
+        done = create(given)
+        assert done.status == 0 and given not in done.out + done.err
+        assert [client.get("/tasks", headers=bearer(each)).status_code for each in (old, new)] == statuses

@@ -11,6 +11,7 @@ from spanloom.workbench.access import tokens
 from spanloom.workbench.datasets.cases import read_cases
 from support.launch import ROOT
 from support.scoring import answered_task, said
+from support.stores import stored_bytes
 from support.workbench import bearer, refund_task
 
 
@@ -57,9 +58,9 @@ def test_datasets_are_a_tenants_own_and_audited(store, cli, client):
     assert json.loads(client.get("/datasets/orders", headers=theirs).text)["input"] == "A question of globex"
     assert client.get("/datasets/orders?tenant=acme", headers=theirs).status_code == 404
     assert "acme" not in client.get("/datasets", headers=theirs).text
-    exports = store.query("SELECT owner, actor, subject FROM audit WHERE action = 'export'").fetchall()
-    assert [row["owner"] for row in exports] == ["acme", "globex"] * 2
-    assert tuple(exports[-1]) == ("globex", "reader", "1 case of the dataset orders")
+    exports = store.select("SELECT owner, actor, subject FROM audit WHERE action = 'export' ORDER BY id")
+    assert [owner for owner, _, _ in exports] == ["acme", "globex"] * 2
+    assert exports[-1] == ("globex", "reader", "1 case of the dataset orders")
 
 
 def test_a_case_does_not_outlive_its_source(store, cli, db):
@@ -68,7 +69,7 @@ def test_a_case_does_not_outlive_its_source(store, cli, db):
     cli("review", "label", store.find()[0].ref, "fail", "--expect", "Ask about the zebra", "--dataset", "orders")
     added(store, cli, answered_task("My camel is ill"))
     assert cli("erase", "--user", "u-1").status == 0
-    left = b"".join(path.read_bytes() for path in db.parent.glob(f"{db.name}*"))
+    left = stored_bytes(db)
     assert b"zebra" not in left and b"camel" in left
 
     assert cli("retention", "--content", "1min", "--apply").status == 0

@@ -43,7 +43,7 @@ def tasks(store):
         (("--model", "local"), "C"),
         (("--tool", "get_order", "--status", "success"), "A"),
         (("--text", "timeout"), "B"),
-        (("--text", "0% 退款"), "A"),
+        (("--text", "退款 100%"), "A"),
         (("--text", 'SAY "café"'), "C"),
         (("--text", "1%退"), ""),
         (("--text", "' OR 1 --"), ""),

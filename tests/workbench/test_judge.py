@@ -7,7 +7,7 @@ import pytest
 
 from spanloom.workbench.evaluation import judge_endpoint, online
 from spanloom.workbench.evaluation.judge import INSTRUCTIONS
-from spanloom.workbench.store.core import open_store
+from spanloom.workbench.store.database import open_store
 from support.provider import Reply, Usage, chat, error
 from support.scoring import answered_task
 from support.workbench import refund_task
@@ -50,7 +50,7 @@ def test_claims_are_tied_to_evidence_and_shown_as_a_models(provider, store, cli,
     results = {each.name: each for each in online.standing(store.task(summary.id, content=True))}
     assert results["faithfulness"].explanation == "It ships today [get_order #1]\nIt is free [unsupported]"
     assert cli("review", "list", "--json").json[0]["reasons"] == ["faithfulness (by a model)"]
-    assert [row["action"] for row in store.query("SELECT action FROM audit")] == ["share"]
+    assert [row["action"] for row in store.records("SELECT action FROM audit")] == ["share"]
     assert not spans.all()
 
     assert judged(cli)["faithfulness"] == 0.5 and len(provider.requests) == 1
@@ -74,7 +74,7 @@ def test_a_failure_is_never_a_score(provider, store, cli, reply, reason):
     provider.queue(reply, grades())
     found = judged(cli)
     assert len(found) == 3 and all(reason in why for why in found.values())
-    assert not store.query("SELECT 1 FROM scores WHERE source = 'model'").fetchall()
+    assert not store.select("SELECT 1 FROM scores WHERE source = 'model'")
     assert judged(cli)["helpfulness"] == 0.75
 
 
@@ -102,7 +102,7 @@ def test_a_tenth_is_judged_by_default(provider, store, monkeypatch):
     online.judge_new(store)
     assert 10 <= len(provider.requests) <= 32
     assert len({request.body for request in provider.requests}) == 1
-    assert store.query("SELECT count(*) FROM evaluated").fetchone()[0] == len(provider.requests)
+    assert store.select("SELECT count(*) FROM evaluated")[0][0] == len(provider.requests)
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_the_cap_holds_across_restarts(provider, store, cli, monkeypatch, model,
     outcomes = [judged(cli, "--again")["helpfulness"] for _ in range(5)]
     assert outcomes == [0.75] * calls + [f"the judge's cap of ${cap} a day would be passed"] * (5 - calls)
     assert len(provider.requests) == calls
-    assert store.query("SELECT total(usd) FROM judge_spend").fetchone()[0] <= float(cap)
+    assert store.select("SELECT coalesce(sum(usd), 0) FROM judge_spend")[0][0] <= float(cap)
 
 
 def test_the_cap_holds_for_judges_at_work_together(provider, store, db):
@@ -149,7 +149,7 @@ def test_a_task_erased_while_it_is_judged_leaves_nothing(provider, store, cli, d
     store.add(answered_task(extra={"user.id": "u-1"}))
     provider.queue(erase_then_grade)
     online.judge_new(store)
-    assert provider.requests and not store.query("SELECT 1 FROM spans").fetchall()
+    assert provider.requests and not store.select("SELECT 1 FROM spans")
 
 
 @pytest.mark.parametrize(("name", "value"), [("RATE", "10%"), ("DAILY_CAP", "-1"), ("URL", "judge"), ("MODEL", "")])

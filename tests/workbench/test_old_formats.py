@@ -8,18 +8,17 @@ from pathlib import Path
 import pytest
 
 from spanloom.workbench.datasets.cases import read_cases
-from spanloom.workbench.store import database
+from spanloom.workbench.store.database import open_store
+from support.stores import rows_of
 from support.workbench import refund_task
 
 FIXTURES = Path(__file__).with_name("fixtures")
 REVIEWED = "97e6fa3e82855ae5924c96e8d24e0152"
 
 
-def layout(db):
-    """Each table's columns and each index's, in no order: a migration can only append a column."""
-    found = db.execute("SELECT type, name FROM sqlite_master WHERE type IN ('table', 'index')").fetchall()
-    sql = {"table": "SELECT name, type, pk FROM pragma_table_info(?)", "index": "SELECT name FROM pragma_index_info(?)"}
-    return {name: {tuple(row) for row in db.execute(sql[kind], (name,))} for kind, name in found}
+@pytest.fixture
+def db(tmp_path):
+    return tmp_path / "spanloom.db"
 
 
 @pytest.fixture
@@ -32,11 +31,17 @@ def old_rows(db):
         return {name: old.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for (name,) in tables}
 
 
-def test_a_store_in_format_1_keeps_its_rows_and_gets_the_layout_of_a_new_one(old_rows, db, tmp_path):
-    with closing(database.connect(db)) as opened, closing(database.connect(tmp_path / "new.db", create=True)) as new:
-        assert layout(opened) == layout(new), "change the layout by a step in MIGRATIONS"
-        assert all(old_rows.values())
-        assert {name: opened.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for name in old_rows} == old_rows
+def test_a_store_in_format_1_keeps_its_rows_and_gets_the_layout_of_a_new_one(old_rows, store, tmp_path):
+    layout = "SELECT name, sql FROM sqlite_master WHERE name NOT LIKE 'sqlite%' ORDER BY name"
+    with open_store(tmp_path / "new.db", create=True) as new:
+        assert store.connection.rows(layout) == new.connection.rows(layout)
+    assert all(old_rows.values())
+    counts = {name: len(rows) for name, rows in rows_of(store).items()}
+    counts["snapshots"] = store.connection.value("SELECT count(content) FROM spans")
+    folded = ("all_resources", "last_change", "sqlite_sequence")
+    assert [
+        name for name, rows in old_rows.items() if name not in folded and counts[name.removeprefix("all_")] != rows
+    ] == []
 
 
 def test_the_commands_read_a_store_in_format_1(old_rows, store, cli):

@@ -15,7 +15,7 @@ from support.workbench import bearer, refund_task, send, span
 
 
 def scores(store):
-    return {row["name"]: row["score"] for row in store.query("SELECT name, score FROM scores")}
+    return dict(store.select("SELECT name, score FROM scores"))
 
 
 def trace_of(records):
@@ -76,7 +76,7 @@ def test_feedback_whose_trace_never_comes_can_be_erased(client, store, cli, kind
     (stored,) = store.outside_tasks("1" * 32)
     assert "mei@example.com" not in repr(stored.record)
     assert cli("erase", f"--{kind}", "mei@example.com", "--json").json == {"tasks": 0, "spans": 1}
-    assert not store.query("SELECT 1 FROM snapshots").fetchall()
+    assert not store.select("SELECT 1 FROM spans WHERE content IS NOT NULL")
 
 
 def test_a_score_does_not_pass_for_a_snapshot(store, cli):
@@ -116,7 +116,7 @@ def test_feedback_and_outcomes(client, store, cli, early):
 def test_bad_feedback_is_explained(client, store, post, message):
     reply = client.post("/api/feedback", json={"trace_id": "1" * 32} | post)
     assert reply.status_code == 400 and message in reply.json()["message"]
-    assert not store.query("SELECT 1 FROM spans").fetchall()
+    assert not store.select("SELECT 1 FROM spans")
 
 
 def test_results_go_on_to_the_apm_without_their_text(client, store, cli, monkeypatch):

@@ -23,6 +23,7 @@ from spanloom.semconv.record import Event, Link, Scope, ScopeAttributes
 from spanloom.workbench.intake.limits import MAX_BYTES
 from spanloom.workbench.intake.otlp import decode_protobuf
 from spanloom.workbench.intake.otlp_json import decode_json
+from support.stores import stored_bytes
 from support.workbench import PROTOBUF, otlp_json, refund_task, send, span
 
 JSON = {"content-type": "application/json; charset=utf-8"}
@@ -49,7 +50,7 @@ def test_another_instrumentations_spans_are_classified_priced_and_redacted(clien
     (task,) = store.find()
     assert (task.name, task.status, task.tokens, task.cost) == ("agent", "success", 1100, pytest.approx(0.00021))
     assert store.task(task.id, content=True).conversation()[0].text.startswith("Write to [REDACTED")
-    assert all(b"mei@example.com" not in file.read_bytes() for file in db.parent.glob("spanloom.db-wal"))
+    assert b"mei@example.com" not in stored_bytes(db)
     # Content that keeps a foreign name is content all the same.
     for content in (False, True):
         assert ("violet" in repr([each.record for each in store.task(task.id, content).spans])) == content

@@ -69,9 +69,9 @@ def test_of_reviewers_who_save_together_one_wins(store, client):
     with ThreadPoolExecutor(6) as pool:
         statuses = list(pool.map(save, range(6)))
     assert sorted(statuses) == [303] + [409] * 5
-    (row,) = store.query("SELECT reviewer, expected FROM reviews").fetchall()
+    (row,) = store.select("SELECT reviewer, expected FROM reviews")
     winner = statuses.index(303)
-    assert tuple(row) == (f"reviewer-{winner}", f'{{"behaviour":"view {winner}"}}')
+    assert row == (f"reviewer-{winner}", f'{{"behaviour":"view {winner}"}}')
 
     reader = bearer(tokens.create(store, "read", "acme")[1])
     assert "needs a token with the review role" in client.get(f"/review/{trace}", headers=reader).text

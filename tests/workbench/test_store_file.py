@@ -1,24 +1,25 @@
-"""The file: its format, its permissions, and several writers."""
+"""The file: its permissions, and several writers."""
 
 import os
-import re
 import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
-import httpx
 import pytest
 
-from spanloom.core.errors import UserError
 from spanloom.workbench.intake.local import LocalSink
-from spanloom.workbench.store import database
-from spanloom.workbench.store.core import open_store
-from support.workbench import refund_task, send
+from spanloom.workbench.store.database import open_store
+from support.workbench import refund_task, send, server_process
 
 ENV = os.environ | {"PYTHONPATH": str(Path(__file__).parent.parent)}
+
+
+@pytest.fixture
+def db(tmp_path):
+    return tmp_path / "spanloom.db"
 
 
 def test_the_file_and_its_log_are_private(db):
@@ -30,32 +31,6 @@ def test_the_file_and_its_log_are_private(db):
         )
 
 
-def test_a_migration_keeps_the_data_and_an_older_spanloom_refuses_the_result(db, cli, monkeypatch):
-    with open_store(db, create=True) as store:
-        store.add(refund_task())
-    current = len(database.MIGRATIONS)
-    step = "ALTER TABLE all_tasks ADD COLUMN region TEXT DEFAULT 'eu'"
-    with monkeypatch.context() as newer:
-        newer.setattr(database, "MIGRATIONS", [*database.MIGRATIONS, lambda db: db.execute(step)])
-        for _ in range(2):
-            with open_store(db) as store:
-                assert tuple(store.query("SELECT tokens, region FROM tasks").fetchone()) == (330, "eu")
-    result = cli("traces")
-    assert result.status == 2 and f"has format {current + 1}, and this Spanloom reads up to {current}" in result.err
-
-
-def test_a_migration_that_fails_changes_nothing(store, db, monkeypatch):
-    def broken(db):
-        db.execute("DELETE FROM all_tasks")
-        raise UserError("out of disk")
-
-    store.add(refund_task())
-    monkeypatch.setattr(database, "MIGRATIONS", [*database.MIGRATIONS, broken])
-    with pytest.raises(UserError, match="out of disk"), open_store(db):
-        pass
-    assert store.count() == 1
-
-
 def test_other_files_are_named_and_left_alone(db, cli):
     assert "there is no store at" in cli("traces").err and not db.exists()
     with closing(sqlite3.connect(db)) as other:
@@ -65,18 +40,6 @@ def test_other_files_are_named_and_left_alone(db, cli):
     assert db.read_bytes() == before
     db.write_text("trace_id,name\n" * 100)
     assert "is not a Spanloom store" in cli("traces").err
-
-
-@contextmanager
-def server_process(db):
-    command = [sys.executable, "-m", "spanloom.cli", "serve", "--port", "0", "--db", db]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            url = re.search(r"http://[\d.:]+", process.stderr.readline())[0]
-            with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
-                yield client
-        finally:
-            process.kill()
 
 
 def test_what_was_acknowledged_survives_kill_9_and_can_be_read_meanwhile(db, cli):

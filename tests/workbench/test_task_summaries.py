@@ -9,7 +9,7 @@ import pytest
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import Event, Link, Scope
 from spanloom.workbench.store import writer
-from spanloom.workbench.store.core import open_store
+from spanloom.workbench.store.database import open_store
 from support.workbench import refund_task, span
 
 
@@ -17,9 +17,9 @@ def facts(store):
     """All that is derived from spans, without what depends on when they came."""
     found = []
     for summary in store.find(limit=-1):
-        calls = store.query("SELECT * FROM calls WHERE task = ?", (summary.id,)).fetchall()
+        calls = store.select("SELECT * FROM calls WHERE task = :id ORDER BY kind, name, version", id=summary.id)
         spans = [each.id for each in store.task(summary.id).spans]
-        found.append((replace(summary, id=0, change=0, changed_ns=0), [tuple(row)[1:] for row in calls], spans))
+        found.append((replace(summary, id=0, change=0, changed_ns=0), [row[1:] for row in calls], spans))
     return sorted(found, key=lambda task: task[2])
 
 
@@ -30,8 +30,8 @@ def test_a_task_sums_its_calls(store):
     assert (task.session, task.user, task.tenant, task.prompt_version) == ("s1", "u1", "acme", "v7")
     assert (task.steps, task.tool_calls, task.input_tokens, task.tokens) == (2, 1, 300, 330)
     assert (task.seconds, task.model_seconds, task.tool_seconds, task.cost) == (10, 6, 3, pytest.approx(0.003))
-    calls = store.query("SELECT kind, name, calls, input_tokens, durations FROM calls ORDER BY kind").fetchall()
-    assert list(map(tuple, calls)) == [
+    calls = store.select("SELECT kind, name, calls, input_tokens, durations FROM calls ORDER BY kind")
+    assert calls == [
         ("model", "gpt-4o-mini", 2, 300, "[2.0, 4.0]"),
         ("tool", "get_order", 1, None, "[3.0]"),
     ]
@@ -233,17 +233,17 @@ def random_trace(rng):
 
 
 @pytest.mark.parametrize("long_trace", [2, 64])
-def test_order_repeats_and_batches_make_no_difference(tmp_path, monkeypatch, long_trace):
+def test_order_repeats_and_batches_make_no_difference(new_db, monkeypatch, long_trace):
     monkeypatch.setattr(writer, "_LONG_TRACE", long_trace)
     rng = random.Random(6)
     spans = [each for _ in range(150) for each in random_trace(rng)]
-    with open_store(tmp_path / "a.db", create=True) as at_once, open_store(tmp_path / "b.db", create=True) as piecemeal:
+    with open_store(new_db("a"), create=True) as at_once, open_store(new_db("b"), create=True) as piecemeal:
         at_once.add(spans)
         shuffled = rng.sample(spans * 2, len(spans) * 2)
         receipts = [piecemeal.add(shuffled[start : start + 40]) for start in range(0, len(shuffled), 40)]
         assert sum(r.stored for r in receipts) == sum(r.repeated for r in receipts) == len(spans)
         assert facts(piecemeal) == facts(at_once)
-        counted = at_once.query("SELECT sum(steps) FROM tasks").fetchone()[0]
+        counted = sum(task.steps for task in at_once.find(limit=-1))
         assert counted > 100
 
 

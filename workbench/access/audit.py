@@ -10,11 +10,7 @@ def entries(
     store: Store, action: str | None = None, tenant: str | None = None, since_ns: int = 0, limit: int = 1000
 ) -> list[dict[str, Any]]:
     """Newest first."""
-    found = store.query(
-        "SELECT time_ns, owner, actor, action, subject FROM audit"
-        " WHERE time_ns >= ? AND action = coalesce(?, action) AND owner = coalesce(?, owner) ORDER BY id DESC LIMIT ?",
-        (since_ns, action, tenant, limit),
-    )
+    found = store.audited(action, tenant, since_ns, limit)
     return [
         {"time": format_time(time_ns), "tenant": owner, "actor": actor, "action": done, "subject": subject}
         for time_ns, owner, actor, done, subject in found

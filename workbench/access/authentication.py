@@ -1,7 +1,6 @@
 """Decides who a request is from, and whether it may come in."""
 
 import secrets
-import time
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
@@ -11,9 +10,10 @@ from spanloom.workbench.access import tokens
 from spanloom.workbench.access.routes import Refusal, Route
 from spanloom.workbench.access.tokens import LOCAL, Caller
 from spanloom.workbench.store.core import Store
+from spanloom.workbench.store.database import Database
+from spanloom.workbench.store.queries import access
 
 SESSION_SECONDS = 12 * 3600
-_MAX_SESSIONS = 10_000
 
 
 def is_loopback(host: str) -> bool:
@@ -23,21 +23,29 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-def cookie_name(request: Request) -> str:
-    """Browsers share cookies between the ports of a host, so each port has its own."""
-    return f"spanloom-{(request.scope.get('server') or ('', 0))[1]}"
+def cookie_name(store: Store) -> str:
+    """Browsers share cookies between the ports of a host, so each store has its own, on all of its servers."""
+    return f"spanloom-{access.identity(store)}"
+
+
+def sign_in(store: Store, token: str) -> str:
+    """A cookie value that stands for a token, so that the browser never keeps the token itself."""
+    access.add_sign_in(store, tokens.digest(cookie := secrets.token_urlsafe()), tokens.digest(token), SESSION_SECONDS)
+    return cookie
 
 
 class Authenticator:
-    def __init__(self, store: Store, locked: bool) -> None:
-        self._store = store
+    def __init__(self, database: Database, locked: bool) -> None:
+        self._database = database
         self.locked = locked
-        """Whether a token is needed. Revoking the last one does not open a running server."""
-        self._sessions: dict[str, tuple[str, float]] = {}
+        """Whether a token is needed. Nothing opens a running server again."""
 
     def admit(self, request: Request, route: Route) -> Caller | None:
         """The caller, who is None only on a public route."""
-        self.locked = self.locked or tokens.exist(self._store)
+        if not self.locked:
+            with self._database.open() as store:
+                if access.is_locked(store):
+                    self.locked = True
         if not self.locked:
             _check_local(request)
         if route.method != "GET":
@@ -51,22 +59,13 @@ class Authenticator:
             raise Refusal(403, f"this needs the role {route.needs}, and the token's role is {caller.role}")
         return caller
 
-    def open_session(self, hashed: str) -> str:
-        """A cookie value that stands for a token, so that the browser never keeps the token itself."""
-        if len(self._sessions) >= _MAX_SESSIONS:
-            self.close_session(next(iter(self._sessions)))
-        self._sessions[key := secrets.token_urlsafe()] = (hashed, time.time() + SESSION_SECONDS)
-        return key
-
-    def close_session(self, key: str) -> None:
-        self._sessions.pop(key, None)
-
     def _identify(self, request: Request) -> Caller | None:
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer":
-            return tokens.holder(self._store, tokens.digest(secret))
-        hashed, expires = self._sessions.get(request.cookies.get(cookie_name(request), ""), ("", 0.0))
-        return tokens.holder(self._store, hashed) if time.time() < expires else None
+        with self._database.open() as store:
+            if scheme.lower() == "bearer":
+                return tokens.caller_of(access.token_with(store, tokens.digest(secret)))
+            cookie = request.cookies.get(cookie_name(store), "")
+            return tokens.caller_of(access.token_signed_in(store, tokens.digest(cookie)))
 
 
 def _check_local(request: Request) -> None:

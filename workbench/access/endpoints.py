@@ -7,9 +7,9 @@ from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Re
 
 from spanloom.core.errors import UserError
 from spanloom.workbench.access import audit, erasure, retention, tokens
-from spanloom.workbench.access.authentication import SESSION_SECONDS, cookie_name
+from spanloom.workbench.access.authentication import SESSION_SECONDS, cookie_name, sign_in
 from spanloom.workbench.access.routes import Job, Route, WebRequest
-from spanloom.workbench.store.core import open_store
+from spanloom.workbench.store.queries import access
 
 
 def plain_page(title: str, markup: str, status: int = 200) -> Response:
@@ -32,35 +32,37 @@ def sign_in_page(then: str, problem: str = "", status: int = 200) -> Response:
 
 
 def _sign_in(call: WebRequest) -> Response:
-    then, hashed = call.form.get("next", ""), tokens.digest(call.form.get("token", ""))
+    then, token = call.form.get("next", ""), call.form.get("token", "")
     then = then if re.fullmatch(r"/(?![/\\])[!-~]*", then) else "/"  # never another site
-    with open_store(call.request.app.state.path) as store:
-        caller = tokens.holder(store, hashed)
-    if not caller or not caller.may("read"):
-        return sign_in_page(then, "That token can only send spans." if caller else "That token is not valid.", 401)
+    with call.database.open() as store:
+        caller = tokens.caller_of(access.token_with(store, tokens.digest(token)))
+        if not caller or not caller.may("read"):
+            return sign_in_page(then, "That token can only send spans." if caller else "That token is not valid.", 401)
+        cookie = cookie_name(store), sign_in(store, token)
     response = RedirectResponse(then, 303)
     secure = call.request.scope["scheme"] == "https" or call.request.headers.get("origin", "").startswith("https:")
-    session = call.authenticator.open_session(hashed)
-    response.set_cookie(cookie_name(call.request), session, SESSION_SECONDS, secure=secure, httponly=True)
+    response.set_cookie(*cookie, SESSION_SECONDS, secure=secure, httponly=True)
     return response
 
 
 def _sign_out(call: WebRequest) -> Response:
-    call.authenticator.close_session(call.request.cookies.get(cookie_name(call.request), ""))
+    with call.database.open() as store:
+        name = cookie_name(store)
+        access.remove_sign_in(store, tokens.digest(call.request.cookies.get(name, "")))
     response = RedirectResponse("/sign-in", 303)
-    response.delete_cookie(cookie_name(call.request))
+    response.delete_cookie(name)
     return response
 
 
 def _erase(call: WebRequest) -> Response:
-    match list(call.json.items()):
-        case [(kind, str(value))] if kind in erasure.KEYS:
-            return JSONResponse(erasure.erase(call.store, kind, value)._asdict())
-    raise UserError('send {"user": "ID"} or {"session": "ID"}')
+    asked = call.json
+    match asked.pop("mentions", False), list(asked.items()):
+        case bool(mentions), [(kind, str(value))] if kind in erasure.KEYS:
+            return JSONResponse(erasure.erase(call.store, kind, value, mentions=mentions).as_json())
+    raise UserError('send {"user": "ID"} or {"session": "ID"}, with "mentions": true if you wish')
 
 
 ROUTES = [
-    Route("GET", "/healthz", "public", lambda call: JSONResponse({"ready": True})),
     Route("GET", "/sign-in", "public", lambda call: sign_in_page(call.query.get("next", "/"))),
     Route("POST", "/sign-in", "public", _sign_in, max_bytes=2**14),
     Route("POST", "/sign-out", "public", _sign_out, max_bytes=2**14),

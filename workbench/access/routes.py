@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 from urllib.parse import parse_qsl
 
 import orjson
@@ -12,9 +12,7 @@ from starlette.responses import Response
 from spanloom.core.errors import UserError
 from spanloom.workbench.access.tokens import Caller, Role
 from spanloom.workbench.store.core import Store
-
-if TYPE_CHECKING:
-    from spanloom.workbench.access.authentication import Authenticator
+from spanloom.workbench.store.database import Database
 
 
 class Refusal(UserError):
@@ -31,7 +29,8 @@ class WebRequest:
 
     request: Request
     body: bytes
-    authenticator: "Authenticator"
+    database: Database
+    locked: bool  # whether the server asks for a token
     caller: Caller = field(init=False)
     store: Store = field(init=False)
 
@@ -71,7 +70,10 @@ class Route:
 
 @dataclass(frozen=True)
 class Job:
-    """Runs in a thread of its own, with a store of every tenant, `every` seconds after its last run ended."""
+    """Runs in a thread of its own, with a store of every tenant, `every` seconds after its last run ended.
+
+    Of several servers, only one runs it at a time.
+    """
 
     name: str
     run: Callable[[Store], object]

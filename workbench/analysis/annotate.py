@@ -7,8 +7,8 @@ from typing import Any
 from spanloom.semconv import attributes as A
 from spanloom.semconv.types import FAILURE_MODES, MEMORY_READ, MEMORY_WRITES, FailureMode
 from spanloom.workbench.analysis import faults, repetition
-from spanloom.workbench.analysis.kinds import KINDS, LOW_SCORE, Sign, has_failed
-from spanloom.workbench.store.model import StoredSpan, Summary, Task, counted_by_type
+from spanloom.workbench.analysis.kinds import KINDS, Sign
+from spanloom.workbench.store.model import LOW_SCORE, StoredSpan, Summary, Task, counted_by_type, has_failed
 
 _MAX_FINDINGS = _MAX_SPANS = 50
 _FATAL = 0.5  # the least that a task loses by ending in an error

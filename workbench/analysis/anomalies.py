@@ -28,7 +28,7 @@ _SIGMAS = 3.2
 _MIN_TASKS, _MIN_HISTORY = 10, 20
 _MEMORY = 7  # days, or windows of a day or more
 _SURGE = 2.0
-_VOLUME = Metric("volume", "tasks", "count", "1")
+_VOLUME = Metric("volume", "tasks", "count")
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from spanloom.workbench.analysis.dimensions import CALL_VERSION
-from spanloom.workbench.analysis.findings import every_finding
 from spanloom.workbench.analysis.metrics import Metric
-from spanloom.workbench.analysis.periods import Period, sampled
+from spanloom.workbench.analysis.periods import Period
 from spanloom.workbench.store.core import Store
+from spanloom.workbench.store.queries import findings, samples
 from spanloom.workbench.store.search import Filter
 
 SEGMENTS = ("workflow", "tenant", "service")
@@ -68,10 +67,7 @@ class Cohort:
 
 
 def load(store: Store, wanted: Filter, period: Period, metric: Metric) -> Cohort:
-    where, values = sampled(period.of(wanted), period.tasks)
-    columns = ", ".join(f"tasks.{name}" for name in ("id", "trace_id", *SEGMENTS, *RELEASES))
-    sql = f"SELECT {columns}, {metric.sql} AS value FROM tasks WHERE {where} AND value IS NOT NULL"
-    rows = store.query(sql, values).fetchall()
+    rows = samples.measured(store, period.of(wanted), period.share, metric.measure)
     cohort = Cohort(rows, [row["value"] for row in rows])
     position = {row["id"]: at for at, row in enumerate(rows)}
     for dimension in (*SEGMENTS, *RELEASES):
@@ -79,13 +75,9 @@ def load(store: Store, wanted: Filter, period: Period, metric: Metric) -> Cohort
         for at, row in enumerate(rows):
             groups[row[dimension]].append(at)
         cohort.members |= {Trait(dimension, name): tasks for name, tasks in groups.items() if name is not None}
-    chosen, ids = "task IN (SELECT value FROM json_each(?))", [str(sorted(position))]
-    calls = f"""SELECT own.task, own.kind, own.name, {CALL_VERSION}, calls, failures, seconds,
-            coalesce(result_size, coalesce(input_tokens, 0) + coalesce(output_tokens, 0)), coalesce(cost, 0)
-        FROM calls own WHERE {chosen} AND kind != 'security'"""
     usage: defaultdict[tuple[str, str, str], dict[int, Any]] = defaultdict(dict)
-    for row in store.query(calls, ids):
-        by_task, task, used = usage[row[1:4]], position[row[0]], row[4:]
+    for call in samples.usage(store, sorted(position)):
+        by_task, task, used = usage[call[1:4]], position[call[0]], call[4:]
         by_task[task] = tuple(map(sum, zip(by_task[task], used, strict=True))) if task in by_task else used
     cohort.usage |= {Trait(*key): by_task for key, by_task in usage.items()}
     cohort.members |= {trait: list(by_task) for trait, by_task in cohort.usage.items()}
@@ -93,6 +85,6 @@ def load(store: Store, wanted: Filter, period: Period, metric: Metric) -> Cohort
         cohort.by_family[trait.family].update(tasks)
     for at, row in enumerate(rows):
         cohort.by_workflow[row["workflow"]].add(at)
-    for task, kind, subject in store.query(f"SELECT task, kind, subject FROM {every_finding()} WHERE {chosen}", ids):
-        cohort.findings[kind, subject].add(position[task])
+    for found in findings.of_tasks(store, sorted(position)):
+        cohort.findings[found.kind, found.subject].add(position[found.task])
     return cohort

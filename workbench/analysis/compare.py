@@ -5,24 +5,21 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from spanloom.core.errors import UserError
-from spanloom.workbench.analysis.dimensions import CALL_VERSION, OF_CALLS, VERSIONED, dimension_named
+from spanloom.workbench.analysis.dimensions import VERSIONED, dimension_named
 from spanloom.workbench.analysis.intervals import Sample, rate_difference
 from spanloom.workbench.analysis.metrics import METRICS, Delta, Metric, delta
 from spanloom.workbench.store.core import Store
+from spanloom.workbench.store.measures import OF_CALLS
+from spanloom.workbench.store.queries import samples
 from spanloom.workbench.store.search import Filter
 from spanloom.workbench.store.times import counted
 
 _COMPARED = [
     *(METRICS[name] for name in ("success", "tokens", "cost", "latency", "steps", "tool_failures", "trajectory")),
-    Metric(
-        "repeats",
-        "tasks with a repeated call",
-        "rate",
-        "tasks.findings > 0 AND EXISTS (SELECT 1 FROM findings f WHERE f.task = tasks.id AND f.kind = 'repeated_call')",
-    ),
+    Metric("repeats", "tasks with a repeated call", "rate"),
 ]
-_CALL_FAILURES = Metric("call_failures", "tasks in which it failed", "rate", "own.failures > 0")
-_CALL_SECONDS = Metric("call_seconds", "time per call", "seconds", "own.seconds / own.calls")
+_CALL_FAILURES = Metric("call_failures", "tasks in which it failed", "rate")
+_CALL_SECONDS = Metric("call_seconds", "time per call", "seconds")
 _LISTED = 12
 
 
@@ -58,26 +55,11 @@ class Comparison:
     notes: list[str]
 
 
-def _source(by: str) -> tuple[str, str]:
-    """A FROM clause, and the name of a row's version."""
-    if by not in OF_CALLS:
-        return "tasks", f"tasks.{by}"
-    version = f"nullif({CALL_VERSION}, '')"
-    name = f"coalesce({version}, own.name)" if by == "model" else f"own.name || '@' || {version}"
-    return f"tasks CROSS JOIN calls own ON own.task = tasks.id AND own.kind = '{by}'", name
-
-
 def versions(store: Store, wanted: Filter, by: str) -> list[Version]:
     """In order of first use."""
     by = dimension_named(by, VERSIONED)
-    (source, name), (where, values) = _source(by), wanted.where()
-    rows = store.query(
-        f"""SELECT {name} AS key, tasks.workflow, count(DISTINCT tasks.id), min(tasks.start_ns), max(tasks.start_ns)
-        FROM {source} WHERE {where} AND key IS NOT NULL GROUP BY 1, 2""",
-        values,
-    )
     parts = defaultdict(list)
-    for key, *part in rows:
+    for key, *part in samples.versions(store, wanted, by):
         parts[key].append(part)
     found = []
     for key, part in parts.items():
@@ -92,11 +74,11 @@ def compare(
     """Without names: the newest version against the one before it. With one name: that against the one before it."""
     old, new = _choose(store, wanted, [name for name in (baseline, candidate) if name], by)
     metrics = [*_COMPARED, *((_CALL_FAILURES, _CALL_SECONDS) if old.by in OF_CALLS else ())]
-    (source, name), (where, values) = _source(old.by), wanted.where()
-    columns = ", ".join(metric.sql for metric in metrics)
-    sql = f"""SELECT tasks.id, tasks.start_ns, tasks.workflow, tasks.tenant, {columns}
-        FROM {source} WHERE {where} AND {name} = ?"""
-    sides = [{row[0]: row for row in store.query(sql, [*values, version.name])} for version in (old, new)]
+    measures = [metric.measure for metric in metrics]
+    sides = [
+        {row[0]: row for row in samples.of_version(store, wanted, old.by, version.name, measures)}
+        for version in (old, new)
+    ]
     notes = []
     if both := sides[0].keys() & sides[1].keys():
         notes.append(f"Left out for using both: {counted(len(both), 'task')}.")
@@ -160,22 +142,18 @@ def _called(store: Store, known: list[Version], name: str) -> list[Version]:
         return exact
     if not known or known[0].by != "model":
         return []
-    rows = store.query("SELECT DISTINCT version FROM calls WHERE kind = 'model' AND name = ?", [name])
-    answered = {version for (version,) in rows}
+    answered = samples.models_answering(store, name)
     return [version for version in known if version.name in answered]
 
 
 def _scores(store: Store, old: set[int], new: set[int]) -> list[Delta]:
     values: defaultdict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
-    for task, name, score in store.query(
-        "SELECT task, name, avg(score) FROM scores WHERE score NOT NULL GROUP BY 1, 2"
-    ):
-        if task in old or task in new:
-            values[name][task in new].append(score)
+    for task, name, score in samples.scores(store, sorted(old | new)):
+        values[name][task in new].append(score)
     found = []
     for name, sides in sorted(values.items()):
         passes = {*sides[0], *sides[1]} <= {0, 1}
-        metric = Metric(name, f"{name} score", "rate" if passes else "score", "", higher_is_better=True)
+        metric = Metric(name, f"{name} score", "rate" if passes else "score", higher_is_better=True)
         found.append(delta(metric, *map(Sample.of, sides)))
     return list(filter(None, found))
 

@@ -21,8 +21,10 @@ from spanloom.workbench.analysis.metrics import (
     show_change,
 )
 from spanloom.workbench.analysis.periods import Period, latest_periods, period_before, period_of
-from spanloom.workbench.analysis.timeline import HOUR, extent
+from spanloom.workbench.analysis.timeline import HOUR
 from spanloom.workbench.store.core import Store
+from spanloom.workbench.store.queries import samples
+from spanloom.workbench.store.queries.timeline import extent
 from spanloom.workbench.store.search import Filter
 
 _NEGLIGIBLE = 0.03  # of the earlier mean
@@ -154,11 +156,7 @@ def _periods(store: Store, wanted: Filter, metric: Metric, baseline: Filter | No
 
 def _sums(store: Store, wanted: Filter, metric: Metric) -> tuple[Sample, float, float]:
     """The metric, the steps of the tasks that have it, and the share of model calls that it leaves out."""
-    where, values = wanted.where()
-    gaps = "unpriced_calls" if metric.name == "cost" else "unmetered_calls"
-    steps = f"total(tasks.steps) FILTER (WHERE ({metric.sql}) IS NOT NULL)"
-    sql = f"SELECT {metric.sums}, {steps}, total(tasks.{gaps}) / max(1, total(tasks.steps)) FROM tasks WHERE {where}"
-    row = store.query(sql, values).fetchone()
+    row = samples.summed(store, wanted, metric.measure)
     return Sample(*row[:3]), row[3], row[4]
 
 

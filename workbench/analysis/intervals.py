@@ -1,8 +1,10 @@
 """Confidence intervals for means, rates and their differences."""
 
 import math
-from collections.abc import Iterable, Sequence
+from bisect import bisect
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from operator import mul
 from statistics import NormalDist
 
@@ -111,4 +113,15 @@ def rate_difference(before: Sample, after: Sample, confidence: float = 0.95) -> 
 
 def percentile(ordered: Sequence[float], share: float) -> float:
     """The nearest rank, so always a value that occurred."""
-    return ordered[max(0, math.ceil(share * len(ordered) - 1e-9) - 1)]
+    return ordered[_rank(share, len(ordered))]
+
+
+def percentiles(counts: Mapping[int, int], shares: Iterable[float]) -> list[int]:
+    """The same, given how often each value occurred."""
+    values = sorted(counts)
+    reached = list(accumulate(map(counts.__getitem__, values)))
+    return [values[bisect(reached, _rank(share, reached[-1]))] for share in shares]
+
+
+def _rank(share: float, count: int) -> int:
+    return max(0, math.ceil(share * count - 1e-9) - 1)

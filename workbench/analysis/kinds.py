@@ -1,19 +1,10 @@
-"""The kinds of finding, and what it means for a task to have failed."""
+"""The kinds of finding."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from spanloom.semconv.types import FailureMode
-from spanloom.workbench.store.model import StoredSpan, Summary
-
-FAILED_OUTCOMES = ("failure", "failed", "fail", "error")
-FAILED = f"(tasks.status = 'failed' OR tasks.outcome IS NOT NULL AND lower(tasks.outcome) IN {FAILED_OUTCOMES})"
-LOW_SCORE = 0.5
-
-
-def has_failed(summary: Summary) -> bool:
-    """`FAILED`, for a task in hand."""
-    return summary.status == "failed" or (summary.outcome or "").lower() in FAILED_OUTCOMES
+from spanloom.workbench.store.model import StoredSpan
 
 
 class Kind(NamedTuple):

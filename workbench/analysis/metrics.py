@@ -5,8 +5,9 @@ from typing import Literal
 
 from spanloom.core.errors import UserError
 from spanloom.workbench.analysis.intervals import Interval, Sample, mean_difference, rate_difference
-from spanloom.workbench.analysis.kinds import FAILED
 from spanloom.workbench.store.core import Store
+from spanloom.workbench.store.measures import SCORE
+from spanloom.workbench.store.queries.samples import score_names
 
 Unit = Literal["count", "usd", "seconds", "rate", "score"]
 Verdict = Literal["better", "worse", "unclear"]
@@ -19,49 +20,38 @@ class Metric:
     name: str
     label: str
     unit: Unit
-    sql: str  # its value for a row of `tasks`; NULL where unknown
     higher_is_better: bool = False
+    is_evaluation: bool = False
 
     @property
-    def sums(self) -> str:
-        """The three columns of a `Sample`."""
-        return f"count({self.sql}), total({self.sql}), total(1.0 * ({self.sql}) * ({self.sql}))"
+    def measure(self) -> str:
+        """What the store calls it."""
+        return SCORE * self.is_evaluation + self.name
 
     def difference(self, before: Sample, after: Sample, confidence: float = 0.95) -> Interval | None:
         return (rate_difference if self.unit == "rate" else mean_difference)(before, after, confidence)
 
 
-def _once_ended(sql: str) -> str:
-    return f"CASE WHEN tasks.status != 'pending' THEN {sql} END"
-
-
-SUCCEEDED = f"(tasks.status = 'success' AND NOT {FAILED})"
 METRICS = {
     metric.name: metric
     for metric in (
-        Metric("tokens", "tokens per task", "count", "tasks.tokens"),
-        Metric("cost", "cost per task", "usd", "tasks.cost"),
-        Metric("latency", "latency", "seconds", "tasks.seconds"),
-        Metric("steps", "steps per task", "count", "tasks.steps"),
-        Metric("success", "task success", "rate", _once_ended(SUCCEEDED), higher_is_better=True),
-        Metric("failures", "failed tasks", "rate", _once_ended(FAILED)),
-        Metric("tool_failures", "tasks with a failing tool", "rate", "tasks.tool_failures > 0"),
-        Metric("security", "tasks with a security event", "rate", "tasks.security_events > 0"),
-        Metric("score", "lowest evaluation score", "score", "tasks.lowest_score", higher_is_better=True),
-        Metric("checks", "tasks that fail a check", "rate", "tasks.failed_checks > 0"),
-        Metric("trajectory", "trajectory score", "score", "tasks.trajectory_score", higher_is_better=True),
+        Metric("tokens", "tokens per task", "count"),
+        Metric("cost", "cost per task", "usd"),
+        Metric("latency", "latency", "seconds"),
+        Metric("steps", "steps per task", "count"),
+        Metric("success", "task success", "rate", higher_is_better=True),
+        Metric("failures", "failed tasks", "rate"),
+        Metric("tool_failures", "tasks with a failing tool", "rate"),
+        Metric("security", "tasks with a security event", "rate"),
+        Metric("score", "lowest evaluation score", "score", higher_is_better=True),
+        Metric("checks", "tasks that fail a check", "rate"),
+        Metric("trajectory", "trajectory score", "score", higher_is_better=True),
     )
 }
 
 
 def score_metric(name: str) -> Metric:
-    literal = f"CAST(x'{name.encode(errors='replace').hex()}' AS TEXT)"  # any name stays text
-    sql = f"(SELECT avg(s.score) FROM scores s WHERE s.task = tasks.id AND s.name = {literal})"
-    return replace(METRICS["score"], name=name, label=f"{name} score", sql=sql)
-
-
-def score_names(store: Store) -> list[str]:
-    return [name for (name,) in store.query("SELECT DISTINCT name FROM scores WHERE score IS NOT NULL ORDER BY 1")]
+    return replace(METRICS["score"], name=name, label=f"{name} score", is_evaluation=True)
 
 
 def metric_named(store: Store, name: str) -> Metric:

@@ -1,10 +1,10 @@
 """Totals, a time series and anomalies, from one pass over the tasks."""
 
+from collections import Counter
 from dataclasses import dataclass
-from itertools import chain
 
 from spanloom.workbench.analysis.anomalies import Anomaly, anomalies_in
-from spanloom.workbench.analysis.intervals import percentile
+from spanloom.workbench.analysis.intervals import percentiles
 from spanloom.workbench.analysis.timeline import Cell, merged, timeline
 from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.search import Filter
@@ -51,8 +51,10 @@ def overview(store: Store, wanted: Filter, points: int = 60) -> Overview | None:
 
 def _point(cells: list[Cell]) -> Point:
     whole = merged(cells)
-    durations = sorted(chain.from_iterable(cell.microseconds for cell in cells))
-    p50, p95, p99 = (percentile(durations, share) / 1e6 if durations else None for share in (0.5, 0.95, 0.99))
+    durations: Counter[int] = Counter()
+    for cell in cells:
+        durations.update(cell.durations)
+    p50, p95, p99 = [each / 1e6 for each in percentiles(durations, (0.5, 0.95, 0.99))] if durations else [None] * 3
 
     def mean(metric: str) -> float | None:
         return whole[metric].mean if whole[metric].count else None
@@ -66,7 +68,7 @@ def _point(cells: list[Cell]) -> Point:
         tasks=whole.tasks,
         failed=int(whole["failures"].total),
         flagged=int(whole["security"].total),
-        unpriced=whole.unpriced,
+        unpriced=int(whole["unpriced"].total),
         success_rate=mean("success"),
         tokens=total("tokens"),
         tokens_per_task=mean("tokens"),

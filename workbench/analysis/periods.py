@@ -6,8 +6,10 @@ from itertools import accumulate, pairwise
 
 from spanloom.workbench.analysis.intervals import Sample
 from spanloom.workbench.analysis.metrics import FEW_TASKS, Metric
-from spanloom.workbench.analysis.timeline import DAY, HOUR, extent
+from spanloom.workbench.analysis.timeline import DAY, HOUR
 from spanloom.workbench.store.core import Store
+from spanloom.workbench.store.queries import samples
+from spanloom.workbench.store.queries.timeline import extent
 from spanloom.workbench.store.search import Filter
 from spanloom.workbench.store.times import counted, format_time
 
@@ -27,19 +29,16 @@ class Period:
     def length(self) -> int:
         return self.until - self.since
 
+    @property
+    def share(self) -> float:
+        """Of its tasks, that makes a sample of about `MAX_SAMPLE`."""
+        return MAX_SAMPLE / max(self.tasks, MAX_SAMPLE)
+
     def of(self, wanted: Filter) -> Filter:
         return replace(wanted, since=self.since, until=self.until)
 
     def __str__(self) -> str:
         return f"{format_time(self.since)} to {format_time(self.until)} ({counted(self.tasks, 'task')})"
-
-
-def sampled(wanted: Filter, tasks: int) -> tuple[str, list[object]]:
-    """`wanted.where()`, thinned to about `MAX_SAMPLE` of its `tasks` by a hash: every nth may be of one kind."""
-    where, values = wanted.where()
-    if tasks > MAX_SAMPLE:
-        where += f" AND tasks.id * 2654435761 % 4294967296 < {2**32 * MAX_SAMPLE // tasks}"
-    return where, values
 
 
 def period_of(store: Store, wanted: Filter, since: int, until: int) -> Period:
@@ -67,10 +66,7 @@ def latest_periods(store: Store, wanted: Filter, metric: Metric | None = None) -
     if recent.since > first:  # a batch from long ago may be all that there is to compare with
         earlier = store.find(replace(wanted, until=recent.since), limit=1, offset=min(recent.tasks, MAX_SAMPLE))
         recent = period_of(store, wanted, earlier[0].start_ns if earlier else first, end)
-    where, values = sampled(recent.of(wanted), recent.tasks)
-    value = metric.sql if metric else "NULL"
-    sql = f"SELECT tasks.start_ns, {value}, tasks.prompt_version FROM tasks WHERE {where} ORDER BY 1"
-    rows = store.query(sql, values).fetchall()
+    rows = samples.in_time(store, recent.of(wanted), recent.share, metric.measure if metric else None)
     if len({row[0] for row in rows}) < 2:
         return None
     known = [(row[0], row[1]) for row in rows if row[1] is not None]

@@ -6,25 +6,16 @@ from typing import Any
 
 import orjson
 
-from spanloom.workbench.analysis.dimensions import OF_CALLS, dimension_named
+from spanloom.workbench.analysis.dimensions import dimension_named
 from spanloom.workbench.analysis.intervals import Sample, percentile
-from spanloom.workbench.analysis.kinds import FAILED
-from spanloom.workbench.analysis.metrics import METRICS, SUCCEEDED, Delta, delta
+from spanloom.workbench.analysis.metrics import METRICS, Delta, delta
 from spanloom.workbench.analysis.periods import Period, latest_periods
 from spanloom.workbench.store.core import Store
+from spanloom.workbench.store.queries.groups import PARTS, SUMMED, Groups
 from spanloom.workbench.store.search import Filter
 
-_SUMMED = (
-    *("input_tokens", "output_tokens", "cache_read_tokens", "cost", "unmetered_calls", "unpriced_calls", "steps"),
-    *("tool_calls", "tool_failures", "retrievals", "empty_retrievals", "security_events"),
-)
-_PARTS = {"task": "seconds"} | {
-    part: f"{part}_seconds" for part in ("model", "tool", "retrieval", "queue", "evaluation")
-}
-_PARTS["first_token"] = "first_token_seconds"
 _TRACKED = [METRICS[name] for name in ("success", "tokens", "cost", "latency", "score", "checks", "trajectory")]
-_SUMS = ", ".join(metric.sums for metric in _TRACKED)
-_SAME_NAME = "c.task = own.task AND c.kind = own.kind AND c.name = own.name"
+_MEASURES = [metric.measure for metric in _TRACKED]
 
 
 @dataclass(frozen=True)
@@ -92,116 +83,54 @@ def stats(store: Store, wanted: Filter, by: str | None = None) -> Stats | None:
     if not store.find(wanted, limit=1):
         return None
     periods = latest_periods(store, wanted)
-    (total,) = _Query(store, wanted, None).groups(periods)
-    groups = _Query(store, wanted, by).groups(periods) if by else []
+    (total,) = _groups(store, wanted, None, periods)
+    groups = _groups(store, wanted, by, periods) if by else []
     return Stats(by, total, groups, *(periods or (None, None)))
 
 
-class _Query:
-    def __init__(self, store: Store, wanted: Filter, by: str | None) -> None:
-        self.store, self.wanted, self.by = store, wanted, by
-        self.key = "own.name" if by in OF_CALLS else f"tasks.{by}" if by else "NULL"
-
-    def rows(self, columns: str, more: str = "", join: str = "", only: str = "1", period: Period | None = None) -> Any:
-        """`columns` for each group, or for each group and value of `more`."""
-        where, values = (period.of(self.wanted) if period else self.wanted).where()
-        source = "tasks"
-        if self.by in OF_CALLS:  # one row for each task and name, though a task may have called several versions
-            source += f" CROSS JOIN calls own ON own.task = tasks.id AND own.kind = '{self.by}'"
-            only += f" AND NOT EXISTS (SELECT 1 FROM calls c WHERE {_SAME_NAME} AND c.version < own.version)"
-        keys = ", ".join(filter(None, (self.by and self.key, more)))
-        sql = f"SELECT {self.key} AS key, {columns} FROM {source} {join} WHERE {where} AND {only}"
-        return self.store.query(f"{sql} GROUP BY {keys}" if keys else sql, values).fetchall()
-
-    def own_calls(self) -> dict[str | None, dict[str, Any]]:
-        """By model or tool, the figures that come from its own calls and not from the whole of its tasks."""
-        if self.by not in OF_CALLS:
-            return {}
-        where, values = self.wanted.where()
-        sums = {name: name for name in ("input_tokens", "output_tokens", "cost")}
-        if self.by == "tool":
-            sums = {"tool_calls": "calls", "tool_failures": "failures", "repeats": "repeats"}
-        columns = ", ".join(f"sum(own.{column}) AS {name}" for name, column in sums.items())
-        rows = self.store.query(
-            f"""SELECT own.name AS key, {columns}, group_concat(trim(own.durations, '[]')) AS of_call
-            FROM tasks CROSS JOIN calls own ON own.task = tasks.id AND own.kind = ? WHERE {where} GROUP BY 1""",
-            [self.by, *values],
-        )
-        return {row["key"]: dict(row) for row in rows}
-
-    def groups(self, periods: tuple[Period, Period] | None) -> list[Group]:
-        own = self.own_calls()
-        groups = {row["key"]: _group(dict(row) | own.get(row["key"], {})) for row in self.rows(_columns())}
-        scored = "CROSS JOIN scores s ON s.task = tasks.id", "s.score IS NOT NULL"
-        scores: defaultdict[str | None, dict[str, Score]] = defaultdict(dict)
-        for key, name, count, mean in self.rows("s.name, count(*), avg(s.score)", "s.name", *scored):
-            scores[key][name] = Score(count, mean)
-        modes = self.failure_modes()
-        for key, group in groups.items():
-            group.scores, group.failure_modes = scores[key], modes.get(key, {})
-        if self.by in ("prompt_version", "agent_version"):
-            self._against_predecessors(groups)
-        elif periods:
-            old, new = ({row[0]: _samples(row[1:]) for row in self.rows(_SUMS, period=each)} for each in periods)
-            for key in old.keys() & new.keys() & groups.keys():
-                groups[key].deltas = _deltas(old[key], new[key])
-        return sorted(groups.values(), key=lambda group: (-group.tasks, group.name or ""))
-
-    def failure_modes(self) -> dict[str | None, dict[str, int]]:
-        """The commonest first. Failed tasks without one are `unknown`."""
-        modes: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
-        only = f"(tasks.failure_mode IS NOT NULL OR {FAILED})"
-        for key, mode, count in self.rows("tasks.failure_mode, count(*)", "tasks.failure_mode", only=only):
-            modes[key][mode or "unknown"] = count
-        return {key: dict(counts.most_common()) for key, counts in modes.items()}
-
-    def _against_predecessors(self, groups: dict[str | None, Group]) -> None:
-        """Each version against the one that it replaced, in the workflows where it did."""
-        columns = f"tasks.workflow, min(tasks.start_ns), {_SUMS}"
-        rows = sorted(self.rows(columns, "tasks.workflow", only="key NOT NULL"), key=lambda row: row[2])
-        latest: dict[str | None, Any] = {}
-        successions: defaultdict[tuple[str, str], list[Any]] = defaultdict(list)
-        for row in rows:
-            if previous := latest.get(row[1]):
-                successions[previous[0], row[0]].append((previous[3:], row[3:]))
-            latest[row[1]] = row
-        for (old, new), pairs in sorted(successions.items(), key=lambda each: len(each[1])):
-            sides = ([sum(column) for column in zip(*side, strict=True)] for side in zip(*pairs, strict=True))
-            if new in groups:  # it may have arrived since the last query
-                groups[new].baseline, groups[new].deltas = old, _deltas(*map(_samples, sides))
+def _groups(store: Store, wanted: Filter, by: str | None, periods: tuple[Period, Period] | None) -> list[Group]:
+    query = Groups(store, wanted, by)
+    groups = {key: _group(key, row) for key, row in query.figures().items()}
+    scores: defaultdict[str | None, dict[str, Score]] = defaultdict(dict)
+    for key, name, count, mean in query.scores():
+        scores[key][name] = Score(count, mean)
+    modes: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
+    for key, mode, count in query.failure_modes():
+        modes[key][mode or "unknown"] = count
+    for key, group in groups.items():
+        group.scores, group.failure_modes = scores[key], dict(modes[key].most_common())
+    if by in ("prompt_version", "agent_version"):
+        _against_predecessors(query, groups)
+    elif periods:
+        sums = (Groups(store, period.of(wanted), by).sums(_MEASURES) for period in periods)
+        old, new = ({row[0]: _samples(row[1:]) for row in rows} for rows in sums)
+        for key in old.keys() & new.keys() & groups.keys():
+            groups[key].deltas = _deltas(old[key], new[key])
+    return sorted(groups.values(), key=lambda group: (-group.tasks, group.name or ""))
 
 
-def _columns() -> str:
-    columns = {name: f"sum(tasks.{name})" for name in _SUMMED}
-    repeats = "SELECT sum(c.repeats) FROM calls c WHERE c.task = tasks.id AND c.kind = 'tool'"
-    columns |= {
-        "tasks": "count(*)",
-        "ended": "sum(tasks.status != 'pending')",
-        "succeeded": f"sum({SUCCEEDED})",
-        "failed": f"sum({FAILED})",
-        "metered": "count(tasks.tokens)",
-        "priced": "count(tasks.cost)",
-        "repeats": f"total(({repeats})) FILTER (WHERE tasks.repeated_calls)",
-        "counted": "sum(tasks.retrievals) FILTER (WHERE tasks.documents IS NOT NULL)",
-        "followed": "sum(tasks.documents) FILTER (WHERE tasks.documents_in_prompt IS NOT NULL)",
-        "in_prompt": "sum(tasks.documents_in_prompt)",
-        "citing": "avg(tasks.documents_cited > 0) FILTER (WHERE tasks.documents_in_prompt)",
-        "trajectory": "avg(tasks.trajectory_score)",
-    }
-    for part, name in _PARTS.items():
-        present = "" if part == "task" else f" FILTER (WHERE tasks.{name} > 0)"
-        columns[f"of_{part}"] = f"group_concat(CAST(tasks.{name} * 1e6 + 0.5 AS INTEGER)){present}"
-    return ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
+def _against_predecessors(query: Groups, groups: dict[str | None, Group]) -> None:
+    """Each version against the one that it replaced, in the workflows where it did."""
+    latest: dict[str | None, Any] = {}
+    successions: defaultdict[tuple[str, str], list[Any]] = defaultdict(list)
+    for row in sorted(query.sums_by_workflow(_MEASURES), key=lambda row: row[2]):
+        if previous := latest.get(row[1]):
+            successions[previous[0], row[0]].append((previous[3:], row[3:]))
+        latest[row[1]] = row
+    for (old, new), pairs in sorted(successions.items(), key=lambda each: len(each[1])):
+        sides = ([sum(column) for column in zip(*side, strict=True)] for side in zip(*pairs, strict=True))
+        if new in groups:  # it may have arrived since the last query
+            groups[new].baseline, groups[new].deltas = old, _deltas(*map(_samples, sides))
 
 
-def _group(row: dict[str, Any]) -> Group:
+def _group(key: str | None, row: dict[str, Any]) -> Group:
     counts = [row[name] for name in ("input_tokens", "output_tokens") if row[name] is not None]
     tokens = sum(counts) if counts else None
-    latency = {part: _latency(row[f"of_{part}"], 1e6) for part in _PARTS if row[f"of_{part}"]}
+    latency = {part: _latency(row[f"of_{part}"], 1e6) for part in PARTS if row[f"of_{part}"]}
     if "of_call" in row:
         latency["call"] = _latency(row["of_call"], 1)
     return Group(
-        name=row["key"],
+        name=key,
         tasks=row["tasks"],
         failed=row["failed"],
         pending=row["tasks"] - row["ended"],
@@ -216,7 +145,7 @@ def _group(row: dict[str, Any]) -> Group:
         tokens_per_task=_ratio(tokens, row["metered"]),
         cost_per_task=_ratio(row["cost"], row["priced"]),
         latency=latency,
-        **{name: row[name] for name in _SUMMED if name not in ("steps", "empty_retrievals")},
+        **{name: row[name] for name in SUMMED if name not in ("steps", "empty_retrievals")},
     )
 
 

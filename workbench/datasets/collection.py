@@ -1,9 +1,8 @@
 """The datasets in the store. Each belongs to one tenant."""
 
 import re
-import time
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from spanloom.core.errors import UserError
 from spanloom.core.frozen import parsed
@@ -14,14 +13,9 @@ from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.evaluation.online import expected_of
 from spanloom.workbench.store.core import NotFound, Store
 from spanloom.workbench.store.model import Summary
+from spanloom.workbench.store.queries import cases, reviews
+from spanloom.workbench.store.queries.cases import Dataset
 from spanloom.workbench.store.times import counted
-
-
-class Dataset(NamedTuple):
-    name: str
-    tenant: str
-    cases: int
-    expired: int  # cases whose content retention has deleted
 
 
 def redacted(expected: Expected) -> Expected:
@@ -44,23 +38,22 @@ def add(
         raise UserError(f"{name!r} cannot name a dataset; use up to 100 letters, digits, dots, dashes and underscores")
     with store.transaction():
         task = store.view(summary.id, "export")
-        review = store.query("SELECT label, failure_mode FROM reviews WHERE task = ?", (summary.id,)).fetchall()
+        review = reviews.standing(store, summary.id)
         earlier = cases_of(store, summary).get(name)
         wanted = expected_of(store, task)
         if expected is not None:
             wanted = (wanted | earlier.expected if earlier else wanted) | expected
-        case = case_of(task, redacted(wanted), dict(review[0]) if review else {})
+        verdict = {"label": review.label, "failure_mode": review.failure_mode} if review else {}
+        case = case_of(task, redacted(wanted), verdict)
         _supply(case, results or {}, earlier)
         Case.parse(case.line())  # what could not be read back is not stored
-        first: dict[str, Any] = {} if earlier else {"added_ns": time.time_ns()}
-        store.put("cases", task=summary.id, dataset=name, line=case.line(), **first)
+        cases.save(store, name, summary.id, case.line(), review.revision if review else None)
     return case
 
 
 def cases_of(store: Store, summary: Summary) -> dict[str, Case]:
     """A task's cases, by dataset."""
-    sql = "SELECT dataset, line FROM cases WHERE task = ? AND line IS NOT NULL"
-    return {name: Case.parse(line) for name, line in store.query(sql, (summary.id,)).fetchall()}
+    return {name: Case.parse(line) for name, line in cases.of_task(store, summary.id).items()}
 
 
 def _supply(case: Case, results: Mapping[str, Any], earlier: Case | None) -> None:
@@ -76,13 +69,12 @@ def _supply(case: Case, results: Mapping[str, Any], earlier: Case | None) -> Non
 
 
 def remove(store: Store, name: str, summary: Summary) -> None:
-    if not store.delete("cases", task=summary.id, dataset=name):
+    if not cases.remove(store, name, summary):
         raise NotFound(f"{summary.trace_id} is not in a dataset called {name}")
 
 
 def listing(store: Store) -> list[Dataset]:
-    sql = "SELECT dataset, owner, count(line), count(*) - count(line) FROM cases GROUP BY 1, 2 ORDER BY 1, 2"
-    return [Dataset(*row) for row in store.query(sql)]
+    return cases.datasets(store)
 
 
 def find(store: Store, name: str, tenant: str | None = None) -> Dataset:
@@ -98,7 +90,6 @@ def find(store: Store, name: str, tenant: str | None = None) -> Dataset:
 
 def export(store: Store, dataset: Dataset) -> list[str]:
     """The cases in the order in which they were added, so that a new one is a new last line."""
-    sql = "SELECT line FROM cases WHERE dataset = ? AND owner = ? AND line IS NOT NULL ORDER BY added_ns, task"
-    lines = [row[0] for row in store.query(sql, dataset[:2])]
+    lines = cases.lines(store, dataset)
     store.audit("export", f"{counted(len(lines), 'case')} of the dataset {dataset.name}", dataset.tenant)
     return lines

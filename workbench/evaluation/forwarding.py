@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from spanloom.backends.destination import variable
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
-from spanloom.workbench.store.database import DEFAULT_TENANT
+from spanloom.workbench.store.model import DEFAULT_TENANT
 
 if TYPE_CHECKING:
     from spanloom.backends.outbox import Outbox

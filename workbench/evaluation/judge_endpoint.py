@@ -13,7 +13,7 @@ from spanloom.core.errors import UserError
 from spanloom.processors import prices
 from spanloom.workbench.evaluation.scores import NotEvaluated
 from spanloom.workbench.store.core import Store
-from spanloom.workbench.store.database import DEFAULT_TENANT
+from spanloom.workbench.store.queries.evaluations import spend, spent
 
 MAX_OUTPUT_TOKENS = 4000
 ASSUMED_PRICE = (15 / 1e6, 75 / 1e6)
@@ -55,18 +55,18 @@ class JudgeEndpoint:
         with ledger.transaction():
             if spent(ledger, day) + most > self.daily_cap:
                 raise NotEvaluated(f"the judge's cap of ${self.daily_cap:g} a day would be passed")
-            _book(ledger, day, most)
+            spend(ledger, day, most)
         try:
             reply = self._post([{"role": "system", "content": instructions}, {"role": "user", "content": data}])
         except _Refused:
-            _book(ledger, day, -most)
+            spend(ledger, day, -most)
             raise
         match reply:
             case {"usage": {"prompt_tokens": int(read), "completion_tokens": int(written)}} if read > 0 <= written:
                 # Some servers count reasoning in the total alone.
                 total = reply["usage"].get("total_tokens")
                 written = max(written, total - read) if isinstance(total, int) else written
-                _book(ledger, day, self._cost(read, written) - most)
+                spend(ledger, day, self._cost(read, written) - most)
         match reply:
             case {"choices": [{"message": {"content": str(text)}}, *_]}:
                 return text
@@ -103,15 +103,6 @@ class JudgeEndpoint:
 
 class _Refused(NotEvaluated):
     """The model did no work, so nothing was billed."""
-
-
-def spent(ledger: Store, day: str) -> float:
-    return float(ledger.query("SELECT total(usd) FROM judge_spend WHERE day = ?", (day,)).fetchall()[0][0])
-
-
-def _book(ledger: Store, day: str, usd: float) -> None:
-    with ledger.transaction():
-        ledger.put("judge_spend", owner=DEFAULT_TENANT, day=day, usd=spent(ledger, day) + usd)
 
 
 def _number(name: str, default: float, most: float, what: str) -> float:

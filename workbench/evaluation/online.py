@@ -20,8 +20,8 @@ from spanloom.workbench.evaluation.judge_endpoint import JudgeEndpoint
 from spanloom.workbench.evaluation.scores import Result, Source
 from spanloom.workbench.foreground import foreground
 from spanloom.workbench.store.core import NotFound, Store
-from spanloom.workbench.store.database import DEFAULT_TENANT
 from spanloom.workbench.store.model import Summary, Task
+from spanloom.workbench.store.queries import evaluations, reviews
 
 QUIET_SECONDS = 2.0
 """A task's last spans may come in the next batch."""
@@ -82,14 +82,8 @@ def _has_arrived(summary: Summary) -> bool:
 
 def expected_of(store: Store, task: Task) -> Expected:
     """What the application declared, and over that what a reviewer wrote."""
-    written = store.query("SELECT expected FROM reviews WHERE task = ?", (task.summary.id,)).fetchall()
-    return Expected.declared_in(task) | Expected.parse(orjson.loads(written[0][0] or "{}") if written else {})
-
-
-def is_due(store: Store, summary: Summary, source: Source) -> bool:
-    """Whether the task has not been evaluated as it is now."""
-    sql = "SELECT 1 FROM evaluated WHERE task = ? AND source = ? AND spans = ?"
-    return not store.query(sql, (summary.id, source, summary.spans)).fetchall()
+    review = reviews.standing(store, task.summary.id)
+    return Expected.declared_in(task) | Expected.parse(orjson.loads((review and review.expected) or "{}"))
 
 
 def standing(task: Task) -> list[Result]:
@@ -104,24 +98,24 @@ def standing(task: Task) -> list[Result]:
 
 
 def skipped(store: Store, task_id: int) -> list[Result]:
-    rows = store.query("SELECT source, skipped FROM evaluated WHERE task = ?", (task_id,)).fetchall()
-    return [Result(name, row[0], explanation=why) for row in rows for name, why in orjson.loads(row[1]).items()]
+    found = evaluations.skipped(store, task_id).items()
+    return [Result(name, cast(Source, by), explanation=why) for by, reasons in found for name, why in reasons.items()]
 
 
 def _keep(store: Store, source: Source, done: list[Evaluated]) -> None:
     with store.transaction():
         spans: defaultdict[str, list[SpanRecord]] = defaultdict(list)
         for task, results, seconds in done:
-            if not (still := store.summaries("WHERE id = ?", (task.summary.id,))):
+            if not (still := store.summary(task.summary.id)):
                 continue
             known = {(each.name, each.source, each.score, each.label) for each in standing(task)}
             scored = [each for each in results if each.score is not None]
             news = [each for each in scored if (each.name, source, each.score, each.label) not in known]
-            if not still[0].has_content:  # an explanation is content, and would pass for a snapshot
+            if not still.has_content:  # an explanation is content, and would pass for a snapshot
                 news = [replace(each, explanation=None) for each in news]
             spans[task.summary.owner] += recording.spans_for(task, news, seconds)
-            reasons = orjson.dumps({each.name: each.explanation for each in results if each.score is None}).decode()
-            store.put("evaluated", task=task.summary.id, source=source, spans=task.summary.spans, skipped=reasons)
+            reasons = {each.name: each.explanation for each in results if each.score is None}
+            evaluations.mark_done(store, task.summary, source, reasons)
         for owner, records in spans.items():
             recording.record(store, records, owner)
 
@@ -148,11 +142,11 @@ def judge_new(store: Store) -> None:
 
 
 def _follow(store: Store, kind: Pass, batch: int) -> None:
-    cursor = store.query("SELECT coalesce(max(change), 0) FROM cursors WHERE job = ?", (kind.source,)).fetchall()[0][0]
+    cursor = evaluations.cursor(store, kind.source)
     while changed := store.changed(cursor, QUIET_SECONDS):
         foreground.give_way()
-        due = [summary for summary in changed if kind.wants(summary) and is_due(store, summary, kind.source)]
+        due = evaluations.due(store, list(filter(kind.wants, changed)), kind.source)
         for start in range(0, len(due), batch):
             kind.run(store, due[start : start + batch])
         cursor = changed[-1].change
-        store.put("cursors", owner=DEFAULT_TENANT, job=kind.source, change=cursor)
+        evaluations.move_cursor(store, kind.source, cursor)

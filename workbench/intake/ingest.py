@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from spanloom.semconv.record import SpanRecord
 from spanloom.workbench.intake.stages import Stages
 from spanloom.workbench.store.core import Store
-from spanloom.workbench.store.database import DEFAULT_TENANT
+from spanloom.workbench.store.model import DEFAULT_TENANT
 from spanloom.workbench.store.writer import Receipt
 
 _STEP = 2000  # spans in a transaction, so that other writers get their turn

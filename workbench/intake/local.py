@@ -1,9 +1,10 @@
-"""The `local` exporter: spans go straight to the workbench's file. It needs no server, and no extra."""
+"""The `local` exporter: spans go straight to the workbench's store. For a file, it needs no extra."""
 
+import logging
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from spanloom.backends.destination import Destination
@@ -13,8 +14,10 @@ from spanloom.backends.transport import Outcome, Reply, untraced
 from spanloom.core.errors import UserError
 from spanloom.core.guard import lost
 from spanloom.semconv.record import SpanRecord
-from spanloom.workbench.store.core import Store, open_store
-from spanloom.workbench.store.database import StoreBusy
+from spanloom.settings import is_url
+from spanloom.workbench.store.connection import StoreBusy
+from spanloom.workbench.store.core import Store
+from spanloom.workbench.store.database import Address, Database
 
 _PATIENCE = 0.05  # for one try, during which a fork waits
 _TRY_FOR = 1.0
@@ -23,9 +26,13 @@ _TRY_FOR = 1.0
 class LocalSink(OtlpSink):
     """Shares the queue of the other exporters, and so their bounds, retries and behaviour after a fork."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = Path(path).absolute()  # the application may change directory later
-        super().__init__(Destination("local", "traces", url=self._path.as_uri()))
+    def __init__(self, address: Address) -> None:
+        if is_url(address):  # its driver is imported here, and not on the exporter's thread
+            self._database = Database(address, _TRY_FOR)
+        else:  # the application may change directory later
+            self._database = Database(Path(address).absolute(), _PATIENCE, _report)
+        name = self._database.name
+        super().__init__(Destination("local", "traces", url=name if is_url(address) else Path(name).as_uri()))
         self._fence = ForkFence(5.0)
         self._opener: int | None = None
         self.outbox.export = self._export
@@ -40,8 +47,8 @@ class LocalSink(OtlpSink):
         try:
             with self._opened() as store:
                 refused = store.add(records).refused
-        except StoreBusy:
-            return Reply(Outcome.UNAVAILABLE, "another process is writing to it")
+        except StoreBusy as error:
+            return Reply(Outcome.UNAVAILABLE, str(error))
         except (UserError, OSError) as error:
             return Reply(Outcome.REFUSED, str(error))
         for reason, count in refused.items():
@@ -50,13 +57,20 @@ class LocalSink(OtlpSink):
 
     @contextmanager
     def _opened(self) -> Iterator[Store]:
-        """A child that inherits an open SQLite file believes that it holds its locks, and would corrupt it."""
+        """A child that inherits an open SQLite file believes that it holds its locks, and would corrupt it.
+
+        It could not share a connection to a server either.
+        """
         with self._fence, untraced():
             if self._opener not in (None, os.getpid()):  # a fork does not wait for ever
                 raise UserError("this process was forked in the middle of a write")
             self._opener = os.getpid()
             try:
-                with open_store(self._path, create=True, patience=_PATIENCE) as store:
+                with closing(self._database), self._database.open(create=True) as store:
                     yield store
             finally:
                 self._opener = None
+
+
+def _report(progress: str) -> None:
+    logging.getLogger("spanloom").warning("spanloom: %s", progress)

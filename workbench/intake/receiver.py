@@ -31,9 +31,6 @@ class Intake:
     """One request is unpacked at a time, which bounds memory."""
 
 
-_intake = Intake()
-
-
 def media_type(request: Request) -> str:
     named = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     return PROTOBUF if named == "application/protobuf" else named
@@ -69,7 +66,7 @@ def _decoded(call: WebRequest) -> Decoded:
 def _traces(call: WebRequest) -> Response:
     if media_type(call.request) not in (PROTOBUF, JSON):
         raise Refusal(415, f"Content-Type must be {PROTOBUF} or {JSON}")
-    intake = _intake
+    intake: Intake = call.request.app.state.intake
     try:
         with intake.turn:
             decoded = _decoded(call)

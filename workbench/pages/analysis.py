@@ -12,20 +12,21 @@ from spanloom.workbench.analysis.compare import compare, versions
 from spanloom.workbench.analysis.dimensions import DIMENSIONS, VERSIONED
 from spanloom.workbench.analysis.explain import explain
 from spanloom.workbench.analysis.findings import findings, patterns
-from spanloom.workbench.analysis.metrics import METRICS, metric_named, score_names
+from spanloom.workbench.analysis.metrics import METRICS, metric_named
 from spanloom.workbench.analysis.overview import overview
 from spanloom.workbench.analysis.stats import stats
 from spanloom.workbench.pages.charts import PLOTS, chart
 from spanloom.workbench.pages.listing import gravest
 from spanloom.workbench.pages.render import render_filtered
-from spanloom.workbench.pages.wanted import PageFilter
+from spanloom.workbench.store.connection import StoreError
+from spanloom.workbench.store.queries.samples import score_names
 from spanloom.workbench.store.search import Filter
 
 _LATEST = 100
 
 
 def overview_page(call: WebRequest) -> Response:
-    def values(wanted: PageFilter) -> dict[str, Any]:
+    def values(wanted: Filter) -> dict[str, Any]:
         if not (found := overview(call.store, wanted)):
             return {"overview": None}
         failures = call.store.find(replace(wanted, only="failed"), limit=min(6, found.total.failed))
@@ -82,5 +83,7 @@ def _answer(ask: Callable[[], object]) -> dict[str, Any]:
     """Too few tasks or versions is no mistake of the reader's, and is not shown as one."""
     try:
         return {"found": ask()}
+    except StoreError:
+        raise
     except UserError as lack:
         return {"lack": str(lack)}

@@ -81,11 +81,6 @@ def ties(store: Store, task: Task) -> list[Tie]:
     found = []
     for (label, trace), span in islice(links.items(), _MAX_TIES):
         trace_id, span_id = f"{trace:032x}", f"{span:016x}"
-        holders = [each for each in holding(store, trace_id, span_id) if each.owner == task.summary.owner]
+        holders = [each for each in store.holding(trace_id, span_id) if each.owner == task.summary.owner]
         found.append(Tie(label, trace_id, span_id, holders[0] if holders else None))
     return found
-
-
-def holding(store: Store, trace_id: str, span_id: str) -> list[Summary]:
-    spans = "SELECT task FROM spans WHERE trace_id = ? AND span_id = ?"
-    return store.summaries(f"WHERE id IN ({spans})", (trace_id, span_id))

@@ -8,11 +8,12 @@ from starlette.responses import RedirectResponse, Response
 
 from spanloom.workbench.access.routes import Refusal, WebRequest
 from spanloom.workbench.pages.render import download, render_filtered, url
-from spanloom.workbench.pages.wanted import PageFilter, page_number
+from spanloom.workbench.pages.wanted import page_number
 from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.csv_export import to_csv
 from spanloom.workbench.store.listing import COLUMNS, as_row
 from spanloom.workbench.store.model import Summary
+from spanloom.workbench.store.queries import findings
 from spanloom.workbench.store.search import Filter
 
 _PAGE = 50
@@ -22,10 +23,14 @@ _MAX_EXPORT = 10_000
 def task_list(call: WebRequest) -> Response:
     def values(wanted: Filter) -> dict[str, object]:
         page, sort = page_number(call), call.query.get("sort") or "time"
-        tasks = call.store.find(wanted, sort, _PAGE, (page - 1) * _PAGE)
-        # A search of content reads all of it, so it is not run again where the first page tells the count.
-        total = len(tasks) if page == 1 and len(tasks) < _PAGE else call.store.count(wanted)
-        paging = {"total": total, "page": page, "pages": -(-total // _PAGE), "sort": sort}
+        tasks, total, is_more = call.store.page(wanted, sort, _PAGE, (page - 1) * _PAGE)
+        paging = {
+            "total": total,
+            "is_more": is_more,
+            "page": page,
+            "pages": -(-(total + is_more) // _PAGE),
+            "sort": sort,
+        }
         return {"tasks": tasks, "gravest": gravest(call.store, tasks), **paging}
 
     return render_filtered(call, "tasks.html", values)
@@ -33,9 +38,7 @@ def task_list(call: WebRequest) -> Response:
 
 def gravest(store: Store, tasks: list[Summary]) -> dict[int, tuple[str, str]]:
     """The kind and subject of each task's first finding."""
-    ids = ", ".join(str(task.id) for task in tasks)
-    rows = store.query(f"SELECT task, kind, subject FROM findings WHERE rank = 0 AND task IN ({ids})")
-    return {task: (kind, subject) for task, kind, subject in rows}
+    return findings.gravest(store, [task.id for task in tasks])
 
 
 def tasks_as_csv(call: WebRequest) -> Response:
@@ -47,7 +50,7 @@ def tasks_as_json(call: WebRequest) -> Response:
 
 
 def _exported(call: WebRequest, form: str) -> Iterable[dict[str, object]]:
-    tasks = call.store.find(PageFilter.parse(call.query), call.query.get("sort") or "time", _MAX_EXPORT + 1)
+    tasks = call.store.find(Filter.parse(call.query), call.query.get("sort") or "time", _MAX_EXPORT + 1)
     if len(tasks) > _MAX_EXPORT:
         advice = f"narrow the filter, or run `spanloom traces --limit 0 --{form.lower()}`"
         raise Refusal(413, f"a page exports up to {_MAX_EXPORT:,} tasks; {advice}")

@@ -15,10 +15,13 @@ from spanloom.core.errors import UserError
 from spanloom.semconv import attributes as A
 from spanloom.semconv.types import FAILURE_MODES, STATUSES
 from spanloom.workbench.access.routes import WebRequest
-from spanloom.workbench.analysis.kinds import KINDS, has_failed
+from spanloom.workbench.analysis.kinds import KINDS
 from spanloom.workbench.analysis.metrics import show
-from spanloom.workbench.pages.wanted import ONLY, PageFilter, carried
-from spanloom.workbench.store.database import storable
+from spanloom.workbench.pages.wanted import carried
+from spanloom.workbench.store.connection import StoreError, storable
+from spanloom.workbench.store.measures import ONLY
+from spanloom.workbench.store.model import has_failed
+from spanloom.workbench.store.search import Filter
 from spanloom.workbench.store.times import counted, format_time
 
 _WORKBENCH = Path(__file__).parent.parent
@@ -30,12 +33,14 @@ def render(call: WebRequest, template: str, status: int = 200, **values: Any) ->
 
 
 def render_filtered(
-    call: WebRequest, template: str, values: Callable[[PageFilter], dict[str, Any]], **frame: Any
+    call: WebRequest, template: str, values: Callable[[Filter], dict[str, Any]], **frame: Any
 ) -> Response:
     """A page that extends filtered.html. A mistyped filter is shown in its form, where it can be put right."""
     frame |= {"carried": carried(call), "problem": None, "lack": None, "stored": bool(call.store.find(limit=1))}
     try:
-        found = values(PageFilter.parse(call.query)) if frame["stored"] else {}
+        found = values(Filter.parse(call.query)) if frame["stored"] else {}
+    except StoreError:
+        raise
     except UserError as error:
         return render(call, template, 400, **frame | {"problem": str(error)})
     return render(call, template, **frame | found)

@@ -1,7 +1,6 @@
 """The timeline of the session that a task belongs to."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from starlette.responses import Response
 
@@ -13,8 +12,6 @@ from spanloom.workbench.store.core import NotFound, Store
 from spanloom.workbench.store.model import Summary
 
 _PAGE = 25
-# Two tenants may use the same session id.
-_SAME_SESSION = "session = ? AND owner = ? AND tenant IS ?"
 
 
 @dataclass(frozen=True)
@@ -29,7 +26,7 @@ def session_page(call: WebRequest) -> Response:
     current = call.store.locate(call.params["ref"])
     if current.session is None:
         raise NotFound("this task has no session id")
-    tasks = call.store.summaries(f"WHERE {_SAME_SESSION} ORDER BY start_ns, id", _key(current))
+    tasks = call.store.session_of(current)
     place = next((at for at, task in enumerate(tasks) if task.id == current.id), 0)
     pages = -(-len(tasks) // _PAGE)
     page = min(page_number(call), pages) if call.query.get("page") else place // _PAGE + 1
@@ -43,15 +40,5 @@ def session_page(call: WebRequest) -> Response:
 
 def neighbours(store: Store, task: Summary) -> dict[str, Summary]:
     """The tasks before and after it in its session."""
-    found = {}
-    for name, sign, order in (("Previous", "<", "DESC"), ("Next", ">", "ASC")) if task.session else ():
-        clauses = (
-            f"WHERE {_SAME_SESSION} AND (+start_ns, id) {sign} (?, ?) ORDER BY +start_ns {order}, id {order} LIMIT 1"
-        )
-        for neighbour in store.summaries(clauses, (*_key(task), task.start_ns, task.id)):
-            found[name] = neighbour
-    return found
-
-
-def _key(task: Summary) -> tuple[Any, ...]:
-    return task.session, task.owner, task.tenant
+    sides = (("Previous", False), ("Next", True)) if task.session else ()
+    return {name: found for name, later in sides if (found := store.neighbour(task, later))}

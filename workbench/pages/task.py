@@ -27,7 +27,7 @@ def task_page(call: WebRequest) -> Response:
     ref, span_id = call.params["ref"], call.query.get("span", "")
     found = call.store.matching(ref)
     if len(found) > 1:
-        found = [each for each in evidence.holding(call.store, ref, span_id) if each in found] or found
+        found = [each for each in call.store.holding(ref, span_id) if each in found] or found
     if len(found) > 1:
         return RedirectResponse(url("/tasks", trace=ref.partition(".")[0]), 303)
     if not found:

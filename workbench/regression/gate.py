@@ -22,7 +22,7 @@ from spanloom.workbench.regression.comparison import Runs
 from spanloom.workbench.regression.replay import MissingRecording, Player, Rules, replaying
 from spanloom.workbench.regression.reports import Outcome, Report
 from spanloom.workbench.regression.running import CaseRun, Evaluate, runner
-from spanloom.workbench.store.core import open_store
+from spanloom.workbench.store.database import open_store
 from spanloom.workbench.store.model import Task
 
 File = str | os.PathLike[str]
@@ -126,7 +126,7 @@ def _evaluation(stack: ExitStack, by_code: Evaluators, with_judge: bool, db: Fil
         return by_code
     if (endpoint := JudgeEndpoint.from_env()) is None:
         raise UserError("no judge is configured; set SPANLOOM_JUDGE_URL and SPANLOOM_JUDGE_MODEL")
-    ledger = stack.enter_context(open_store(Path(db or settings.current().db), actor="regress", create=True))
+    ledger = stack.enter_context(open_store(db or settings.current().db, actor="regress", create=True))
 
     def evaluate(task: Task, expected: Expected) -> list[Result]:
         return by_code(task, expected) + judging.judge(endpoint, ledger, task, expected)

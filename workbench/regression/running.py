@@ -23,14 +23,13 @@ from spanloom.processors import redaction
 from spanloom.processors.gate import Gate
 from spanloom.semconv import attributes as A
 from spanloom.testing import CapturedSpans, capture_spans
-from spanloom.workbench.analysis.kinds import LOW_SCORE
 from spanloom.workbench.datasets.cases import Case
 from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.evaluation.online import standing
 from spanloom.workbench.evaluation.scores import FAIL, Result
 from spanloom.workbench.regression.deadline import Overdue, within
 from spanloom.workbench.regression.replay import MissingRecording, Player, Rules, replaying, tools
-from spanloom.workbench.store.model import Task, tree
+from spanloom.workbench.store.model import LOW_SCORE, Task, tree
 from spanloom.workbench.store.summarize import summarize
 
 Evaluate = Callable[[Task, Expected], list[Result]]

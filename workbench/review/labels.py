@@ -1,7 +1,7 @@
 """A reviewer's verdict on a task."""
 
-import time
 from dataclasses import dataclass, field
+from typing import cast
 
 from spanloom.core.errors import UserError
 from spanloom.core.frozen import dumps, parsed
@@ -13,6 +13,7 @@ from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.evaluation.scores import FAIL, PASS, Result
 from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.model import Summary
+from spanloom.workbench.store.queries import reviews
 
 LABELS = (FAIL, PASS)
 
@@ -31,10 +32,10 @@ class Review:
 
 
 def current(store: Store, task_id: int) -> Review:
-    sql = "SELECT label, failure_mode, expected, reviewer, revision FROM reviews WHERE task = ?"
-    for label, mode, expected, reviewer, revision in store.query(sql, (task_id,)).fetchall():
-        return Review(label, mode, Expected.parse(parsed(expected) or {}), reviewer, revision)
-    return Review()
+    if not (saved := reviews.standing(store, task_id)):
+        return Review()
+    mode, expected = cast(FailureMode | None, saved.failure_mode), Expected.parse(parsed(saved.expected) or {})
+    return Review(saved.label, mode, expected, saved.reviewer, saved.revision)
 
 
 def save(store: Store, summary: Summary, review: Review, dataset: str | None = None) -> Case | None:
@@ -52,16 +53,8 @@ def save(store: Store, summary: Summary, review: Review, dataset: str | None = N
                 raise UserError("this task has no review to replace")
             verdict = ", ".join(filter(None, (saved.label, saved.failure_mode)))
             raise Conflict(f"{saved.reviewer} has reviewed this task ({verdict}), in revision {saved.revision}")
-        store.put(
-            "reviews",
-            task=summary.id,
-            revision=review.revision + 1,
-            label=review.label,
-            failure_mode=review.failure_mode,
-            expected=expected,
-            reviewer=store.actor,
-            time_ns=time.time_ns(),
-        )
+        revision = reviews.Revision(review.label, review.failure_mode, expected, store.actor, review.revision + 1)
+        reviews.add(store, summary.id, revision)
         case = collection.add(store, dataset, summary) if dataset else None
         result = Result("review", "human", float(review.label == PASS), review.label, None, review.failure_mode)
         recording.record(store, recording.spans_for(store.task(summary.id), [result]), summary.owner)

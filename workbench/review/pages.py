@@ -16,9 +16,11 @@ from spanloom.workbench.evaluation.expectations import LISTS, Expected
 from spanloom.workbench.pages.conversation import turns
 from spanloom.workbench.pages.render import download, render, url
 from spanloom.workbench.review import labels, queue
-from spanloom.workbench.store.core import NotFound
-from spanloom.workbench.store.database import StoreError
+from spanloom.workbench.store.connection import StoreError
+from spanloom.workbench.store.core import EVERYTHING, NotFound
 from spanloom.workbench.store.model import Summary
+from spanloom.workbench.store.queries import reviews
+from spanloom.workbench.store.queries.cases import likeliest_dataset
 
 _PAGE = 50
 _FINDINGS = 5
@@ -26,7 +28,7 @@ _FINDINGS = 5
 
 def show_queue(call: WebRequest) -> Response:
     reviewed, typed = "reviewed" in call.query, call.query.get("page", "")
-    total = queue.count(call.store, reviewed=reviewed)
+    total = reviews.count(call.store, EVERYTHING, reviewed)
     pages = max(1, -(-total // _PAGE))
     page = min(max(int(typed), 1), pages) if typed.isdecimal() and len(typed) < 10 else 1
     entries = queue.entries(call.store, reviewed=reviewed, limit=_PAGE, offset=(page - 1) * _PAGE)
@@ -40,10 +42,8 @@ def show_task(call: WebRequest) -> Response:
     form: dict[str, Any] = {"label": review.label, "mode": review.failure_mode, "revision": review.revision}
     form |= {"behaviour": review.expected.behaviour, "max_steps": review.expected.max_steps}
     form |= {name: "\n".join(getattr(review.expected, name)) for name in LISTS}
-    # The dataset that this task is in, or else the one that was added to last.
-    sql = "SELECT dataset, task = ?1 FROM cases WHERE owner = ?2 ORDER BY 2 DESC, added_ns DESC LIMIT 1"
-    for name, is_in in call.store.query(sql, (summary.id, summary.owner)).fetchall():
-        form |= {"dataset": name, "add": is_in}
+    if likeliest := likeliest_dataset(call.store, summary):
+        form["dataset"], form["add"] = likeliest
     return _task_page(call, summary, {"dataset": "regressions"} | form)
 
 
@@ -63,7 +63,7 @@ def save_review(call: WebRequest) -> Response:
         return _task_page(call, summary, form | seen, problem, 409)
     except UserError as error:
         return _task_page(call, summary, form, f"Not saved: {error}.", 400)
-    following = queue.after(call.store, summary)
+    following = reviews.next_waiting(call.store, summary)
     return RedirectResponse(url(f"/review/{following.ref}" if following else "/review", saved=summary.ref), 303)
 
 
@@ -98,7 +98,7 @@ def _task_page(
         results=sorted(results, key=lambda each: (each.label != "fail", each.name)),
         skipped=[each for each in online.skipped(call.store, summary.id) if (each.name, each.source) not in scored],
         datasets=sorted({each.name for each in collection.listing(call.store)}),
-        following=queue.after(call.store, summary),
+        following=reviews.next_waiting(call.store, summary),
         form={name: value for name, value in form.items() if value is not None},
         lists=LISTS,
         problem=problem,

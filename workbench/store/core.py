@@ -1,121 +1,184 @@
-"""The only way to the stored data. A scope sees one tenant's rows, whatever SQL it is given."""
+"""One tenant's view of the store, and its queries about tasks."""
 
-import sqlite3
+import re
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import fields
-from pathlib import Path
-from typing import Any, Literal
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
 
 from spanloom.core.errors import UserError
 from spanloom.semconv.record import SpanRecord
-from spanloom.workbench.store import database, rows
-from spanloom.workbench.store.database import DEFAULT_TENANT, storable
-from spanloom.workbench.store.model import StoredSpan, Summary, Task, tree
+from spanloom.workbench.store import rows, totals
+from spanloom.workbench.store.connection import Connection, Row, quoted
+from spanloom.workbench.store.matching import Condition, condition
+from spanloom.workbench.store.model import DEFAULT_TENANT, StoredSpan, Summary, Task, tree
 from spanloom.workbench.store.search import SORTS, Filter
+from spanloom.workbench.store.tables import TABLES
+from spanloom.workbench.store.task_rows import FIELDS
 from spanloom.workbench.store.times import counted
 from spanloom.workbench.store.writer import Receipt, Writer
 
 Action = Literal["view", "export", "share", "erase", "retention", "token"]
-_FIELDS = [column.name for column in fields(Summary)]
-_SUMMARY = ", ".join(f"tasks.{name}" for name in _FIELDS)
-_EVERYTHING = Filter()
+EVERYTHING = Filter()
+COUNTED = 10_000
+"""How far beyond a page the tasks that match a filter are counted."""
+_SUMMARY = ", ".join(f"tasks.{name}" for name in FIELDS)
+_ORDERS = {
+    "time": "tasks.start_ns DESC",
+    "cost": "tasks.cost DESC NULLS LAST",
+    "tokens": "tasks.tokens DESC NULLS LAST",
+    "duration": "tasks.seconds DESC",
+    "score": "tasks.trajectory_score NULLS LAST",
+}
+_QUIET_NS_A_SPAN = 10**7
+# Two tenants may use the same session id.
+_SAME_SESSION = "tasks.session = :session AND tasks.owner = :owner AND tasks.tenant IS NOT DISTINCT FROM :tenant"
 
 
 class NotFound(UserError):
-    """There is no such thing in this scope. It may or may not exist in another."""
+    """This tenant has no such thing. Another may or may not."""
 
 
-@contextmanager
-def open_store(
-    path: Path, tenant: str | None = None, *, actor: str = "", create: bool = False, patience: float = database.PATIENCE
-) -> Iterator["Store"]:
-    """One tenant's scope; or, with None, every tenant's, which is for the file's owner and background jobs."""
-    with database.explained(path):
-        db = database.connect(path, create, patience)
-        try:
-            yield Store(db, path, tenant, actor)
-        finally:
-            db.close()
+class Page(NamedTuple):
+    tasks: list[Summary]
+    total: int
+    is_more: bool  # than `total`, where counting stopped
+
+
+@lru_cache(512)
+def _confined(sql: str, schema: str) -> str:
+    """Puts the tenant's rows in place of each table that the query names, however it names it."""
+    named = set(re.findall(r"\w+", sql.lower()))
+    shadows = [
+        f"{name} AS NOT MATERIALIZED (SELECT * FROM {schema}.{name} WHERE owner = :own_tenant)"
+        for name, table in TABLES.items()
+        if table.owned and name in named
+    ]
+    return f"WITH {', '.join(shadows)} {sql}" if shadows else sql
+
+
+def most(limit: int) -> int:
+    """For LIMIT; -1 is all."""
+    return 2**62 if limit < 0 else min(limit, 2**62)
 
 
 class Store:
-    """For one thread at a time."""
+    """For one thread at a time. `connection`, `select`, `records`, `summaries`, `where` and `put` are for the modules
+    of this package alone; a test sees to that."""
 
-    def __init__(self, db: sqlite3.Connection, path: Path, tenant: str | None, actor: str) -> None:
-        self.path = path
+    def __init__(self, connection: Connection, tenant: str | None, actor: str) -> None:
+        self.connection = connection
+        self.name = connection.name
+        """Its address, without any secret."""
         self.tenant = tenant
+        """None is every tenant."""
         self.actor = actor
-        self.unscoped = db
-        """For the store and access packages alone; a test sees to that."""
-        self._checking = self._settled = False
-        # The + keeps SQLite from building an index on `owner`, which tells it next to nothing.
-        mine = "1" if tenant is None else db.execute("SELECT '+owner = ' || quote(?)", (tenant,)).fetchone()[0]
-        for name in database.owned_tables(db):
-            db.execute(f"CREATE TEMP VIEW {name} AS SELECT * FROM all_{name} WHERE {mine}")
-        db.set_authorizer(self._authorize)
+        self.in_background = False
+        """If so, it leaves a long trace alone while that is still growing."""
+        self._settled = False
 
-    def _authorize(self, action: int, table: str | None, column: str | None, _: str | None, view: str | None) -> int:
-        if not self._checking or action in (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE):
-            return sqlite3.SQLITE_OK
-        if table == "sqlite_master":  # json_each() declares itself through it; SQLite lets nobody write there
-            return sqlite3.SQLITE_OK
-        if action != sqlite3.SQLITE_READ or table is None:
-            return sqlite3.SQLITE_DENY
-        if table.startswith("all_"):
-            # A view of every tenant's rows that is only counted arrives here as a read of no column, from no view.
-            allowed = view == table[4:] or (not column and self.tenant is None)
-        else:
-            allowed = table not in ("tokens", "retention", "last_change") and not table.startswith("sqlite_")
-        return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
+    def select(self, sql: str, /, **values: Any) -> list[Row]:
+        """Run a query in which each table has only the tenant's rows."""
+        return self.connection.rows(self._prepared(sql), **values, own_tenant=self.tenant)
 
-    def query(self, sql: str, values: Sequence[Any] | Mapping[str, Any] = ()) -> sqlite3.Cursor:
-        """Run a SELECT on the views. Naming a table behind them, or writing, is an error."""
+    def records(self, sql: str, /, **values: Any) -> list[dict[str, Any]]:
+        """The same, with the rows' values by name."""
+        result = self.connection.run(self._prepared(sql), values | {"own_tenant": self.tenant})
+        return [dict(zip(result.names, row, strict=True)) for row in result.rows]
+
+    def _prepared(self, sql: str) -> str:
         self.settle()
-        self._checking = True
-        try:
-            return self.unscoped.execute(sql, values)
-        finally:
-            self._checking = False
+        return sql if self.tenant is None else _confined(sql, self.connection.schema)
 
-    def settle(self, again: bool = False) -> None:
-        """Bring the tasks of long traces up to date. Intake leaves that to a scope's first query."""
-        if self._settled and not again:
-            return
-        sql = "SELECT DISTINCT owner, trace_id FROM all_spans WHERE waiting IS NOT NULL AND ? IN ('', owner)"
-        for owner, trace_id in self.unscoped.execute(sql, (self.tenant or "",)).fetchall():
-            with self.transaction():
-                Writer(self.unscoped, owner).settle(trace_id)
-        self._settled = True
+    def where(self, wanted: Filter) -> Condition:
+        self.settle()
+        return condition(self.connection, wanted)
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Read, decide and write with no other writer in between. Keep it short: intake waits for it."""
-        with database.transaction(self.unscoped):
-            yield
-
-    def find(self, wanted: Filter = _EVERYTHING, sort: str = "time", limit: int = 50, offset: int = 0) -> list[Summary]:
-        if sort not in SORTS:
-            raise UserError(f"cannot sort by {sort!r}; choose from {', '.join(SORTS)}")
-        where, values = wanted.where()
-        order = f"ORDER BY {SORTS[sort]}, id DESC"
-        # Sorting ids alone is several times quicker than sorting whole rows.
-        page = f"SELECT id FROM tasks WHERE {where} {order} LIMIT ? OFFSET ?"
-        return self.summaries(f"WHERE id IN ({page}) {order}", [*values, min(limit, 2**62), min(offset, 2**62)])
-
-    def count(self, wanted: Filter = _EVERYTHING) -> int:
-        where, values = wanted.where()
-        return int(self.query(f"SELECT count(*) FROM tasks WHERE {where}", values).fetchone()[0])
-
-    def summaries(self, clauses: str, values: Sequence[Any] = ()) -> list[Summary]:
-        """The tasks that `SELECT ... FROM tasks` yields when these clauses follow it."""
-        cursor = self.query(f"SELECT {_SUMMARY} FROM tasks {clauses}", values)
-        found = [Summary(**dict(zip(_FIELDS, row, strict=True))) for row in cursor]
+    def summaries(self, clauses: str, /, **values: Any) -> list[Summary]:
+        found = [Summary(**row) for row in self.records(f"SELECT {_SUMMARY} FROM tasks {clauses}", **values)]
         for summary in found:
             summary.has_content = bool(summary.has_content)
         return found
+
+    def put(self, table: str, /, *, owner: str | None = None, keep: Iterable[str] = (), **row: Any) -> None:
+        """Insert a row, or replace the one with its key, but for the columns to `keep`."""
+        with self.transaction():
+            if row.get("task") is not None:
+                if not (found := self.select("SELECT owner FROM tasks WHERE id = :task", task=row["task"])):
+                    raise NotFound("there is no such task")
+                owner = found[0][0]
+            row["owner"] = self.owner(owner)
+            changes = ", ".join(f'"{name}" = excluded."{name}"' for name in row if name not in keep)
+            insert = f"INSERT INTO {table} ({quoted(row)}) VALUES (:{', :'.join(row)})"
+            self.connection.execute(
+                f"{insert} ON CONFLICT ({quoted(TABLES[table].key)}) DO UPDATE SET {changes}", **row
+            )
+
+    def owner(self, asked: str | None) -> str:
+        """Whose a new row is. Only a store of every tenant heeds what was asked."""
+        return self.tenant or asked or DEFAULT_TENANT
+
+    def settle(self, again: bool = False) -> None:
+        """Bring the tasks of long traces up to date. Intake leaves that to a store's first query."""
+        if self._settled and not again:
+            return
+        for owner, trace_id, spans, changed_ns in self.connection.rows(
+            "SELECT owner, trace_id, spans, changed_ns FROM waiting"
+        ):
+            growing = self.in_background and not again and time.time_ns() - changed_ns < spans * _QUIET_NS_A_SPAN
+            if self.tenant in (None, owner) and not growing:
+                Writer(self.connection, owner).settle(trace_id)
+        self._settled = True
+
+    def transaction(self) -> AbstractContextManager[None]:
+        """Read, decide and write with no other writer in between. Keep it short: intake waits for it."""
+        return self.connection.writing()
+
+    def claim(self, job: str) -> AbstractContextManager[bool]:
+        """Whether to run a job now. While this holds, it is False on every other server."""
+        return self.connection.claim(job)
+
+    def add(self, records: Iterable[SpanRecord], owner: str | None = None) -> Receipt:
+        """Store redacted records durably."""
+        self._settled = False
+        return Writer(self.connection, self.owner(owner)).write(records)
+
+    def find(self, wanted: Filter = EVERYTHING, sort: str = "time", limit: int = 50, offset: int = 0) -> list[Summary]:
+        return self._find(self.where(wanted), sort, limit, offset)
+
+    def _find(self, where: Condition, sort: str, limit: int, offset: int) -> list[Summary]:
+        if sort not in SORTS:
+            raise UserError(f"cannot sort by {sort!r}; choose from {', '.join(SORTS)}")
+        order = f"ORDER BY {_ORDERS[sort]}, tasks.id DESC"
+        # Sorting ids alone is several times quicker than sorting whole rows.
+        page = f"SELECT tasks.id FROM tasks WHERE {where.sql} {order} LIMIT :most OFFSET :skip"
+        return self.summaries(f"WHERE id IN ({page}) {order}", **where.values, most=most(limit), skip=most(offset))
+
+    def page(self, wanted: Filter, sort: str, limit: int, offset: int) -> Page:
+        """As `find`, with as much of the count as is quick to get."""
+        where = self.where(wanted)
+        tasks = self._find(where, sort, limit + 1, offset)
+        if len(tasks) <= limit and (tasks or not offset):
+            return Page(tasks, offset + len(tasks), False)
+        if wanted.is_only_a_period:
+            return Page(tasks[:limit], self.count(wanted), False)
+        if tasks and where.is_costly and self.count() > COUNTED:
+            return Page(tasks[:limit], offset + limit, True)
+        sql = f"SELECT count(*) FROM (SELECT 1 FROM tasks WHERE {where.sql} LIMIT :most) found"
+        ((total,),) = self.select(sql, **where.values, most=offset + COUNTED + 1)
+        return Page(tasks[:limit], min(total, offset + COUNTED), total > offset + COUNTED)
+
+    def count(self, wanted: Filter = EVERYTHING) -> int:
+        if not wanted.is_only_a_period:
+            where = self.where(wanted)
+            return int(self.select(f"SELECT count(*) FROM tasks WHERE {where.sql}", **where.values)[0][0])
+        counts = []
+        for width, since, until in totals.covering(*wanted.period):
+            source = f"sum(tasks) FROM totals WHERE width_ns = {width} AND" if width else "count(*) FROM tasks WHERE"
+            counts.append(f"(SELECT {source} start_ns >= {since} AND start_ns < {until})")
+        return sum(filter(None, self.select(f"SELECT {', '.join(counts) or 0}")[0]))
 
     def matching(self, ref: str, tenant: str | None = None) -> list[Summary]:
         """The tasks, oldest first, that a `Summary.ref`, a trace id or its first digits name."""
@@ -134,19 +197,45 @@ class Store:
             raise UserError(f"{ref} names {len(found)} tasks; choose one, such as {found[0].ref} or {found[1].ref}")
         return found[0]
 
+    def summary(self, task_id: int) -> Summary | None:
+        return next(iter(self.summaries("WHERE id = :id", id=task_id)), None)
+
+    def holding(self, trace_id: str, span_id: str) -> list[Summary]:
+        """The tasks that have this span: one for each tenant at most."""
+        spans = "SELECT task FROM spans WHERE trace_id = :trace AND span_id = :span"
+        return self.summaries(f"WHERE id IN ({spans})", trace=trace_id, span=span_id)
+
+    def session_of(self, task: Summary) -> list[Summary]:
+        """The tasks of its session, oldest first."""
+        return self.summaries(f"WHERE {_SAME_SESSION} ORDER BY start_ns, id", **_session_key(task))
+
+    def neighbour(self, task: Summary, later: bool) -> Summary | None:
+        """The task after it in its session, or the one before."""
+        sign, order = (">", "ASC") if later else ("<", "DESC")
+        place = f"(+start_ns, id) {sign} (:start, :id) ORDER BY +start_ns {order}, id {order} LIMIT 1"
+        values = _session_key(task) | {"start": task.start_ns, "id": task.id}
+        return next(iter(self.summaries(f"WHERE {_SAME_SESSION} AND {place}", **values)), None)
+
+    def last_change(self) -> int:
+        return int(self.select("SELECT last_change FROM state")[0][0])
+
+    def count_changed(self, after: int, owner: str) -> int:
+        sql = "SELECT count(*) FROM tasks WHERE change > :after AND owner = :owner"
+        return int(self.select(sql, after=after, owner=owner)[0][0])
+
     def changed(self, after: int = 0, quiet: float = 0.0, limit: int = 200) -> list[Summary]:
         """Tasks that changed after a cursor, then not for `quiet` seconds. The last `change` is the next cursor."""
-        found = self.summaries("WHERE change > ? ORDER BY change LIMIT ?", (after, limit))
+        found = self.summaries("WHERE change > :after ORDER BY change LIMIT :most", after=after, most=limit)
         calm_ns = time.time_ns() - quiet * 1e9
         return found[: next((at for at, task in enumerate(found) if task.changed_ns > calm_ns), len(found))]
 
     def task(self, task_id: int, content: bool = False) -> Task:
         """A task with its spans. For content that a person will see, use `view`."""
         self.settle()
-        with database.transaction(self.unscoped, "DEFERRED"):
-            if not (found := self.summaries("WHERE id = ?", (task_id,))):
+        with self.connection.reading():
+            if not (summary := self.summary(task_id)):
                 raise NotFound("there is no such task")
-            return Task(found[0], tree(rows.load(self.unscoped, "s.task = ?", (task_id,), content)))
+            return Task(summary, tree(self._spans("task = :task", content, task=task_id)))
 
     def view(self, task_id: int, action: Action = "view") -> Task:
         """A task with its content, and an entry in the audit log if it has any."""
@@ -157,8 +246,8 @@ class Store:
 
     def view_span(self, task: Summary, span_id: str) -> StoredSpan:
         """One span of a task with its content, audited as `view` is."""
-        where = "s.task = ? AND s.span_id = ? AND +s.owner = ?"
-        if not (found := list(rows.load(self.unscoped, where, (task.id, span_id, self._owner(task.owner)), True))):
+        where = "trace_id = :trace AND span_id = :span AND +task = :task"
+        if not (found := self._spans(where, True, trace=task.trace_id, span=span_id, task=task.id)):
             raise NotFound("the task has no such span")
         if task.has_content:
             self.audit("view", task.trace_id, task.owner)
@@ -166,47 +255,37 @@ class Store:
 
     def outside_tasks(self, trace_id: str, tenant: str | None = None) -> list[StoredSpan]:
         """The metadata of a trace's spans that are in no task. It takes a whole id."""
+        where = "trace_id = :trace AND owner = :owner AND +task IS NULL"
+        return tree(self._spans(where, False, trace=trace_id.strip().lower(), owner=self.owner(tenant)))
+
+    def _spans(self, where: str, content: bool, /, **values: Any) -> list[SpanRecord]:
         self.settle()
-        values = (storable(trace_id).strip().lower(), self._owner(tenant))
-        return tree(rows.load(self.unscoped, "s.trace_id = ? AND s.owner = ? AND +s.task IS NULL", values))
+        with self.connection.reading():
+            found = self.select(f"SELECT {rows.COLUMNS} FROM spans WHERE {where}", **values)
+            return rows.decode(self.connection, list(map(rows.SpanRow._make, found)), content)
 
     def audit(self, action: Action, subject: str, owner: str | None = None) -> None:
         """Log what the actor did. The subject outlives erasure: trace ids and counts, never user ids or text."""
-        self.put("audit", owner=owner, time_ns=time.time_ns(), actor=self.actor, action=action, subject=subject)
+        row = {"owner": self.owner(owner), "time_ns": time.time_ns(), "actor": self.actor}
+        row |= {"action": action, "subject": subject}
+        self.connection.execute(f"INSERT INTO audit ({', '.join(row)}) VALUES (:{', :'.join(row)})", **row)
 
     def audit_export(self, tasks: Iterable[Summary], form: str) -> None:
         """Log a listing that leaves, once for each tenant in it."""
         for owner, count in sorted(Counter(task.owner for task in tasks).items()):
             self.audit("export", f"{counted(count, 'task')} as {form}", owner)
 
-    def add(self, records: Iterable[SpanRecord], owner: str | None = None) -> Receipt:
-        """Store redacted records durably. `owner` is heeded only by a scope of every tenant."""
-        self._settled = False
-        with self.transaction():
-            return Writer(self.unscoped, self._owner(owner)).write(records)
+    def audited(self, action: str | None, owner: str | None, since_ns: int, limit: int) -> list[Row]:
+        """The time, owner, actor, action and subject of entries, newest first."""
+        return self.select(
+            """SELECT time_ns, owner, actor, action, subject FROM audit WHERE time_ns >= :since
+            AND action = coalesce(:action, action) AND owner = coalesce(:owner, owner) ORDER BY id DESC LIMIT :most""",
+            since=since_ns,
+            action=action,
+            owner=owner,
+            most=most(limit),
+        )
 
-    def put(self, table: str, *, owner: str | None = None, **row: Any) -> None:
-        """Insert a row; or, if its primary key is taken, set the columns that are given."""
-        with self.transaction():
-            if row.get("task") is not None:
-                if not (task := self.query("SELECT owner FROM tasks WHERE id = ?", (row["task"],)).fetchone()):
-                    raise NotFound("there is no such task")
-                owner = task["owner"]
-            row["owner"] = self._owner(owner)
-            key = [column["name"] for column in database.columns(self.unscoped, table) if column["pk"]]
-            if key and row.keys() >= set(key):
-                match = " AND ".join(f"{name} = :{name}" for name in (*key, "owner"))
-                changes = ", ".join(f"{name} = :{name}" for name in row)
-                if self.unscoped.execute(f"UPDATE all_{table} SET {changes} WHERE {match}", row).rowcount:
-                    return
-            self.unscoped.execute(f"INSERT INTO all_{table} ({', '.join(row)}) VALUES (:{', :'.join(row)})", row)
 
-    def delete(self, table: str, **match: Any) -> int:
-        """Delete the rows whose columns have these values, and count them."""
-        if self.tenant is not None:
-            match["owner"] = self.tenant
-        where = " AND ".join(f"{name} = :{name}" for name in match)
-        return self.unscoped.execute(f"DELETE FROM all_{table} WHERE {where}", match).rowcount
-
-    def _owner(self, asked: str | None) -> str:
-        return self.tenant or asked or DEFAULT_TENANT
+def _session_key(task: Summary) -> dict[str, Any]:
+    return {"session": task.session, "owner": task.owner, "tenant": task.tenant}

@@ -1,131 +1,106 @@
-"""Opens the file: its permissions, format version and transactions."""
+"""Opens a store by its address: a file's path, or a PostgreSQL URL."""
 
 import os
-import sqlite3
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
+from threading import BoundedSemaphore
 
-from spanloom.core.errors import UserError
+from spanloom.settings import is_url
+from spanloom.workbench.store import migration
+from spanloom.workbench.store.connection import PATIENCE, Connection, StoreBusy, StoreError
+from spanloom.workbench.store.core import Store
+from spanloom.workbench.store.migration import Progress
+from spanloom.workbench.store.sqlite import SqliteConnection
 
-DEFAULT_TENANT = "default"
-"""Owns what arrives without a token."""
-PATIENCE = 30.0
-"""Seconds to wait for another writer."""
-_APPLICATION_ID = int.from_bytes(b"SpLm")
-
-
-class StoreError(UserError):
-    """The file cannot be read or written."""
-
-
-class StoreBusy(StoreError):
-    """Another process held the file for too long. Trying again can help."""
+Address = str | os.PathLike[str]
+CONNECTIONS = 16
+"""The most that a server has open."""
 
 
-def _create_tables(db: sqlite3.Connection) -> None:
-    for script in sorted(Path(__file__).parent.parent.glob("*/tables.sql")):
-        statement = ""
-        for line in script.read_text("utf-8").splitlines(keepends=True):
-            statement += line
-            if sqlite3.complete_statement(statement):  # executescript() would commit half a migration
-                db.execute(statement)
-                statement = ""
+class Database:
+    """Lends connections, and keeps them between uses until it is closed. Any thread may call it."""
 
+    def __init__(self, address: Address, patience: float = PATIENCE, progress: Progress | None = None) -> None:
+        self._patience, self._progress = patience, progress
+        self._idle: list[Connection] = []
+        self._room = BoundedSemaphore(CONNECTIONS)
+        self._connect: Callable[[bool, float], Connection]
+        if not is_url(address):
+            path = Path(os.path.expanduser(address))
+            self.name, self._connect = str(path), partial(SqliteConnection, path)
+        elif str(address).startswith(("postgresql://", "postgres://")):
+            try:
+                from spanloom.workbench.store.postgres import Server
+            except ImportError:
+                advice = "install the postgres extra: pip install '.[postgres]' in a checkout"
+                raise StoreError(f"psycopg is missing; {advice}") from None
+            server = Server(str(address))
+            self.name, self._connect = server.name, server.connect
+        else:
+            raise StoreError("a store's address is a file's path, or postgresql://USER:PASSWORD@HOST:PORT/DATABASE")
 
-MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_create_tables]
-"""Step n takes a file from format n to n + 1. Append only: a released step never changes."""
-
-
-@contextmanager
-def explained(path: Path) -> Iterator[None]:
-    """Turn what SQLite says of the file into an error for the user. Mistakes in SQL pass as they are."""
-    try:
-        yield
-    except sqlite3.DatabaseError as error:
-        kind = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_").partition("_")[0]
-        if kind in ("BUSY", "PROTOCOL"):
-            raise StoreBusy(f"{path} is busy: another process is writing to it; try again") from error
-        if kind == "NOTADB":
-            raise StoreError(f"{path} is not a Spanloom store") from error
-        if kind in ("CANTOPEN", "CORRUPT", "FULL", "IOERR", "PERM", "READONLY"):
-            raise StoreError(f"{path}: {error}") from error
-        raise
-
-
-@contextmanager
-def transaction(db: sqlite3.Connection, mode: str = "IMMEDIATE") -> Iterator[None]:
-    """All or nothing. Inside another transaction, it is part of that one."""
-    if db.in_transaction:
-        yield
-        return
-    db.execute(f"BEGIN {mode}")
-    with db:
-        yield
-
-
-def connect(path: Path, create: bool = False, patience: float = PATIENCE) -> sqlite3.Connection:
-    """A connection to a file in the current format, whose commits are durable."""
-    if create:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with suppress(FileExistsError):  # closing an existing file would drop this process's SQLite locks on it
-            os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-    elif not path.exists():
-        raise StoreError(f"there is no store at {path}; name one with --db, or fill one with `serve` or `import`")
-    db = sqlite3.connect(path, timeout=patience, isolation_level=None, check_same_thread=False)
-    try:
-        db.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON")
-        db.execute(f"PRAGMA journal_size_limit = {2**26}")
-        if _format(db, path) < len(MIGRATIONS):
-            _migrate(db, path, time.monotonic() + patience)
-    except BaseException:
-        db.close()
-        raise
-    db.row_factory = sqlite3.Row
-    return db
-
-
-def _format(db: sqlite3.Connection, path: Path) -> int:
-    application, version, tables = db.execute(
-        "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-    ).fetchone()
-    if application != _APPLICATION_ID and (tables or version):
-        raise StoreError(f"{path} is another program's database, not a Spanloom store")
-    if version > len(MIGRATIONS):
-        raise StoreError(f"{path} has format {version}, and this Spanloom reads up to {len(MIGRATIONS)}; upgrade it")
-    return int(version)
-
-
-def _migrate(db: sqlite3.Connection, path: Path, deadline: float) -> None:
-    if not _format(db, path):
-        path.chmod(0o600)  # it may be an empty file that someone made; SQLite gives the WAL the same mode
-    while True:
+    @contextmanager
+    def open(self, tenant: str | None = None, *, actor: str = "", create: bool = False) -> Iterator[Store]:
+        """One tenant's store; or, with None, every tenant's, which is for the store's owner and background jobs."""
+        if not self._room.acquire(timeout=self._patience):
+            raise StoreBusy(f"all {CONNECTIONS} connections to {self.name} are in use")
         try:
-            db.execute("PRAGMA journal_mode = WAL")
-            break
-        except sqlite3.OperationalError as error:  # this switch does not wait for others as a transaction does
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.005)
-    with transaction(db):
-        for step in MIGRATIONS[_format(db, path) :]:
-            step(db)
-        db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-        db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+            db = self._kept() or self._new(create)
+            try:
+                yield Store(db, tenant, actor)
+            finally:
+                self._idle.append(db)
+        finally:
+            self._room.release()
+
+    def check(self) -> None:
+        """Raise StoreError unless the engine answers. It creates nothing."""
+        with closing(self._connect(False, self._patience)) as db:
+            migration.format_of(db)
+
+    def close(self) -> None:
+        while db := self._take_idle():
+            db.close()
+
+    def _take_idle(self) -> Connection | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
+
+    def _kept(self) -> Connection | None:
+        """One that still works: its server may have restarted, or a newer Spanloom have changed the format."""
+        while db := self._take_idle():
+            try:
+                if migration.format_of(db) == migration.FORMAT:
+                    return db
+            except StoreError:
+                self.close()  # the others would each take as long to fail
+            db.close()
+        return None
+
+    def _new(self, create: bool) -> Connection:
+        db = self._connect(create, self._patience)
+        try:
+            migration.bring_up_to_date(db, create, self._progress or (lambda _: None))
+        except BaseException:
+            db.close()
+            raise
+        return db
 
 
-def storable(text: str) -> str:
-    """Text without lone surrogates, which UTF-8 cannot hold."""
-    return text if text.isascii() else text.encode("utf-8", "replace").decode()
-
-
-def owned_tables(db: sqlite3.Connection) -> list[str]:
-    """The tables whose rows belong to tenants, by the names of their views."""
-    return [
-        name[4:] for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND name GLOB 'all_*'")
-    ]
-
-
-def columns(db: sqlite3.Connection, table: str) -> list[sqlite3.Row]:
-    return db.execute("SELECT name, type, pk FROM pragma_table_info(?)", (f"all_{table}",)).fetchall()
+@contextmanager
+def open_store(
+    address: Address,
+    tenant: str | None = None,
+    *,
+    actor: str = "",
+    create: bool = False,
+    progress: Progress | None = None,
+) -> Iterator[Store]:
+    """`Database.open`, for one use."""
+    database = Database(address, progress=progress)
+    with closing(database), database.open(tenant, actor=actor, create=create) as store:
+        yield store

@@ -6,7 +6,7 @@ from typing import Any
 from spanloom.workbench.store.model import StoredSpan, Summary, Task
 from spanloom.workbench.store.times import format_time
 
-_INTERNAL = ("id", "owner", "trace_id", "change", "changed_ns")
+_INTERNAL = ("id", "owner", "trace_id", "change", "changed_ns", "dated_ns")
 _SHOWN = [field.name for field in fields(Summary) if field.name not in _INTERNAL]
 COLUMNS = ["trace_id", "ref", "start", *_SHOWN]
 

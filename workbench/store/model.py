@@ -13,7 +13,11 @@ from spanloom.semconv import attributes as A
 from spanloom.semconv.record import ERROR, SpanRecord
 from spanloom.semconv.types import SPAN_TYPES, STATUSES, SpanType, Status
 
-_MAX_NUMBER = 1e12  # far above any real count, and low enough that sums fit SQLite's integers
+DEFAULT_TENANT = "default"
+"""Owns what arrives without a token."""
+FAILED_OUTCOMES = ("failure", "failed", "fail", "error")
+LOW_SCORE = 0.5
+_MAX_NUMBER = 1e12  # far above any real count, and low enough that sums fit in 64 bits
 _CALLEE: dict[str, tuple[str, ...]] = {
     "llm_call": (A.REQUEST_MODEL, A.RESPONSE_MODEL),
     "tool_call": (A.TOOL_NAME,),
@@ -80,11 +84,17 @@ class Summary:
     has_content: bool = False
     change: int = 0
     changed_ns: int = 0
+    dated_ns: int = 0  # retention counts from this
 
     @property
     def ref(self) -> str:
         """Names this task even where its trace holds several."""
         return f"{self.trace_id}.{self.id}"
+
+
+def has_failed(summary: Summary) -> bool:
+    """`measures.FAILED`, for a task in hand."""
+    return summary.status == "failed" or (summary.outcome or "").lower() in FAILED_OUTCOMES
 
 
 class StoredSpan:

@@ -1,9 +1,9 @@
-"""A span as it is stored. Its content goes in a table of its own, so that it can expire first."""
+"""A span as it is stored: its values in its row, their names in a layout that spans share, its content in pieces."""
 
-import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -11,77 +11,183 @@ from spanloom.core.frozen import dumps
 from spanloom.processors.classify import is_agent_span
 from spanloom.processors.classify.content import is_private
 from spanloom.semconv import attributes as A
-from spanloom.semconv.record import Event, Link, Scope, SpanRecord
+from spanloom.semconv.record import Event, Link, Scope, ScopeAttributes, SpanRecord
+from spanloom.workbench.store import contents, pieces
+from spanloom.workbench.store.connection import Connection, Counters
+from spanloom.workbench.store.contents import Contents, Piece
 from spanloom.workbench.store.model import is_ours
 
-
-def _split(attributes: Mapping[str, Any], foreign: bool = False) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Metadata and content. On another instrumentation's agent span, content may have kept a name of its own."""
-    private = (
-        [key for key in attributes if is_private(key, attributes[key])] if foreign else attributes.keys() & A.CONTENT
-    )
-    metadata = dict(attributes)
-    return metadata, {key: metadata.pop(key) for key in private}
+Private = dict[tuple[int, str], Any]
+"""Content by where it belongs: the number of an event, or one of the next two, and its name."""
+ON_SPAN, IN_STATUS = -1, -2
 
 
-def without_content(record: SpanRecord) -> tuple[SpanRecord, str | None]:
-    """The record's metadata, and the JSON of what was taken from it."""
+class SpanRow(NamedTuple):
+    id: int
+    task: int | None
+    start_ns: int
+    end_ns: int
+    dated_ns: int
+    resource: int
+    layout: int
+    part: int
+    remote_parent: int
+    owner: str
+    trace_id: str
+    span_id: str
+    parent_id: str | None
+    fields: str
+    content: bytes | None
+
+
+COLUMNS = ", ".join(SpanRow._fields)
+
+
+@dataclass(slots=True)
+class Encoded:
+    """A span that has all but its ids."""
+
+    record: SpanRecord  # without its content
+    resource: str
+    layout: str
+    fields: str
+    content: list[list[Piece]]
+
+
+def without_content(record: SpanRecord) -> tuple[SpanRecord, Private]:
+    """On another instrumentation's agent span, content may have kept a name of its own."""
     foreign = not is_ours(record) and is_agent_span(record)
     if not (foreign or record.events or record.status_message) and A.CONTENT.isdisjoint(record.attributes):
-        return record, None
-    metadata, content = _split(record.attributes, foreign)
-    halves = [_split(event.attributes) for event in record.events]
-    events = tuple(event._replace(attributes=half[0]) for event, half in zip(record.events, halves, strict=True))
-    of_events = [half[1] for half in halves]
-    if not (content or record.status_message or any(of_events)):
-        return record, None
-    bare = replace(record, attributes=metadata, events=events, status_message="")
-    return bare, dumps([content, record.status_message, of_events]).decode()
+        return record, {}
+    private: Private = {(IN_STATUS, ""): record.status_message} if record.status_message else {}
+
+    def metadata(place: int, attributes: Mapping[str, Any], foreign: bool = False) -> dict[str, Any]:
+        kept = dict(attributes)
+        for key in [key for key in kept if is_private(key, kept[key])] if foreign else sorted(A.CONTENT & kept.keys()):
+            private[place, key] = kept.pop(key)
+        return kept
+
+    attributes = metadata(ON_SPAN, record.attributes, foreign)
+    events = tuple(
+        [event._replace(attributes=metadata(at, event.attributes)) for at, event in enumerate(record.events)]
+    )
+    return replace(record, attributes=attributes, events=events, status_message=""), private
 
 
-def details(record: SpanRecord) -> str:
-    """The fields that no query looks at."""
-    events = [event[:3] for event in record.events]
-    links = [(f"{link.trace_id:x}", f"{link.span_id:x}", link.attributes) for link in record.links]
-    fields = (record.kind, record.status_code, record.flags, record.trace_state, record.dropped)
-    return dumps([*fields, record.scope[:3], events, links]).decode()
+class Encoder:
+    """Encodes and stores one batch of one tenant's spans."""
+
+    def __init__(self, db: Connection, owner: str) -> None:
+        self._db, self._owner = db, owner
+        self.contents = Contents(db, owner)
+        self._texts: dict[Any, tuple[str, object]] = {}  # it holds each object whose id() is in a key
+        self._layouts: dict[str, int] = {}
+
+    def encode(self, record: SpanRecord, private: Private) -> Encoded:
+        values = {place: self.contents.cut(value) for place, value in private.items()}
+        places = tuple([(*place, comma) for place, (comma, _) in values.items()])
+        settings = (record.kind, record.status_code, record.flags, record.dropped, record.resource_schema_url)
+        alike = (tuple(record.attributes), places, *settings)
+        if (layout := self._texts.get(key := (id(record.scope), alike))) is None:
+            layout = self._texts[key] = dumps([tuple(record.scope), *alike]).decode(), record.scope
+        if (resource := self._texts.get(id(record.resource))) is None:
+            text = dumps(record.resource, sort_keys=True).decode()
+            resource = self._texts[id(record.resource)] = text, record.resource
+        fields = [record.name, list(record.attributes.values())]
+        if record.events or record.links or record.trace_state:
+            links = [(f"{link.trace_id:x}", f"{link.span_id:x}", *link[2:]) for link in record.links]
+            fields += [[tuple(event) for event in record.events], links, record.trace_state]
+        return Encoded(record, resource[0], layout[0], dumps(fields).decode(), [found for _, found in values.values()])
+
+    def store(self, spans: Sequence[Encoded], more: Iterable[Piece], counters: Counters) -> None:
+        """Store what the spans refer to, and more pieces."""
+        wanted = set(more)
+        for span in spans:
+            wanted.update(*span.content)
+        self.contents.store(wanted, counters)
+        texts = {span.resource for span in spans} | {span.layout for span in spans}
+        hashes = {text: int.from_bytes(sha256(text.encode()).digest()[:8], signed=True) for text in texts}
+        sql = "SELECT json, id FROM layouts WHERE hash IN :hashes AND owner = :owner"
+        self._layouts = dict(self._db.rows(sql, hashes=list(hashes.values()), owner=self._owner)) if texts else {}
+        if new := {text: counters.take("layout") for text in sorted(texts - self._layouts.keys())}:
+            rows = [(number, hashes[text], self._owner, text) for text, number in new.items()]
+            self._db.insert("layouts", ("id", "hash", "owner", "json"), rows)
+            self._layouts |= new
+
+    def row(self, span: Encoded, number: int, task: int | None, part: int, dated_ns: int) -> SpanRow:
+        record = span.record
+        return SpanRow(
+            number,
+            task,
+            record.start_ns,
+            record.end_ns,
+            dated_ns,
+            self._layouts[span.resource],
+            self._layouts[span.layout],
+            part,
+            int(record.remote_parent),
+            self._owner,
+            f"{record.trace_id:032x}",
+            f"{record.span_id:016x}",
+            f"{record.parent_id:016x}" if record.parent_id else None,
+            span.fields,
+            self.contents.packed(span.content) if span.content else None,
+        )
 
 
-def load(db: sqlite3.Connection, where: str, values: Sequence[Any], content: bool = False) -> Iterator[SpanRecord]:
-    """The spans `s` that match a condition, which must keep to one tenant."""
-    snapshot = "(SELECT content FROM all_snapshots WHERE span = s.id)" if content else "NULL"
-    resources: dict[int, dict[str, Any]] = {}
-    for row in db.execute(f"SELECT s.*, {snapshot} AS content FROM all_spans s WHERE {where}", values):
-        if row["resource"] not in resources:
-            (text,) = db.execute("SELECT attributes FROM all_resources WHERE id = ?", (row["resource"],)).fetchone()
-            resources[row["resource"]] = orjson.loads(text)
-        yield _record(row, resources[row["resource"]])
+def select(db: Connection, clauses: str, **values: Any) -> list[SpanRow]:
+    return list(map(SpanRow._make, db.rows(f"SELECT {COLUMNS} FROM spans WHERE {clauses}", **values)))
 
 
-def _record(row: sqlite3.Row, resource: dict[str, Any]) -> SpanRecord:
-    kind, status_code, flags, trace_state, dropped, scope, events, links = orjson.loads(row["details"])
+def decode(db: Connection, rows: Sequence[SpanRow], content: bool = False) -> list[SpanRecord]:
+    """Call it in the transaction that read the rows."""
+    if not rows:
+        return []
+    ids = list({row.resource for row in rows} | {row.layout for row in rows})
+    layouts = {id: orjson.loads(text) for id, text in db.rows("SELECT id, json FROM layouts WHERE id IN :ids", ids=ids)}
+    stored = contents.read(db, contents.ids_in(row.content for row in rows)) if content else None
+    return [_record(row, layouts[row.resource], layouts[row.layout], stored) for row in rows]
+
+
+def blanked(db: Connection, row: SpanRow, key: str) -> str:
+    """A span's `fields` without one attribute. Its layout stays, so they end in the name to leave out."""
+    names = orjson.loads(db.value("SELECT json FROM layouts WHERE id = :id", id=row.layout))[1]
+    name, values, *rare = orjson.loads(row.fields)
+    values[names.index(key)] = None
+    return dumps([name, values, *(rare[:3] or ((), (), "")), key]).decode()
+
+
+def _record(row: SpanRow, resource: dict[str, Any], layout: list[Any], stored: dict[int, bytes] | None) -> SpanRecord:
+    scope, names, places, kind, status_code, flags, dropped, resource_schema_url = layout
+    name, values, *rare = orjson.loads(row.fields)
+    events, links, trace_state = rare[:3] or ((), (), "")
     record = SpanRecord(
-        trace_id=int(row["trace_id"], 16),
-        span_id=int(row["span_id"], 16),
-        parent_id=int(row["parent_id"] or "0", 16),
-        name=row["name"],
-        start_ns=row["start_ns"],
-        end_ns=row["end_ns"],
-        attributes=orjson.loads(row["attributes"]),
+        trace_id=int(row.trace_id, 16),
+        span_id=int(row.span_id, 16),
+        parent_id=int(row.parent_id or "0", 16),
+        name=name,
+        start_ns=row.start_ns,
+        end_ns=row.end_ns,
+        attributes=dict(zip(names, values, strict=True)),
         resource=resource,
-        scope=Scope(*scope),
+        scope=Scope(*scope[:3])._replace(attributes=scope[3] and ScopeAttributes(scope[3])),
+        resource_schema_url=resource_schema_url,
         kind=kind,
-        events=tuple(Event(*event) for event in events),
-        links=tuple(Link(int(trace, 16), int(span, 16), attributes) for trace, span, attributes in links),
+        events=tuple([Event(*event) for event in events]),
+        links=tuple([Link(int(trace, 16), int(span, 16), *rest) for trace, span, *rest in links]),
         status_code=status_code,
         flags=flags,
         trace_state=trace_state,
-        remote_parent=bool(row["remote_parent"]),
+        remote_parent=bool(row.remote_parent),
         dropped=tuple(dropped),
     )
-    if row["content"]:
-        content, record.status_message, of_events = orjson.loads(row["content"])
-        record.attributes.update(content)
-        for event, private in zip(record.events, of_events, strict=True):
-            event.attributes.update(private)
+    if rare[3:]:
+        del record.attributes[rare[3]]
+    if stored and row.content:
+        for (place, key, comma), packed in zip(places, row.content.split(b"\0"), strict=True):
+            value = pieces.joined(comma, map(stored.__getitem__, pieces.unpacked_ids(packed)))
+            if place == IN_STATUS:
+                record.status_message = value
+            else:
+                (record if place == ON_SPAN else record.events[place]).attributes[key] = value
     return record

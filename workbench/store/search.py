@@ -1,6 +1,5 @@
 """The one description of which tasks are wanted, for commands and pages alike."""
 
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -8,16 +7,11 @@ from typing import Any, Self
 
 from spanloom.core.errors import UserError
 from spanloom.semconv.types import FAILURE_MODES, STATUSES
-from spanloom.workbench.store.database import storable
+from spanloom.workbench.store.connection import storable
+from spanloom.workbench.store.measures import ONLY
 from spanloom.workbench.store.times import parse_time
 
-SORTS = {
-    "time": "start_ns DESC",
-    "cost": "cost DESC",
-    "tokens": "tokens DESC",
-    "duration": "seconds DESC",
-    "score": "trajectory_score NULLS LAST",
-}
+SORTS = ("time", "cost", "tokens", "duration", "score")
 _MAX_TEXT = 1000
 _CHOICES = {"status": STATUSES, "failure_mode": FAILURE_MODES}
 
@@ -41,14 +35,18 @@ class Filter:
     service: str | None = _by("a service name")
     status: str | None = _by(", ".join(STATUSES))
     failure_mode: str | None = _by(", ".join(FAILURE_MODES))
-    text: str | None = _by("words in names, ids, errors or content")
+    text: str | None = _by("words, in any order, in names, ids, errors or content")
     since: int | None = _by("started at or after this: 24h, 7d, 2027-01-31 or 2027-01-31T09:30+08:00 (default UTC)")
     until: int | None = _by("started before this")
+    only: str | None = None
+    """A key of ONLY. The pages have it, and the commands do not."""
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) and value not in choices:
                 raise UserError(f"{value!r} is not a {name.replace('_', ' ')}; choose from {', '.join(choices)}")
+        if self.only and self.only not in ONLY:
+            raise UserError(f"only={self.only!r} is not known; choose from {', '.join(ONLY)}")
         if self.trace and not re.fullmatch("[0-9a-fA-F]{1,32}", self.trace):
             raise UserError(f"{self.trace!r} is not a trace id, which has up to 32 hex digits")
         if self.text and len(self.text) > _MAX_TEXT:
@@ -64,45 +62,13 @@ class Filter:
         given |= {name: parse_time(given[name]) for name in ("since", "until") if name in given}
         return cls(**given)
 
-    def where(self) -> tuple[str, list[Any]]:
-        """A condition on the view `tasks`, under that name, and its values."""
-        terms: list[tuple[Any, ...]] = []
-        for name in ("prompt_version", "agent_version", "service", "status", "failure_mode"):
-            if value := getattr(self, name):
-                terms.append((f"tasks.{name} = ?", value))
-        for name in ("workflow", "session", "user", "tenant"):
-            if value := getattr(self, name):
-                terms.append((f"tasks.{name} IN (?, ?)", value, alias(value)))
-        called = "EXISTS (SELECT 1 FROM calls c WHERE c.task = tasks.id AND {})".format
-        if self.trace:
-            terms.append(("tasks.trace_id BETWEEN ? AND ?", self.trace.lower(), self.trace.lower() + "g"))
-        if self.version:
-            of_call = called("c.version = ?")
-            terms.append((f"(? IN (tasks.prompt_version, tasks.agent_version) OR {of_call})", *[self.version] * 2))
-        if self.model:
-            terms.append((called("c.kind = 'model' AND ? IN (c.name, c.version)"), self.model))
-        if self.tool:
-            terms.append((called("c.kind = 'tool' AND c.name = ?"), self.tool))
-        if self.since is not None:
-            terms.append(("tasks.start_ns >= ?", self.since))
-        if self.until is not None:
-            terms.append(("tasks.start_ns < ?", self.until))
-        if self.text:
-            terms.append(_containing(self.text))
-        return " AND ".join(term[0] for term in terms) or "1", [value for term in terms for value in term[1:]]
+    @property
+    def period(self) -> tuple[int, int]:
+        return self.since or 0, 2**63 - 1 if self.until is None else self.until
 
-
-def _containing(text: str) -> tuple[Any, ...]:
-    # Content is stored as JSON, and messages are JSON within it, which some senders write in ASCII.
-    inner = (text, _escaped(text), json.dumps(text)[1:-1])
-    patterns = list(dict.fromkeys("%" + re.sub("[%_!]", r"!\g<0>", _escaped(form)) + "%" for form in inner))
-    likes = " OR ".join(["n.content LIKE ? ESCAPE '!'"] * len(patterns))
-    snapshots = f"SELECT 1 FROM spans s JOIN snapshots n ON n.span = s.id WHERE s.task = tasks.id AND ({likes})"
-    return (f"(instr(tasks.words, ?) OR tasks.has_content AND EXISTS ({snapshots}))", text.casefold(), *patterns)
-
-
-def _escaped(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)[1:-1]
+    @property
+    def is_only_a_period(self) -> bool:
+        return not any(getattr(self, each.name) for each in fields(self) if each.name not in ("since", "until"))
 
 
 def alias(raw: str) -> str:

@@ -1,7 +1,7 @@
 """Reduces a task's spans to the rows that lists and statistics read."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -13,7 +13,8 @@ from spanloom.workbench.store.model import StoredSpan, Summary, Task, counted_by
 
 Row = dict[str, Any]
 _SEARCHED = (A.ERROR_TYPE, A.ERROR_CODE, A.INTENT, A.TOOL_NAME, A.RESPONSE_MODEL, A.SECURITY_KIND, A.EVALUATION_LABEL)
-_MAX_WORDS = 500
+_MAX_WORDS, _MAX_LETTERS = 500, 1000
+_CLOCKS_DIFFER_NS = 3600 * 10**9
 
 
 def summarize(spans: list[StoredSpan]) -> tuple[Task, dict[str, list[Row]]]:
@@ -43,7 +44,7 @@ def summarize(spans: list[StoredSpan]) -> tuple[Task, dict[str, list[Row]]]:
     start_ns, end_ns = min(s.record.start_ns for s in work), max(s.record.end_ns for s in work)
     model_ns, waiting_ns = _covered(models), _covered(models + retrievals)
     input_tokens, output_tokens = (  # a hosted agent shows no model calls, only their total
-        _total(models, key) if models else _total(tops, AGGREGATED[key]) for key in (A.INPUT_TOKENS, A.OUTPUT_TOKENS)
+        _count(models, key) if models else _count(tops, AGGREGATED[key]) for key in (A.INPUT_TOKENS, A.OUTPUT_TOKENS)
     )
     repeats = _repeats(tools, retrievals)
     scores = _scores(verdicts)
@@ -73,10 +74,10 @@ def summarize(spans: list[StoredSpan]) -> tuple[Task, dict[str, list[Row]]]:
         input_tokens=input_tokens,
         output_tokens=output_tokens,
         tokens=_sum((input_tokens, output_tokens)),
-        cache_read_tokens=_total(models, A.CACHE_READ_TOKENS),
+        cache_read_tokens=_count(models, A.CACHE_READ_TOKENS),
         cost=_total(models, A.COST),
         unmetered_calls=sum(c.number(A.INPUT_TOKENS) is None and c.number(A.OUTPUT_TOKENS) is None for c in answered),
-        unpriced_calls=sum(call.number(A.COST) is None for call in answered),
+        unpriced_calls=sum(c.number(A.COST) is None or c.attributes.get(A.COST_PARTIAL) is True for c in answered),
         spans=len(own),
         steps=len(steps),
         model_failures=len(models) - len(answered),
@@ -84,9 +85,9 @@ def summarize(spans: list[StoredSpan]) -> tuple[Task, dict[str, list[Row]]]:
         tool_failures=sum(call.status == "failed" for call in tools),
         retrievals=len(retrievals),
         empty_retrievals=sum(query.number(A.RESULT_ITEMS) == 0 for query in retrievals),
-        documents=_total(retrievals, A.RESULT_ITEMS),
-        documents_in_prompt=_total(retrievals, A.DOCUMENTS_IN_PROMPT),
-        documents_cited=_total(retrievals, A.DOCUMENTS_CITED),
+        documents=_count(retrievals, A.RESULT_ITEMS),
+        documents_in_prompt=_count(retrievals, A.DOCUMENTS_IN_PROMPT),
+        documents_cited=_count(retrievals, A.DOCUMENTS_CITED),
         repeated_calls=sum(call.parent not in repeats for call in repeats),  # a search inside a repeated tool is one
         security_events=len(by_type["security_event"]),
         model_seconds=model_ns / 1e9,
@@ -101,14 +102,26 @@ def summarize(spans: list[StoredSpan]) -> tuple[Task, dict[str, list[Row]]]:
     return Task(summary, spans), {"calls": _calls(by_type, repeats), "scores": scores}
 
 
-def words(task: Task) -> str:
-    """What a text search finds where there is no content."""
+def labels(task: Task) -> list[str]:
+    """What a text search finds where there is no content: its ids, and its names, which other tasks share."""
     summary = task.summary
-    found = [summary.workflow, summary.session, summary.user, summary.tenant, summary.outcome, summary.prompt_version]
+    names = {summary.workflow, summary.tenant, summary.outcome, summary.prompt_version}
     for span in task.spans:
-        found.append(span.name)
-        found += [span.text(key) for key in _SEARCHED if key in span.attributes]
-    return "\n".join([word for word in dict.fromkeys(found) if word][:_MAX_WORDS]).casefold()
+        names.add(span.name)
+        names.update([span.text(key) for key in _SEARCHED if key in span.attributes])
+    texts = ([summary.session, summary.user], sorted(filter(None, names))[:_MAX_WORDS])
+    return [text for each in texts if (text := " ".join([word[:_MAX_LETTERS] for word in each if word]))]
+
+
+def dated_ns(task: Task, dates: Mapping[int, int]) -> int:
+    """When it ended, for retention, given the earlier of each span's end and arrival. No odd span can put that off."""
+    own = [span for span in task.spans if not span.evaluates] or task.spans
+    past = [span for span in own if span.end_ns - dates[span.record.span_id] < _CLOCKS_DIFFER_NS] or own
+    median = sorted(dates[span.record.span_id] for span in past)[len(past) // 2]
+    if (root := task.root) and root in past:
+        is_outvoted = len(past) > 2 and not root.start_ns <= median <= root.end_ns
+        return median if is_outvoted else dates[root.record.span_id]
+    return median
 
 
 def _tops(work: list[StoredSpan]) -> list[StoredSpan]:
@@ -155,8 +168,8 @@ def _ended_root(spans: list[StoredSpan], tops: list[StoredSpan]) -> StoredSpan |
     """The trace's root, if it outlasted work that a lost span cuts off from it."""
     if not _lacks_ancestor(tops[-1]):
         return None
-    end_ns = max(span.end_ns for span in tops)
-    roots = (span for span in spans if span.record.is_local_root and not span.parent and span not in tops)
+    end_ns, work = max(span.end_ns for span in tops), set(tops)
+    roots = (span for span in spans if span.record.is_local_root and not span.parent and span not in work)
     return next((span for span in roots if span.end_ns >= end_ns), None)
 
 
@@ -187,6 +200,11 @@ def _sum(values: Iterable[Any]) -> Any:
 
 def _total(spans: Iterable[StoredSpan], key: str) -> Any:
     return _sum([span.number(key) for span in spans if key in span.attributes])
+
+
+def _count(spans: Iterable[StoredSpan], key: str) -> Any:
+    """A whole number, though a sender may write it as 12.0."""
+    return None if (total := _total(spans, key)) is None else round(total)
 
 
 def _covered(spans: Iterable[StoredSpan]) -> int:
@@ -240,8 +258,8 @@ def _calls(by_type: defaultdict[str, list[StoredSpan]], repeats: set[StoredSpan]
                 "calls": len(calls),
                 "failures": sum(call.status == "failed" for call in calls),
                 "repeats": len(repeats.intersection(calls)),
-                "input_tokens": _total(metered, A.INPUT_TOKENS),
-                "output_tokens": _total(metered, A.OUTPUT_TOKENS),
+                "input_tokens": _count(metered, A.INPUT_TOKENS),
+                "output_tokens": _count(metered, A.OUTPUT_TOKENS),
                 "cost": _total(metered, A.COST),
                 "result_size": _sum(_result_size(call) for call in calls) if kind == "tool" else None,
                 "seconds": sum(durations),
@@ -253,7 +271,7 @@ def _calls(by_type: defaultdict[str, list[StoredSpan]], repeats: set[StoredSpan]
 
 def _result_size(call: StoredSpan) -> Any:
     results = [child for child in call.children if child.type == "tool_result"]
-    return _total(results or [call], A.RESULT_SIZE)
+    return _count(results or [call], A.RESULT_SIZE)
 
 
 def _is_check(row: Row) -> bool:

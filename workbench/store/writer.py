@@ -1,31 +1,29 @@
-"""Adds spans, and brings the tasks that they touch up to date, within the caller's transaction."""
+"""Adds spans, and brings the tasks that they touch up to date."""
 
-import sqlite3
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
-from operator import attrgetter
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import NamedTuple
 
-from spanloom.core.frozen import dumps
 from spanloom.core.guard import contained
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
 from spanloom.workbench.analysis.annotate import annotate
-from spanloom.workbench.store import rows
-from spanloom.workbench.store.database import DEFAULT_TENANT, columns, owned_tables, storable
+from spanloom.workbench.store import contents, rows, task_rows
+from spanloom.workbench.store.connection import Connection, Counters
+from spanloom.workbench.store.contents import Piece, holder_of
 from spanloom.workbench.store.grouping import Member, group, part_of
-from spanloom.workbench.store.model import StoredSpan, Summary, tree
-from spanloom.workbench.store.summarize import summarize, words
+from spanloom.workbench.store.model import DEFAULT_TENANT, StoredSpan, tree
+from spanloom.workbench.store.pieces import label_piece
+from spanloom.workbench.store.rows import Encoded, SpanRow
+from spanloom.workbench.store.summarize import dated_ns, labels, summarize
+from spanloom.workbench.store.task_rows import TaskRows
 
 MAX_TRACE_SPANS = 50_000
 _LONG_TRACE = 64
-_OF_TRACE = "all_spans WHERE trace_id = ? AND owner = ?"
-_COLUMNS = [column.name for column in fields(Summary)]
-_values = attrgetter(*_COLUMNS)
-_INSERT_TASK = f"INSERT INTO all_tasks ({', '.join(_COLUMNS)}, words) VALUES ({'?, ' * len(_COLUMNS)}?)"
-_UPDATE_TASK = f"UPDATE all_tasks SET {' = ?, '.join(_COLUMNS[1:])} = ?, words = ? WHERE id = ?"
+_OF_TRACES = "trace_id IN :traces AND owner = :owner"
 
 
 @dataclass
@@ -44,171 +42,196 @@ class Receipt:
         return "; ".join(f"{count} {reason}" for reason, count in self.refused.items())
 
 
-class Writer:
-    """Writes one batch for one tenant."""
+class _Length(NamedTuple):
+    spans: int
+    has_root: int
 
-    def __init__(self, db: sqlite3.Connection, owner: str) -> None:
-        self.db = db
-        self.owner = owner
-        self.receipt = Receipt()
-        self._resources: dict[int, tuple[int, Mapping[str, Any]]] = {}
-        self._fresh: dict[Member, tuple[SpanRecord, str | None]] = {}
-        self._derived: defaultdict[tuple[str, tuple[str, ...]], list[tuple[Any, ...]]] = defaultdict(list)
-        self._tables: list[str] = []  # those that are rebuilt from spans
-        self._row = db.execute("SELECT coalesce(max(id), 0) FROM all_spans").fetchone()[0]
-        self._change = db.execute("SELECT change FROM last_change").fetchone()[0]
+
+class Writer:
+    """Writes one batch for one tenant, with a few statements however many traces it has."""
+
+    def __init__(self, db: Connection, owner: str) -> None:
+        self._db, self._owner, self._now = db, owner, time.time_ns()
+        self._receipt = Receipt()
+        self._encoder = rows.Encoder(db, owner)
+        self._fresh: dict[Member, Encoded] = {}
+        self._summaries: dict[frozenset[Member], tuple[TaskRows, list[Piece]]] = {}
+        # What the batch changes:
+        self._admitted: list[Member] = []
+        self._tasks: dict[int, list[Member]] = {}
+        self._moved: dict[Member, int | None] = {}  # with the task that each was in
+        self._heirs: dict[int, int | None] = {}  # of the tasks that are no more
 
     def write(self, records: Iterable[SpanRecord]) -> Receipt:
-        traces: defaultdict[int, list[SpanRecord]] = defaultdict(list)
-        for record in records:
-            traces[record.trace_id].append(record)
-        for trace_id, arrived in traces.items():
-            self._write_trace(f"{trace_id:032x}", arrived)
-        self._finish()
-        return self.receipt
+        traces = self._encode(records)
+        # Writers take turns, so what can be is worked out before: the tasks of new traces, and new pieces.
+        known = self._db.rows(f"SELECT trace_id FROM tasks WHERE {_OF_TRACES}", traces=list(traces), owner=self._owner)
+        for trace_id in traces.keys() - {trace_id for (trace_id,) in known}:
+            for members in group(traces[trace_id]):
+                self._summary(members, {})
+        self._encoder.contents.prepare()
+        with self._db.writing():
+            self._counters = Counters(self._db)
+            self._admit(traces)
+            self._save()
+        return self._receipt
 
     def settle(self, trace_id: str) -> None:
         """Give a trace's waiting spans to their tasks."""
-        self._regroup(trace_id, self._nodes(trace_id))
-        self._finish()
+        with self._db.writing():
+            if self._db.execute(f"DELETE FROM waiting WHERE {_OF_TRACES}", traces=[trace_id], owner=self._owner):
+                self._counters = Counters(self._db)
+                self._regroup(self._members([trace_id])[trace_id])
+                self._save()
 
-    def _finish(self) -> None:
-        for (table, names), values in self._derived.items():
-            marks = ", ?" * len(names)
-            sql = f"INSERT OR REPLACE INTO all_{table} (task, owner, {', '.join(names)}) VALUES (?, ?{marks})"
-            self.db.executemany(sql, values)
-        self.db.execute("UPDATE last_change SET change = ?", (self._change,))
-
-    def _write_trace(self, trace_id: str, arrived: list[SpanRecord]) -> None:
-        stored = self._nodes(trace_id, _LONG_TRACE)
-        is_long = len(stored) == _LONG_TRACE
-        known = self._known(trace_id, arrived) if is_long else {node.span_id for node in stored}
-        size = self._size(trace_id) if is_long else len(stored)
-        self._fresh.clear()
-        for record in arrived:
-            if (span_id := f"{record.span_id:016x}") in known:
-                self.receipt.repeated += 1
-            elif not (0 < record.start_ns < 2**63 and record.end_ns < 2**63):
-                self.receipt.refused["without a valid start and end time"] += 1
-            elif size + len(self._fresh) >= MAX_TRACE_SPANS:
-                self.receipt.refused[f"past the limit of {MAX_TRACE_SPANS:,} spans in a trace"] += 1
+    def _encode(self, records: Iterable[SpanRecord]) -> dict[str, list[Member]]:
+        traces: defaultdict[int, dict[int, Member]] = defaultdict(dict)
+        for record in records:
+            if not (0 < record.start_ns < 2**63 and record.end_ns < 2**63):
+                self._receipt.refused["without a valid start and end time"] += 1
+            elif record.span_id in (trace := traces[record.trace_id]):
+                self._receipt.repeated += 1
             else:
-                known.add(span_id)
-                self._admit(span_id, record)
-        if not self._fresh:
-            return
-        # To summarise a long trace for each batch would take quadratic time, so that waits for its root or a reader.
-        if is_long and all(node.parent_id for node in self._fresh):
-            self._insert_spans(trace_id, waiting=size + len(self._fresh))
-        else:
-            self._regroup(trace_id, [*(self._nodes(trace_id) if is_long else stored), *self._fresh])
-            self._insert_spans(trace_id)
+                if self._owner != DEFAULT_TENANT:
+                    record = replace(record, attributes={**record.attributes, A.TENANT_ID: self._owner})
+                if record.end_ns < record.start_ns:  # a clock was set back
+                    record = replace(record, end_ns=record.start_ns)
+                ids = f"{record.span_id:016x}", f"{record.parent_id:016x}" if record.parent_id else None
+                member = Member(0, *ids, int(part_of(StoredSpan(record))), record.remote_parent, record.start_ns)
+                trace[record.span_id] = member
+                self._fresh[member] = self._encoder.encode(*rows.without_content(record))
+        return {f"{trace_id:032x}": list(trace.values()) for trace_id, trace in traces.items()}
 
-    def _nodes(self, trace_id: str, limit: int = -1) -> list[Member]:
-        sql = f"SELECT id, span_id, parent_id, part, remote_parent, start_ns, task FROM {_OF_TRACE} LIMIT ?"
-        return [Member(*row) for row in self.db.execute(sql, (trace_id, self.owner, limit))]
+    def _admit(self, traces: dict[str, list[Member]]) -> None:
+        sql = f"SELECT trace_id, spans, has_root FROM waiting WHERE {_OF_TRACES}"
+        waiting = {row[0]: _Length(*row[1:]) for row in self._db.rows(sql, traces=list(traces), owner=self._owner)}
+        members = self._members([trace_id for trace_id in traces if trace_id not in waiting])
+        for trace_id, arrived in traces.items():
+            if length := waiting.get(trace_id):
+                known = self._known(trace_id, arrived)
+            else:
+                known = {member.span_id for member in members[trace_id]}
+                length = _Length(len(known), _has_root(members[trace_id]))
+            if not (new := self._new(arrived, known, MAX_TRACE_SPANS - length.spans)):
+                continue
+            if trace_id in waiting:
+                self._db.execute(f"DELETE FROM waiting WHERE {_OF_TRACES}", traces=[trace_id], owner=self._owner)
+            # Summarising a long trace for each batch takes quadratic time, so that waits for its root or a reader.
+            if length.spans >= _LONG_TRACE and (length.has_root or not _has_root(new)):
+                row = (self._owner, trace_id, length.spans + len(new), length.has_root, self._now)
+                self._db.insert("waiting", ("owner", "trace_id", "spans", "has_root", "changed_ns"), [row])
+            else:
+                self._regroup((self._members([trace_id]) if trace_id in waiting else members)[trace_id] + new)
 
-    def _known(self, trace_id: str, arrived: list[SpanRecord]) -> set[str]:
-        sql = f"SELECT span_id FROM {_OF_TRACE} AND span_id IN (SELECT value FROM json_each(?))"
-        ids = dumps([f"{record.span_id:016x}" for record in arrived]).decode()
-        return {span_id for (span_id,) in self.db.execute(sql, (trace_id, self.owner, ids))}
+    def _new(self, arrived: list[Member], known: set[str], room: int) -> list[Member]:
+        new = [member for member in arrived if member.span_id not in known]
+        self._receipt.repeated += len(arrived) - len(new)
+        if len(new) > room:
+            self._receipt.refused[f"past the limit of {MAX_TRACE_SPANS:,} spans in a trace"] += len(new) - room
+            del new[room:]
+        for number, member in enumerate(new, self._counters.take("span", len(new))):
+            member.row = number
+        self._admitted += new
+        self._receipt.stored += len(new)
+        return new
 
-    def _size(self, trace_id: str) -> int:
-        sql = f"SELECT max(waiting) FROM {_OF_TRACE} AND waiting IS NOT NULL"
-        (size,) = self.db.execute(sql, key := (trace_id, self.owner)).fetchone()
-        return int(size or self.db.execute(f"SELECT count(*) FROM {_OF_TRACE}", key).fetchone()[0])
+    def _members(self, traces: list[str]) -> defaultdict[str, list[Member]]:
+        found = defaultdict(list)
+        columns = "trace_id, id, span_id, parent_id, part, remote_parent, start_ns, task"
+        sql = f"SELECT {columns} FROM spans WHERE {_OF_TRACES}"
+        for trace_id, *row in self._db.rows(sql, traces=traces, owner=self._owner):
+            found[trace_id].append(Member(*row))
+        return found
 
-    def _admit(self, span_id: str, record: SpanRecord) -> None:
-        if self.owner != DEFAULT_TENANT:
-            record = replace(record, attributes={**record.attributes, A.TENANT_ID: self.owner})
-        if record.end_ns < record.start_ns:  # a clock was set back
-            record = replace(record, end_ns=record.start_ns)
-        self._row += 1
-        parent_id = f"{record.parent_id:016x}" if record.parent_id else None
-        node = Member(
-            self._row, span_id, parent_id, int(part_of(StoredSpan(record))), record.remote_parent, record.start_ns
-        )
-        self._fresh[node] = rows.without_content(record)
+    def _known(self, trace_id: str, arrived: list[Member]) -> set[str]:
+        sql = "SELECT span_id FROM spans WHERE trace_id = :trace AND span_id IN :ids AND owner = :owner"
+        found = self._db.rows(sql, trace=trace_id, ids=[member.span_id for member in arrived], owner=self._owner)
+        return {span_id for (span_id,) in found}
 
-    def _regroup(self, trace_id: str, nodes: list[Member]) -> None:
+    def _regroup(self, trace: list[Member]) -> None:
         """A task keeps its id as it grows, splits or absorbs another, so that its reviews stay with it."""
-        before = {node: node.task for node in nodes}
+        before = {member: member.task for member in trace}
         unclaimed = Counter(task for task in before.values() if task)
-        for node in nodes:
-            node.task = None
-        for members in group(nodes):
-            earlier = Counter(before[node] for node in members)
+        for member in trace:
+            member.task = None
+        for members in group(trace):
+            earlier = Counter(before[member] for member in members)
             task = min((task for task in earlier if task in unclaimed and task), default=None)
             size = unclaimed.pop(task) if task else 0
             if not size == earlier[task] == len(members):
-                task = self._write_task(task, members)
-            for node in members:
-                node.task = task
-        moved = [node for node in nodes if node.task != before[node] and node not in self._fresh]
-        self.db.executemany("UPDATE all_spans SET task = ? WHERE id = ?", [(node.task, node.row) for node in moved])
-        heirs = {before[node]: node.task for node in moved if node.task}
-        for task in unclaimed:
-            self._retire(task, heirs.get(task))
-        if len(nodes) > len(self._fresh):
-            settled = f"SELECT id FROM {_OF_TRACE} AND waiting IS NOT NULL"
-            self.db.execute(f"UPDATE all_spans SET waiting = NULL WHERE id IN ({settled})", (trace_id, self.owner))
+                task = task or self._counters.take("task")
+                self._tasks[task] = members
+            for member in members:
+                member.task = task
+        moved = {each: task for each, task in before.items() if each.task != task and each not in self._fresh}
+        heirs = {task: member.task for member, task in moved.items() if member.task}
+        self._moved |= moved
+        self._heirs |= {task: heirs.get(task) for task in unclaimed}
 
-    def _write_task(self, task_id: int | None, members: list[Member]) -> int:
-        fresh = [self._fresh[node] for node in members if node in self._fresh]
-        records = [record for record, _ in fresh]
-        has_content = any(content for _, content in fresh)
-        if older := [node.row for node in members if node not in self._fresh]:
-            listed, ids = "IN (SELECT value FROM json_each(?))", (str(older),)
-            records += rows.load(self.db, f"s.id {listed}", ids)
-            has_content |= bool(self.db.execute(f"SELECT 1 FROM all_snapshots WHERE span {listed}", ids).fetchone())
-        task, derived = summarize(tree(records))
+    def _summary(
+        self, members: list[Member], older: dict[int, tuple[SpanRow, SpanRecord]]
+    ) -> tuple[TaskRows, list[Piece]]:
+        """A task's rows, and the labels by which a search finds it."""
+        if known := self._summaries.get(key := frozenset(members)):
+            return known
+        fresh = [self._fresh[member] for member in members if member in self._fresh]
+        stored = [older[member.row] for member in members if member not in self._fresh]
+        task, derived = summarize(tree([span.record for span in fresh] + [record for _, record in stored]))
         with contained:  # a fault in the analysis must not cost the spans
             derived |= annotate(task)
-        self._change += 1
         summary = task.summary
-        summary.owner, summary.has_content = self.owner, has_content
-        summary.change, summary.changed_ns = self._change, time.time_ns()
-        values = _storable((*_values(summary)[1:], words(task)))
-        if task_id:
-            self.db.execute(_UPDATE_TASK, (*values, task_id))
-            for table in derived:
-                self.db.execute(f"DELETE FROM all_{table} WHERE task = ?", (task_id,))
-        else:
-            task_id = self.db.execute(_INSERT_TASK, (None, *values)).lastrowid or 0
-        self._tables = list(derived)
-        for table, found in derived.items():
-            for row in found:
-                self._derived[table, tuple(row)].append((task_id, self.owner, *_storable(row.values())))
-        return task_id
+        summary.owner = self._owner
+        summary.has_content = any(span.content for span in fresh) or any(row.content for row, _ in stored)
+        dates = {span.record.span_id: min(span.record.end_ns, self._now) for span in fresh}
+        summary.dated_ns = dated_ns(task, dates | {record.span_id: row.dated_ns for row, record in stored})
+        searched = [self._encoder.contents.piece(label_piece(text)) for text in labels(task)]
+        found = self._summaries[key] = TaskRows.of(summary, derived), searched
+        return found
 
-    def _retire(self, task: int, heir: int | None) -> None:
-        for table in owned_tables(self.db) if heir else ():
-            if table not in self._tables and any(column["name"] == "task" for column in columns(self.db, table)):
-                self.db.execute(f"UPDATE OR IGNORE all_{table} SET task = ? WHERE task = ?", (heir, task))
-        self.db.execute("DELETE FROM all_tasks WHERE id = ?", (task,))
-
-    def _insert_spans(self, trace_id: str, waiting: int | None = None) -> None:
-        spans = [
-            (
-                *(node.row, self.owner, trace_id, node.span_id, node.parent_id, node.part, node.remote_parent),
-                *(node.task, record.start_ns, record.end_ns, self._resource(record.resource), storable(record.name)),
-                *(dumps(record.attributes).decode(), rows.details(record), waiting),
-            )
-            for node, (record, _) in self._fresh.items()
+    def _save(self) -> None:
+        db = self._db
+        ids = [each.row for each in {*chain(*self._tasks.values()), *self._moved} if each not in self._fresh]
+        stored = rows.select(db, "id IN :ids", ids=ids) if ids else []
+        older = {row.id: (row, record) for row, record in zip(stored, rows.decode(db, stored), strict=True)}
+        tasks = {task: self._summary(members, older) for task, members in self._tasks.items()}
+        spans = [self._fresh[member] for member in self._admitted]
+        self._encoder.store(spans, (piece for _, searched in tasks.values() for piece in searched), self._counters)
+        new = [
+            self._encoder.row(span, member.row, member.task, member.part, min(span.record.end_ns, self._now))
+            for member, span in zip(self._admitted, spans, strict=True)
         ]
-        self.db.executemany(f"INSERT INTO all_spans VALUES (?{', ?' * 14})", spans)
-        snapshots = [(node.row, self.owner, r.end_ns, content) for node, (r, content) in self._fresh.items() if content]
-        self.db.executemany("INSERT INTO all_snapshots VALUES (?, ?, ?, ?)", snapshots)
-        self.receipt.stored += len(spans)
+        db.insert("spans", SpanRow._fields, new)
+        self._move()
+        held = self._held(stored)
+        for task, (_, searched) in tasks.items():
+            held[task].update(piece.id for piece in searched)
+        holders = {holder_of(row.task, row.id) for row in stored if row.task or row.content}
+        contents.rehold(db, contents.held_by(db, holders), held)
+        rewritten = {task: found for task, (found, _) in tasks.items()}
+        outdated = {row.task for row in stored if row.task}
+        task_rows.replace(db, self._owner, outdated, self._heirs, rewritten, self._counters.take("change", len(tasks)))
+        self._counters.save()
 
-    def _resource(self, resource: Mapping[str, Any]) -> int:
-        if id(resource) not in self._resources:
-            key = (self.owner, dumps(resource, sort_keys=True).decode())
-            self.db.execute("INSERT OR IGNORE INTO all_resources (owner, attributes) VALUES (?, ?)", key)
-            (row,) = self.db.execute("SELECT id FROM all_resources WHERE owner = ? AND attributes = ?", key).fetchone()
-            self._resources[id(resource)] = (row, resource)  # held, so that its id() is not given to another
-        return self._resources[id(resource)][0]
+    def _move(self) -> None:
+        moves = defaultdict(list)
+        for member in self._moved:
+            moves[member.task].append(member.row)
+        for task, ids in moves.items():
+            self._db.execute("UPDATE spans SET task = :task WHERE id IN :ids", task=task, ids=ids)
+
+    def _held(self, stored: Sequence[SpanRow]) -> defaultdict[int, set[int]]:
+        """The pieces of content that each holder has now."""
+        fresh: defaultdict[int, set[Piece]] = defaultdict(set)
+        for member in self._admitted:
+            if content := self._fresh[member].content:
+                fresh[holder_of(member.task, member.row)].update(*content)
+        held = defaultdict(set, {holder: {piece.id for piece in found} for holder, found in fresh.items()})
+        moved = {member.row: member.task for member in self._moved}
+        for row in stored:
+            if row.content:
+                held[holder_of(moved.get(row.id, row.task), row.id)] |= contents.ids_in([row.content])
+        return held
 
 
-def _storable(values: Iterable[Any]) -> Sequence[Any]:
-    return [storable(value) if type(value) is str and not value.isascii() else value for value in values]
+def _has_root(members: list[Member]) -> int:
+    return int(any(member.parent_id is None for member in members))

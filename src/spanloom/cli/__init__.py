@@ -3,9 +3,11 @@
 import argparse
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 from spanloom.core.errors import UserError
 from spanloom.core.terminal import printable
@@ -26,6 +28,7 @@ COMMANDS = {
     "review": "list and label the tasks that need a person",
     "dataset": "turn tasks into regression cases",
     "regress": "run an agent on a dataset and compare it with a baseline",
+    "copy": "copy a store into a new one, such as a file into PostgreSQL",
     "token": "manage the workbench's access tokens",
     "retention": "set how long content and metadata are kept",
     "erase": "erase a user's or session's data",
@@ -34,11 +37,17 @@ COMMANDS = {
 _WORKBENCH_PACKAGES = ("jinja2", "jsonschema", "starlette", "uvicorn")
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """It quotes the words that it does not know, and a store's address may hold a password."""
+        super().error(re.sub(r"(?<=://).*@|(?<=password=)\S+", "...", message))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", newline="")
     words = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser(prog="spanloom", description="Observability for AI agents.")
+    parser = _Parser(prog="spanloom", description="Observability for AI agents.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     try:

@@ -13,6 +13,7 @@ from spanloom.workbench.datasets.cases import Case
 from spanloom.workbench.datasets.extraction import withheld
 from spanloom.workbench.evaluation.expectations import LISTS, Expected
 from spanloom.workbench.store.core import Store
+from spanloom.workbench.store.queries.cases import Dataset
 from spanloom.workbench.store.times import counted
 
 
@@ -61,7 +62,7 @@ def run(args: argparse.Namespace) -> None:
     with options.store(args) as store:
         if args.action == "list":
             rows = [each._asdict() for each in collection.listing(store)]
-            options.print_rows(args, rows, collection.Dataset._fields)
+            options.print_rows(args, rows, Dataset._fields)
         elif args.action == "export":
             _write(args, exported(store, args.name, args.tenant))
         elif args.action == "remove":

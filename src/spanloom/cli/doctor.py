@@ -24,6 +24,7 @@ from spanloom.core.errors import UserError
 from spanloom.core.guard import logger
 from spanloom.core.terminal import printable
 from spanloom.instrumentation import libraries
+from spanloom.workbench.store.database import Database
 
 _INSTRUMENTOR = "install an OpenTelemetry instrumentor for it; its spans pass the same gate"
 _WITHOUT_ADAPTER = {
@@ -198,6 +199,12 @@ def _backends(current: settings.Settings) -> Iterator[Check]:
 
 
 def _local(current: settings.Settings) -> Check:
+    if isinstance(current.db, str):
+        try:
+            (database := Database(current.db)).check()
+        except UserError as error:
+            return Check("local", "problem", str(error), "correct SPANLOOM_DB, or start the database")
+        return Check("local", "ok", f"writes to {database.name}")
     if os.access(current.db if current.db.exists() else current.db.absolute().parent, os.W_OK):
         return Check("local", "ok", f"writes to {current.db.absolute()}")
     return Check("local", "problem", f"cannot write {current.db.absolute()}", "set SPANLOOM_DB to a writable file")

@@ -14,6 +14,7 @@ from spanloom.workbench.evaluation.judge_endpoint import JudgeEndpoint
 from spanloom.workbench.evaluation.scores import FAIL, Result
 from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.model import Summary
+from spanloom.workbench.store.queries import evaluations
 from spanloom.workbench.store.times import counted
 
 _HEADINGS = ("evaluator", "by", "scored", "failed", "mean", "not evaluated", "mostly because")
@@ -52,7 +53,7 @@ def _evaluate(
             summary = task.summary
             if by_judge:
                 judged = [result for result in online.standing(task) if result.source == "model"]
-                if again or not judged or online.is_due(store, summary, "model"):
+                if again or not judged or evaluations.due(store, [summary], "model"):
                     judged = [result for done in by_judge.run(store, [summary]) for result in done.results]
                 results = results + judged
             yield from ((summary, result) for result in results)

@@ -16,7 +16,7 @@ from spanloom.workbench.intake.ingest import ingest
 from spanloom.workbench.intake.remote import TEMPO_CUTOFF_NS, Jaeger, Tempo, keep_between
 from spanloom.workbench.intake.stages import Stages
 from spanloom.workbench.store.core import Store
-from spanloom.workbench.store.database import DEFAULT_TENANT
+from spanloom.workbench.store.model import DEFAULT_TENANT
 from spanloom.workbench.store.times import counted, format_time, parse_time
 from spanloom.workbench.store.writer import Receipt
 
@@ -50,9 +50,9 @@ def run(args: argparse.Namespace) -> int:
     from_files = (found for name in args.files for found in read_file(name, problems.append))
     source = _until_failure(from_files if args.files else _pull(args, problems.append), problems.append)
     with options.store(args, create=True) as store:
-        (before,) = store.query("SELECT coalesce(max(change), 0) FROM tasks").fetchone()
+        before = store.last_change()
         receipt = _load(store, source, owner, undecoded)
-        (tasks,) = store.query("SELECT count(*) FROM tasks WHERE change > ? AND owner = ?", (before, owner)).fetchone()
+        tasks = store.count_changed(before, owner)
     if refused := undecoded.counts.total() + receipt.refused.total():
         problems.append(undecoded.message(receipt.refused))
     if args.json:

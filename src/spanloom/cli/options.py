@@ -7,7 +7,6 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import fields
-from pathlib import Path
 from typing import Any
 from unicodedata import combining, east_asian_width
 
@@ -15,8 +14,9 @@ import orjson
 
 from spanloom import settings
 from spanloom.core.terminal import printable
-from spanloom.workbench.store.core import Store, open_store
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.csv_export import to_csv
+from spanloom.workbench.store.database import Address, open_store
 from spanloom.workbench.store.model import Summary
 from spanloom.workbench.store.search import Filter
 
@@ -27,8 +27,8 @@ _TERMINAL_CONTROLS = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")  # tho
 
 def add_db(parser: argparse.ArgumentParser) -> None:
     # No default here, so that the option can stand before or after a subcommand.
-    meaning = "the store (default: SPANLOOM_DB, or spanloom.db)"
-    parser.add_argument("--db", metavar="FILE", default=argparse.SUPPRESS, help=meaning)
+    meaning = "the store: a file, or postgresql://... (default: SPANLOOM_DB, or spanloom.db)"
+    parser.add_argument("--db", metavar="STORE", default=argparse.SUPPRESS, help=meaning)
 
 
 def add_json(parser: argparse.ArgumentParser, csv: bool = False) -> None:
@@ -41,7 +41,7 @@ def add_json(parser: argparse.ArgumentParser, csv: bool = False) -> None:
 def add_filters(parser: argparse.ArgumentParser, without: Sequence[str] = ()) -> None:
     group = parser.add_argument_group("which tasks")
     for field in fields(Filter):
-        if field.name not in without:
+        if field.metadata and field.name not in without:
             group.add_argument(f"--{field.name.replace('_', '-')}", metavar="X", help=field.metadata["help"])
 
 
@@ -52,14 +52,19 @@ def whole_number(text: str) -> int:
     return int(text)
 
 
-def db_path(args: argparse.Namespace) -> Path:
-    return Path(os.path.expanduser(args.db)) if getattr(args, "db", None) else settings.current().db
+def address(args: argparse.Namespace) -> Address:
+    """Never print it: it may hold a password."""
+    return getattr(args, "db", None) or settings.current().db
 
 
-def store(args: argparse.Namespace, create: bool = False) -> AbstractContextManager[Store]:
-    """Every tenant's scope: whoever can open the file can read all of it anyway."""
+def may_have_store(args: argparse.Namespace) -> bool:
+    return settings.is_url(given := address(args)) or os.path.exists(os.path.expanduser(given))
+
+
+def store(args: argparse.Namespace, create: bool = False, at: Address | None = None) -> AbstractContextManager[Store]:
+    """Every tenant's rows: whoever can open the store can read all of it anyway."""
     account = os.environ.get("USER") or os.environ.get("USERNAME")
-    return open_store(db_path(args), actor=f"cli:{account}" if account else "cli", create=create)
+    return open_store(at or address(args), actor=f"cli:{account}" if account else "cli", create=create, progress=note)
 
 
 def wanted(args: argparse.Namespace) -> Filter:

@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
     os.environ.pop("OTEL_TRACES_SAMPLER", None)  # every run needs its spans
     with redirect_stdout(sys.stderr):  # what the agent prints is not the result
         given = {name: getattr(args, name) for name in _PASSED_ON}
-        report = regress(cases, args.agent, tolerance=dict(args.tolerance), db=options.db_path(args), **given)
+        report = regress(cases, args.agent, tolerance=dict(args.tolerance), db=options.address(args), **given)
     if args.json:
         options.print_json(report.as_json())
     else:
@@ -77,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
 def _cases(args: argparse.Namespace) -> list[Case]:
     if (name := args.dataset) and Path(name).exists() and not Path(name).is_dir():
         return read_cases(Path(name))
-    if name and (name.endswith(".jsonl") or os.sep in name or not options.db_path(args).exists()):
+    if name and (name.endswith(".jsonl") or os.sep in name or not options.may_have_store(args)):
         raise UserError(f"there is no file {name}")
     with options.store(args) as store:
         if not name:

@@ -12,10 +12,10 @@ import uvicorn
 
 from spanloom.cli import options
 from spanloom.core.errors import UserError
-from spanloom.workbench.access import tokens
 from spanloom.workbench.access.authentication import is_loopback
 from spanloom.workbench.server import JOBS, build_app
-from spanloom.workbench.store.core import open_store
+from spanloom.workbench.store.database import Address, open_store
+from spanloom.workbench.store.queries import access
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if not args.example:
-        serve(options.db_path(args), args.host, args.port)
+        serve(options.address(args), args.host, args.port)
     elif hasattr(args, "db") or not is_loopback(args.host):
         raise UserError("--example has a temporary store of its own, on a loopback address; leave out --db and --host")
     else:
@@ -45,19 +45,21 @@ def serve_example(host: str, port: int) -> None:
         serve(path, host, port, generated=True)
 
 
-def serve(path: Path, host: str, port: int, generated: bool = False) -> None:
-    with open_store(path, create=True) as store:
-        locked = tokens.exist(store)
+def serve(address: Address, host: str, port: int, generated: bool = False) -> None:
+    with open_store(address, create=True, progress=options.note) as store:
+        locked, has_tokens = access.is_locked(store), bool(access.tokens(store))
         if not locked and not is_loopback(host):
             raise UserError(f"without tokens, anyone who reaches {host} could read traces; run `spanloom token create`")
-        app = build_app(path, () if generated else JOBS, locked, generated)
+        app = build_app(address, () if generated else JOBS, locked, generated)
         try:
             listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         except (OSError, OverflowError) as error:
             raise UserError(f"cannot listen on {host} port {port} ({error}); choose another with --port") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-    options.note(f"Spanloom workbench at {url}, storing in {path}" + ("; a token is needed" if locked else ""))
+    options.note(f"Spanloom workbench at {url}, storing in {store.name}" + ("; a token is needed" if locked else ""))
+    if locked and not has_tokens:
+        options.note("Every token has been revoked. Run `spanloom token create`, or `spanloom token unlock`.")
     if generated:
         options.note("This is a week of generated traffic. It is deleted when the server stops.")
     else:

@@ -6,9 +6,10 @@ from dataclasses import asdict
 from spanloom.cli import options
 from spanloom.core.terminal import printable
 from spanloom.workbench.analysis.anomalies import Anomaly, anomalies
-from spanloom.workbench.analysis.dimensions import DIMENSIONS, OF_CALLS
+from spanloom.workbench.analysis.dimensions import DIMENSIONS
 from spanloom.workbench.analysis.metrics import Unit, show
 from spanloom.workbench.analysis.stats import Group, Stats, stats
+from spanloom.workbench.store.measures import OF_CALLS
 from spanloom.workbench.store.times import counted, format_time
 
 _SHOWN = 30

@@ -1,0 +1,90 @@
+"""Tasks one by one, with their measures, for comparing versions and periods."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from spanloom.workbench.store.connection import Row, label
+from spanloom.workbench.store.core import Store
+from spanloom.workbench.store.measures import CALL_VERSION, OF_CALLS, OF_TASKS, measure, sums, total, values_for
+from spanloom.workbench.store.search import Filter
+
+
+def _sampled(store: Store, wanted: Filter, share: float) -> tuple[str, dict[str, Any]]:
+    """By a hash, since every nth task may be of one kind."""
+    where = store.where(wanted)
+    thinned = f" AND tasks.id % 2147483648 * 2654435761 % 4294967296 < {int(2**32 * share)}"
+    return where.sql + thinned * (share < 1), where.values
+
+
+def in_time(store: Store, wanted: Filter, share: float, name: str | None) -> list[Row]:
+    """The start, measure and prompt version of a share of the tasks, oldest first."""
+    where, values = _sampled(store, wanted, share)
+    value = measure(name) if name else "NULL"
+    sql = f"SELECT tasks.start_ns, {value}, tasks.prompt_version FROM tasks WHERE {where} ORDER BY 1, tasks.id"
+    return store.select(sql, **values, **values_for(name or ""))
+
+
+def measured(store: Store, wanted: Filter, share: float, name: str) -> list[dict[str, Any]]:
+    """The `id`, `trace_id`, dimensions and `value` of a share of the tasks that have the measure."""
+    where, values = _sampled(store, wanted, share)
+    columns = ", ".join(f"tasks.{column}" for column in ("id", "trace_id", *OF_TASKS))
+    sql = f"""SELECT {columns}, {measure(name)} AS value FROM tasks WHERE {where} AND ({measure(name)}) IS NOT NULL
+        ORDER BY tasks.start_ns, tasks.id"""
+    return store.records(sql, **values, **values_for(name))
+
+
+def usage(store: Store, tasks: Sequence[int]) -> list[Row]:
+    """The task, kind, name and version of what tasks called; then its calls, failures, seconds, size and cost."""
+    sql = f"""SELECT own.task, own.kind, own.name, {CALL_VERSION}, calls, failures, seconds,
+            coalesce(result_size, coalesce(input_tokens, 0) + coalesce(output_tokens, 0)), coalesce(cost, 0)
+        FROM calls own WHERE task IN :tasks AND kind != 'security' ORDER BY 1, 2, 3, own.version"""
+    return store.select(sql, tasks=list(tasks))
+
+
+def summed(store: Store, wanted: Filter, name: str) -> Row:
+    """The three sums of a measure, the steps of the tasks that have it, and the share of model calls that it lacks."""
+    where = store.where(wanted)
+    gaps = total("tasks.unpriced_calls" if name == "cost" else "tasks.unmetered_calls")
+    steps = total("tasks.steps", f"({measure(name)}) IS NOT NULL")
+    sql = f"SELECT {sums(name)}, {steps}, {gaps} / greatest(1, {total('tasks.steps')}) FROM tasks WHERE {where.sql}"
+    return store.select(sql, **where.values, **values_for(name))[0]
+
+
+def _versioned(by: str) -> tuple[str, str]:
+    """Where a task's versions are, and the name of a row's."""
+    if by not in OF_CALLS:
+        return "FROM tasks", f"tasks.{OF_TASKS[OF_TASKS.index(by)]}"
+    version = f"nullif({CALL_VERSION}, '')"
+    name = f"coalesce({version}, own.name)" if by == "model" else f"own.name || '@' || {version}"
+    return f"FROM tasks CROSS JOIN calls own ON own.task = tasks.id AND own.kind = '{by}'", name
+
+
+def versions(store: Store, wanted: Filter, by: str) -> list[Row]:
+    """Each version and workflow, with the number of its tasks and their first and last start."""
+    (source, name), where = _versioned(by), store.where(wanted)
+    sql = f"""SELECT {name}, tasks.workflow, count(DISTINCT tasks.id), min(tasks.start_ns), max(tasks.start_ns)
+        {source} WHERE {where.sql} GROUP BY 1, 2"""
+    return [row for row in store.select(sql, **where.values) if row[0] is not None]
+
+
+def of_version(store: Store, wanted: Filter, by: str, version: str, names: Sequence[str]) -> list[Row]:
+    """The id, start, workflow, tenant and measures of the tasks that used a version."""
+    (source, name), where = _versioned(by), store.where(wanted)
+    sql = f"""SELECT tasks.id, tasks.start_ns, tasks.workflow, tasks.tenant, {", ".join(map(measure, names))}
+        {source} WHERE {where.sql} AND {name} = :compared"""
+    return store.select(sql, **where.values, compared=version)
+
+
+def models_answering(store: Store, asked_for: str) -> set[str]:
+    sql = "SELECT DISTINCT version FROM calls WHERE kind = 'model' AND name = :name"
+    return {version for (version,) in store.select(sql, name=label(asked_for))}
+
+
+def score_names(store: Store) -> list[str]:
+    return [name for (name,) in store.select("SELECT DISTINCT name FROM scores WHERE score IS NOT NULL ORDER BY 1")]
+
+
+def scores(store: Store, tasks: Sequence[int]) -> list[Row]:
+    """The task, name and mean of each of their scores."""
+    sql = "SELECT task, name, avg(score) FROM scores WHERE score IS NOT NULL AND task IN :tasks GROUP BY 1, 2"
+    return store.select(sql, tasks=list(tasks))

@@ -1,0 +1,23 @@
+-- The words of each piece, in one row or more. Every search reads the whole list of pending entries, so it is short.
+CREATE TABLE words (piece BIGINT NOT NULL, words TSVECTOR NOT NULL);
+CREATE INDEX words_of_piece ON words (piece);
+CREATE INDEX words_searched ON words USING gin (words) WITH (gin_pending_list_limit = 1024);
+
+-- For lists of millions of tasks. SQLite, which keeps no statistics, would choose badly among so many.
+CREATE INDEX tasks_of_owner ON tasks (owner, start_ns, id);
+CREATE INDEX tasks_of_tenant ON tasks (tenant, start_ns) WHERE tenant IS NOT NULL;
+CREATE INDEX tasks_of_workflow ON tasks (workflow, start_ns) WHERE workflow IS NOT NULL;
+CREATE INDEX tasks_of_service ON tasks (service);
+CREATE INDEX tasks_of_prompt ON tasks (prompt_version) WHERE prompt_version IS NOT NULL;
+CREATE INDEX tasks_of_agent ON tasks (agent_version) WHERE agent_version IS NOT NULL;
+CREATE INDEX tasks_unsuccessful ON tasks (status, start_ns) WHERE status != 'success';
+CREATE INDEX tasks_with_mode ON tasks (failure_mode, start_ns) WHERE failure_mode IS NOT NULL;
+CREATE INDEX tasks_with_outcome ON tasks (lower(outcome)) WHERE outcome IS NOT NULL;
+CREATE INDEX tasks_with_events ON tasks (start_ns) WHERE security_events > 0;
+CREATE INDEX tasks_with_failing_tools ON tasks (start_ns) WHERE tool_failures > 0;
+CREATE INDEX tasks_by_cost ON tasks (cost DESC NULLS LAST, id DESC);
+CREATE INDEX tasks_by_tokens ON tasks (tokens DESC NULLS LAST, id DESC);
+CREATE INDEX tasks_by_seconds ON tasks (seconds DESC, id DESC);
+CREATE INDEX tasks_by_score ON tasks (trajectory_score, id DESC);
+CREATE INDEX calls_by_name ON calls (name);
+CREATE INDEX calls_by_version ON calls (version) WHERE version != '';

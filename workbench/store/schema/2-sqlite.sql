@@ -1,0 +1,2 @@
+-- The words of each piece, by its id. The text itself is not kept.
+CREATE VIRTUAL TABLE words USING fts5(text, content = '', detail = none, columnsize = 0, tokenize = 'ascii');
