@@ -47,7 +47,8 @@ def without_content(
 
 def is_only_content(record: logs.LogRecord, scope: str) -> bool:
     """True for a traced library's debug output, of which nothing useful would be left."""
-    return 0 < (record.severity_number or 0) < logs.SeverityNumber.INFO and bool(_LIBRARIES.match(scope))
+    severity = record.severity_number or logs.SeverityNumber.UNSPECIFIED
+    return 0 < severity.value < logs.SeverityNumber.INFO.value and bool(_LIBRARIES.match(scope))
 
 
 def _is_content(key: str, value: Any) -> bool:
