@@ -1,5 +1,6 @@
 """Settles a model call's usage: counts that cannot be true are removed, and those that are left are priced."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from spanloom.core.frozen import parsed
@@ -14,7 +15,7 @@ PARTS = {
     A.OUTPUT_TOKENS: (A.REASONING_TOKENS, A.AUDIO_OUTPUT_TOKENS, A.IMAGE_OUTPUT_TOKENS),
     A.CACHE_WRITE_TOKENS: (A.CACHE_WRITE_1H_TOKENS,),
 }
-_ZEROS = (0,) * len(A.COUNTS)
+_RARE = A.COUNTS[5:]
 
 
 def settle(record: SpanRecord) -> None:
@@ -22,10 +23,9 @@ def settle(record: SpanRecord) -> None:
     get = attributes.get
     if get(A.RESPONSE_CACHED):  # its zeros are true
         return
-    counts = list(map(get, A.COUNTS, _ZEROS))
-    if not _are_usual(counts):
+    if (counts := _usual_counts(attributes)) is None:
         _mend(attributes)
-        counts = list(map(get, A.COUNTS, _ZEROS))
+        counts = [get(name, 0) for name in A.COUNTS]
     if not counts[0]:
         if record.status_code != ERROR:
             attributes[A.USAGE_MISSING] = True
@@ -45,16 +45,22 @@ def settle(record: SpanRecord) -> None:
         attributes.pop(A.COST_PARTIAL, None)
 
 
-def _are_usual(counts: list[Any]) -> bool:
-    """True for most calls: plain counts of text, each within its whole."""
-    given, produced, read, written, reasoning = counts[:5]
-    return (
-        type(given) is type(produced) is type(read) is type(written) is type(reasoning) is int
+def _usual_counts(attributes: dict[str, Any]) -> Sequence[int] | None:
+    """What most calls have: plain counts of text, each within its whole."""
+    get = attributes.get
+    given, produced, reasoning = get(A.INPUT_TOKENS), get(A.OUTPUT_TOKENS), get(A.REASONING_TOKENS, 0)
+    read, written = get(A.CACHE_READ_TOKENS, 0), get(A.CACHE_WRITE_TOKENS, 0)
+    if (
+        type(given) is int
+        and type(produced) is int
+        and type(read) is type(written) is type(reasoning) is int
         and 0 < given < TOO_MANY
         and 0 <= reasoning <= produced < TOO_MANY
         and 0 <= read <= read + written <= given
-        and not any(counts[5:])
-    )
+        and attributes.keys().isdisjoint(_RARE)
+    ):
+        return given, produced, read, written, reasoning
+    return None
 
 
 def _mend(attributes: dict[str, Any]) -> None:
@@ -75,12 +81,11 @@ def _mend(attributes: dict[str, Any]) -> None:
                 del attributes[part]
 
 
-def _add_cost(record: SpanRecord, counts: list[int]) -> None:
+def _add_cost(record: SpanRecord, counts: Sequence[int]) -> None:
     attributes = record.attributes
-    provider, requested, served, tier = [
-        name if type(name := attributes.get(key)) is str else ""
-        for key in (A.PROVIDER, A.REQUEST_MODEL, A.RESPONSE_MODEL, A.SERVICE_TIER)
-    ]
+    get = attributes.get
+    provider, tier = str(get(A.PROVIDER, "")), str(get(A.SERVICE_TIER, ""))
+    requested, served = str(get(A.REQUEST_MODEL, "")), str(get(A.RESPONSE_MODEL, ""))
     if (price := prices.price(provider, requested, served, tier, record.start_ns, counts)) is None:
         return
     usd, partial = price

@@ -26,8 +26,8 @@ def price(provider: str, requested: str, served: str, tier: str, at_ns: int, cou
 
 def cost(provider: str, model: str, tier: str | None, at_ns: int, counts: Sequence[int]) -> float | None:
     """US dollars for a call to one model, or None unless its whole price is known."""
-    found = price(provider, model, model, tier or "", at_ns, counts)
-    return None if found is None or found.partial else found.usd
+    usd, partial = price(provider, model, model, tier or "", at_ns, counts) or (None, False)
+    return None if partial else usd
 
 
 @lru_cache(maxsize=1024)

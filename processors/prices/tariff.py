@@ -26,10 +26,8 @@ class Tokens(NamedTuple):
     storage_searches: int = 0
 
 
-class Price(NamedTuple):
-    usd: float
-    partial: bool
-    """True if the call was billed for more, at a rate that is not known."""
+Price = tuple[float, bool]
+"""US dollars, and whether they are partial: the call was billed for more, at a rate that is not known."""
 
 
 _UNITS = [name.replace("_tokens", "_mtok").replace("searches", "searches_kcount") for name in Tokens._fields]
@@ -59,7 +57,7 @@ class Tariff:
             for index in _INPUT_MEDIA:  # replies do not say how much of it the cache held: take it to be the most
                 if added[index] > 0 and (both := min(counts[index], counts[2])):
                     usd, partial = usd - both * added[index], True
-        return Price(round(usd, 12), partial)
+        return round(usd, 12), partial
 
 
 def _added_by_each(rates: Rates, above: int) -> list[float]:

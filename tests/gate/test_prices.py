@@ -28,7 +28,7 @@ def test_every_listed_model_has_the_library_s_price(at):
         for model in seller.models:
             if model.is_match(model.id):
                 rates = listed.find(seller.id, model.id).rates("", at)
-                assert prices.Tariff(rates).price(tokens).usd == library(seller.id, model.id, tokens, at), model.id
+                assert prices.Tariff(rates).price(tokens)[0] == library(seller.id, model.id, tokens, at), model.id
                 compared += 1
     assert compared > 2000
 
@@ -55,8 +55,8 @@ def test_any_counts_cost_what_the_library_says(model, plain, read, written, hour
         tokens = prices.Tokens(plain + read + written + hour, output, read, written + hour, output // 2, hour)
     tokens = tokens._replace(web_searches=output % 3, storage_searches=output % 2)
     provider, name, context = model
-    found = prices.price(provider, name, name, "".join(context.values()), NS, tokens)
-    assert found.usd == library(provider, name, tokens, **context)
+    usd, _ = prices.price(provider, name, name, "".join(context.values()), NS, tokens)
+    assert usd == library(provider, name, tokens, **context)
 
 
 SONNET = "claude-sonnet-4-5-20250929"
