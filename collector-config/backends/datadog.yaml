@@ -61,8 +61,10 @@ processors:
       - set(span.cache["_dd.ml_obs.metadata"]["workflow_id"], span.attributes["spanloom.workflow.id"]) where span.attributes["spanloom.workflow.id"] != nil and span.cache["_dd.ml_obs.metadata"]["workflow_id"] == nil
       - set(span.cache["_dd.ml_obs.metadata"]["tenant_id"], span.attributes["spanloom.tenant.id"]) where span.attributes["spanloom.tenant.id"] != nil and span.cache["_dd.ml_obs.metadata"]["tenant_id"] == nil
       - set(span.cache["_dd.ml_obs.metadata"]["prompt_version"], span.attributes["gen_ai.prompt.version"]) where span.attributes["gen_ai.prompt.version"] != nil and span.cache["_dd.ml_obs.metadata"]["prompt_version"] == nil
+      - set(span.cache["_dd.ml_obs.metadata"]["prompt_name"], span.attributes["gen_ai.prompt.name"]) where span.attributes["gen_ai.prompt.name"] != nil and span.cache["_dd.ml_obs.metadata"]["prompt_name"] == nil
       - set(span.cache["_dd.ml_obs.metadata"]["agent_version"], span.attributes["gen_ai.agent.version"]) where span.attributes["gen_ai.agent.version"] != nil and span.cache["_dd.ml_obs.metadata"]["agent_version"] == nil
       - set(span.cache["_dd.ml_obs.metadata"]["inferred"], span.attributes["spanloom.inferred"]) where span.attributes["spanloom.inferred"] != nil and span.cache["_dd.ml_obs.metadata"]["inferred"] == nil
+      - set(span.cache["_dd.ml_obs.metadata"]["cost_partial"], span.attributes["spanloom.cost.partial"]) where span.attributes["spanloom.cost.partial"] != nil and span.cache["_dd.ml_obs.metadata"]["cost_partial"] == nil
       - set(span.attributes["_dd.ml_obs.metadata"], String(span.cache["_dd.ml_obs.metadata"])) where span.cache["_dd.ml_obs.metadata"] != nil and span.attributes["_dd.ml_obs.metadata"] == nil
       - set(span.status.code, STATUS_CODE_UNSET) where span.status.code == STATUS_CODE_OK
 service:

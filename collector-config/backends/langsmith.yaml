@@ -57,8 +57,10 @@ processors:
       - set(span.attributes["langsmith.metadata.workflow_id"], span.attributes["spanloom.workflow.id"]) where span.attributes["spanloom.workflow.id"] != nil and span.attributes["langsmith.metadata.workflow_id"] == nil
       - set(span.attributes["langsmith.metadata.tenant_id"], span.attributes["spanloom.tenant.id"]) where span.attributes["spanloom.tenant.id"] != nil and span.attributes["langsmith.metadata.tenant_id"] == nil
       - set(span.attributes["langsmith.metadata.prompt_version"], span.attributes["gen_ai.prompt.version"]) where span.attributes["gen_ai.prompt.version"] != nil and span.attributes["langsmith.metadata.prompt_version"] == nil
+      - set(span.attributes["langsmith.metadata.prompt_name"], span.attributes["gen_ai.prompt.name"]) where span.attributes["gen_ai.prompt.name"] != nil and span.attributes["langsmith.metadata.prompt_name"] == nil
       - set(span.attributes["langsmith.metadata.agent_version"], span.attributes["gen_ai.agent.version"]) where span.attributes["gen_ai.agent.version"] != nil and span.attributes["langsmith.metadata.agent_version"] == nil
       - set(span.attributes["langsmith.metadata.inferred"], span.attributes["spanloom.inferred"]) where span.attributes["spanloom.inferred"] != nil and span.attributes["langsmith.metadata.inferred"] == nil
+      - set(span.attributes["langsmith.metadata.cost_partial"], span.attributes["spanloom.cost.partial"]) where span.attributes["spanloom.cost.partial"] != nil and span.attributes["langsmith.metadata.cost_partial"] == nil
       - set(span.cache["langsmith.usage_metadata"]["input_tokens"], span.attributes["gen_ai.usage.input_tokens"]) where span.attributes["gen_ai.usage.input_tokens"] != nil and span.cache["langsmith.usage_metadata"]["input_tokens"] == nil
       - set(span.cache["langsmith.usage_metadata"]["output_tokens"], span.attributes["gen_ai.usage.output_tokens"]) where span.attributes["gen_ai.usage.output_tokens"] != nil and span.cache["langsmith.usage_metadata"]["output_tokens"] == nil
       - set(span.cache["langsmith.usage_metadata"]["total_tokens"], span.attributes["gen_ai.usage.total_tokens"]) where span.attributes["gen_ai.usage.total_tokens"] != nil and span.cache["langsmith.usage_metadata"]["total_tokens"] == nil
@@ -67,6 +69,7 @@ processors:
       - set(span.cache["langsmith.usage_metadata"]["input_token_details"]["cache_creation"], span.attributes["gen_ai.usage.cache_write.input_tokens"]) where span.attributes["gen_ai.usage.cache_write.input_tokens"] != nil and span.cache["langsmith.usage_metadata"]["input_token_details"]["cache_creation"] == nil
       - set(span.cache["langsmith.usage_metadata"]["output_token_details"]["reasoning"], span.attributes["gen_ai.usage.reasoning.output_tokens"]) where span.attributes["gen_ai.usage.reasoning.output_tokens"] != nil and span.cache["langsmith.usage_metadata"]["output_token_details"]["reasoning"] == nil
       - set(span.attributes["langsmith.usage_metadata"], String(span.cache["langsmith.usage_metadata"])) where span.cache["langsmith.usage_metadata"] != nil and span.attributes["langsmith.usage_metadata"] == nil
+      - delete_matching_keys(span.attributes, "^gen_ai\\.prompt\\.\\D")
 service:
   pipelines:
     traces/langsmith:

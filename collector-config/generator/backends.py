@@ -1,9 +1,22 @@
 """One file for each backend: the same durable delivery, and the attributes that the vendor reads."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from generator.ottl import attribute, copy, default, delete, either, group, is_one_of, literal, lookup, where
+from generator.ottl import (
+    attribute,
+    copy,
+    default,
+    delete,
+    delete_matching,
+    either,
+    group,
+    is_one_of,
+    literal,
+    lookup,
+    where,
+)
 from spanloom.backends.mappings import MAPPINGS, TOTAL_TOKENS, VendorMapping
 from spanloom.semconv import attributes as A
 
@@ -90,6 +103,21 @@ def _fill(target: str, template: Mapping[str, Any]) -> Iterator[str]:
         yield from [copy(field, attribute(source))] if isinstance(source, str) else _fill(field, source)
 
 
+def _copies(copies: Mapping[str, tuple[str, ...]], *conditions: str) -> Iterator[str]:
+    for target, sources in copies.items():
+        yield from (copy(attribute(target), attribute(source), *conditions) for source in sources)
+
+
+def _hide(mapping: VendorMapping) -> Iterator[str]:
+    for ours, theirs in mapping.lists.items():
+        pattern = rf"^{re.escape(ours)}(\.\d)"
+        yield f'replace_all_patterns(span.attributes, "key", {literal(pattern)}, {literal(theirs + "${1}")})'
+    spared = {name: f"span.cache[{literal(name)}]" for name in mapping.spared}
+    yield from (copy(aside, attribute(name)) for name, aside in spared.items())
+    yield delete_matching("span.attributes", mapping.hidden)
+    yield from (copy(attribute(name), aside) for name, aside in spared.items())
+
+
 def _first_token(key: str) -> Iterator[str]:
     wait = 'span.cache["wait"]'
     yield from (copy(wait, attribute(name)) for name in (A.TIME_TO_FIRST_TOKEN, A.TIME_TO_FIRST_CHUNK))
@@ -105,14 +133,16 @@ def _translation(mapping: VendorMapping) -> Iterator[str]:
         yield delete(A.OPERATION, is_one_of(_OPERATION, mapping.hidden_operations))
     if mapping.total_tokens:
         yield from _total_tokens()
-    for target, sources in mapping.copies.items():
-        yield from (copy(attribute(target), attribute(source)) for source in sources)
+    yield from _copies(mapping.copies)
+    yield from _copies(mapping.together, either(f"{attribute(target)} != nil" for target in mapping.together))
     for target, template in mapping.objects.items():
         draft = f"span.cache[{literal(target)}]"
         yield from _fill(draft, template)
         yield default(attribute(target), f"String({draft})", f"{draft} != nil")
     for ours, theirs in mapping.renames.items():
         yield from (copy(attribute(theirs), attribute(ours)), delete(ours))
+    if mapping.hidden:
+        yield from _hide(mapping)
     if mapping.first_token_key:
         yield from _first_token(mapping.first_token_key)
     if mapping.unset_ok:

@@ -72,6 +72,37 @@ def test_langfuse(deliver):
     assert (search["langfuse.observation.input"], search["langfuse.observation.output"]) == ("refund", '[{"id":"d"}]')
 
 
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        ({A.PROMPT_VERSION: "v1", "gen_ai.prompt.variable.city": "Oslo"}, {"metadata.prompt_version": "v1"}),
+        ({"gen_ai.prompt": "q", "gen_ai.completion": "a"}, {"input": "q", "output": "a"}),
+        ({A.INPUT: "q", A.OUTPUT_MESSAGES: "[2]"}, {"input": "q", "output": "[2]"}),
+        ({A.TOOL_ARGUMENTS: "{}", A.OUTPUT: "a"}, {"input": "{}", "output": "a"}),
+        ({A.INPUT_MESSAGES: "[1]", A.OUTPUT_MESSAGES: "[2]"}, {}),  # which it reads as they are
+    ],
+)
+def test_nothing_hides_input_or_output_in_langfuse(span, given, shown):
+    copy = translate(MAPPINGS["langfuse"], span(attributes=given)).attributes
+    assert not [key for key in copy if key.startswith(("gen_ai.prompt", "gen_ai.completion"))]
+    own = {key.removeprefix("langfuse.observation."): value for key, value in copy.items() if key not in given}
+    assert own == {"type": "span", **shown}
+
+
+def test_flattened_messages_keep_their_place(span):
+    record = span(attributes={"gen_ai.prompt.0.content": "q", A.PROMPT_VERSION: "v1"})
+    langfuse, langsmith = (translate(MAPPINGS[name], record).attributes for name in ("langfuse", "langsmith"))
+    assert langfuse["llm.input_messages.0.content"] == langsmith["gen_ai.prompt.0.content"] == "q"
+    assert A.PROMPT_VERSION not in langsmith
+
+
+def test_langfuse_gets_no_part_of_a_count_that_it_would_add_to_it(span):
+    parts = dict.fromkeys((A.AUDIO_INPUT_TOKENS, "gen_ai.usage.details.x", "llm.token_count.prompt_details.audio"), 7)
+    copy = translate(MAPPINGS["langfuse"], span(attributes=CHAT | parts)).attributes
+    assert not parts.keys() & copy.keys()
+    assert [copy[key] for key in (A.INPUT_TOKENS, A.CACHE_READ_TOKENS, A.REASONING_TOKENS)] == [100, 40, 5]
+
+
 def test_langsmith(deliver):
     request, chat, search = deliver("langsmith")
     assert (request.path, request.headers["x-api-key"]) == ("/otel/v1/traces", "langsmith-key")

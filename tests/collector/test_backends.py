@@ -128,6 +128,8 @@ def test_the_gateway_translates_for_a_vendor_as_the_sdk_does(vendors):
         span("full", everything | {A.SPAN_TYPE: "llm_call"}),
         span("own kind", {A.SPAN_TYPE: "llm_call", **{each.kind_key: "theirs" for each in MAPPINGS.values()}}),
         span("copy", {A.SPAN_TYPE: "llm_call", A.DUPLICATE: True, "openinference.span.kind": "LLM"}),
+        span("flat", {"gen_ai.prompt.0.content": "q", "gen_ai.completion.0.content": "a", "gen_ai.prompt.name": "n"}),
+        span("whole", {"gen_ai.prompt": "q", A.OUTPUT_MESSAGES: "[]", "gen_ai.usage.details.x": 1}),
         span("bare"),
     ]
     sent[-1].status.code = 1

@@ -3,6 +3,7 @@
 These are plain tables, because the Collector's per-vendor rules are generated from them too.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -34,10 +35,18 @@ class VendorMapping:
     """Whether TOTAL_TOKENS is added, as the sum of input and output."""
     copies: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Each target takes the first of its sources that is present."""
+    together: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Further copies, made if the span has one of their targets, because the vendor then looks no further."""
     objects: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Each target is a JSON object, whose leaves name their source attributes."""
     renames: Mapping[str, str] = field(default_factory=dict)
     """From our name to the vendor's, where both together would be counted twice."""
+    hidden: str = ""
+    """A pattern for the keys that are left out, because the vendor would misread them."""
+    spared: tuple[str, ...] = ()
+    """The exceptions to `hidden`."""
+    lists: Mapping[str, str] = field(default_factory=dict)
+    """New names for the flattened lists among the hidden keys, which have the form `name.0.field`."""
     first_token_key: str = ""
     """Takes the time of the first token, in ISO 8601."""
     unset_ok: bool = False
@@ -51,8 +60,10 @@ _METADATA = {
     "workflow_id": A.WORKFLOW_ID,
     "tenant_id": A.TENANT_ID,
     "prompt_version": A.PROMPT_VERSION,
+    "prompt_name": "gen_ai.prompt.name",
     "agent_version": A.AGENT_VERSION,
     "inferred": A.INFERRED,
+    "cost_partial": A.COST_PARTIAL,
 }
 _OPENINFERENCE_KINDS: dict[str, str] = {
     **dict.fromkeys(SPAN_TYPES, "CHAIN"),
@@ -69,6 +80,12 @@ _OPENINFERENCE_TOKENS = {
     "llm.token_count.completion_details.reasoning": (A.REASONING_TOKENS,),
 }
 _VALUES = {"input.value": (*_INPUTS, A.TOOL_ARGUMENTS), "output.value": (*_OUTPUTS, A.TOOL_RESULT)}
+_LANGFUSE_USAGE = (
+    *(A.INPUT_TOKENS, A.OUTPUT_TOKENS, A.CACHE_READ_TOKENS, _CACHE_CREATION_TOKENS, A.REASONING_TOKENS, TOTAL_TOKENS),
+    *(f"gen_ai.usage.{name}" for name in ("cost", "prompt_tokens", "completion_tokens")),
+    *(f"llm.token_count.{name}" for name in ("prompt", "completion", "total")),
+    *_OPENINFERENCE_TOKENS,
+)
 
 MAPPINGS = {
     "langfuse": VendorMapping(
@@ -85,13 +102,21 @@ MAPPINGS = {
         },
         {"embeddings": "embedding", "invoke_agent": "agent"},
         copies={
-            "langfuse.observation.input": _INPUTS,
-            "langfuse.observation.output": _OUTPUTS,
+            "langfuse.observation.input": (*_INPUTS, "gen_ai.prompt"),
+            "langfuse.observation.output": (*_OUTPUTS, "gen_ai.completion"),
             "langfuse.version": (A.AGENT_VERSION,),
             "gen_ai.usage.cost": (A.COST,),
             **{f"langfuse.observation.metadata.{name}": (key,) for name, key in _METADATA.items()},
         },
+        together={
+            "langfuse.observation.input": (A.INPUT_MESSAGES, A.TOOL_ARGUMENTS),
+            "langfuse.observation.output": (A.OUTPUT_MESSAGES, A.TOOL_RESULT),
+        },
         renames={A.CACHE_WRITE_TOKENS: _CACHE_CREATION_TOKENS},
+        lists={"gen_ai.prompt": "llm.input_messages", "gen_ai.completion": "llm.output_messages"},
+        # It shows any prompt or completion key in place of the messages, and adds any unknown count to the total.
+        hidden=r"^(?:gen_ai\.(?:prompt|completion|usage\.)|llm\.token_count\.)",
+        spared=_LANGFUSE_USAGE,
         first_token_key="langfuse.observation.completion_start_time",
     ),
     "langsmith": VendorMapping(
@@ -123,6 +148,7 @@ MAPPINGS = {
                 "output_token_details": {"reasoning": A.REASONING_TOKENS},
             }
         },
+        hidden=r"^gen_ai\.prompt\.\D",  # it reads messages from under this name
     ),
     "phoenix": VendorMapping(
         "openinference.span.kind",
@@ -158,6 +184,20 @@ def _filled(template: Mapping[str, Any], attributes: Mapping[str, Any]) -> dict[
     return {name: value for name, value in values.items() if value is not None}
 
 
+def _copy(copies: Mapping[str, tuple[str, ...]], attributes: dict[str, Any]) -> None:
+    for target, sources in copies.items():
+        for source in sources:
+            if source in attributes:
+                attributes.setdefault(target, attributes[source])
+                break
+
+
+def _hide(key: str, lists: Mapping[str, str], attributes: dict[str, Any]) -> None:
+    value = attributes.pop(key)
+    if (item := re.fullmatch(r"(.+?)(\.\d.*)", key)) and item[1] in lists:
+        attributes[lists[item[1]] + item[2]] = value
+
+
 def translate(mapping: VendorMapping, record: SpanRecord) -> SpanRecord:
     """A copy of the record for one vendor."""
     attributes = dict(record.attributes)
@@ -175,17 +215,19 @@ def translate(mapping: VendorMapping, record: SpanRecord) -> SpanRecord:
         counts = [count for key in (A.INPUT_TOKENS, A.OUTPUT_TOKENS) if type(count := attributes.get(key)) is int]
         if len(counts) == 2 or (counts and operation == "embeddings"):
             attributes.setdefault(TOTAL_TOKENS, sum(counts))
-    for target, sources in mapping.copies.items():
-        for source in sources:
-            if source in attributes:
-                attributes.setdefault(target, attributes[source])
-                break
+    _copy(mapping.copies, attributes)
+    if not attributes.keys().isdisjoint(mapping.together):
+        _copy(mapping.together, attributes)
     for target, template in mapping.objects.items():
         if target not in attributes and (value := _filled(template, attributes)):
             attributes[target] = dumps(value).decode()
     for ours, theirs in mapping.renames.items():
         if ours in attributes:
             attributes.setdefault(theirs, attributes.pop(ours))
+    if mapping.hidden:
+        for key in list(filter(re.compile(mapping.hidden).match, attributes)):
+            if key not in mapping.spared:
+                _hide(key, mapping.lists, attributes)
     wait = attributes.get(A.TIME_TO_FIRST_TOKEN, attributes.get(A.TIME_TO_FIRST_CHUNK))
     if mapping.first_token_key and isinstance(wait, float) and 0 <= wait <= record.seconds:
         moment = datetime.fromtimestamp(record.start_ns / 1e9 + wait, UTC)
