@@ -1137,7 +1137,7 @@ processors:
       - clear(exemplar.filtered_attributes)
   filter/derived:
     metric_conditions:
-    - resource.attributes["telemetry.distro.name"] != "spanloom" and (metric.name == "gen_ai.client.operation.duration" or metric.name == "gen_ai.client.token.usage" or metric.name == "gen_ai.client.operation.time_to_first_chunk" or metric.name == "spanloom.llm.time_to_first_token" or metric.name == "spanloom.llm.output_speed" or metric.name == "spanloom.llm.calls" or metric.name == "spanloom.llm.cost" or metric.name == "spanloom.llm.calls_without_usage" or metric.name == "spanloom.llm.calls_without_price" or metric.name == "spanloom.llm.cache_read_tokens" or metric.name == "spanloom.llm.cache_write_tokens" or metric.name == "spanloom.llm.reasoning_tokens" or metric.name == "spanloom.tool.calls" or metric.name == "gen_ai.execute_tool.duration" or metric.name == "spanloom.tasks" or metric.name == "spanloom.task.duration" or metric.name == "spanloom.task.steps" or metric.name == "gen_ai.invoke_agent.duration" or metric.name == "gen_ai.invoke_workflow.duration" or metric.name == "spanloom.handoffs" or metric.name == "spanloom.approvals" or metric.name == "spanloom.approval.wait" or metric.name == "spanloom.retrieval.duration" or metric.name == "spanloom.retrieval.documents" or metric.name == "spanloom.retrieval.documents_in_prompt" or metric.name == "spanloom.retrieval.documents_cited" or metric.name == "spanloom.evaluations" or metric.name == "spanloom.evaluation.score" or metric.name == "spanloom.security.events" or metric.name == "spanloom.failures")
+    - resource.attributes["telemetry.distro.name"] != "spanloom" and (metric.name == "gen_ai.client.operation.duration" or metric.name == "gen_ai.client.token.usage" or metric.name == "gen_ai.client.operation.time_to_first_chunk" or metric.name == "spanloom.llm.time_to_first_token" or metric.name == "spanloom.llm.output_speed" or metric.name == "spanloom.llm.calls" or metric.name == "spanloom.llm.cost" or metric.name == "spanloom.llm.calls_without_usage" or metric.name == "spanloom.llm.calls_without_price" or metric.name == "spanloom.llm.calls_with_partial_cost" or metric.name == "spanloom.llm.cache_read_tokens" or metric.name == "spanloom.llm.cache_write_tokens" or metric.name == "spanloom.llm.reasoning_tokens" or metric.name == "spanloom.tool.calls" or metric.name == "gen_ai.execute_tool.duration" or metric.name == "spanloom.tasks" or metric.name == "spanloom.task.duration" or metric.name == "spanloom.task.steps" or metric.name == "gen_ai.invoke_agent.duration" or metric.name == "gen_ai.invoke_workflow.duration" or metric.name == "spanloom.handoffs" or metric.name == "spanloom.approvals" or metric.name == "spanloom.approval.wait" or metric.name == "spanloom.retrieval.duration" or metric.name == "spanloom.retrieval.documents" or metric.name == "spanloom.retrieval.documents_in_prompt" or metric.name == "spanloom.retrieval.documents_cited" or metric.name == "spanloom.evaluations" or metric.name == "spanloom.evaluation.score" or metric.name == "spanloom.security.events" or metric.name == "spanloom.failures")
 connectors:
   signal_to_metrics:
     error_mode: silent
@@ -1519,6 +1519,35 @@ connectors:
         optional: true
       conditions:
       - resource.attributes["telemetry.distro.name"] != "spanloom" and span.attributes["spanloom.span.type"] == "llm_call" and span.attributes["spanloom.cost.usd"] == nil and span.attributes["gen_ai.usage.input_tokens"] != nil and span.attributes["spanloom.duplicate"] != true and span.attributes["spanloom.usage.missing"] != true
+      sum:
+        value: '1'
+        monotonic: true
+    - name: spanloom.llm.calls_with_partial_cost
+      description: Model calls whose cost covers only part of the bill
+      unit: '{call}'
+      include_resource_attributes:
+      - key: service.name
+      attributes:
+      - key: spanloom.workflow.id
+        optional: true
+      - key: spanloom.tenant.id
+        optional: true
+      - key: gen_ai.prompt.version
+        optional: true
+      - key: gen_ai.operation.name
+        optional: true
+      - key: gen_ai.provider.name
+        optional: true
+      - key: gen_ai.request.model
+        optional: true
+      - key: gen_ai.response.model
+        optional: true
+      - key: server.address
+        optional: true
+      - key: server.port
+        optional: true
+      conditions:
+      - resource.attributes["telemetry.distro.name"] != "spanloom" and span.attributes["spanloom.span.type"] == "llm_call" and span.attributes["spanloom.duplicate"] != true and span.attributes["spanloom.cost.partial"] == true
       sum:
         value: '1'
         monotonic: true

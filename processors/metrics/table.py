@@ -83,6 +83,8 @@ METRICS: Final = (
            "llm_call", _MODEL, when={A.USAGE_MISSING: True}),
     Metric("spanloom.llm.calls_without_price", "{call}", "Model calls that reported usage and have no known price",
            UNPRICED, _MODEL, when={A.USAGE_MISSING: False}),
+    Metric("spanloom.llm.calls_with_partial_cost", "{call}", "Model calls whose cost covers only part of the bill",
+           "llm_call", _MODEL, when={A.COST_PARTIAL: True}),
     Metric("spanloom.llm.cache_read_tokens", "{token}", "The part of the input tokens that was read from the cache",
            "llm_call", _MODEL, A.CACHE_READ_TOKENS),
     Metric("spanloom.llm.cache_write_tokens", "{token}", "The part of the input tokens that was written to the cache",

@@ -52,6 +52,17 @@ def test_a_task_is_one_tree(start, span, printed):
     ]
 
 
+def test_a_partial_cost_is_a_lower_bound(start, span, printed):
+    call = {A.SPAN_TYPE: "llm_call", A.COST: 0.5}
+    task = span("task", {A.TASK: True})
+    start("tree").accept([span("a", call, parent=task), span("b", call | {A.COST_PARTIAL: True}, parent=task), task])
+    assert printed().splitlines()[2:5] == [
+        "├─ a  500 ms  $0.500000",
+        "└─ b  500 ms  at least $0.500000",
+        "total: 2 model calls  at least $1.000000",
+    ]
+
+
 def test_text_stays_text_and_short(start, span, printed):
     start("tree").accept([span("a\x1b[2J\ud800", {A.INPUT: "\r\u202e" + "x" * 10**6, A.USER_ID: "u\nforged"})])
     text = printed()

@@ -92,7 +92,7 @@ def test_delta_windows_meet_and_cumulative_ones_keep_their_start():
 def test_every_metric_in_the_table_can_be_fed():
     numbers = {m.value: 2 for m in table.METRICS if isinstance(m.value, str)}
     found = measure(
-        span("llm_call", numbers | {A.USAGE_MISSING: True}),
+        span("llm_call", numbers | {A.USAGE_MISSING: True, A.COST_PARTIAL: True}),
         span("llm_call", {A.INPUT_TOKENS: 3}),
         *[span("tool_call", {A.FINGERPRINT: "f", A.FAILURE_MODE: "tool"})] * 2,
         span("agent_step", numbers | {A.TASK: True, A.OPERATION: "invoke_agent"}),
@@ -119,6 +119,11 @@ def test_a_shared_window_is_a_call_without_latency():
 def test_unknown_is_absent_and_a_lone_call_is_no_task(unknown):
     found = measure(span("llm_call", {A.OUTPUT_TOKENS: unknown, A.COST: unknown}))
     assert set(found) == {"gen_ai.client.operation.duration", "spanloom.llm.calls"}
+
+
+def test_a_partial_cost_is_added_and_counted_as_such():
+    found = measure(span("llm_call", {A.COST: 1.0}), span("llm_call", {A.COST: 2.0, A.COST_PARTIAL: True}))
+    assert [found[f"spanloom.llm.{name}"][0].value for name in ("cost", "calls_with_partial_cost")] == [3, 1]
 
 
 def test_odd_labels_are_counted_and_private_ids_are_never_labels():

@@ -31,6 +31,7 @@ class Call(NamedTuple):
     input_tokens: float | None
     output_tokens: float | None
     cost: float | None
+    partial_cost: bool
 
 
 class Node(NamedTuple):
@@ -52,7 +53,8 @@ class Node(NamedTuple):
         call = None
         if attributes.get(A.SPAN_TYPE) == "llm_call" and not attributes.get(A.DUPLICATE):
             values = map(attributes.get, (A.INPUT_TOKENS, A.OUTPUT_TOKENS, A.COST))
-            call = Call(*(value if isinstance(value, int | float) else None for value in values))
+            sent, received, cost = (value if isinstance(value, int | float) else None for value in values)
+            call = Call(sent, received, cost, bool(attributes.get(A.COST_PARTIAL)))
         failed = record.status_code == ERROR
         return cls(
             record.span_id,
@@ -78,7 +80,8 @@ def _duration(seconds: float) -> str:
 
 def _usage(calls: Sequence[Call]) -> Iterator[str]:
     """Sums of what is known. A sum that lacks a call says so."""
-    for values, form in zip(zip(*calls, strict=True), ("{:,} in", "{:,} out", "${:.6f}"), strict=False):
+    cost = "at least ${:.6f}" if any(call.partial_cost for call in calls) else "${:.6f}"
+    for values, form in zip(zip(*calls, strict=True), ("{:,} in", "{:,} out", cost), strict=False):
         if known := [value for value in values if value is not None]:
             yield form.format(sum(known)) + ("" if len(known) == len(calls) else f" ({len(known)} of {len(calls)})")
 
