@@ -21,9 +21,10 @@ collector: $(COLLECTOR)
 	mkdir -p $(BUILD)
 	ln -sf $(COLLECTOR) $(BUILD)/
 
-# Rewrites rules.yaml and backends/ from the Python tables.
+# Rewrites rules.yaml, backends/, the alerts and the dashboard from the Python tables.
 rules:
 	$(PYTHON) -m generator
+	$(PYTHON) -m generator.monitoring
 
 test: collector test-programs
 	cd .. && $(PYTHON) -m pytest tests/collector

@@ -8,12 +8,14 @@ CONFIGS = Path(__file__).parents[1] / "collector-config"
 
 
 def generated(folder):
-    paths = [folder / "rules.yaml", *folder.glob("backends/*.yaml")]
+    single = ("rules.yaml", "monitoring/alerts.yaml", "monitoring/dashboard.json")
+    paths = [*(folder / name for name in single), *folder.glob("backends/*.yaml")]
     return {str(path.relative_to(folder)): path.read_text(encoding="utf-8") for path in paths}
 
 
 def test_the_committed_rules_are_what_the_tables_generate(tmp_path):
-    subprocess.run([sys.executable, "-m", "generator", tmp_path], cwd=CONFIGS, check=True)
+    for module in ("generator", "generator.monitoring"):
+        subprocess.run([sys.executable, "-m", module, tmp_path], cwd=CONFIGS, check=True)
     fresh, committed = generated(tmp_path), generated(CONFIGS)
     stale = sorted(name for name in fresh | committed if fresh.get(name) != committed.get(name))
     assert not stale, f"run `make -C collector-config rules PYTHON={sys.executable}`"

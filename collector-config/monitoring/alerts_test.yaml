@@ -113,3 +113,44 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, instance: sick, exporter: e}
             exp_annotations: {summary: e on sick could not deliver spans}
+
+  - name: short processes, each with one export
+    interval: 1m
+    input_series:
+      - {series: 'spanloom_llm_calls_total{service_name="sick",exported_instance="0",gen_ai_request_model="m",spanloom_status="success"}', values: _x69 500+0x60}
+      - {series: 'spanloom_llm_calls_total{service_name="sick",exported_instance="1",gen_ai_request_model="m",spanloom_status="failed"}', values: _x99 10+0x60}
+      - {series: 'spanloom_llm_calls_total{service_name="sick",exported_instance="2",gen_ai_request_model="m",spanloom_status="success"}', values: _x99 30+0x60}
+      - {series: 'spanloom_llm_cost_total{service_name="sick",exported_instance="1"}', values: _x89 4+0x60}
+      - {series: 'spanloom_llm_cost_total{service_name="sick",exported_instance="2"}', values: _x89 4+0x60}
+      # A long-lived process whose totals another Collector has taken over.
+      - {series: 'spanloom_llm_calls_total{service_name="moved",instance="a",exported_instance="3",gen_ai_request_model="m",spanloom_status="failed"}', values: 900+0x98 stale}
+      - {series: 'spanloom_llm_calls_total{service_name="moved",instance="b",exported_instance="3",gen_ai_request_model="m",spanloom_status="failed"}', values: _x99 900+0x60}
+      # Prometheus could not scrape for half an hour.
+      - {series: 'spanloom_llm_calls_total{service_name="unseen",gen_ai_request_model="m",spanloom_status="failed"}', values: 900+0x68 _x30 900+0x60}
+    alert_rule_test:
+      - eval_time: 106m
+        alertname: ModelCallsFailing
+        exp_alerts:
+          - exp_labels: {severity: critical, service_name: sick, gen_ai_request_model: m}
+            exp_annotations: {summary: "25% of sick's calls to m fail"}
+      - {eval_time: 112m, alertname: ModelCallsFailing, exp_alerts: []}
+      - eval_time: 106m
+        alertname: CostSpike
+        exp_alerts:
+          - exp_labels: {severity: warning, service_name: sick}
+            exp_annotations: {summary: sick spent over three times its usual cost in the last hour}
+
+  - name: totals that the Collector forgot while they stood still, and began again
+    interval: 1m
+    input_series:
+      - {series: 'up{instance="a"}', values: 1+0x120}
+      - {series: 'spanloom_security_events_total{service_name="sick",instance="a",spanloom_security_kind="secret"}', values: 1+0x60 stale _x28 1+0x30}
+      # This Collector was out of reach instead.
+      - {series: 'up{instance="b"}', values: 1+0x60 0+0x28 1+0x30}
+      - {series: 'spanloom_security_events_total{service_name="unseen",instance="b",spanloom_security_kind="secret"}', values: 1+0x60 stale _x28 1+0x30}
+    alert_rule_test:
+      - eval_time: 92m
+        alertname: SecurityEvent
+        exp_alerts:
+          - exp_labels: {severity: critical, service_name: sick, spanloom_security_kind: secret}
+            exp_annotations: {summary: "Security event in sick: secret"}

@@ -6,6 +6,7 @@ import subprocess
 from urllib.parse import urlencode
 
 import pytest
+import yaml
 from collector.programs import BUILD, CONFIGS, ROOT, Prometheus, get, until
 from collector.traffic import CHAT, send, span
 
@@ -92,6 +93,37 @@ def test_two_processes_of_one_service_add_up(pipe, tmp_path):
     for _ in range(2):
         launch(tmp_path, ROOT / "examples/support_agent.py", env={"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url})
     assert collector.total("spanloom_llm_calls_total") == 10
+
+
+JOBS = """
+    import os
+    from opentelemetry import trace
+    tracer = trace.get_tracer("job")
+    call = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4o-mini"}
+    for _ in range(60):
+        if not (job := os.fork()):
+            usage = {"gen_ai.usage.input_tokens": 100, "gen_ai.usage.output_tokens": 10, "spanloom.cost.usd": 1.0}
+            tracer.start_span("chat", attributes=call | usage).end()
+            for _ in range(10):
+                with tracer.start_span("chat", attributes=call) as failing:
+                    failing.set_status(trace.StatusCode.ERROR)
+            os._exit(0)
+        os.waitpid(job, 0)
+"""
+
+
+def test_short_processes_are_counted(watched, tmp_path):
+    collector, _, prometheus = watched
+    launch(tmp_path, JOBS, env={"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_SERVICE_NAME": "jobs"})
+    until(lambda: values(prometheus, "count(spanloom_llm_cost_total)") == [60])
+    panels = {panel["title"]: [values(prometheus, it["expr"]) for it in panel["targets"]] for panel in PANELS[:3]}
+    (calls,), (failed,) = panels["Model calls and failure rate"]
+    (an_hour,) = panels["Tokens and cost"][1]
+    assert (calls * 300, failed, an_hour / 12) == pytest.approx((660, 600 / 660, 60))
+    assert all(panels["Model latency"])
+    rules = yaml.safe_load((CONFIGS / "monitoring/alerts.yaml").read_text())["groups"][0]["rules"]
+    raised = {rule["alert"]: found for rule in rules if (found := values(prometheus, rule["expr"]))}
+    assert raised == {"ModelCallsFailing": [pytest.approx(600 / 660)], "CostSpike": [pytest.approx(60)]}
 
 
 def test_the_five_core_panels_have_data_for_an_agent_in_another_language(watched):
