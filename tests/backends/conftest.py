@@ -94,6 +94,39 @@ def soon():
     return lambda: time.monotonic() + 30
 
 
+@pytest.fixture(scope="session")
+def tls(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tls")
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*make.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    return certificate, key
+
+
+@pytest.fixture
+def trust(tls):
+    """The variables with which a client trusts that certificate, and shows it too."""
+    files = {"CERTIFICATE": tls[0], "CLIENT_CERTIFICATE": tls[0], "CLIENT_KEY": tls[1]}
+    return {f"OTEL_EXPORTER_OTLP_{name}": path for name, path in files.items()}
+
+
+@pytest.fixture
+def session(tmp_path, monkeypatch):
+    """The variables that choose a credential provider, whose session signs each request."""
+    (tmp_path / "signing.py").write_text(
+        "import requests\n"
+        "def session():\n"
+        "    made = requests.Session()\n"
+        "    made.headers['x-signature'] = 'signed'\n"
+        "    return made\n"
+    )
+    (info := tmp_path / "signing-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: signing\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[opentelemetry_otlp_credential_provider]\nsigning = signing:session\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    return {"OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER": "signing"}
+
+
 _PRELUDE = """\
 import os, signal, sys, time
 from opentelemetry import trace

@@ -13,6 +13,7 @@ from support.provider import chat
 from support.receiver import HANG
 
 both_protocols = pytest.mark.parametrize("protocol", ["http", "grpc"])
+ONLY_AT_EXIT = {"OTEL_BSP_SCHEDULE_DELAY": "600000"}
 
 
 def names(receiver):
@@ -172,14 +173,62 @@ def test_sigterm_during_the_last_flush(serve, spawn, leave, handler, statuses):
         import threading
         {HANDLERS[handler][0]}
         from spanloom.backends.sinks import OtlpSink
-        OtlpSink.prepare = lambda sink: signal.pthread_kill(threading.main_thread().ident, 15)
+        def signal_first(sink, records, accept=OtlpSink.accept):
+            signal.pthread_kill(threading.main_thread().ident, 15)
+            accept(sink, records)
+        OtlpSink.accept = signal_first
         work("last")
         {leave}
     """
-    process = spawn(script, receiver.env)
+    process = spawn(script, receiver.env | ONLY_AT_EXIT)
     assert process.communicate(timeout=90)[1] == ""
     assert process.returncode in statuses
     assert names(receiver) == ["last"]
+
+
+CELERY = """
+    from pathlib import Path
+    import celery
+    from spanloom.backends.sinks import OtlpSink
+    app = celery.Celery(broker="filesystem://")
+    app.conf.broker_transport_options = {"data_folder_in": "queue", "data_folder_out": "queue"}
+
+    def await_signal(sink, records, accept=OtlpSink.accept):
+        Path(f"{os.getpid()}.flushing").touch()
+        while not Path(f"{os.getpid()}.signalled").exists():
+            time.sleep(0.01)
+        accept(sink, records)
+
+    @app.task(name="job")
+    def job(number):
+        work(number)
+        Path(f"{os.getpid()}.worked").touch()
+        OtlpSink.accept = await_signal
+
+    def late(pid, number, kill=os.kill):
+        while Path(f"{pid}.worked").exists() and not Path(f"{pid}.flushing").exists():
+            time.sleep(0.01)
+        kill(pid, number)
+        Path(f"{pid}.signalled").touch()
+
+    @celery.signals.worker_ready.connect
+    def begin(**_):
+        os.kill = late
+        for number in range(4):
+            job.delay(number)
+"""
+
+
+def test_celery_s_children_deliver_as_they_are_replaced(serve, spawn, tmp_path):
+    """The pool terminates each child that has done its tasks. Here it is late, and meets the child's last flush."""
+    receiver = serve()
+    (tmp_path / "queue").mkdir()
+    command = "celery -A app worker --concurrency 2 --max-tasks-per-child 1 --without-mingle --without-gossip"
+    process = spawn(CELERY, receiver.env | ONLY_AT_EXIT, command.split())
+    receiver.wait_for(4, timeout=60)
+    process.terminate()
+    finish(process, quiet=False)
+    assert names(receiver) == list("0123")
 
 
 WEB = """
@@ -233,6 +282,19 @@ def test_flush_under_gevent(serve, spawn, protocol):
     """
     finish(spawn(script, receiver.env), -15)
     assert names(receiver) == list("0123")
+
+
+def test_the_application_s_https_survives_gevent_s_late_patching(serve, spawn):
+    script = """
+        from gevent import monkey
+        monkey.patch_all()
+        import urllib3
+        urllib3.util.create_urllib3_context()
+        work("a")
+    """
+    receiver = serve()
+    finish(spawn(script, receiver.env))
+    assert names(receiver) == ["a"]
 
 
 def test_a_serverless_handler_delivers_before_it_returns(serve, spawn):

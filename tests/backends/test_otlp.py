@@ -39,15 +39,28 @@ def test_protocol_and_url(env, variables, protocol, url):
 
 
 @both_protocols
-def test_headers_and_compression(serve, start, span, soon, protocol):
+@pytest.mark.parametrize(("prefix", "compression"), [("", "gzip"), ("TRACES_", "deflate")])
+def test_headers_and_compression(serve, start, span, soon, protocol, prefix, compression):
     receiver = serve(protocol)
-    options = {"OTEL_EXPORTER_OTLP_HEADERS": "Authorization=Bearer%20k", "OTEL_EXPORTER_OTLP_COMPRESSION": "gzip"}
-    sink = start("otlp", **receiver.env, **options)
+    options = {"HEADERS": "Authorization=other", "COMPRESSION": "none"}
+    options |= {f"{prefix}HEADERS": "Authorization=Bearer%20k", f"{prefix}COMPRESSION": compression}
+    sink = start("otlp", **receiver.env, **{f"OTEL_EXPORTER_OTLP_{name}": value for name, value in options.items()})
     sink.accept([span("one")])
     assert sink.flush(soon())
     assert names(receiver) == ["one"]
     assert receiver.requests[0].headers["authorization"] == "Bearer k"
-    assert protocol == "grpc" or receiver.requests[0].headers["content-encoding"] == "gzip"
+    assert protocol == "grpc" or receiver.requests[0].headers["content-encoding"] == compression
+
+
+@both_protocols
+@pytest.mark.parametrize("variable", ["OTEL_EXPORTER_OTLP_TIMEOUT", "OTEL_EXPORTER_OTLP_TRACES_TIMEOUT"])
+def test_a_request_that_hangs_is_sent_again_after_the_timeout(serve, start, span, protocol, variable):
+    receiver = serve(protocol)
+    receiver.script(HANG)
+    sink = start("otlp", **receiver.env | {"OTEL_EXPORTER_OTLP_TIMEOUT": 600} | {variable: 0.3})
+    assert sink.outbox.destination.timeout == 0.3
+    sink.accept([span("one")])
+    assert receiver.wait_for()[0].name == "one"
 
 
 @both_protocols

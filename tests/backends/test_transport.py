@@ -3,7 +3,6 @@
 import select
 import socket
 import socketserver
-import subprocess
 import threading
 import time
 from email.utils import formatdate
@@ -33,49 +32,18 @@ def send(env):
     return once
 
 
-@pytest.fixture(scope="module")
-def tls(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tls")
-    key, certificate = folder / "key.pem", folder / "certificate.pem"
-    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*make.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    return certificate, key
-
-
-def trusting(tls):
-    files = {"CERTIFICATE": tls[0], "CLIENT_CERTIFICATE": tls[0], "CLIENT_KEY": tls[1]}
-    return {f"OTEL_EXPORTER_OTLP_{name}": path for name, path in files.items()}
-
-
-@pytest.fixture
-def session(tmp_path, monkeypatch):
-    """The variables that choose a credential provider, whose session signs each request."""
-    (tmp_path / "signing.py").write_text(
-        "import requests\n"
-        "def session():\n"
-        "    made = requests.Session()\n"
-        "    made.headers['x-signature'] = 'signed'\n"
-        "    return made\n"
-    )
-    (info := tmp_path / "signing-1.dist-info").mkdir()
-    (info / "METADATA").write_text("Name: signing\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[opentelemetry_otlp_credential_provider]\nsigning = signing:session\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    return {"OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER": "signing"}
-
-
 @both_protocols
-def test_mutual_tls(serve, send, tls, protocol):
-    assert send(**serve(protocol, tls=tls).env, **trusting(tls)).outcome is Outcome.ACCEPTED
+def test_mutual_tls(serve, send, tls, trust, protocol):
+    assert send(**serve(protocol, tls=tls).env, **trust).outcome is Outcome.ACCEPTED
 
 
 def test_an_unknown_certificate_is_not_trusted(serve, send, tls):
     assert send(**serve(tls=tls).env).detail == "SSLCertVerificationError"
 
 
-def test_a_credential_provider_s_session_sends(serve, send, tls, session):
+def test_a_credential_provider_s_session_sends(serve, send, tls, trust, session):
     receiver = serve(tls=tls)
-    assert send(**receiver.env, **trusting(tls), **session).outcome is Outcome.ACCEPTED
+    assert send(**receiver.env, **trust, **session).outcome is Outcome.ACCEPTED
     assert receiver.requests[0].headers["x-signature"] == "signed"
 
 
@@ -103,7 +71,7 @@ def test_a_proxy_is_passed_by(serve, send, exempt):
     assert (len(proxy.requests), len(backend.requests)) == (0, 1)
 
 
-def test_a_proxy_tunnels_and_sees_no_key(serve, send, tls):
+def test_a_proxy_tunnels_and_sees_no_key(serve, send, tls, trust):
     backend, asked = serve(tls=tls), []
 
     class Tunnel(socketserver.BaseRequestHandler):
@@ -118,7 +86,7 @@ def test_a_proxy_tunnels_and_sees_no_key(serve, send, tls):
     with socketserver.TCPServer(("127.0.0.1", 0), Tunnel) as proxy:
         threading.Thread(target=proxy.handle_request, daemon=True).start()
         url = f"http://me:p%40ss@127.0.0.1:{proxy.server_address[1]}"
-        reply = send(**backend.env, **trusting(tls), HTTPS_PROXY=url, OTEL_EXPORTER_OTLP_HEADERS="x-api-key=k")
+        reply = send(**backend.env, **trust, HTTPS_PROXY=url, OTEL_EXPORTER_OTLP_HEADERS="x-api-key=k")
     assert reply.outcome is Outcome.ACCEPTED
     assert asked[0].startswith(b"CONNECT 127.0.0.1:%d " % backend.port)
     assert b"bWU6cEBzcw==" in asked[0] and b"x-api-key" not in asked[0]
@@ -127,10 +95,12 @@ def test_a_proxy_tunnels_and_sees_no_key(serve, send, tls):
 
 @pytest.mark.parametrize("secure", [False, True])
 @pytest.mark.parametrize(("keep_alive", "connections"), [(True, 1), (False, 3)])
-def test_a_connection_is_used_for_as_long_as_the_server_keeps_it(serve, env, tls, secure, keep_alive, connections):
+def test_a_connection_is_used_for_as_long_as_the_server_keeps_it(
+    serve, env, tls, trust, secure, keep_alive, connections
+):
     receiver = serve(tls=tls if secure else None)
     receiver.keep_alive = keep_alive
-    env(**receiver.env, **trusting(tls))
+    env(**receiver.env, **trust)
     transport = Transport(destination_of("otlp", "traces"))
     assert {transport.send(b"\x0a\x00", 30).outcome for _ in range(3)} == {Outcome.ACCEPTED}
     assert (len(receiver.requests), len(receiver.connections)) == (3, connections)
