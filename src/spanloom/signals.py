@@ -142,8 +142,8 @@ class Signals:
         """What belongs to the application is only flushed; it shuts that down itself."""
         ours = self._installed_readers
         last_calls = [reader.shutdown if reader in ours else reader.collect for reader in self._pushing_readers()]
-        last_calls.append(partial(otel.shut_down, self._loggers) if self._owns_logs else self._loggers.force_flush)
-        if not _call(last_calls, deadline):
+        last_logs = partial(otel.shut_down, self._loggers) if self._owns_logs else self._loggers.force_flush
+        if not _call([*last_calls, last_logs], deadline):
             lost("metrics or logs", "not ready before exit")
         for outbox in self._outboxes:  # each has its own thread, so one that hangs holds up no other's data
             outbox.close(deadline)
