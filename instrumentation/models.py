@@ -1,7 +1,6 @@
 """Model calls: one span for each, however many layers see it, in the task that it belongs to."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from time import time_ns
 from typing import Any
 
@@ -9,19 +8,14 @@ from opentelemetry.context import Context, get_current
 
 from spanloom.core.frozen import dumps
 from spanloom.core.guard import contained
-from spanloom.core.keys import version_hash
 from spanloom.core.recorder import Ids
 from spanloom.instrumentation import driver, loops, tools
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.loops.history import last_turn, results_for
 from spanloom.instrumentation.messages import Prompt, Reply, tool_definition
 from spanloom.instrumentation.run import Request, Run
+from spanloom.instrumentation.versions import prompt_version as prompt_version
 from spanloom.semconv.operation import Operation
-
-
-@lru_cache(maxsize=32)
-def prompt_version(system_prompt: str) -> str:
-    return version_hash(system_prompt.encode("utf-8", "replace"))
 
 
 class ModelCall:
