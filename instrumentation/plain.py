@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from opentelemetry.context import Context
+from opentelemetry.sdk.trace.id_generator import IdGenerator, RandomIdGenerator
 from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
 
 from spanloom.core.recorder import Ids
@@ -17,6 +18,7 @@ class PlainRecorder:
     def __init__(self, provider: TracerProvider, redact: Callable[[Mapping[str, Any]], dict[str, Any]]) -> None:
         self._tracer = provider.get_tracer("spanloom", __version__)
         self._redact = redact
+        self._ids: IdGenerator = getattr(provider, "id_generator", None) or RandomIdGenerator()
 
     def open(self, op: Operation, context: Context, ids: Ids, start_ns: int) -> Span:
         kind = SpanKind.CLIENT if op.client else SpanKind.INTERNAL
@@ -24,6 +26,9 @@ class PlainRecorder:
 
     def enclose(self, children: Sequence[Span], op: Operation, start_ns: int) -> None:
         return None
+
+    def new_trace_id(self) -> int:
+        return self._ids.generate_trace_id()
 
     def close(self, span: Span, op: Operation, ids: Ids, end_ns: int) -> None:
         attributes = self._redact({**encode(op)[0], **ids, "name": op.name})

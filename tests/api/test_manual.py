@@ -9,6 +9,7 @@ import pytest
 from opentelemetry import baggage, context, trace
 
 import spanloom
+from spanloom.core import guard
 from spanloom.instrumentation import driver
 from support.clients import HI, MODEL, openai_client
 from support.provider import chat
@@ -66,6 +67,21 @@ def test_new_trace(spans):
     first, second = contextvars.copy_context().run(work)
     assert [f"{span.trace_id:032x}" for span in spans.all()] == [first, first, second, second]
     assert [span.attributes.get("user.id") for span in spans.all()] == ["a", "a", None, None]
+
+
+def test_a_new_trace_takes_its_id_from_the_providers_generator(spans, monkeypatch):
+    monkeypatch.setattr(trace.get_tracer_provider().id_generator, "generate_trace_id", lambda: 0xABC)
+    assert int(contextvars.copy_context().run(tracer.new_trace), 16) == 0xABC
+
+
+def test_a_span_that_is_never_ended_is_counted_and_sent(spans):
+    before = guard.losses["span end", "never ended"]
+    forgotten = tracer.start_span("forgotten", "agent_step")
+    tracer.start_span("child", parent=forgotten).end()
+    del forgotten
+    assert spans.tree() == "forgotten\n  child"
+    assert spans.named("forgotten")[0].attributes["spanloom.status"] == "cancelled"
+    assert guard.losses["span end", "never ended"] == before + 1
 
 
 def test_an_exception_that_escapes_a_task_is_an_error_span(spans):

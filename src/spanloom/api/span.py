@@ -1,15 +1,19 @@
 """A span that the application makes by hand, on the same record as the instrumented ones."""
 
+import os
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from time import time_ns
 from types import TracebackType
 from typing import Any
 
 from opentelemetry.context import Context
 
 from spanloom.core.errors import UserError
-from spanloom.core.guard import contained
-from spanloom.instrumentation import driver, tools
+from spanloom.core.frozen import Frozen
+from spanloom.core.guard import contained, lost
+from spanloom.instrumentation import driver, loops, tools
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.graphs.runs import note_answer
 from spanloom.instrumentation.retrieval import Document, Retrieval
@@ -28,6 +32,8 @@ def one_of(what: str, value: object, allowed: tuple[str, ...]) -> None:
 class Span:
     """Set its fields at any time before it ends. As a context manager it is current inside the block."""
 
+    _call: Call | None = None
+
     def __init__(
         self, name: str, span_type: SpanType, input_snapshot: Any = None, context: Context | None = None, **fields: Any
     ) -> None:
@@ -41,7 +47,7 @@ class Span:
         """For a `rag_query`: `Document`s, LangChain documents, dicts or texts, best first."""
         self.metadata: dict[str, Any] = {}
         """Always exported, redacted, as `spanloom.metadata.<key>`. An `error` key is content."""
-        self._call: Call | None = None
+        self._process = os.getpid()
         self._retrieval: Retrieval | None = None
         self._usage: dict[str, Any] = {}
         self._scope: AbstractContextManager[None] = nullcontext()
@@ -117,6 +123,16 @@ class Span:
     def __exit__(self, kind: object, error: BaseException | None, frames: TracebackType | None) -> None:
         self._scope.__exit__(None, None, None)
         self.end(error)
+
+    def __del__(self) -> None:
+        """Nobody can end it any more. It is sent as `cancelled`, since its children need their parent."""
+        call = self._call
+        if call is not None and not call.ended and self._process == os.getpid():  # after a fork, it is the parent's
+            with contained:
+                lost("span end", "never ended")
+                self._describe(call)
+                size = sum([len(value.data) for value in vars(call.op).values() if type(value) is Frozen])
+                loops.registry.postpone(partial(call.end, GeneratorExit(), time_ns()), size, in_finaliser=True)
 
 
 def as_document(item: Any) -> Document:

@@ -20,13 +20,13 @@ class Tracer:
 
         `ids` are those of `context`, and hold until the next call.
         """
-        trace_id = secrets.randbits(128) or 1
-        if driver.recorder is not None:
-            now = get_current()
-            pinned: Any = now.get(TRACE_KEY)
-            around = pinned[1] if pinned else ids_in(now)
-            kept = {key: value for key, value in now.items() if key not in (SPAN_KEY, driver.CALL_KEY)}
-            attach(Context({**kept, TRACE_KEY: (trace_id, around), IDS_KEY: {**around, **driver.correlation_ids(ids)}}))
+        if driver.recorder is None:
+            return secrets.token_hex(16)
+        trace_id, now = driver.recorder.new_trace_id(), get_current()
+        pinned: Any = now.get(TRACE_KEY)
+        around = pinned[1] if pinned else ids_in(now)
+        kept = {key: value for key, value in now.items() if key not in (SPAN_KEY, driver.CALL_KEY)}
+        attach(Context({**kept, TRACE_KEY: (trace_id, around), IDS_KEY: {**around, **driver.correlation_ids(ids)}}))
         return f"{trace_id:032x}"
 
     def start_span(

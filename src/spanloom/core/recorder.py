@@ -10,10 +10,13 @@ from opentelemetry.trace import INVALID_SPAN, Span, set_span_in_context
 
 from spanloom import settings
 from spanloom.core.guard import contained
+from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
 
 Ids = Mapping[str, str]
 """Correlation ids by attribute name."""
+DECLINED: Ids = {A.SNAPSHOT: "declined"}
+"""An application's refusal of content. Among the ids, it reaches every span and log record that they reach."""
 IDS_KEY = create_key("spanloom-ids")
 TRACE_KEY = create_key("spanloom-trace")
 """Set by `new_trace`: the id that root spans take, and the ids from before."""
@@ -32,6 +35,9 @@ class Recorder(Protocol):
 
     def enclose(self, children: Sequence[Span], op: Operation, start_ns: int) -> Span | None:
         """Start a span between open siblings and their parent, or return None if that cannot be done."""
+
+    def new_trace_id(self) -> int:
+        """An id from the provider's generator."""
 
     def close(self, span: Span, op: Operation, ids: Ids, end_ns: int) -> None: ...
 
