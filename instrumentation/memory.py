@@ -9,7 +9,7 @@ from opentelemetry.trace import SpanContext
 from spanloom.core.bounded import Recent
 from spanloom.core.frozen import dumps
 from spanloom.core.keys import keyed_hash
-from spanloom.instrumentation import driver
+from spanloom.instrumentation import driver, labels
 from spanloom.instrumentation.driver import Call
 from spanloom.semconv.operation import Operation
 from spanloom.semconv.types import MEMORY_READ
@@ -23,6 +23,7 @@ def start_memory(
 ) -> Call:
     """`operation` is one of the conventions' memory operations. `fields` are further `Operation` fields."""
     op = Operation(type="custom", name=operation, operation=operation, memory_store=store, **fields)
+    op.memory_record_id = None if op.memory_record_id is None else labels.identifier(op.memory_record_id)
     call = driver.start(op, context)
     op.memory_query = call.keep(query)
     if operation != MEMORY_READ and op.memory_source is None and call.parent is not None:

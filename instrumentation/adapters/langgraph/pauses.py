@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from spanloom.core.bounded import Recent
-from spanloom.instrumentation import events
+from spanloom.instrumentation import events, labels
 from spanloom.instrumentation.adapters.langgraph import decisions
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.graphs import runs
@@ -77,7 +77,7 @@ class Pauses:
         for key, (node, value) in self._raised.items():
             questions = decisions.questions_in(value)
             for n, question in enumerate(questions):
-                names.append(question.tool or runs.askers.get(key, node))
+                names.append(_name(question) or runs.askers.get(key, node))
                 if key not in self._unanswered:
                     detail = readable(question.detail)
                     events.approval(names[-1], _part_id(key, n, questions), None, context, detail=detail)
@@ -99,7 +99,7 @@ class Pauses:
             if question.tool is None and decision in ("rejected", "answered"):
                 self._refused.add(task_id)
             events.approval(
-                question.tool or asker,
+                _name(question) or asker,
                 _part_id(key, n, questions),
                 decision,
                 self._call.context,
@@ -129,6 +129,10 @@ class Pauses:
             approver = decisions.approver_in(loop.config.get("metadata"), loop.config["configurable"])
             decision = "edited" if edited else "approved"
             events.approval(*known, decision, self._call.context, approver=approver, paused_ns=saved.saved_ns)
+
+
+def _name(question: decisions.Question) -> str | None:
+    return question.tool and labels.tool_name(question.tool, None)
 
 
 def _marked(nodes: list[str], marked: Any) -> str:

@@ -1,20 +1,17 @@
 """Reads and writes of a store, as memory spans."""
 
 import asyncio
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from opentelemetry.context import Context, create_key, get_current
 
-from spanloom.core.keys import keyed_hash
-from spanloom.instrumentation import memory
+from spanloom.instrumentation import labels, memory
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.hooks import Begin, Watch, watch_family
 from spanloom.semconv.types import MEMORY_READ
 
 _STORE_KEY = create_key("spanloom-langgraph-store")
-_is_identifier = re.compile(r"[\w.:-]{1,64}", re.ASCII).fullmatch
 
 
 class _Access(NamedTuple):
@@ -88,16 +85,9 @@ class _Use(Watch):
 
 
 def _start(access: _Access, context: Context) -> Call:
-    store = "/".join([_label(label) for label in access.namespace])
-    key = None if access.key is None else _label(access.key)
-    return memory.start_memory(access.operation, store, context, query=access.query, memory_record_id=key)
+    store = "/".join(map(labels.identifier, access.namespace))  # often made from a person's name or address
+    return memory.start_memory(access.operation, store, context, query=access.query, memory_record_id=access.key)
 
 
 def _path(namespace: Any) -> str:
     return "/".join(map(str, namespace))
-
-
-def _label(label: Any) -> str:
-    """Namespaces and keys are often made from a person's name or address. Only an identifier stays readable."""
-    text = str(label)
-    return text if _is_identifier(text) else keyed_hash(text)

@@ -8,7 +8,7 @@ from opentelemetry.propagate import inject
 from opentelemetry.trace import get_current_span
 
 from spanloom.core.same_call import COUNTED_MARK, same_tool
-from spanloom.instrumentation import tools
+from spanloom.instrumentation import labels, tools
 from spanloom.instrumentation.adapters.mcp import calls
 from spanloom.instrumentation.hooks import Hook
 from spanloom.semconv import attributes as A
@@ -28,7 +28,9 @@ def list_tools(client: Any, *_: Any, **__: Any) -> Hook:
 def call_tool(client: Any, name: Any = None, arguments: Any = None, *_: Any, **__: Any) -> Hook:
     name = str(name)
     outer = calls.covering(name)
-    call = outer or tools.start_tool(name, arguments or {}, tool_type="extension", tool_call_id=_foreign_call_id(name))
+    listed = _listed.get(_session(client), {})
+    label = labels.tool_name(name, name in listed if listed else None)
+    call = outer or tools.start_tool(label, arguments or {}, tool_type="extension", tool_call_id=_foreign_call_id(name))
     result, error = yield set_value(_CALLING, True, None if outer else call.context)
     # Only now: a session lists the tools by itself to check its first result.
     if definition := calls.on_the_wire(_listed.get(_session(client), {}).get(name)):

@@ -5,7 +5,7 @@ from typing import Any
 from opentelemetry.context import Context, create_key, get_current, get_value, set_value
 from opentelemetry.propagate import extract
 
-from spanloom.instrumentation import tools
+from spanloom.instrumentation import labels, tools
 from spanloom.instrumentation.adapters.mcp import calls
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.hooks import Hook
@@ -57,4 +57,5 @@ def _start(params: Any, meta: dict[str, Any], context: Context) -> Call | None:
     mark = calls.counted_mark(meta)
     if mark is not None and mark in str(meta.get("tracestate")):
         return None
-    return tools.start_tool(str(params.get("name")), params.get("arguments") or {}, context, tool_type="extension")
+    name = labels.tool_name(str(params.get("name")), None)
+    return tools.start_tool(name, params.get("arguments") or {}, context, tool_type="extension")

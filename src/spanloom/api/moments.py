@@ -9,7 +9,7 @@ from opentelemetry.context import get_current
 
 from spanloom.api.span import one_of
 from spanloom.core.guard import contained
-from spanloom.instrumentation import driver, events, loops, memory
+from spanloom.instrumentation import driver, events, labels, loops, memory
 from spanloom.semconv.operation import Operation
 from spanloom.semconv.types import FAILURE_MODES, MEMORY_READ, FailureMode
 
@@ -53,7 +53,7 @@ def checkpoint(name: str, checkpoint_id: str | None = None) -> None:
 @_when_active
 def stage_transition(source: str, target: str) -> None:
     """Record a handoff between agents or stages."""
-    events.handoff(source, target)
+    events.handoff(labels.phrase(source), labels.phrase(target))
 
 
 @_when_active
@@ -73,7 +73,7 @@ def evaluation(
 ) -> None:
     """Record a score or label for the current task. The explanation is content."""
     op = Operation(type="evaluation", name=f"evaluation {name}", evaluation_name=name, evaluation_source=source)
-    op.evaluation_label, op.evaluation_score = label, None if score is None else float(score)
+    op.evaluation_label, op.evaluation_score = label and labels.phrase(label), None if score is None else float(score)
     call = driver.start(op, loops.task_context())
     op.evaluation_explanation = call.keep(explanation)
     call.end(end_ns=call.start_ns)
@@ -90,8 +90,8 @@ def error(exception: BaseException) -> None:
 @_when_active
 def memory_write(store: str, key: str, value: Any, *, source: str | None = None, reason: str | None = None) -> None:
     """Record that a value was remembered, where it came from and why."""
-    fields = {"memory_record_id": key, "memory_source": source, "memory_reason": reason}
-    call = memory.start_memory("upsert_memory", store, loops.task_context(), **fields)
+    fields = {"memory_source": source and labels.phrase(source), "memory_reason": reason and labels.phrase(reason)}
+    call = memory.start_memory("upsert_memory", store, loops.task_context(), memory_record_id=key, **fields)
     memory.end_memory(call, [(store, key, value)])
 
 
@@ -108,7 +108,7 @@ def task_outcome(outcome: str, *, success: bool = True, failure_mode: FailureMod
     if failure_mode is not None:
         one_of("failure_mode", failure_mode, FAILURE_MODES)
     if (task := _task()) is not None:
-        task.task_outcome = str(outcome)
+        task.task_outcome = labels.phrase(outcome)
         if failure_mode or not success:
             task.status, task.error_type, task.failure_mode = "failed", "outcome", failure_mode
 
@@ -116,7 +116,7 @@ def task_outcome(outcome: str, *, success: bool = True, failure_mode: FailureMod
 def intent(label: str) -> None:
     """Label what the user wants in the current task, such as `refund_status`. It is metadata: not the user's words."""
     if (task := _task()) is not None:
-        task.intent = str(label)
+        task.intent = labels.phrase(label)
 
 
 def _task() -> Operation | None:
