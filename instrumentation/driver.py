@@ -33,7 +33,7 @@ CALL_KEY = create_key("spanloom-call")
 
 recorder: Recorder | None = None
 """None while Spanloom is not active: adapters then pass straight through."""
-foster: Callable[[Operation, Context, Ids], Call | None] | None = None
+foster: Callable[[Operation, Context, Ids, Any], Call | None] | None = None
 """Finds the inferred parent of an operation that starts outside any task."""
 _open: dict[ref[Call], None] = {}  # oldest first
 if hasattr(os, "register_at_fork"):
@@ -182,11 +182,13 @@ def current_call() -> Call | None:
     return call_in(get_current())
 
 
-def start(op: Operation, context: Context | None = None, *, ids: Ids | None = None, start_ns: int = 0) -> Call:
+def start(
+    op: Operation, context: Context | None = None, *, ids: Ids | None = None, start_ns: int = 0, arguments: Any = None
+) -> Call:
     """Start an operation under the current span, or under `context` (pass `parent.context`).
 
     `ids` are correlation ids found in the request; those that the application declared around it win.
-    The outermost `agent_step` becomes the task.
+    The outermost `agent_step` becomes the task. A tool's `arguments` may show which inferred task it belongs to.
     """
     assert recorder is not None
     if context is None:
@@ -194,7 +196,7 @@ def start(op: Operation, context: Context | None = None, *, ids: Ids | None = No
     parent = call_in(context) if context else None
     run = parent.run if parent is not None and parent.run is not None and parent.run.open else None
     known = with_found(ids_in(context), ids) if ids else ids_in(context)
-    if run is None and foster is not None and not op.inferred and (adopter := foster(op, context, known)) is not None:
+    if run is None and foster is not None and not op.inferred and (adopter := foster(op, context, known, arguments)):
         parent, run, context = adopter, adopter.run, adopter.context
         known = {**known, **adopter.ids}
     start_ns = start_ns or time_ns()
@@ -213,13 +215,13 @@ def with_found(known: Ids, found: Ids) -> Ids:
     return {**known, **found, **{name: id_ for name, id_ in known.items() if id_ is not defaults.get(name)}}
 
 
-def enclose(children: Sequence[Call], op: Operation) -> Call | None:
+def enclose(children: Sequence[Call], op: Operation, context: Context, ids: Ids) -> Call | None:
     """Put a new span around open siblings, once it is known what they were part of. Only the gate can do this."""
-    first, last = children[0], children[-1]
+    first = children[0]
     span = first._recorder.enclose([child.span for child in children], op, first.start_ns)
     if span is None:
         return None
-    call = Call(first._recorder, op, span, first.parent_context, last.ids, first.start_ns)
+    call = Call(first._recorder, op, span, context, ids, first.start_ns)
     call.parent, call.run = first.parent, first.run
     if call.run is None:
         _begin_task(call)

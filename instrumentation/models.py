@@ -9,11 +9,12 @@ from opentelemetry.context import Context, get_current
 from spanloom.core.frozen import dumps
 from spanloom.core.guard import contained
 from spanloom.core.recorder import Ids
-from spanloom.instrumentation import driver, loops, tools
+from spanloom.instrumentation import driver, labels, loops, tools
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.loops.history import last_turn, results_for
 from spanloom.instrumentation.messages import Prompt, Reply, tool_definition
-from spanloom.instrumentation.run import Request, Run
+from spanloom.instrumentation.run import Run
+from spanloom.instrumentation.tools import Request
 from spanloom.instrumentation.versions import prompt_version as prompt_version
 from spanloom.semconv.operation import Operation
 
@@ -87,18 +88,20 @@ class ModelCall:
             return
         call, loop, offered = self.call, self._loop, self._tools
         self._noted, self._loop, self._tools = True, None, None
+        definitions = _definitions(reply, offered) if reply is not None and reply.calls else {}
         if reply is not None and reply.calls:
-            call.op.requested_tools = tuple([name for _, name, _ in reply.calls])
+            names = [labels.tool_name(name, name in definitions if offered else None) for _, name, _ in reply.calls]
+            call.op.requested_tools = tuple(names)
         if call.op.status in ("failed", "cancelled"):
             reply = None
         if loop is not None:
             loop.replied(call, reply, at_ns)
         if reply is not None and call.run is not None and call.run.open:
-            _note_reply(call.run, call, reply, offered, at_ns)
+            _note_reply(call.run, call, reply, definitions, at_ns)
         if loop is not None:
             if ends:  # before its task can: a serverless handler flushes there
                 call.end(end_ns=at_ns)
-            loop.rest(len(reply.text) + len(str(reply.calls)) if reply and loop.task else 0)
+            loop.rest()
 
 
 def _count_once(outer: Call | None) -> None:
@@ -121,29 +124,43 @@ def _observe(run: Run, call: Call, prompt: Prompt, settled: bool) -> None:
     if not settled:
         run.look_at_stream()
         if requests := run.requests:
-            results = results_for(len(requests), last_turn(prompt), prompt)
-            tools.infer(tools.answered(run, results), call.start_ns)
+            run.settle(results_for(len(requests), last_turn(prompt), prompt), call.start_ns)
     if run.retrievals:
         text = dumps((prompt.messages, prompt.system))
         for retrieval in run.retrievals:
             retrieval.look_in(text)
 
 
-def _note_reply(run: Run, call: Call, reply: Reply, offered: Sequence[Any] | None, end_ns: int) -> None:
+def _note_reply(run: Run, call: Call, reply: Reply, definitions: dict[str, Any], end_ns: int) -> None:
     if not reply.calls:
         if not _inside_tool(call, run):
             run.answer, run.answered_ns = reply.text, end_ns
         return
     run.answer = None
-    for call_id, name, arguments in reply.calls:
-        if (known := run.versions.get(name)) is None or known[0] != offered:
-            known = run.versions[name] = offered, _version(name, offered or ())
-        run.ask(Request(call_id, name, arguments, known[1], call.parent, end_ns, len(reply.calls) > 1))
+    for (call_id, name, arguments), label in zip(reply.calls, call.op.requested_tools or (), strict=True):
+        version = tools.definition_version(definition) if (definition := definitions.get(name)) else None
+        parallel = len(reply.calls) > 1
+        run.ask(Request(call_id, label, arguments, version, call.parent, end_ns, parallel, _size(arguments)))
 
 
-def _version(name: str, offered: Sequence[Any]) -> str | None:
-    definitions = (tool_definition(tool) for tool in offered if isinstance(tool, dict))
-    return next((tools.definition_version(each) for each in definitions if each["name"] == name), None)
+def _size(value: Any) -> int:
+    """About how many bytes parsed JSON takes: its text, and an object for each item."""
+    text = dumps(value)
+    return len(text) + 64 * (text.count(b",") + text.count(b":")) + 128 * (text.count(b"{") + text.count(b"["))
+
+
+def _definitions(reply: Reply, offered: Sequence[Any] | None) -> dict[str, Any]:
+    """Those of the tools that a reply asks for. LangChain may offer its own objects, which have only a name here."""
+    wanted, found = {name for _, name, _ in reply.calls}, {}
+    for tool in offered or ():
+        definition = tool_definition(tool) if isinstance(tool, dict) else None
+        name = definition["name"] if definition else getattr(tool, "name", None) or getattr(tool, "__name__", None)
+        if name in wanted:
+            wanted.remove(name)
+            found[name] = definition
+            if not wanted:
+                break
+    return found
 
 
 def _inside_tool(call: Call, run: Run) -> bool:

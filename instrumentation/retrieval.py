@@ -3,7 +3,9 @@
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
+from itertools import chain
+from sys import getsizeof
 from time import time_ns
 from typing import Any, NamedTuple
 
@@ -12,11 +14,13 @@ from opentelemetry.context import Context
 from spanloom.core.frozen import dumps
 from spanloom.core.keys import keyed_hash, query_fingerprint
 from spanloom.core.recorder import Ids
-from spanloom.instrumentation import driver, loops
+from spanloom.instrumentation import driver, labels, loops
 from spanloom.instrumentation.driver import Call
 from spanloom.semconv.operation import Operation
 
 _MAX_DOCUMENTS = 200
+_OPENING = 4000  # characters of a document that are looked for in prompts and answers
+_OVERHEAD = 2048  # bytes that a held span takes besides its documents
 _UNESCAPED = re.compile(r"""[^"'\\\x00-\x1f]+""")
 _SENTENCE = re.compile(r"[^.!?。！？\n]+")
 _SHORTEST_QUOTE = 30  # bytes, so that ten Chinese characters count too
@@ -31,6 +35,12 @@ class Document(NamedTuple):
 
 class Retrieval:
     """A `rag_query` span. The outermost one is held back until the task has answered."""
+
+    size = _OVERHEAD
+    """About how many bytes it holds."""
+    contested = False
+    """Its documents were in a task that it was not shown to belong to, so they say nothing of the next."""
+    _holder: loops.Loop | None = None  # where it waits for a task
 
     def __init__(
         self,
@@ -58,7 +68,8 @@ class Retrieval:
         call.owner = self
         op.query = call.keep(self.query)
         self._nested = call.parent is not None and call.parent.op.type == "rag_query"
-        self._awaits_task = call.run is None and not self._nested and loops.offer(self)
+        if call.run is None and not self._nested:
+            self._holder = loops.offer(self)
 
     def finish(self, documents: Iterable[Document] = (), error: BaseException | None = None, end_ns: int = 0) -> None:
         call = self.call
@@ -69,31 +80,33 @@ class Retrieval:
             return
         found = list(documents)
         known = {document.text: document for document in self.inner if document.text}
-        self.documents = [_normal(document, known.get(document.text or "")) for document in found[:_MAX_DOCUMENTS]]
+        documents = [_normal(document, known.get(document.text or "")) for document in found[:_MAX_DOCUMENTS]]
         self.inner = []
         call.op.result_items = len(found)
         if call.capture:
-            texts = [_present(id=each.id, score=each.score, content=each.text) for each in self.documents]
+            texts = [_present(id=each.id, score=each.score, content=each.text) for each in documents]
             call.op.document_texts = call.keep(texts)
+        self.documents = [each._replace(text=each.text and each.text[:_OPENING]) for each in documents]
+        kept = [content.data for content in (call.op.query, call.op.document_texts) if content]
+        self.size += sum(map(getsizeof, chain(kept, [self.query], *self.documents)))
         self.end_ns = end_ns or time_ns()
         if call.run is not None and call.run.open and not self._nested:
             call.run.hold(self)
-        elif not self._awaits_task:
+        elif self._holder is not None:
+            self._holder.weigh()
+        else:
             self.release(None)
 
-    def look_in(self, prompt: bytes) -> bool:
-        """Note which documents are in a prompt, given as JSON, and say whether any is."""
-        seen = self._in_prompt or set()
-        seen.update(n for n, document in enumerate(self.documents) if n not in seen and _appears(document, prompt))
-        self._in_prompt = seen
-        return bool(seen)
+    def documents_in(self, text: bytes, known: Set[int] = frozenset()) -> set[int]:
+        """The positions of the documents that are in some JSON."""
+        return {n for n, document in enumerate(self.documents) if n in known or _appears(document, text)}
 
-    def forget_prompts(self) -> None:
-        self._in_prompt = None
+    def look_in(self, prompt: bytes) -> None:
+        self._in_prompt = self.documents_in(prompt, self._in_prompt or frozenset())
 
     def give_up_waiting(self) -> None:
         """No task came for it."""
-        self._awaits_task = False
+        self._holder = None
         if self.end_ns and not self.call.ended:
             self.release(None)
 
@@ -102,10 +115,10 @@ class Retrieval:
         op, seen = self.call.op, self._in_prompt
         rows = [
             _present(
-                id=document.id,
+                id=keyed_hash(document.id) if document.id == document.text else labels.locator(document.id),
                 rank=n + 1,
                 score=document.score,
-                source=document.source,
+                source=document.source and labels.locator(document.source),
                 in_prompt=None if seen is None else n in seen,
                 cited=None if seen is None or answer is None else n in seen and _cited(document, n + 1, answer),
             )
@@ -115,7 +128,7 @@ class Retrieval:
         if seen is not None:
             op.documents_in_prompt = len(seen)
             op.documents_cited = None if answer is None else sum(row["cited"] for row in rows)
-        self.documents, self.query = [], None
+        self.documents, self.query, self._holder = [], None, None
         self.call.end(end_ns=self.end_ns)
         return bool(seen)
 
@@ -176,5 +189,5 @@ def _cited(document: Document, rank: int, answer: str) -> bool:
         whole = rf"\[{name}\]" if name.isalpha() else rf"(?<![A-Za-z0-9_-]){re.escape(name)}(?![A-Za-z0-9_-])"
         if re.search(whole, answer):
             return True
-    quoted = filter(answer.__contains__, map(str.strip, _SENTENCE.findall((document.text or "")[:4000])))
+    quoted = filter(answer.__contains__, map(str.strip, _SENTENCE.findall(document.text or "")))
     return any(len(sentence.encode("utf-8", "replace")) >= _SHORTEST_QUOTE for sentence in quoted)

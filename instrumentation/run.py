@@ -4,42 +4,43 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
+from sys import getsizeof
 from threading import get_ident
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Protocol
 
 from opentelemetry.trace import Span
 
 from spanloom.core.guard import lost
-from spanloom.instrumentation import driver
+from spanloom.core.recorder import foreign_tools
+from spanloom.instrumentation import driver, tools
 from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.messages import Part
+from spanloom.instrumentation.tools import Request
 from spanloom.semconv.operation import Operation
 
 if TYPE_CHECKING:
     from spanloom.instrumentation.retrieval import Retrieval
 
 _MAX_HELD = 32
+_MAX_HELD_BYTES = 8 * 2**20
 _MAX_LINKS = 64
 _MAX_REQUESTS = 256
 
 
-@dataclass(slots=True, eq=False)
-class Request:
-    """A tool call that the model asked for, and whose result has not been seen."""
+class Backlog(Protocol):
+    """Work that may wait, and is done before its task ends."""
 
-    id: str
-    name: str
-    arguments: Any
-    version: str | None = None
-    parent: Call | None = None
-    asked_ns: int = 0
-    parallel: bool = False
-    call: Call | None = None  # its inferred span, if something had to nest under it early
+    def postpone(self, job: Callable[[], None], size: int) -> None: ...
+
+    def catch_up(self) -> None: ...
 
 
 class Run:
     stream: tuple[int, Callable[[], None]] | None = None
     """The thread that is reading a reply, and how to take note of that reply if it has all arrived."""
+    grown: Callable[[], None] | None = None
+    """Tells whoever keeps this task within a budget that it holds more."""
 
     def __init__(self, task: Call) -> None:
         self.task: Call | None = task
@@ -51,8 +52,6 @@ class Run:
         """Failures in a row, by tool."""
         self.approvals: dict[str | None, str] = {}
         """Decisions that wait for their tool call, by tool; None stands for whichever tool runs next."""
-        self.versions: dict[str, tuple[object, str | None]] = {}
-        """For each tool, the definitions that were last offered, and its version in them."""
         self.answer: str | None = None
         self.answered_ns = 0
 
@@ -60,6 +59,13 @@ class Run:
     def requests(self) -> list[Request]:
         """A copy, since parallel tools take theirs from other threads."""
         return list(self._requests)
+
+    @property
+    def size(self) -> int:
+        """About how many bytes of the application's data it keeps alive."""
+        return getsizeof(self.answer) + sum(
+            [each.size for each in self.requests] + [each.size for each in self.retrievals]
+        )
 
     def ask(self, request: Request) -> None:
         self._requests[request] = True
@@ -71,11 +77,38 @@ class Run:
         """True for exactly one caller."""
         return self._requests.pop(request, False)
 
+    def settle(self, results: list[Part], end_ns: int, backlog: Backlog | None = None) -> None:
+        """These results are going back to the model. Infer a span for each request that no real span has covered."""
+        answered = []
+        for result in results:
+            for request in self.requests:
+                if not request.id or request.id == result.get("id"):
+                    if self.take(request) and not (foreign_tools and _traced_by_others(request)):
+                        answered.append((request, result))
+                    break
+        if answered and backlog is not None:
+            texts = [result["response"] for _, result in answered if type(result["response"]) is str]
+            # Otherwise the application could still change a result, or a later tool take a decision.
+            if len(texts) == len(answered) and not self.approvals:
+                backlog.postpone(partial(_infer, answered, end_ns), sum(map(len, texts)))
+                return
+            backlog.catch_up()
+        _infer(answered, end_ns)
+
+    def adopt(self, retrieval: Retrieval) -> None:
+        """Take in a retrieval that was made for this task before it began."""
+        assert self.task is not None
+        retrieval.call.ids = self.task.ids
+        self.hold(retrieval)
+
     def hold(self, retrieval: Retrieval) -> None:
         """Keep a retrieval's span back until it is known what became of its documents."""
         self.retrievals.append(retrieval)
-        if len(self.retrievals) > _MAX_HELD:
+        while len(self.retrievals) > _MAX_HELD or sum([each.size for each in self.retrievals]) > _MAX_HELD_BYTES:
+            lost("retrieval evidence", "too much in one task")
             self.retrievals.pop(0).release(None)
+        if self.grown is not None:
+            self.grown()
 
     def look_at_stream(self) -> None:
         """An application may act on a reply at its finish reason, and leave the stream open for good."""
@@ -112,6 +145,19 @@ class Run:
             driver.start(op, task.context, start_ns=end_ns).end(error, end_ns)
         # What is left could keep private text, and the task itself, alive.
         self.open, self.task, self.answer, self.stream = False, None, None, None
-        self.versions.clear()
+        self.grown = None
         self.retrievals.clear()
         self.results.clear()
+
+
+def _infer(results: list[tuple[Request, Part]], end_ns: int) -> None:
+    for request, result in results:
+        call = tools.inferred_call(request)
+        tools.end_tool(call, result.get("response"), is_error="is_error" in result, end_ns=end_ns)
+
+
+def _traced_by_others(request: Request) -> bool:
+    if request.call is not None or request.parent is None:
+        return False
+    wanted = request.parent.span.get_span_context().trace_id, request.name
+    return any(span[:2] == wanted and span[2] >= request.asked_ns for span in tuple(foreign_tools))

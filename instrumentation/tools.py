@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import dataclass
 from time import time_ns
 from typing import Any
 
@@ -10,14 +11,27 @@ from opentelemetry.context import Context
 from spanloom import settings
 from spanloom.core.frozen import dumps, parsed
 from spanloom.core.keys import tool_fingerprint, version_hash
-from spanloom.core.recorder import Ids, foreign_tools
-from spanloom.instrumentation import driver
+from spanloom.core.recorder import Ids
+from spanloom.instrumentation import driver, labels
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.messages import Part
-from spanloom.instrumentation.run import Request, Run
 from spanloom.semconv.operation import Operation
 
 _ERROR_TEXT = re.compile(r"\s*(?:Error(?!s\b)|ERROR\b|error:)")
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    """A tool call that the model asked for, and whose result has not been seen."""
+
+    id: str
+    name: str
+    arguments: Any
+    version: str | None = None
+    parent: Call | None = None
+    asked_ns: int = 0
+    parallel: bool = False
+    size: int = 0  # about how many bytes its arguments take
+    call: Call | None = None  # its inferred span, if something had to nest under it early
 
 
 def definition_version(definition: Any) -> str:
@@ -40,7 +54,7 @@ def start_tool(
     )
     op.fingerprint = tool_fingerprint(name, arguments)
     vars(op).update(fields)
-    call = driver.start(op, context, ids=ids, start_ns=start_ns)
+    call = driver.start(op, context, ids=ids, start_ns=start_ns, arguments=arguments)
     op.tool_arguments = call.keep(arguments)
     if run := call.run:
         if not op.inferred:
@@ -51,6 +65,7 @@ def start_tool(
         op.retries = run.failures.get(name)
         if run.approvals:
             op.tool_approval = op.tool_approval or run.approvals.pop(name, None) or run.approvals.pop(None, None)
+    op.tool_call_id = op.tool_call_id and labels.identifier(op.tool_call_id)
     return call
 
 
@@ -117,30 +132,6 @@ def inferred_call(request: Request) -> Call:
             shared_window=request.parallel or None,
         )
     return request.call
-
-
-def answered(run: Run, results: list[Part]) -> list[tuple[Request, Part]]:
-    """Take from a run each request whose result is in the next prompt, and that no real span has covered."""
-    found = []
-    for result in results:
-        for request in run.requests:
-            if not request.id or request.id == result.get("id"):
-                if run.take(request) and not (foreign_tools and _traced_by_others(request)):
-                    found.append((request, result))
-                break
-    return found
-
-
-def infer(results: list[tuple[Request, Part]], end_ns: int) -> None:
-    for request, result in results:
-        end_tool(inferred_call(request), result.get("response"), is_error="is_error" in result, end_ns=end_ns)
-
-
-def _traced_by_others(request: Request) -> bool:
-    if request.call is not None or request.parent is None:
-        return False
-    wanted = request.parent.span.get_span_context().trace_id, request.name
-    return any(span[:2] == wanted and span[2] >= request.asked_ns for span in tuple(foreign_tools))
 
 
 def _reports_error(result: Any) -> bool:

@@ -8,11 +8,12 @@ from opentelemetry.context import Context
 
 from spanloom import settings
 from spanloom.core.bounded import Recent
-from spanloom.core.recorder import Ids
+from spanloom.core.recorder import DECLINED, Ids
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
 
 _NAMES = tuple(A.CORRELATION.values())
+_PERSONAL = (A.USER_ID, A.SESSION_ID, A.TENANT_ID)
 _TRACES = 10_000
 # None marks an id on which the trace's spans disagree, as in a batch job that serves many users.
 _known: Recent[int, dict[str, Any]] = Recent(_TRACES)
@@ -21,12 +22,15 @@ _claimed: Recent[int, Ids] = Recent(_TRACES)
 
 def learn(trace_id: int, attributes: Mapping[str, Any]) -> None:
     known = _known.get(trace_id)
+    if attributes.get(A.SNAPSHOT) == DECLINED[A.SNAPSHOT]:  # the spans around a run hold its input and output too
+        known = _known.put(trace_id, {**(known or {}), **DECLINED})
     for name in _NAMES:
         if name in attributes:
             if known is None:
                 known = _known.put(trace_id, {})
             if known.setdefault(name, attributes[name]) != attributes[name] and name in A.IDENTITIES:
-                known[name] = None
+                # With two users or tenants in a trace, what only one of them has said is not the other's.
+                known.update(dict.fromkeys(_PERSONAL if name in (A.USER_ID, A.TENANT_ID) else (name,)))
 
 
 def read_baggage(trace_id: int, context: Context) -> None:

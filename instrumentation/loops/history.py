@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from spanloom.core.frozen import dumps
 from spanloom.instrumentation.messages import Part, Prompt, Reply, text_in
 
 
@@ -15,10 +16,15 @@ class Turn:
     digest: int  # of the conversation up to here
     reply: int | None  # key of the last reply in this turn
     results: list[Part]  # tool results since that reply
+    said: Reply | None  # that reply
 
 
 def text_key(text: str) -> int:
     return hash(text if len(text) <= 1024 else (len(text), text[:512], text[-512:]))
+
+
+def call_mark(name_or_id: Any, arguments: Any) -> int:
+    return hash((name_or_id if type(name_or_id) is str else "", dumps(arguments or {}, sort_keys=True)))
 
 
 def reply_keys(reply: Reply) -> list[int]:
@@ -43,21 +49,21 @@ def last_turn(prompt: Prompt, end: int | None = None) -> Turn:
     messages = prompt.messages
     role, parts = prompt.dialect
     start = (len(messages) if end is None else end) - 1
-    reply = None
+    reply = said = None
     results: list[Part] = []
     while start >= 0 and (who := role(messages[start])) != "user":
         if reply is None:
             if who == "assistant":
                 if (found := Reply.of(parts(messages[start]))).calls or found.text:
-                    reply = reply_keys(found)[-1]
+                    reply, said = reply_keys(found)[-1], found
             elif who == "tool":
                 results += [part for part in reversed(parts(messages[start])) if part["type"] == "tool_call_response"]
         start -= 1
     results.reverse()
     if start < 0:
-        return Turn(start, "", 0, reply, results)
+        return Turn(start, "", 0, reply, results, said)
     text = text_in(parts(messages[start]))
     marks: list[Any] = [start, text_key(text), prompt.previous]
     for index in range(start) if start <= 3 else (0, 1, start - 1):
         marks.append(text_key(text_in(parts(messages[index]))))
-    return Turn(start, text, hash(tuple(marks)), reply, results)
+    return Turn(start, text, hash(tuple(marks)), reply, results, said)

@@ -8,25 +8,32 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from time import time_ns
-from typing import TYPE_CHECKING
 
 from opentelemetry.context import Context
 from opentelemetry.trace import Span
 
-from spanloom.core.frozen import dumps
 from spanloom.core.recorder import Ids, ids_in
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.loops.adoption import adopt
 from spanloom.instrumentation.loops.fostering import tool_in_progress
-from spanloom.instrumentation.loops.history import Turn, last_turn, text_key
+from spanloom.instrumentation.loops.history import Turn, call_mark, last_turn, text_key
 from spanloom.instrumentation.loops.loop import Loop
 from spanloom.instrumentation.loops.registry import registry
-from spanloom.instrumentation.loops.whereabouts import ambient_in, conflict, latest, may_infer, own_loop
+from spanloom.instrumentation.loops.whereabouts import (
+    ambient_in,
+    conflict,
+    latest,
+    may_infer,
+    own_loop,
+    person,
+    same_person,
+)
 from spanloom.instrumentation.messages import Prompt
 from spanloom.semconv.operation import Operation
 
-if TYPE_CHECKING:
-    from spanloom.instrumentation.retrieval import Retrieval
+_RANDOM_ID = 16  # characters; servers that count their tool calls give shorter ids
+_TELLING_TURN = 40  # characters; "yes" and "Done." occur in many conversations
 
 
 def join(op: Operation, prompt: Prompt, context: Context, ids: Ids | None) -> tuple[Loop | None, Context]:
@@ -49,7 +56,7 @@ def join(op: Operation, prompt: Prompt, context: Context, ids: Ids | None) -> tu
         if loop is not None and continues:
             loop.resume(answered, prompt, time_ns())
             context = loop.context_for(ambient, context)
-        elif loop is None and (tool := tool_in_progress(None, ambient, known)) is not None:
+        elif loop is None and (tool := tool_in_progress(None, context, known)) is not None:
             return None, tool.context
         else:
             last, loop = loop, Loop(ambient, known)
@@ -100,10 +107,12 @@ def join_late(place: Loop, call: Call, prompt: Prompt | None) -> Loop | None:
 
 def _sent_again(turn: Turn, prompt: Prompt, form: Hashable, ids: Ids) -> Loop | None:
     """The same history again is a retry, or a final answer in another form. Otherwise it is another run."""
-    own = own_loop(ids, with_task=True)
-    if own is None or own.busy or own.request != (turn.digest, turn.reply, prompt.previous):
-        return None
-    return own if own.failed or (own.form != form and not own.expects_tools) else None
+    request, own = (turn.digest, turn.reply, prompt.previous), own_loop(ids, with_task=True)
+    if own is not None and not own.busy and own.request == request and person(own.ids) == person(ids):
+        return own if own.failed or (own.form != form and not own.expects_tools) else None
+    # A queue may give the retry to another worker.
+    failed = [loop for loop in registry.by_reply.get(request, ()) if loop.task and not conflict(loop.ids, ids)]
+    return next((loop for loop in failed if same_person(loop.ids, ids)), None) if failed else None
 
 
 def _predecessor(turn: Turn, prompt: Prompt, ids: Ids) -> tuple[Loop | None, Turn]:
@@ -127,16 +136,34 @@ def _find(turn: Turn, prompt: Prompt, ids: Ids, own: Loop | None) -> Loop | None
         user_key = text_key(turn.text) if turn.start >= 0 or own is None else own.user_key
         keys = (turn.digest, turn.reply), ("loose", user_key, turn.reply)
     for loose, key in enumerate(keys):
-        if own is not None and key in own.keys and not conflict(own.ids, ids):
-            return own
         twins = [loop for loop in registry.by_reply.get(key, ()) if not conflict(loop.ids, ids)]
-        if loose:  # "yes" and "Done." occur in many conversations; only a tool call is evidence enough
-            twins = [loop for loop in twins if loop.step is not None]
+        if own is not None and own not in twins and key in own.keys and not conflict(own.ids, ids):
+            twins.append(own)
+        if loose:
+            twins = [loop for loop in twins if _got_reply(loop, turn, ids, is_own=loop is own and len(twins) == 1)]
         if twins:
-            if len(twins) > 1:
-                twins = [loop for loop in twins if loop.user_identity == id(turn.text)]
-            return twins[0] if len(twins) == 1 else None
+            return twins[0] if len(twins) == 1 else _tell_apart(twins, turn, ids, None if loose else own)
     return None
+
+
+def _got_reply(loop: Loop, turn: Turn, ids: Ids, is_own: bool = False) -> bool:
+    """Whether a turn's last reply is evidence enough by itself, where the history before it differs."""
+    if turn.said is None:
+        return False
+    if turn.said.calls:
+        call_id, name, arguments = turn.said.calls[-1]
+        return len(call_id) >= _RANDOM_ID or call_mark(name, arguments) in loop.asked
+    return is_own and (same_person(loop.ids, ids) or len(turn.text) + len(turn.said.text) >= _TELLING_TURN)
+
+
+def _tell_apart(twins: list[Loop], turn: Turn, ids: Ids, own: Loop | None) -> Loop | None:
+    twins = [loop for loop in twins if person(loop.ids) == person(ids)] or twins
+    twins = [loop for loop in twins if _got_reply(loop, turn, ids)] or twins
+    if own in twins and all(loop.ids == twins[0].ids for loop in twins):
+        return own  # of conversations that are the same in every word and id
+    if len(twins) > 1:
+        twins = [loop for loop in twins if loop.user_identity == id(turn.text)]
+    return twins[0] if len(twins) == 1 else None
 
 
 def _has_media(turn: Turn, prompt: Prompt) -> bool:
@@ -158,43 +185,11 @@ def _follow(loop: Loop, turn: Turn, last: Loop | None, answered: Turn, prompt: P
 
 
 def _start_task(loop: Loop, turn: Turn, prompt: Prompt, context: Context) -> Context:
-    if used := _early_retrievals(turn, prompt, loop):
-        loop.own(driver.enclose([each.call for each in used], loop.task_operation()))
-    if loop.task is None and (used or turn.results or prompt.tools):
-        loop.own(driver.start(loop.task_operation(), context, ids=loop.ids))
-    if loop.task is None or loop.task.run is None:
+    op = loop.task_operation()
+    loop.own(adopt(op, context, loop.ids, (prompt.messages, prompt.system), turn.text))
+    if loop.task is None and (turn.results or prompt.tools):
+        loop.own(driver.start(op, context, ids=loop.ids))
+    if loop.task is None:
         loop.outer = own_loop(loop.ids, with_task=True)
         return context
-    loop.task.ids = {**loop.ids, **loop.task.ids} if used else loop.task.ids
-    for retrieval in used:
-        loop.task.run.hold(retrieval)
     return loop.task.context
-
-
-def _early_retrievals(turn: Turn, prompt: Prompt, loop: Loop) -> list[Retrieval]:
-    """The retrievals just before this call whose query or documents are in its prompt."""
-    holders = registry.under(loop.ambient_id) if loop.ambient is not None else [latest.get()]
-    used: list[Retrieval] = []
-    for holder in holders:
-        if (
-            holder is not None
-            and holder.retrievals
-            and holder.ambient is loop.ambient
-            and not conflict(holder.ids, loop.ids)
-        ):
-            used += _take_used(holder, turn, dumps((prompt.messages, prompt.system)))
-    return sorted(used, key=lambda retrieval: retrieval.call.start_ns)
-
-
-def _take_used(holder: Loop, turn: Turn, prompt: bytes) -> list[Retrieval]:
-    used = [
-        each
-        for each in holder.retrievals
-        if each.end_ns and not each.call.ended and (each.look_in(prompt) or (each.query and each.query in turn.text))
-    ]
-    holder.retrievals = tuple(each for each in holder.retrievals if each not in used)
-    for unrelated in holder.retrievals:
-        unrelated.forget_prompts()
-    if not holder.retrievals:  # what is left waits for a later call, such as the one after a query's rewriting
-        holder.close()
-    return used

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from functools import partial
 from typing import TYPE_CHECKING
 
 from opentelemetry.context import Context
 from opentelemetry.trace import Span
 
 from spanloom.core.recorder import Ids
-from spanloom.instrumentation import driver, tools
+from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.loops.history import Turn, reply_keys, results_for, text_key
+from spanloom.instrumentation.loops import stack
+from spanloom.instrumentation.loops.history import Turn, call_mark, reply_keys, results_for, text_key
 from spanloom.instrumentation.loops.registry import registry
 from spanloom.instrumentation.messages import Prompt, Reply
+from spanloom.instrumentation.tools import Request
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
 
@@ -33,6 +34,8 @@ class Loop:
     span: Span | None = None  # what the next turn links to
     previous: Span | None = None
     keys: tuple[Hashable, ...] = ()  # under which the next request will look for it
+    _answered: tuple[Hashable, ...] = ()  # those that the last request used, and a retry will use again
+    asked: tuple[int, ...] = ()  # those of them that stand for a tool and its arguments
     request: Hashable = None  # the last request, and its form, to recognise one that is sent again
     form: Hashable = None
     retrievals: tuple[Retrieval, ...] = ()  # made before the first model call
@@ -45,14 +48,30 @@ class Loop:
     failed = False
     conversation: str | None = None
     text = ""
-    digest = user_key = user_identity = ambient_id = size = last_ns = steps = 0
+    digest = user_key = user_identity = ambient_id = last_ns = steps = _size = 0
     touched = 0.0
 
     def __init__(self, ambient: Span | None, ids: Ids) -> None:
         self.ambient = ambient  # the application's own span around the loop
         self.ids = ids
+        self.callers: stack.Positions = {}  # where the application stood at the last reply
         if ambient is not None:
             self.ambient_id = ambient.get_span_context().span_id
+
+    @property
+    def requests(self) -> list[Request]:
+        return self.step.run.requests if self.step is not None and self.step.run is not None else []
+
+    def reply_marks(self) -> set[int]:
+        """What only code that has received the last reply would hold."""
+        marks = {call_mark(request.id, request.arguments) for request in self.requests}
+        if self.task is not None and self.task.run is not None and (answer := self.task.run.answer):
+            marks.add(text_key(answer.strip()))
+        return marks
+
+    def request_marks(self) -> set[int]:
+        """What may tell this conversation from another that got the same reply."""
+        return {self.user_key, *map(text_key, self.ids.values())}
 
     def take_turn(self, turn: Turn) -> None:
         self.digest, self.text = turn.digest, turn.text
@@ -68,31 +87,27 @@ class Loop:
         if task is not None:
             self.task, self.span = task, task.span
             task.op.input = task.keep(self.text or None)
-            self.size = _OVERHEAD + (len(self.text) if task.capture else 0)
+            self._size = len(task.op.input.data) if task.op.input else 0
+            if task.run is not None:
+                task.run.grown = self.weigh
 
     def resume(self, turn: Turn, prompt: Prompt, now_ns: int) -> None:
         """The next request has come: the tools have run, and their step is over."""
+        self._answered = self.keys
         registry.unlist(self)
-        if self.task is None or (run := self.task.run) is None or not turn.results:
-            return
-        self.last_ns = now_ns
-        if answered := tools.answered(run, results_for(len(run.requests), turn, prompt)):
-            texts = [result["response"] for _, result in answered if type(result["response"]) is str]
-            if len(texts) == len(answered) and not run.approvals:
-                registry.postpone(partial(tools.infer, answered, now_ns), sum(map(len, texts)))
-            else:  # the application could still change a result, or a later tool take a decision
-                registry.catch_up()
-                tools.infer(answered, now_ns)
-        self._end_step()
+        if self.task is not None and (run := self.task.run) is not None and turn.results:
+            self.last_ns = now_ns
+            run.settle(results_for(len(run.requests), turn, prompt), now_ns, registry)
+            self._end_step()
 
     def began(self, call: Call) -> None:
         self.span = self.span or call.span
         if self.previous is not None:
             (self.task or call).link(self.previous.get_span_context(), "previous_task")
             self.previous = None
-        if self.task is not None:
+        if self.task is not None and self not in registry.waiting:  # its first reply may never come
             with registry.lock:
-                registry.keep(self, self.size)
+                registry.keep(self, self._weight())
 
     def replied(self, call: Call, reply: Reply | None, end_ns: int) -> None:
         with registry.lock:
@@ -100,35 +115,50 @@ class Loop:
             if self.step is not None:
                 self._end_step()
             if reply is not None and reply.calls:
-                self._begin_step(call, reply)
+                self._begin_step(call)
             if self.task is not None and self.task.op.task_outcome is None:
                 task, op = self.task.op, call.op
                 task.status, task.error_type, task.failure_mode = op.status, op.error_type, op.failure_mode
             self.text = ""
+            if self.task is not None:
+                self.callers = stack.positions()
             if reply is not None:
-                keys: list[Hashable] = [key for key in (call.op.response_id, self.conversation) if key]
+                self.asked = tuple([call_mark(name, arguments) for _, name, arguments in reply.calls[-16:]])
+                keys: list[Hashable] = [key for key in (call.op.response_id, self.conversation, *self.asked) if key]
                 for key in reply_keys(reply):
                     # The second is for an application that trims its history, or rewrites its system prompt.
                     keys += (self.digest, key), ("loose", self.user_key, key)
-                self.keys = tuple(keys)
-                registry.enlist(self)
+                self.keys, self._answered = tuple(keys), ()
+            elif self.task is not None:
+                self.keys = tuple(dict.fromkeys((*self._answered, self.request)))
+            registry.enlist(self)
 
-    def rest(self, size: int) -> None:
-        """Wait for the next request, if there is a task to keep open. `size` is that of the reply."""
-        if self.task is None or self.task.run is None:
+    def rest(self) -> None:
+        """Wait for the next request, if there is a task to keep open."""
+        if self.task is None:
             self.busy = False
             self.ambient = None  # thousands of loops stay listed, and must not keep the application's spans alive
-            return
-        for held in self.task.run.retrievals:
-            size += sum([len(each.text or "") for each in held.documents])
-        self.wait(self.size + size)
+        else:
+            self.wait()
 
-    def wait(self, size: int) -> None:
+    def wait(self) -> None:
         with registry.lock:
             self.busy = False
-            registry.keep(self, size)
+            registry.keep(self, self._weight())
             if self.task is not None and not registry.linger and not self.expects_tools:
                 self.close()
+
+    def weigh(self) -> None:
+        """It holds more than when it began to wait."""
+        with registry.lock:
+            if self in registry.waiting:
+                registry.keep(self, self._weight())
+
+    def _weight(self) -> int:
+        size = _OVERHEAD + self._size + sum(map(len, self.ids.values()))
+        if self.task is not None and self.task.run is not None:
+            return size + self.task.run.size
+        return size + sum([retrieval.size for retrieval in self.retrievals])
 
     def close(self) -> None:
         registry.forget(self)
@@ -142,7 +172,7 @@ class Loop:
                 task.op.status, task.op.task_outcome = "cancelled", "abandoned"
             self._end_step(task.op.status == "cancelled")
             task.end(end_ns=max(self.last_ns, task.start_ns))
-        self.ambient = None
+        self.ambient, self.callers = None, {}
 
     def context_for(self, ambient: Span | None, context: Context) -> Context:
         """Where the next model call goes. A span that the application has opened since stays its parent."""
@@ -151,18 +181,18 @@ class Loop:
             return Context({**context, **self.task.context}) if context else self.task.context
         return Context({**context, driver.CALL_KEY: self.task})
 
-    def _begin_step(self, call: Call, reply: Reply) -> None:
+    def _begin_step(self, call: Call) -> None:
         if self.task is None and call.run is None:
-            self.own(driver.enclose([call], self.task_operation()))
+            self.own(driver.enclose([call], self.task_operation(), call.parent_context, call.ids))
             if self.task is not None:
                 self.task.op.task_steps, self.task.op.prompt_version = 1, call.op.prompt_version
         if self.task is not None:
             self.steps += 1
-            names = dict.fromkeys([name for _, name, _ in reply.calls[:4]])
+            names = dict.fromkeys((call.op.requested_tools or ())[:4])
             self.expects_tools = not self.forced and _FINAL_TOOLS.isdisjoint(names)
             name = f"step {self.steps}: {', '.join(names)}"
             op = Operation(type="agent_step", name=name, step_kind="step", inferred=True)
-            self.step = driver.enclose([call], op) or self.task
+            self.step = driver.enclose([call], op, call.parent_context, call.ids) or self.task
 
     def _end_step(self, cancelled: bool = False) -> None:
         step, self.step, self.expects_tools = self.step, None, False

@@ -6,6 +6,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Hashable
+from itertools import islice
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
 
 _MAX_OPEN_BYTES = 32 * 2**20
 _MAX_TWINS = 32
+_MAX_RECENT = 32
 _LONGEST_CALL = 3600.0
+_LONGEST_BACK_OFF = 120.0  # rate limits are counted by the minute
 
 
 class Registry:
@@ -78,7 +81,7 @@ class Registry:
         if loop.ambient is not None:
             self._under.setdefault(loop.ambient_id, set()).add(loop)
         while self._held > _MAX_OPEN_BYTES and (oldest := next(iter(self.waiting))) is not loop:
-            if oldest.expects_tools:
+            if oldest.expects_tools or oldest.busy:
                 lost("inferred task", "too many open")
             oldest.close()
 
@@ -88,6 +91,9 @@ class Registry:
             siblings.discard(loop)
             if not siblings:
                 del self._under[loop.ambient_id]
+
+    def recent(self) -> list[Loop]:
+        return list(islice(reversed(self.waiting), _MAX_RECENT))
 
     def under(self, span_id: int) -> list[Loop]:
         return sorted(self._under.get(span_id, ()), key=lambda loop: loop.touched)
@@ -115,7 +121,8 @@ class Registry:
                 elif loop.expects_tools:
                     due = level is Sweep.EXIT or idle > timeout
                 else:
-                    due = level is not Sweep.DUE or idle > self.linger
+                    patience = min(timeout, _LONGEST_BACK_OFF) if loop.failed else self.linger
+                    due = level is not Sweep.DUE or idle > patience
                 if due:
                     loop.close()
             if level is Sweep.EXIT:

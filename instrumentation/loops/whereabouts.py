@@ -14,7 +14,7 @@ from spanloom.instrumentation.loops.loop import Loop
 from spanloom.semconv import attributes as A
 
 latest: ContextVar[Loop | None] = ContextVar("spanloom_loop", default=None)
-"""The loop that this thread or asyncio task last worked for."""
+"""The loop that this thread or asyncio task last worked for. It may be serving somebody else by now."""
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: latest.set(None))  # that task is the parent's to end
 _MARKS_OF_A_FRAMEWORK = (A.OPERATION, "openinference.span.kind", "traceloop.span.kind")
@@ -39,6 +39,23 @@ def conflict(ours: Ids, theirs: Ids) -> bool:
     return ours is not theirs and any(
         name in A.IDENTITIES and ours.get(name, id_) != id_ for name, id_ in theirs.items()
     )
+
+
+def declared(ids: Ids) -> Ids:
+    """Without the environment's, which all the work of a process shares."""
+    defaults = settings.current().ids
+    return {name: id_ for name, id_ in ids.items() if id_ is not defaults.get(name)} if defaults else ids
+
+
+def person(ids: Ids) -> dict[str, str]:
+    """The ids that say whose work this is."""
+    return {name: id_ for name, id_ in declared(ids).items() if name in A.IDENTITIES and name != A.WORKFLOW_ID}
+
+
+def same_person(ours: Ids, theirs: Ids) -> bool:
+    """For ids that do not conflict: whether both name a user, or both a session."""
+    shared = person(ours).keys() & person(theirs).keys()
+    return A.USER_ID in shared or A.SESSION_ID in shared
 
 
 def ambient_in(context: Context) -> Span | None:

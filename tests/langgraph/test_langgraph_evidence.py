@@ -56,6 +56,18 @@ def test_a_retrieval_just_before_joins_the_task_and_is_cited_by_its_answer(spans
     assert loaded(retrieval, A.DOCUMENTS) == [{"id": "kb-1", "rank": 1, "in_prompt": True, "cited": True}]
 
 
+@pytest.mark.parametrize(
+    ("around", "own", "expected"), [("block", "run", "block"), (None, "run", "run"), (None, None, "environment")]
+)
+def test_a_task_that_adopts_a_retrieval_keeps_the_order_of_ids(spans, configure, around, own, expected):
+    configure(ids={A.WORKFLOW_ID: "environment"})
+    with spanloom.context(workflow_id=around):
+        given = {"question": "refund?", "context": Manuals().invoke("refund?")}
+        answering_chain().invoke(given, {"metadata": {"workflow_id": own}})
+    (task,) = spans.named("invoke_workflow rag")
+    assert {(span.trace_id, span.attributes[A.WORKFLOW_ID]) for span in spans.all()} == {(task.trace_id, expected)}
+
+
 def test_a_retrieval_that_found_nothing_joins_by_its_query(spans):
     with trace.get_tracer("app").start_as_current_span("request"):
         answering_chain().invoke({"question": "warranty?", "context": Manuals().invoke("warranty?")})

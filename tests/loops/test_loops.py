@@ -1,10 +1,13 @@
 """Hand-written tool loops become one trace for each user turn."""
 
 import asyncio
+import contextvars
+import gc
 import json
 import sys
 import textwrap
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
@@ -189,6 +192,29 @@ def test_a_retry_by_the_application_belongs_to_the_task(spans, provider):
     assert spans.named("invoke_agent")[0].attributes["spanloom.status"] == "success"
 
 
+@pytest.mark.parametrize(("back_off", "statuses"), [(10, ["success"]), (600, ["failed", "success"])])
+@pytest.mark.parametrize("fails", ["first", "second"])
+def test_a_retry_after_a_back_off_belongs_to_the_task(spans, provider, fails, back_off, statuses):
+    provider.queue(*[chat(tool_calls=[search_call()])] * (fails == "second"), error(429), chat())
+    talk = Conversation(provider).ask().run_tools() if fails == "second" else Conversation(provider)
+    with pytest.raises(openai.RateLimitError):
+        talk.ask()
+    for loop in loops.registry.waiting:
+        loop.touched -= back_off
+    sweep(Sweep.DUE)
+    talk.ask()
+    assert [task.attributes["spanloom.status"] for task in spans.named("invoke_agent")] == statuses
+
+
+@pytest.mark.parametrize(("second_user", "tasks"), [("ann", 1), ("bob", 2), (None, 2)])
+def test_only_the_same_user_retries_on_another_thread(spans, provider, second_user, tasks):
+    provider.queue(error(429), chat())
+    with pytest.raises(openai.RateLimitError):
+        Conversation(provider, user="ann").ask()
+    contextvars.Context().run(Conversation(provider, **({"user": second_user} if second_user else {})).ask)
+    assert len(traces(spans)) == tasks
+
+
 def test_a_task_whose_last_call_failed_has_failed(spans, provider):
     provider.queue(chat(tool_calls=[search_call()]), error(500))
     with pytest.raises(openai.InternalServerError):
@@ -335,6 +361,44 @@ def test_open_tasks_are_bounded_in_bytes(spans, provider, monkeypatch):
         Conversation(provider, f"Question {number}").ask()
     assert len(loops.registry.waiting) == 2
     assert len(spans.named("invoke_agent")) == guard.losses["inferred task", "too many open"] - before == 4
+
+
+@pytest.mark.parametrize("large", ["tools", "question", "arguments", "documents"])
+def test_what_open_tasks_keep_alive_stays_within_their_budget(spans, configure, provider, monkeypatch, large):
+    configure(snapshot_rate=1)
+    monkeypatch.setattr(sys.modules["spanloom.instrumentation.loops.registry"], "_MAX_OPEN_BYTES", budget := 500_000)
+    client, search = openai_client(provider), spanloom.retriever("kb")(lambda query, text: [text])
+
+    def ask(number):
+        tools, question, arguments, documents = (
+            f"{number} " + "Lorem ipsum. " * (8000 if part == large else 2)
+            for part in ("tools", "question", "arguments", "documents")
+        )
+        provider.queue(chat(tool_calls=[search_call(query=arguments)]))
+        client.chat.completions.create(
+            model=MODEL,
+            messages=[{"role": "user", "content": question + search("kettle", documents)[0][:500]}],
+            tools=[{"type": "function", "function": {"name": "search", "description": tools}}],
+        )
+
+    def traced_bytes():
+        spans.all()
+        spans.clear()
+        provider.requests.clear()
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    ask(0)
+    tracemalloc.start()
+    try:
+        for number in range(1, 20):
+            ask(number)
+        while_open = traced_bytes()
+        assert loops.registry.waiting
+        sweep(Sweep.EXIT)
+        assert while_open - traced_bytes() < 1.2 * budget
+    finally:
+        tracemalloc.stop()
 
 
 def test_tool_result_spans_can_be_switched_off(spans, configure, provider):

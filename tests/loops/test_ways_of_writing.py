@@ -244,3 +244,64 @@ def test_a_user_who_interrupts_after_a_tool_result_starts_a_task(provider, spans
     reply = ask(opening(), tools=TOOLS)
     ask([*opening(), reply, result(reply.tool_calls[0]), {"role": "user", "content": "Forget it."}], tools=TOOLS)
     assert len(spans.named("invoke_agent")) == 2
+
+
+def test_two_users_confirm_their_tool_calls_later_on_one_thread(provider, spans, ask):
+    @tool
+    def refund(order: str) -> str:
+        """Refund an order."""
+        return "ok"
+
+    provider.queue(*[chat(tool_calls=[ToolCall("refund", {"order": user}, f"call_{user}")]) for user in ("bob", "ann")])
+    for user in ("bob", "ann"):
+        ask(opening(), tools=function_tools("refund"), user=user)
+    for order in ("nobody's", "bob", "ann"):
+        refund.invoke({"order": order})
+    found = [
+        (span.attributes.get(A.USER_ID), span.attributes.get(A.TOOL_CALL_ID)) for span in spans.of_type("tool_call")
+    ]
+    assert found == [(None, None), ("bob", "call_bob"), ("ann", "call_ann")]
+
+
+def test_a_span_around_a_batch_is_no_evidence(provider, spans, ask):
+    provider.queue(chat(tool_calls=[ToolCall("news", {"topic": "tax"})]), chat("Hello."))
+    with app.start_as_current_span("batch"):
+        ask(opening(), tools=TOOLS, user="ann")
+        ask(opening("Hello"), tools=TOOLS, user="bob")
+        spanloom.tool("news")(lambda topic: "ok")("bob's topic")
+    assert A.USER_ID not in spans.of_type("tool_call")[0].attributes
+
+
+def test_the_next_job_of_a_worker_does_not_speak_of_the_last(provider, spans, ask):
+    provider.default = lambda _: chat(tool_calls=[ToolCall("weather")])
+    for user in ("ann", "bob"):
+        spanloom.checkpoint(f"of {user}")
+        reply = ask(opening(), tools=TOOLS, user=user)
+        spanloom.approval(f"{reply.tool_calls[0].function.name} for {user}")
+    assert [span.attributes.get(A.USER_ID) for span in spans.of_type("checkpoint")] == [None, None]
+    assert [span.attributes.get(A.USER_ID) for span in spans.of_type("approval")] == ["ann", "bob"]
+
+
+def test_looking_for_evidence_leaves_a_functions_locals_alone(provider, spans, ask):
+    def news(topic):
+        parameters = locals()
+        manuals(topic)
+        return list(parameters)
+
+    provider.queue(chat(tool_calls=[ToolCall("news", {"topic": "tax"})]))
+    ask(opening(), tools=TOOLS)
+    assert news("tax") == ["topic"]
+
+
+def test_a_retrieval_whose_documents_were_left_out_joins_by_its_query(provider, spans, ask):
+    provider.queue(chat())
+    manuals(question := "How do refunds work?")
+    ask(opening(f"Answer this: {question}"))
+    assert (traces(spans), spans.of_type("rag_query")[0].attributes[A.DOCUMENTS_IN_PROMPT]) == (1, 0)
+
+
+def test_another_users_search_for_the_same_words_stays_out(provider, spans, ask):
+    provider.queue(chat())
+    manuals(b"my orders".decode())
+    ask(opening(b"my orders".decode()), user="ann")
+    assert traces(spans) == 2

@@ -14,9 +14,9 @@ from spanloom.instrumentation import driver
 from spanloom.instrumentation.adapters.langchain import turns
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.graphs import runs, state
-from spanloom.instrumentation.graphs.evidence import start_with_evidence
 from spanloom.instrumentation.graphs.runs import RUN_KEY, OpenRun, open_runs
 from spanloom.instrumentation.hooks import Watch, watch, watch_family
+from spanloom.instrumentation.loops import start_task
 from spanloom.instrumentation.patching import Function, patch
 from spanloom.semconv.operation import Operation
 
@@ -94,7 +94,7 @@ def _start(run_manager: Any, scope: Any, inputs: Any, name: str | None, context:
     else:
         op = Operation(type="agent_step", name=name, step_kind="step")
     ids = runs.ids_of(run_manager.metadata, scope.get("config"))
-    call = start_with_evidence(op, context, ids, _first_input(scope, inputs))
+    call = start_task(op, context, ids, _first_input(scope, inputs))
     if call.capture:
         op.input = call.keep(state.task_input(inputs))
     return call

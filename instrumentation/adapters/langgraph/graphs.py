@@ -6,13 +6,13 @@ from typing import Any
 from opentelemetry.context import Context, create_key, get_current, get_value
 
 from spanloom.core.guard import contained
-from spanloom.instrumentation import driver, events, failures
+from spanloom.instrumentation import driver, events, failures, labels
 from spanloom.instrumentation.adapters.langgraph.pauses import Pauses
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.graphs import runs, state
-from spanloom.instrumentation.graphs.evidence import start_with_evidence
 from spanloom.instrumentation.graphs.runtime import ids_in_runtime
 from spanloom.instrumentation.hooks import Watch, watch
+from spanloom.instrumentation.loops import start_task
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
 
@@ -63,7 +63,7 @@ class _Graph(Watch):
         else:
             op = Operation(type="agent_step", name=f"invoke_workflow {name or _UNNAMED}", step_kind="workflow")
             op.operation, op.workflow_name = "invoke_workflow", name
-        self.call = call = start_with_evidence(op, context, ids, input)
+        self.call = call = start_task(op, context, ids, input)
         if call.capture:
             op.input = call.keep(state.task_input(input.resume if type(input).__name__ == "Command" else input))
         self.context = Context({**call.context, _GRAPH_KEY: self, _NODE_KEY: None})
@@ -160,7 +160,10 @@ class _Node(Watch):
             graph.pauses.node_ended(task, error)
         for target in dict.fromkeys(self.targets if error is None else ()):
             graph.handed_to.add(target)
-            events.handoff(self.name, target, graph.call.context)
+            # A model's words may be taken for a node's name.
+            events.handoff(
+                self.name, target if target in graph.graph.nodes else labels.identifier(target), graph.call.context
+            )
 
 
 def _is_subgraph(node: Any) -> bool:

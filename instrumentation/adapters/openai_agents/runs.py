@@ -10,9 +10,9 @@ from spanloom.core.keys import keyed_hash
 from spanloom.instrumentation import driver, events
 from spanloom.instrumentation.adapters.openai_agents import traces
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.graphs.evidence import start_with_evidence
 from spanloom.instrumentation.graphs.runtime import ids_in_runtime
 from spanloom.instrumentation.hooks import Hook
+from spanloom.instrumentation.loops import start_task
 from spanloom.semconv.operation import Operation
 
 _RUN_KEY = create_key("spanloom-agents-run")
@@ -37,7 +37,7 @@ class AgentRun:
             op.step_kind, op.workflow_name = "workflow", name
         else:
             op = _agent_operation(agent)
-        self.call = start_with_evidence(
+        self.call = start_task(
             op, set_value(_RUN_KEY, self, traces.context_in(trace)), ids, given if state is None else None
         )
         op.input = self.call.keep(given if state is None else None)

@@ -1,0 +1,124 @@
+"""Decides which of the open tasks some work belongs to. In doubt, it belongs to none.
+
+The thread's last task says only where to look first. Evidence is what the application declared around the work, the
+arguments that it runs with, or the model's reply in its hands.
+"""
+
+from collections.abc import Iterable, Mapping
+from types import FrameType
+from typing import Any
+
+from opentelemetry.context import Context
+
+from spanloom.core.frozen import dumps
+from spanloom.core.recorder import TRACE_KEY, Ids
+from spanloom.instrumentation.loops import stack
+from spanloom.instrumentation.loops.loop import Loop
+from spanloom.instrumentation.loops.registry import registry
+from spanloom.instrumentation.loops.whereabouts import ambient_in, conflict, own_loop, person, same_person
+
+_SCALARS = (str, int, float, bool)
+
+
+class Work:
+    """Code that is running outside any task. Use it under the registry's lock."""
+
+    def __init__(self, context: Context, ids: Ids) -> None:
+        self._context, self._ambient, self._ids = context, ambient_in(context), ids
+        self._own = own_loop(ids, with_task=True)
+
+    def candidates(self, *keys: int) -> list[Loop]:
+        """The tasks worth a look: the thread's last, the most recent, and those that are listed under `keys`."""
+        return self._possible([self._own, *registry.recent()], keys)
+
+    def carries_out(self, agreement: Mapping[Loop, bool | None]) -> Loop | None:
+        """Of the tasks that asked for a tool, the one that it runs for, given whose arguments `agree`."""
+        if agreeing := [loop for loop, agrees in agreement.items() if agrees]:
+            if len(agreeing) < len(registry.waiting):  # an older task may have asked for the very same
+                alike = self._possible([], [key for loop in agreeing for key in loop.asked])
+                agreeing += [loop for loop in alike if loop not in agreement and loop.step is not None]
+            return self._choose(self._declared(agreeing) or agreeing, stack.frames(), proven=True)
+        if declared := self._declared(list(agreement)):
+            return self._choose(declared, stack.frames(), proven=True)
+        return self._choose([loop for loop, agrees in agreement.items() if agrees is None], stack.frames())
+
+    def speaks_of(self, loops: list[Loop]) -> Loop | None:
+        """The task that a log record, a score or the like is about. Only the function that gives it is asked."""
+        if not loops or (caller := next(stack.frames(), None)) is None:
+            return None
+        if declared := self._declared(loops):
+            return self._own if self._own in declared else self._choose(declared, [caller], proven=True)
+        # A function that has gone back to an earlier line may still hold the reply to its last job.
+        loops = [loop for loop in loops if (stack.progress(caller, loop.callers) or 0) >= 0]
+        in_hand = stack.marks_in(caller)
+        if any(loop.reply_marks() & in_hand for loop in loops):
+            return self._choose(loops, [caller])
+        # A second run of a function can look like the first, so this is not enough where a task is somebody's.
+        own = self._own
+        if own is not None and own in loops and not own.expects_tools and not person(own.ids):
+            return own if stack.progress(caller, own.callers) else None
+        return None
+
+    def _possible(self, loops: list[Loop | None], keys: Iterable[int]) -> list[Loop]:
+        loops += [loop for key in keys for loop in registry.by_reply.get(key, ())]
+        return [
+            loop
+            for loop in dict.fromkeys(loops)
+            if loop and loop.task and loop.ambient is self._ambient and not conflict(loop.ids, self._ids)
+        ]
+
+    def _declared(self, loops: list[Loop]) -> list[Loop]:
+        """Those that the application has tied to this work: by user or session, or by a span or trace around both."""
+        if known := [loop for loop in loops if same_person(loop.ids, self._ids)]:
+            return known
+        if self._ambient is not None:
+            inside = registry.under(self._ambient.get_span_context().span_id)
+        elif pinned := self._context.get(TRACE_KEY):
+            inside = [loop for loop in self.candidates() if loop.task and loop.task.context.get(TRACE_KEY) is pinned]
+        else:
+            return []
+        # A span around a whole batch says nothing of whose work this is.
+        people = {frozenset(person(loop.ids).items()) for loop in inside}
+        return [loop for loop in loops if loop in inside] if len(people) == 1 else []
+
+    def _choose(self, loops: list[Loop], frames: Iterable[FrameType], proven: bool = False) -> Loop | None:
+        """The one of which the code holds most. That must include its reply, unless one of them is `proven`."""
+        if not loops or (proven and len(loops) == 1):
+            return loops[0] if loops else None
+        replies, in_hand = {loop: loop.reply_marks() for loop in loops}, set()
+        marks = {loop: replies[loop] | loop.request_marks() for loop in loops}
+        best = loops if proven else []
+        for frame in frames:
+            in_hand |= stack.marks_in(frame)
+            held = {loop: marks[loop] & in_hand for loop in loops if proven or replies[loop] & in_hand}
+            everything = set().union(*held.values())
+            best = [loop for loop in held if held[loop] == everything]
+            if held and len(best) < 2:
+                return best[0] if best else None
+        # Conversations that are the same in every word and id have nothing that could cross over.
+        own = self._own
+        alike = own in best and all((marks[loop], loop.digest) == (marks[own], own.digest) for loop in best)
+        return own if alike else None
+
+
+def agree(asked: Any, given: Any) -> bool | None:
+    """Whether a tool runs with the arguments that a model asked for. None if they say nothing either way.
+
+    `given` may hold more, such as a connection, and may name them otherwise.
+    """
+    if not asked or given is None:
+        return None
+    named = given if isinstance(given, Mapping) else {None: given}
+    values = [_plain(value) for value in list(named.values()) if type(value) in (*_SCALARS, dict)]
+    if _plain(asked) in values:
+        return True
+    if not isinstance(asked, dict):
+        return None
+    if any(name in named and _plain(named[name]) != _plain(value) for name, value in asked.items()):
+        return False
+    return all(name in named or _plain(value) in values for name, value in asked.items()) or None
+
+
+def _plain(value: Any) -> bytes:
+    """Equal for values that differ only as validation leaves them: in type, letter case or padding."""
+    return dumps(value, sort_keys=True).strip(b'" ').lower().removesuffix(b".0")
