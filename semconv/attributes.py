@@ -35,7 +35,9 @@ INFERRED = _define("spanloom.inferred", _S, "True if the span was rebuilt from t
 DUPLICATE = _define("spanloom.duplicate", _S, "True on another layer's copy of a call; its counts are removed")
 OPERATION = _define("gen_ai.operation.name", _M, "The GenAI operation, such as `chat` or `execute_tool`")
 FINGERPRINT = _define("spanloom.fingerprint", _S, "Keyed hash of a tool's name and arguments, or of a query")
-SNAPSHOT = _define("spanloom.snapshot", _S, "Why content is here: `rate`, `policy` or `failure`; or `dropped`")
+SNAPSHOT = _define(
+    "spanloom.snapshot", _S, "Why content is here (`rate`, `policy`, `failure`) or is not (`dropped`, `declined`)"
+)
 TRUNCATED = _define("spanloom.truncated", _S, "True if a value was cut to fit a size limit")
 HIGH_RISK = _define("spanloom.high_risk", _S, "True if the policy marks the workflow or tool as high-risk")
 INPUT = _define("spanloom.input", _IN, "Input of a span that has no more specific attribute")
@@ -47,7 +49,9 @@ CONVERSATION_ID = _define("gen_ai.conversation.id", _ID, "The same value as `ses
 USER_ID = _define("user.id", _ID, "The end user")
 WORKFLOW_ID = _define("spanloom.workflow.id", _ID, "The kind of job, such as `refunds`")
 TENANT_ID = _define("spanloom.tenant.id", _ID, "The customer or organisation")
-PROMPT_VERSION = _define("gen_ai.prompt.version", _M, "As declared, or else a hash of the system prompt")
+PROMPT_VERSION = _define(
+    "gen_ai.prompt.version", _M, "As declared, or else a hash of the system prompt without its dates, times and ids"
+)
 AGENT_VERSION = _define("gen_ai.agent.version", _M, "As declared")
 
 # Failures

@@ -288,3 +288,25 @@ def test_a_retrieval_just_before_a_run_joins_it(sdk, spans):
     sdk.run(Agent("support"), f"How long? {search('refunds')}")
     assert ("invoke_agent support", "retrieval manuals") in outline(spans)
     assert only(spans.of_type("rag_query"))[A.DOCUMENTS_CITED] == 1
+
+
+@pytest.mark.parametrize("capture", [{"snapshot_rate": 1}, {"snapshot_on_failure": True}])
+@pytest.mark.parametrize("declined_by", ["configuration", "environment", None])
+def test_a_run_that_excludes_sensitive_data_has_no_content(sdk, spans, configure, monkeypatch, capture, declined_by):
+    @function_tool
+    def diagnose(symptom: str) -> str:
+        """Another instrumentation sees this one too."""
+        trace.get_tracer("other").start_span("chat", attributes={A.OPERATION: "chat", A.INPUT_MESSAGES: symptom}).end()
+        raise ValueError(symptom)
+
+    configure(**capture)
+    if declined_by == "environment":
+        monkeypatch.setenv("OPENAI_AGENTS_TRACE_INCLUDE_SENSITIVE_DATA", "false")
+    sdk.says(None, ToolCall("diagnose", {"symptom": SECRET}))
+    sdk.says(SECRET)
+    config = {"trace_include_sensitive_data": False} if declined_by == "configuration" else {}
+    with spanloom.get_tracer().span("request", input_snapshot=SECRET):
+        sdk.run(Agent("clinic", tools=[diagnose]), **config)
+    assert (SECRET in repr(spans.all())) == (declined_by is None)
+    (task,) = spans.named("invoke_agent clinic")
+    assert (task.attributes[A.SNAPSHOT] == "declined") == (declined_by is not None)

@@ -7,6 +7,7 @@ from opentelemetry.context import Context, create_key, get_value, set_value
 
 from spanloom.core.frozen import dumps
 from spanloom.core.keys import keyed_hash
+from spanloom.core.recorder import DECLINED
 from spanloom.instrumentation import driver, events
 from spanloom.instrumentation.adapters.openai_agents import traces
 from spanloom.instrumentation.driver import Call
@@ -30,6 +31,7 @@ class AgentRun:
         ids = {
             **ids_in_runtime(own.context if isinstance(own, sys.modules["agents"].RunContextWrapper) else own),
             **ids,
+            **(DECLINED if traces.declines_content(options) else {}),
         }
         if agent.handoffs:
             name = workflow or agent.name

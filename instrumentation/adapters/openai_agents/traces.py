@@ -79,3 +79,9 @@ def workflow_and_ids(options: dict[str, Any], trace: Any) -> tuple[str | None, I
     for metadata in (getattr(declared, "metadata", None), getattr(config, "trace_metadata", None)):
         found.update(driver.correlation_ids(metadata))
     return workflow, found
+
+
+def declines_content(options: dict[str, Any]) -> bool:
+    """Whether a run keeps sensitive data out of traces. Without a configuration, the SDK asks the environment."""
+    config = options.get("run_config") or sys.modules["agents"].RunConfig()
+    return not config.trace_include_sensitive_data
