@@ -211,11 +211,11 @@ class Kafka(Program):
 
 
 class Workbench(Program):
-    def __init__(self, folder, db):
+    def __init__(self, folder, db="", **env):
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
-        super().__init__(folder, [sys.executable, "-m", "spanloom.cli", "serve", f"--db={db}", f"--port={port}"])
-        self.env["HOME"] = str(folder)
+        command = [sys.executable, "-m", "spanloom.cli", "serve", f"--port={port}"]
+        super().__init__(folder, command, {"HOME": folder, "SPANLOOM_DB": db} | env)
 
     def ready(self):
         return "workbench at" in self.log

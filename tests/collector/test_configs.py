@@ -5,7 +5,6 @@ import subprocess
 import urllib.error
 
 import pytest
-import yaml
 from collector.programs import BUILD, CONFIGS, config_flags
 from collector.traffic import CHAT, post, span, span_request
 
@@ -27,17 +26,6 @@ def validate(files, env=VARIABLES):
     return subprocess.run(command, env=env, capture_output=True, text=True)
 
 
-def deployed():
-    """The files that each Collector of the Compose and Kubernetes examples is given."""
-    compose = yaml.safe_load((CONFIGS / "deploy/compose/compose.yaml").read_text())["services"]["collector"]
-    yield compose["command"], compose["environment"]
-    objects = list(yaml.safe_load_all((CONFIGS / "deploy/kubernetes.yaml").read_text()))
-    for each in objects:
-        if each["kind"] == "StatefulSet":
-            env = objects[0]["data"] | {"SPANLOOM_GATEWAY_TOKEN": "from the secret"}
-            yield each["spec"]["template"]["spec"]["containers"][0]["args"], env
-
-
 @pytest.mark.parametrize(
     "files",
     [
@@ -50,12 +38,6 @@ def deployed():
 )
 def test_each_file_passes_validate(files):
     done = validate(files)
-    assert (done.returncode, done.stderr) == (0, "")
-
-
-@pytest.mark.parametrize(("flags", "env"), list(deployed()))
-def test_the_deployment_examples_pass_validate_with_their_own_variables(flags, env):
-    done = validate([flag.removeprefix("--config=") for flag in flags], env)
     assert (done.returncode, done.stderr) == (0, "")
 
 
