@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from spanloom.core.frozen import dumps
 from spanloom.core.sink import Stage
@@ -35,7 +36,7 @@ class Stages:
         else:
             tenant = _Tenant()
         if tenant.size < _FULL_BYTES:
-            tenant.size = min(tenant.size + sum(map(_size, records)), _FULL_BYTES)
+            tenant.size = min(tenant.size + _size(records), _FULL_BYTES)
         self._room -= tenant.size
         while self._room < 0 and self._tenants:
             self._room += self._tenants.pop(next(iter(self._tenants))).size
@@ -43,6 +44,8 @@ class Stages:
         return pipeline.run(tenant.stages, list(records))
 
 
-def _size(record: SpanRecord) -> int:
+def _size(records: Sequence[SpanRecord]) -> int:
     """Text may be remembered both as it came and redacted."""
-    return _SPAN_BYTES + 2 * len(dumps((record.attributes, record.events)))
+    shared = {id(each): each for record in records for each in (record.resource, record.scope)}
+    texts = chain(shared.values(), ((record.attributes, record.events) for record in records))
+    return _SPAN_BYTES * len(records) + 2 * sum(map(len, map(dumps, texts)))

@@ -1,0 +1,82 @@
+"""What intake remembers of one tenant's spans: it touches no other's, and is bounded."""
+
+import gc
+import tracemalloc
+from dataclasses import replace
+
+import pytest
+
+from spanloom.semconv import attributes as A
+from spanloom.semconv.record import Scope
+from spanloom.workbench.access import tokens
+from spanloom.workbench.intake.stages import Stages
+from support.workbench import send, span
+
+
+@pytest.fixture
+def arrives(client, store):
+    """Sends a tenant's span to the server, and gives its attributes as they were stored."""
+    secrets = {tenant: tokens.create(store, "ingest", tenant)[1] for tenant in ("acme", "bolt")}
+
+    def attributes(tenant, record):
+        assert send(client, [record], secrets[tenant]).status_code == 200
+        (stored,) = store.task(store.locate(f"{record.trace_id:032x}").id, content=True).spans
+        return stored.record.attributes
+
+    return attributes
+
+
+def refund(**extra):
+    return span("tool_call", "refund", tool_name="refund", extra={A.TOOL_RESULT: "refunded in full", **extra})
+
+
+def is_summarised(stages, tenant):
+    return "spanloom.summary" in stages.run(tenant, [refund()])[0].attributes[A.TOOL_RESULT]
+
+
+def test_a_side_effect_hides_only_that_tenants_results(arrives):
+    arrives("acme", refund(**{A.TOOL_SIDE_EFFECT: True}))
+    assert arrives("bolt", refund())[A.TOOL_RESULT] == "refunded in full"
+    assert "spanloom.summary" in arrives("acme", refund())[A.TOOL_RESULT]
+
+
+def test_a_response_id_takes_no_other_tenants_tokens():
+    def tokens_of(tenant, library):
+        call = span("llm_call", "chat", operation="chat", response_id="chatcmpl-1", input_tokens=100, output_tokens=1)
+        del call.attributes[A.SPAN_TYPE]
+        return stages.run(tenant, [replace(call, scope=Scope(library))])[0].attributes.get(A.INPUT_TOKENS)
+
+    stages = Stages()
+    assert [tokens_of("acme", "one"), tokens_of("bolt", "other"), tokens_of("acme", "other")] == [100, 100, None]
+
+
+def test_the_tenant_that_has_been_silent_longest_is_forgotten_first():
+    stages = Stages(max_bytes=2**20)
+    for tenant in ("silent", "busy"):
+        stages.run(tenant, [refund(**{A.TOOL_SIDE_EFFECT: True})])
+    for number in range(100):
+        stages.run(f"tenant-{number}", [refund()])
+        assert is_summarised(stages, "busy")
+    assert not is_summarised(stages, "silent")
+
+
+@pytest.mark.parametrize("place", ["nowhere", A.INPUT_MESSAGES, A.TOOL_NAME, A.TOOL_CALL_ID, "resource"])
+def test_what_is_remembered_of_all_tenants_is_bounded_in_bytes(place):
+    def batch(number):
+        text, record = f"word{number} " * 4000, refund(**{A.TOOL_SIDE_EFFECT: True})
+        if place == "resource":
+            record.resource = {"note": text}
+        elif place != "nowhere":
+            record.attributes[place] = f'[{{"role":"user","content":"{text}"}}]'
+        return [record]
+
+    Stages().run("loads the rules", batch(0))
+    tracemalloc.start()
+    try:
+        stages = Stages(max_bytes=2**19)
+        for number in range(300):
+            stages.run(f"tenant-{number // 2}", batch(number))
+        gc.collect()
+        assert tracemalloc.get_traced_memory()[0] < 2**19
+    finally:
+        tracemalloc.stop()
