@@ -7,10 +7,13 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 
 # No test inherits an endpoint or a key, and no library under test reports home.
+_TOOLS = ("OTEL_", "SPANLOOM_", "LANGSMITH_", "LANGCHAIN_", "LANGFUSE_", "DD_")
+_PROVIDERS = ("OPENAI_", "ANTHROPIC_", "AWS_", "GOOGLE_", "GEMINI_", "MISTRAL_", "DASHSCOPE_", "OLLAMA_")
 for name in list(os.environ):
-    if name.startswith(("OTEL_", "SPANLOOM_", "OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_", "LANGFUSE_", "DD_")):
+    if name.startswith(_TOOLS + _PROVIDERS):
         del os.environ[name]
 os.environ.update(SPANLOOM_HASH_KEY="key for tests", ANONYMIZED_TELEMETRY="False")
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", LITELLM_LOCAL_MODEL_COST_MAP="True")
 
 from spanloom import settings  # noqa: E402
 from spanloom.core import guard  # noqa: E402
