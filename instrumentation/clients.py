@@ -8,9 +8,9 @@ from opentelemetry.context import get_current
 from spanloom.core.bounded import Recent
 from spanloom.core.guard import contained
 from spanloom.instrumentation import driver
-from spanloom.instrumentation.exchange import Endpoint, Exchange, Server
+from spanloom.instrumentation.http.exchange import Endpoint, Exchange, Server
+from spanloom.instrumentation.http.tap import Sieve
 from spanloom.instrumentation.patching import Function, patch
-from spanloom.instrumentation.tap import Sieve
 
 _servers: Recent[int, tuple[object, Server]] = Recent(256)
 

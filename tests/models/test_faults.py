@@ -14,8 +14,9 @@ from opentelemetry import context, trace
 from pydantic import BaseModel
 
 from spanloom.core import guard
-from spanloom.instrumentation import driver, fields
+from spanloom.instrumentation import driver
 from spanloom.instrumentation.adapters import openai as adapter
+from spanloom.instrumentation.formats import fields
 from support.clients import CLAUDE, HI, MODEL, anthropic_client, openai_client
 from support.provider import Reply, chat, chat_stream, error, message, message_stream, response, response_stream, sse
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spanloom.instrumentation.adapters.openai.stream_usage import WithoutUsage
+from spanloom.instrumentation.http.stream_usage import WithoutUsage
 from spanloom.semconv import attributes as A
 from support.clients import HI, MODEL, openai_client
 from support.provider import USAGE, chat_stream

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from spanloom.instrumentation import fields
 from spanloom.instrumentation.adapters.langchain.messages import parts
 from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.formats import fields
 from spanloom.instrumentation.messages import Reply, output_message
 from spanloom.semconv.operation import Operation
 

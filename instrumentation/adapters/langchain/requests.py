@@ -6,7 +6,7 @@ from typing import Any
 from spanloom.instrumentation.adapters.langchain.messages import DIALECT
 from spanloom.instrumentation.adapters.langchain.tools import definition_of
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.fields import structured_output
+from spanloom.instrumentation.formats.fields import structured_output
 from spanloom.instrumentation.messages import tool_definitions
 from spanloom.semconv import providers
 

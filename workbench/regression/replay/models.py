@@ -7,7 +7,7 @@ from typing import Any
 
 from spanloom.core.frozen import dumps, thaw
 from spanloom.instrumentation import driver
-from spanloom.instrumentation.fields import dicts
+from spanloom.instrumentation.formats.fields import dicts
 from spanloom.instrumentation.messages import tool_definition
 from spanloom.workbench.datasets.cases import Json
 from spanloom.workbench.datasets.extraction import prompt_digest

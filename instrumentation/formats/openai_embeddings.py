@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
-from spanloom.instrumentation import fields
-from spanloom.instrumentation.adapters.openai.common import PARAMETERS, REPLY, ids_of, read_usage
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.exchange import Endpoint
-from spanloom.instrumentation.received import Json
-from spanloom.instrumentation.sse import loads
+from spanloom.instrumentation.formats import fields
+from spanloom.instrumentation.formats.openai_common import PARAMETERS, REPLY, ids_of, read_usage
+from spanloom.instrumentation.http.exchange import Endpoint
+from spanloom.instrumentation.http.received import Json
+from spanloom.instrumentation.http.sse import loads
 from spanloom.semconv.operation import Operation
 
 _VECTOR = re.compile(rb'"embedding"\s*:\s*(["\[])')

@@ -15,7 +15,7 @@ from typing import Any
 from spanloom.core.guard import contained
 from spanloom.core.recorder import Sweep, sweepers
 from spanloom.instrumentation import loops
-from spanloom.instrumentation.received import Received
+from spanloom.instrumentation.http.received import Received
 
 _BATCH = 2048  # chunks that are kept before they are parsed
 _HOOKS = ("iter_bytes", "aiter_bytes", "close", "aclose", "__getstate__")

@@ -3,10 +3,11 @@
 from typing import Any
 
 from spanloom.core.recorder import Ids
-from spanloom.instrumentation import driver, fields
-from spanloom.instrumentation.fields import as_dict, count
+from spanloom.instrumentation import driver
+from spanloom.instrumentation.formats import fields
+from spanloom.instrumentation.formats.fields import as_dict, count
+from spanloom.instrumentation.http.received import Json
 from spanloom.instrumentation.messages import Part, media_part, text_part
-from spanloom.instrumentation.received import Json
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
 

@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from spanloom.core.recorder import Ids
-from spanloom.instrumentation import fields
-from spanloom.instrumentation.adapters.openai.common import (
+from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.formats import fields
+from spanloom.instrumentation.formats.fields import as_dict, count, dicts
+from spanloom.instrumentation.formats.openai_common import (
     PARAMETERS,
     REPLY,
     content_parts,
@@ -13,9 +15,8 @@ from spanloom.instrumentation.adapters.openai.common import (
     read_usage,
     result_text,
 )
-from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.exchange import Endpoint
-from spanloom.instrumentation.fields import as_dict, count, dicts
+from spanloom.instrumentation.http.exchange import Endpoint
+from spanloom.instrumentation.http.received import Json
 from spanloom.instrumentation.messages import (
     Dialect,
     Part,
@@ -30,7 +31,6 @@ from spanloom.instrumentation.messages import (
     tool_result_part,
 )
 from spanloom.instrumentation.models import prompt_version
-from spanloom.instrumentation.received import Json
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from spanloom.instrumentation import fields
-from spanloom.instrumentation.adapters.openai import chat
-from spanloom.instrumentation.adapters.openai.common import PARAMETERS
 from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.formats import fields
+from spanloom.instrumentation.formats import openai_chat as chat
+from spanloom.instrumentation.formats.openai_common import PARAMETERS
+from spanloom.instrumentation.http.received import Json
 from spanloom.instrumentation.messages import Reply, text_part
-from spanloom.instrumentation.received import Json
 from spanloom.semconv.operation import Operation
 
 

@@ -15,14 +15,15 @@ from opentelemetry.context import attach, get_current
 
 from spanloom.core.guard import contained
 from spanloom.core.recorder import Ids
-from spanloom.instrumentation import driver, fields, loops
+from spanloom.instrumentation import driver, loops
 from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.formats import fields
+from spanloom.instrumentation.http.received import Assembler, Json, Received
+from spanloom.instrumentation.http.sse import loads
+from spanloom.instrumentation.http.tap import Sieve, Tap
 from spanloom.instrumentation.messages import Prompt, Reply
 from spanloom.instrumentation.models import ModelCall
-from spanloom.instrumentation.received import Assembler, Json, Received
 from spanloom.instrumentation.retrieval import EmbeddedQuery
-from spanloom.instrumentation.sse import loads
-from spanloom.instrumentation.tap import Sieve, Tap
 from spanloom.semconv.operation import Operation
 
 Server = tuple[str, str | None, int | None]

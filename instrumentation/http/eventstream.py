@@ -5,7 +5,7 @@ from base64 import b64decode
 from struct import Struct
 
 from spanloom.core.frozen import dumps
-from spanloom.instrumentation.sse import loads
+from spanloom.instrumentation.http.sse import loads
 
 _PRELUDE = Struct(">II4x")  # the length of the frame and of its headers, and a checksum
 _CHECKSUM = 4

@@ -3,7 +3,12 @@
 import sys
 
 from spanloom.instrumentation import clients
-from spanloom.instrumentation.adapters.openai import chat, completions, embeddings, providers, responses, stream_usage
+from spanloom.instrumentation.formats import openai_chat as chat
+from spanloom.instrumentation.formats import openai_completions as completions
+from spanloom.instrumentation.formats import openai_embeddings as embeddings
+from spanloom.instrumentation.formats import openai_responses as responses
+from spanloom.instrumentation.formats import openai_servers as providers
+from spanloom.instrumentation.http import stream_usage
 
 ENDPOINTS = {
     "/chat/completions": chat.ENDPOINT,

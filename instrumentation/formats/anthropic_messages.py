@@ -4,11 +4,13 @@ from typing import Any
 
 from spanloom.core.frozen import dumps, parsed
 from spanloom.core.recorder import Ids
-from spanloom.instrumentation import driver, fields
-from spanloom.instrumentation.adapters.anthropic.stream import MessageAssembler
+from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.exchange import Endpoint
-from spanloom.instrumentation.fields import as_dict, count, dicts
+from spanloom.instrumentation.formats import fields
+from spanloom.instrumentation.formats.anthropic_stream import MessageAssembler
+from spanloom.instrumentation.formats.fields import as_dict, count, dicts
+from spanloom.instrumentation.http.exchange import Endpoint
+from spanloom.instrumentation.http.received import Json
 from spanloom.instrumentation.messages import (
     Dialect,
     Part,
@@ -24,7 +26,6 @@ from spanloom.instrumentation.messages import (
     tool_result_part,
 )
 from spanloom.instrumentation.models import prompt_version
-from spanloom.instrumentation.received import Json
 from spanloom.semconv.operation import Operation
 
 _PARAMETERS: fields.Table = {**fields.SAMPLING, "stop_sequences": ("stop_sequences", tuple)}

@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from spanloom import settings
-from spanloom.instrumentation.fields import as_dict, dicts
-from spanloom.instrumentation.sse import events
+from spanloom.instrumentation.formats.fields import as_dict, dicts
+from spanloom.instrumentation.http.sse import events
 
 _EVENT_END = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
 _USAGE = re.compile(rb'"usage"\s*:\s*\{')

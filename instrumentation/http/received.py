@@ -5,8 +5,8 @@ from time import time_ns
 from typing import Any, Protocol
 
 from spanloom.core.guard import contained
-from spanloom.instrumentation import eventstream, sse
 from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.http import eventstream, sse
 
 Json = dict[str, Any]
 

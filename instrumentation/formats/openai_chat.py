@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from spanloom.instrumentation import fields
-from spanloom.instrumentation.adapters.openai import providers
-from spanloom.instrumentation.adapters.openai.chat_stream import ChatAssembler
-from spanloom.instrumentation.adapters.openai.common import (
+from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.formats import fields
+from spanloom.instrumentation.formats import openai_servers as providers
+from spanloom.instrumentation.formats.fields import as_dict, dicts
+from spanloom.instrumentation.formats.openai_chat_stream import ChatAssembler
+from spanloom.instrumentation.formats.openai_common import (
     PARAMETERS,
     REPLY,
     content_parts,
@@ -13,9 +15,8 @@ from spanloom.instrumentation.adapters.openai.common import (
     read_usage,
     result_text,
 )
-from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.exchange import Endpoint
-from spanloom.instrumentation.fields import as_dict, dicts
+from spanloom.instrumentation.http.exchange import Endpoint
+from spanloom.instrumentation.http.received import Json
 from spanloom.instrumentation.messages import (
     Dialect,
     Part,
@@ -30,7 +31,6 @@ from spanloom.instrumentation.messages import (
     tool_result_part,
 )
 from spanloom.instrumentation.models import prompt_version
-from spanloom.instrumentation.received import Json
 from spanloom.semconv.operation import Operation
 
 

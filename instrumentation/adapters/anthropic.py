@@ -7,7 +7,7 @@ from opentelemetry import trace
 
 from spanloom.core.guard import contained
 from spanloom.instrumentation import clients, driver
-from spanloom.instrumentation.adapters.anthropic.messages import ENDPOINT
+from spanloom.instrumentation.formats.anthropic_messages import ENDPOINT
 from spanloom.instrumentation.patching import Function, patch
 from spanloom.semconv.providers import provider_at
 

@@ -1,0 +1,1 @@
+"""The tap on HTTP clients, through which every model call is read."""
