@@ -1,6 +1,6 @@
 """The seam that the openai and anthropic SDKs share: both send every call style through one base client."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from opentelemetry.context import get_current
@@ -8,7 +8,8 @@ from opentelemetry.context import get_current
 from spanloom.core.bounded import Recent
 from spanloom.core.guard import contained
 from spanloom.instrumentation import driver
-from spanloom.instrumentation.http.exchange import Endpoint, Exchange, Server
+from spanloom.instrumentation.formats.base import WireFormat, WireRequest
+from spanloom.instrumentation.http.exchange import Exchange, Server
 from spanloom.instrumentation.http.tap import Sieve
 from spanloom.instrumentation.patching import Function, patch
 
@@ -16,7 +17,7 @@ _servers: Recent[int, tuple[object, Server]] = Recent(256)
 
 
 class Sdk(NamedTuple):
-    endpoints: dict[str, Endpoint]
+    endpoints: Mapping[str, WireFormat]
     provider: Callable[[Any], str]
     """The provider's name, from a client."""
     prepare_stream: Callable[[Any, str], Sieve | None] | None = None
@@ -86,7 +87,12 @@ def _begin(sdk: Sdk, client: Any, options: Any) -> Exchange | None:
             return None
         known = _servers.get(id(client._base_url)) or _server(sdk, client)
         extra = fields.get("extra_json")  # the SDK does not copy this, so it is still the application's
-        exchange = Exchange(endpoint, {**body, **extra} if extra else body, known[1], is_private=not extra)
+        exchange = Exchange(
+            endpoint,
+            WireRequest(fields["url"], {}, {}, {**body, **extra} if extra else body),
+            known[1],
+            is_private=not extra,
+        )
         if sdk.prepare_stream is not None and body.get("stream"):
             with contained:
                 exchange.sieve = sdk.prepare_stream(options, known[1][0])

@@ -11,13 +11,13 @@ from spanloom.instrumentation.formats import openai_servers as providers
 from spanloom.instrumentation.http import stream_usage
 
 ENDPOINTS = {
-    "/chat/completions": chat.ENDPOINT,
-    "/completions": completions.ENDPOINT,
-    "/embeddings": embeddings.ENDPOINT,
-    "/responses": responses.ENDPOINT,
-    "/responses?beta=true": responses.ENDPOINT,
-    "/responses/compact": responses.ENDPOINT,
-    "/responses/compact?beta=true": responses.ENDPOINT,
+    "/chat/completions": chat.OpenAIChat(),
+    "/completions": completions.OpenAICompletions(),
+    "/embeddings": embeddings.OpenAIEmbeddings(),
+    "/responses": responses.OpenAIResponses(),
+    "/responses?beta=true": responses.OpenAIResponses(),
+    "/responses/compact": responses.OpenAIResponses(),
+    "/responses/compact?beta=true": responses.OpenAIResponses(),
 }
 
 

@@ -1,6 +1,6 @@
 """The Messages API."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from spanloom.core.frozen import dumps, parsed
 from spanloom.core.recorder import Ids
@@ -8,9 +8,8 @@ from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.formats import fields
 from spanloom.instrumentation.formats.anthropic_stream import MessageAssembler
+from spanloom.instrumentation.formats.base import Json, WireFormat, WireRequest, WireResponse
 from spanloom.instrumentation.formats.fields import as_dict, count, dicts
-from spanloom.instrumentation.http.exchange import Endpoint
-from spanloom.instrumentation.http.received import Json
 from spanloom.instrumentation.messages import (
     Dialect,
     Part,
@@ -79,53 +78,6 @@ def _format(body: Json) -> Json:
     return as_dict(as_dict(body.get("output_config")).get("format") or body.get("output_format"))
 
 
-def _request(body: Json) -> tuple[Operation, Prompt | None]:
-    op = fields.model_operation("chat", body, _PARAMETERS)
-    if "output_config" in body or "output_format" in body:
-        fields.structured_output(op, _format(body).get("type"), _format(body).get("schema"))
-        fields.copy_fields(op, as_dict(body.get("output_config")), {"effort": ("reasoning_level", str)})
-    if (system := body.get("system")) and (text := text_in(_blocks(system))):
-        op.prompt_version = prompt_version(text)
-    messages, tools = body.get("messages"), body.get("tools")
-    forced = bool(tools) and len(dicts(tools)) == 1 and as_dict(body.get("tool_choice")).get("type") == "tool"
-    prompt = Prompt(messages, DIALECT, tools, system, forced) if isinstance(messages, list | tuple) else None
-    return op, prompt
-
-
-def _ids(body: Json) -> Ids | None:
-    return driver.correlation_ids(body["metadata"]) if "metadata" in body else None
-
-
-def _stands_alone(body: Json) -> bool:
-    return not body.get("tools") and DIALECT.ends_in_question(body.get("messages"))
-
-
-def _content(call: Call, body: Json) -> None:
-    op = call.op
-    if isinstance(messages := body.get("messages"), list | tuple):
-        op.input_messages = DIALECT.keep(call, messages)
-    op.system_instructions = call.keep(body.get("system") or None, _blocks)
-    op.tool_definitions = call.keep(body.get("tools") or None, tool_definitions)
-    if op.output_schema:
-        op.full_output_schema = call.keep(_format(body)["schema"])
-
-
-def _reply(call: Call, body: Json) -> Reply | None:
-    op = call.op
-    fields.copy_fields(op, body, _REPLY)
-    _usage(op, as_dict(body.get("usage")))
-    if error := body.get("error"):
-        fields.failed_in_body(call, error)
-    if body.get("container"):  # code ran in it, which is billed by the hour
-        op.cost_partial = True
-    reason = body.get("stop_reason")
-    fields.finished(op, [reason])
-    parts = _blocks(body.get("content"))
-    if call.capture and (parts or reason):
-        op.output_messages = call.keep([output_message(parts, reason)])
-    return Reply.of(parts)
-
-
 def _counts(usage: Json) -> tuple[int | None, int | None, int | None, int | None]:
     """Input, output, cache read and cache write. The API's input count leaves the cache's out; ours has them."""
     uncached, read, written = (
@@ -152,4 +104,59 @@ def _usage(op: Operation, usage: Json) -> None:
         op.side_calls = dumps([[each.get("model") or op.response_model, *_counts(each)] for each in aside]).decode()
 
 
-ENDPOINT = Endpoint(_request, _ids, _stands_alone, _content, _reply, "content", MessageAssembler, b'"tool_use"')
+class AnthropicMessages(WireFormat):
+    routes: ClassVar[tuple[str, ...]] = ("POST /messages",)
+    provider = "anthropic"
+    reply_keys = ("content", "usage")
+    assembler = MessageAssembler
+    tool_call_marks = (b'"tool_use"',)
+
+    def accepts(self, request: WireRequest) -> bool:
+        body = request.body
+        versioned = "anthropic_version" in body or "anthropic-version" in request.headers
+        return type(body.get("messages")) is list and (
+            versioned or (request.path.endswith("/v1/messages") and "model" in body and "max_tokens" in body)
+        )
+
+    def read_request(self, request: WireRequest) -> tuple[Operation, Prompt | None]:
+        body = request.body
+        op = fields.model_operation("chat", body, _PARAMETERS)
+        if "output_config" in body or "output_format" in body:
+            fields.structured_output(op, _format(body).get("type"), _format(body).get("schema"))
+            fields.copy_fields(op, as_dict(body.get("output_config")), {"effort": ("reasoning_level", str)})
+        if (system := body.get("system")) and (text := text_in(_blocks(system))):
+            op.prompt_version = prompt_version(text)
+        messages, tools = body.get("messages"), body.get("tools")
+        forced = bool(tools) and len(dicts(tools)) == 1 and as_dict(body.get("tool_choice")).get("type") == "tool"
+        prompt = Prompt(messages, DIALECT, tools, system, forced) if isinstance(messages, list | tuple) else None
+        return op, prompt
+
+    def ids(self, request: WireRequest) -> Ids | None:
+        return driver.correlation_ids(request.body["metadata"]) if "metadata" in request.body else None
+
+    def stands_alone(self, request: WireRequest) -> bool:
+        return not request.body.get("tools") and DIALECT.ends_in_question(request.body.get("messages"))
+
+    def keep_content(self, call: Call, request: WireRequest) -> None:
+        op, body = call.op, request.body
+        if isinstance(messages := body.get("messages"), list | tuple):
+            op.input_messages = DIALECT.keep(call, messages)
+        op.system_instructions = call.keep(body.get("system") or None, _blocks)
+        op.tool_definitions = call.keep(body.get("tools") or None, tool_definitions)
+        if op.output_schema:
+            op.full_output_schema = call.keep(_format(body)["schema"])
+
+    def read_reply(self, call: Call, request: WireRequest, response: WireResponse) -> Reply | None:
+        op, body = call.op, response.body
+        fields.copy_fields(op, body, _REPLY)
+        _usage(op, as_dict(body.get("usage")))
+        if error := body.get("error"):
+            fields.failed_in_body(call, error)
+        if body.get("container"):  # code ran in it, which is billed by the hour
+            op.cost_partial = True
+        reason = body.get("stop_reason")
+        fields.finished(op, [reason])
+        parts = _blocks(body.get("content"))
+        if call.capture and (parts or reason):
+            op.output_messages = call.keep([output_message(parts, reason)])
+        return Reply.of(parts)

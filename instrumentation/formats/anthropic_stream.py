@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from spanloom.instrumentation.formats.base import Json
 from spanloom.instrumentation.formats.fields import as_dict
-from spanloom.instrumentation.http.received import Json
 
 # For each kind of delta, the key that holds its text, and the key of the block that the text adds up to.
 _DELTAS = {

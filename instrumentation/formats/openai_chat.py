@@ -5,18 +5,17 @@ from typing import Any
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.formats import fields
 from spanloom.instrumentation.formats import openai_servers as providers
+from spanloom.instrumentation.formats.base import WireRequest, WireResponse
 from spanloom.instrumentation.formats.fields import as_dict, dicts
 from spanloom.instrumentation.formats.openai_chat_stream import ChatAssembler
 from spanloom.instrumentation.formats.openai_common import (
     PARAMETERS,
     REPLY,
+    OpenAIFormat,
     content_parts,
-    ids_of,
     read_usage,
     result_text,
 )
-from spanloom.instrumentation.http.exchange import Endpoint
-from spanloom.instrumentation.http.received import Json
 from spanloom.instrumentation.messages import (
     Dialect,
     Part,
@@ -68,64 +67,71 @@ def _parts(message: Any) -> list[Part]:
 DIALECT = Dialect(_role, _parts)
 
 
-def _request(body: Json) -> tuple[Operation, Prompt | None]:
-    op = fields.model_operation("chat", body, PARAMETERS)
-    op.api_type = "chat_completions"
-    if "web_search_options" in body:  # the reply does not count its searches
-        op.cost_partial = True
-    if "response_format" in body:
-        wanted = as_dict(body["response_format"])
-        fields.structured_output(op, wanted.get("type"), as_dict(wanted.get("json_schema")).get("schema"))
-    messages = body.get("messages")
-    if not isinstance(messages, list | tuple) or not messages:
-        return op, None
-    if _role(messages[0]) == "system" and (text := text_in(_parts(messages[0]))):
-        op.prompt_version = prompt_version(text)
-    tools = body.get("tools") or body.get("functions")
-    forced = (
-        bool(tools) and len(dicts(tools)) == 1 and isinstance(body.get("tool_choice", body.get("function_call")), dict)
-    )
-    return op, Prompt(messages, DIALECT, tools, None, forced)
+class OpenAIChat(OpenAIFormat):
+    routes = ("POST /deployments/{model}/chat/completions", "POST /chat/completions")
+    reply_keys = ("choices", "usage")
+    assembler = ChatAssembler
+    tool_call_marks = (b'"tool_calls"', b'"function_call"')
 
+    def accepts(self, request: WireRequest) -> bool:
+        return type(request.body.get("messages")) is list
 
-def _content(call: Call, body: Json) -> None:
-    op = call.op
-    if isinstance(messages := body.get("messages"), list | tuple):
-        op.input_messages = DIALECT.keep(call, messages)
-    if tools := body.get("tools") or body.get("functions"):
-        op.tool_definitions = call.keep(tools, tool_definitions)
-    if op.output_schema:
-        op.full_output_schema = call.keep(body["response_format"]["json_schema"]["schema"])
+    def read_request(self, request: WireRequest) -> tuple[Operation, Prompt | None]:
+        body = request.body
+        op = fields.model_operation("chat", body, PARAMETERS)
+        op.api_type = "chat_completions"
+        if "web_search_options" in body:  # the reply does not count its searches
+            op.cost_partial = True
+        if "response_format" in body:
+            wanted = as_dict(body["response_format"])
+            fields.structured_output(op, wanted.get("type"), as_dict(wanted.get("json_schema")).get("schema"))
+        messages = body.get("messages")
+        if not isinstance(messages, list | tuple) or not messages:
+            return op, None
+        if _role(messages[0]) == "system" and (text := text_in(_parts(messages[0]))):
+            op.prompt_version = prompt_version(text)
+        tools = body.get("tools") or body.get("functions")
+        forced = (
+            bool(tools)
+            and len(dicts(tools)) == 1
+            and isinstance(body.get("tool_choice", body.get("function_call")), dict)
+        )
+        return op, Prompt(messages, DIALECT, tools, None, forced)
 
+    def stands_alone(self, request: WireRequest) -> bool:
+        body = request.body
+        return not (body.get("tools") or body.get("functions")) and DIALECT.ends_in_question(body.get("messages"))
 
-def _reply(call: Call, body: Json) -> Reply | None:
-    op = call.op
-    choices = dicts(body.get("choices"))
-    first = choices[0] if choices else {}
-    fields.copy_fields(op, body, REPLY)
-    if op.provider == "openai" and op.server_address != "api.openai.com":
-        op.provider = providers.of_reply(body, first)
-    # Kimi streams its counts inside the choice, and Groq under a key of its own.
-    read_usage(op, body.get("usage") or first.get("usage") or as_dict(body.get("x_groq")).get("usage"))
-    if error := body.get("error") or first.get("error"):
-        fields.failed_in_body(call, error)
-    if not choices:
-        return None
-    fields.finished(op, [choice.get("finish_reason") for choice in choices])
-    message = as_dict(first.get("message"))
-    if message.get("refusal"):
-        fields.refused(op)
-    if message.get("executed_tools"):  # Groq runs them, for a fee
-        op.cost_partial = True
-    parts = _parts(message)
-    if call.capture:
-        others = [output_message(_parts(other.get("message")), other.get("finish_reason")) for other in choices[1:]]
-        op.output_messages = call.keep([output_message(parts, first.get("finish_reason")), *others])
-    return Reply.of(parts)
+    def keep_content(self, call: Call, request: WireRequest) -> None:
+        op, body = call.op, request.body
+        if isinstance(messages := body.get("messages"), list | tuple):
+            op.input_messages = DIALECT.keep(call, messages)
+        if tools := body.get("tools") or body.get("functions"):
+            op.tool_definitions = call.keep(tools, tool_definitions)
+        if op.output_schema:
+            op.full_output_schema = call.keep(body["response_format"]["json_schema"]["schema"])
 
-
-def _stands_alone(body: Json) -> bool:
-    return not (body.get("tools") or body.get("functions")) and DIALECT.ends_in_question(body.get("messages"))
-
-
-ENDPOINT = Endpoint(_request, ids_of, _stands_alone, _content, _reply, "choices", ChatAssembler, b'"tool_calls"')
+    def read_reply(self, call: Call, request: WireRequest, response: WireResponse) -> Reply | None:
+        op, body = call.op, response.body
+        choices = dicts(body.get("choices"))
+        first = choices[0] if choices else {}
+        fields.copy_fields(op, body, REPLY)
+        if op.provider == "openai" and op.server_address != "api.openai.com":
+            op.provider = providers.of_reply(body, first)
+        # Kimi streams its counts inside the choice, and Groq under a key of its own.
+        read_usage(op, body.get("usage") or first.get("usage") or as_dict(body.get("x_groq")).get("usage"))
+        if error := body.get("error") or first.get("error"):
+            fields.failed_in_body(call, error)
+        if not choices:
+            return None
+        fields.finished(op, [choice.get("finish_reason") for choice in choices])
+        message = as_dict(first.get("message"))
+        if message.get("refusal"):
+            fields.refused(op)
+        if message.get("executed_tools"):  # Groq runs them, for a fee
+            op.cost_partial = True
+        parts = _parts(message)
+        if call.capture:
+            others = [output_message(_parts(other.get("message")), other.get("finish_reason")) for other in choices[1:]]
+            op.output_messages = call.keep([output_message(parts, first.get("finish_reason")), *others])
+        return Reply.of(parts)

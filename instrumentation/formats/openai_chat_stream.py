@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from spanloom.core.frozen import dumps, parsed
+from spanloom.instrumentation.formats.base import Json
 from spanloom.instrumentation.formats.fields import as_dict, dicts
 from spanloom.instrumentation.formats.openai_common import content_parts
-from spanloom.instrumentation.http.received import Json
 
 _TEXTS = frozenset(("content", "reasoning_content", "reasoning", "refusal"))
 

@@ -5,8 +5,8 @@ from typing import Any
 from spanloom.core.recorder import Ids
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.formats import fields
+from spanloom.instrumentation.formats.base import Json, WireFormat, WireRequest
 from spanloom.instrumentation.formats.fields import as_dict, count
-from spanloom.instrumentation.http.received import Json
 from spanloom.instrumentation.messages import Part, media_part, text_part
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
@@ -32,10 +32,19 @@ REPLY: fields.Table = {
 }
 
 
-def ids_of(body: Json) -> Ids | None:
-    ids = driver.correlation_ids(body["metadata"]) if "metadata" in body else None
-    user = body.get("user") or body.get("safety_identifier")
-    return {A.USER_ID: str(user), **(ids or {})} if isinstance(user, str | int) else ids
+class OpenAIFormat(WireFormat):
+    provider = "openai"
+
+    def ids(self, request: WireRequest) -> Ids | None:
+        body = request.body
+        ids = driver.correlation_ids(body["metadata"]) if "metadata" in body else None
+        user = body.get("user") or body.get("safety_identifier")
+        return {A.USER_ID: str(user), **(ids or {})} if isinstance(user, str | int) else ids
+
+
+def names_model(request: WireRequest) -> bool:
+    """Azure names a deployment in the path instead."""
+    return isinstance(request.body.get("model"), str) or "model" in request.named
 
 
 def content_parts(content: Any) -> list[Part]:

@@ -6,17 +6,17 @@ from typing import Any
 from spanloom.core.recorder import Ids
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.formats import fields
+from spanloom.instrumentation.formats.base import Json, WireRequest, WireResponse
 from spanloom.instrumentation.formats.fields import as_dict, count, dicts
 from spanloom.instrumentation.formats.openai_common import (
     PARAMETERS,
     REPLY,
+    OpenAIFormat,
     content_parts,
-    ids_of,
+    names_model,
     read_usage,
     result_text,
 )
-from spanloom.instrumentation.http.exchange import Endpoint
-from spanloom.instrumentation.http.received import Json
 from spanloom.instrumentation.messages import (
     Dialect,
     Part,
@@ -83,74 +83,9 @@ def _items(body: Json) -> Any:
     return [{"role": "user", "content": given}] if isinstance(given, str) else given if isinstance(given, list) else []
 
 
-def _request(body: Json) -> tuple[Operation, Prompt | None]:
-    op = fields.model_operation("chat", body, PARAMETERS)
-    op.api_type = "responses"
-    items, instructions = _items(body), body.get("instructions")
-    if "text" in body:
-        wanted = as_dict(as_dict(body["text"]).get("format"))
-        fields.structured_output(op, wanted.get("type"), wanted.get("schema"))
-    if "reasoning" in body:
-        fields.copy_fields(op, as_dict(body["reasoning"]), {"effort": ("reasoning_level", str)})
-    system = instructions or (items and _role(items[0]) == "system" and text_in(_parts(items[0])))
-    if stored := as_dict(body.get("prompt")):
-        op.prompt_version = "@".join(str(stored[key]) for key in ("id", "version") if stored.get(key))
-    elif system and isinstance(system, str):
-        op.prompt_version = prompt_version(system)
-    tools = body.get("tools")
-    forced = bool(tools) and len(dicts(tools)) == 1 and isinstance(body.get("tool_choice"), dict)
-    return op, Prompt(items, DIALECT, tools, instructions, forced, op.previous_response_id or _conversation(body))
-
-
 def _conversation(body: Json) -> str | None:
     conversation = body.get("conversation")
     return str(as_dict(conversation).get("id", conversation)) if conversation else None
-
-
-def _ids(body: Json) -> Ids | None:
-    conversation = _conversation(body)
-    return {A.SESSION_ID: conversation, **(ids_of(body) or {})} if conversation else ids_of(body)
-
-
-def _stands_alone(body: Json) -> bool:
-    return not body.get("tools") and DIALECT.ends_in_question(_items(body))
-
-
-def _content(call: Call, body: Json) -> None:
-    op = call.op
-    op.input_messages = DIALECT.keep(call, _items(body))
-    op.system_instructions = call.keep(body.get("instructions"), content_parts)
-    op.tool_definitions = call.keep(body.get("tools") or None, tool_definitions)
-    if op.output_schema:
-        op.full_output_schema = call.keep(body["text"]["format"]["schema"])
-
-
-def _reply(call: Call, body: Json) -> Reply | None:
-    op = call.op
-    fields.copy_fields(op, body, _REPLY)
-    read_usage(op, body.get("usage"), "input_tokens", "output_tokens")
-    items = dicts(body.get("output"))
-    if len(items) > 1 or (items and items[0].get("type") != "message"):
-        _hosted_tools(op, body, items)
-    parts = [part for item in items for part in _parts(item)]
-    reply, status, reason = Reply.of(parts), op.response_status, None
-    if body.get("error") or status == "failed":
-        fields.failed_in_body(call, body.get("error") or {})
-    elif status == "completed":
-        reason = "tool_calls" if reply.calls else "stop"
-    elif status == "incomplete":
-        reason = str(as_dict(body.get("incomplete_details")).get("reason") or "length")
-        reason = _REASON_OF_INCOMPLETE.get(reason, reason)
-    elif status == "cancelled":
-        op.status = "cancelled"
-    elif status in ("queued", "in_progress") and op.status == "success":
-        op.status = "pending"  # a background response
-    fields.finished(op, [reason])
-    if any(as_dict(part).get("type") == "refusal" for item in items for part in item.get("content") or ()):
-        fields.refused(op)
-    if parts and call.capture:
-        op.output_messages = call.keep([output_message(parts, reason)])
-    return reply
 
 
 def _hosted_tools(op: Operation, body: Json, items: list[Json]) -> None:
@@ -204,4 +139,75 @@ class _Assembler:
         return {**self._response, "output": list(self._items.values())}
 
 
-ENDPOINT = Endpoint(_request, _ids, _stands_alone, _content, _reply, "output", _Assembler, b'"function_call"')
+class OpenAIResponses(OpenAIFormat):
+    routes = ("POST /responses", "POST /responses/compact")
+    reply_keys = ("output", "usage")
+    assembler = _Assembler
+    tool_call_marks = (b'"function_call"',)
+
+    def accepts(self, request: WireRequest) -> bool:
+        body = request.body
+        if names_model(request):
+            return "input" in body or "previous_response_id" in body or "conversation" in body or "prompt" in body
+        return str(as_dict(body.get("prompt")).get("id")).startswith("pmpt_")  # a stored prompt names its own
+
+    def read_request(self, request: WireRequest) -> tuple[Operation, Prompt | None]:
+        body = request.body
+        op = fields.model_operation("chat", body, PARAMETERS)
+        op.api_type = "responses"
+        items, instructions = _items(body), body.get("instructions")
+        if "text" in body:
+            wanted = as_dict(as_dict(body["text"]).get("format"))
+            fields.structured_output(op, wanted.get("type"), wanted.get("schema"))
+        if "reasoning" in body:
+            fields.copy_fields(op, as_dict(body["reasoning"]), {"effort": ("reasoning_level", str)})
+        system = instructions or (items and _role(items[0]) == "system" and text_in(_parts(items[0])))
+        if stored := as_dict(body.get("prompt")):
+            op.prompt_version = "@".join(str(stored[key]) for key in ("id", "version") if stored.get(key))
+        elif system and isinstance(system, str):
+            op.prompt_version = prompt_version(system)
+        tools = body.get("tools")
+        forced = bool(tools) and len(dicts(tools)) == 1 and isinstance(body.get("tool_choice"), dict)
+        return op, Prompt(items, DIALECT, tools, instructions, forced, op.previous_response_id or _conversation(body))
+
+    def ids(self, request: WireRequest) -> Ids | None:
+        ids, conversation = super().ids(request), _conversation(request.body)
+        return {A.SESSION_ID: conversation, **(ids or {})} if conversation else ids
+
+    def stands_alone(self, request: WireRequest) -> bool:
+        return not request.body.get("tools") and DIALECT.ends_in_question(_items(request.body))
+
+    def keep_content(self, call: Call, request: WireRequest) -> None:
+        op, body = call.op, request.body
+        op.input_messages = DIALECT.keep(call, _items(body))
+        op.system_instructions = call.keep(body.get("instructions"), content_parts)
+        op.tool_definitions = call.keep(body.get("tools") or None, tool_definitions)
+        if op.output_schema:
+            op.full_output_schema = call.keep(body["text"]["format"]["schema"])
+
+    def read_reply(self, call: Call, request: WireRequest, response: WireResponse) -> Reply | None:
+        op, body = call.op, response.body
+        fields.copy_fields(op, body, _REPLY)
+        read_usage(op, body.get("usage"), "input_tokens", "output_tokens")
+        items = dicts(body.get("output"))
+        if len(items) > 1 or (items and items[0].get("type") != "message"):
+            _hosted_tools(op, body, items)
+        parts = [part for item in items for part in _parts(item)]
+        reply, status, reason = Reply.of(parts), op.response_status, None
+        if body.get("error") or status == "failed":
+            fields.failed_in_body(call, body.get("error") or {})
+        elif status == "completed":
+            reason = "tool_calls" if reply.calls else "stop"
+        elif status == "incomplete":
+            reason = str(as_dict(body.get("incomplete_details")).get("reason") or "length")
+            reason = _REASON_OF_INCOMPLETE.get(reason, reason)
+        elif status == "cancelled":
+            op.status = "cancelled"
+        elif status in ("queued", "in_progress") and op.status == "success":
+            op.status = "pending"  # a background response
+        fields.finished(op, [reason])
+        if any(as_dict(part).get("type") == "refusal" for item in items for part in item.get("content") or ()):
+            fields.refused(op)
+        if parts and call.capture:
+            op.output_messages = call.keep([output_message(parts, reason)])
+        return reply

@@ -5,23 +5,20 @@ where nothing waits for the outcome of a call, only its span is opened on the sp
 thread. The SDK has made a private copy of the request by then, which the application cannot change.
 """
 
-from collections.abc import Callable
 from functools import partial
 from threading import get_ident
 from time import time_ns
-from typing import Any, NamedTuple
+from typing import Any
 
 from opentelemetry.context import attach, get_current
 
 from spanloom.core.guard import contained
-from spanloom.core.recorder import Ids
 from spanloom.instrumentation import driver, loops
-from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.formats import fields
-from spanloom.instrumentation.http.received import Assembler, Json, Received
-from spanloom.instrumentation.http.sse import loads
+from spanloom.instrumentation.formats.base import WireFormat, WireRequest, WireResponse
+from spanloom.instrumentation.http.received import Received
 from spanloom.instrumentation.http.tap import Sieve, Tap
-from spanloom.instrumentation.messages import Prompt, Reply
+from spanloom.instrumentation.messages import Prompt
 from spanloom.instrumentation.models import ModelCall
 from spanloom.instrumentation.retrieval import EmbeddedQuery
 from spanloom.semconv.operation import Operation
@@ -33,43 +30,37 @@ _LARGE = 2**15  # bytes
 _SCHEMA_KEYS = frozenset(("response_format", "text", "output_config", "output_format"))
 
 
-class Endpoint(NamedTuple):
-    request: Callable[[Json], tuple[Operation, Prompt | None]]
-    ids: Callable[[Json], Ids | None]
-    stands_alone: Callable[[Json], bool]
-    """True for a request that neither offers tools nor answers them. It must be cheap."""
-    content: Callable[[Call, Json], None]
-    """Keeps the request's content. Called only if it may be needed."""
-    reply: Callable[[Call, Json], Reply | None]
-    output_key: str
-    """What every real reply has. A gateway's own JSON with status 200 does not."""
-    assembler: type[Assembler] | None = None
-    tool_call: bytes | None = None
-    """What a reply holds if it asks for a tool."""
-    parse: Callable[[bytes], Any] = loads
-    query: Callable[[Json], str | None] | None = None
-    """The text of a request that may be the first step of a retrieval."""
-
-
 class Exchange:
     """`with exchange:` makes the model span current while the SDK sends the request, and then reads the outcome."""
 
-    __slots__ = ("_body", "_endpoint", "_model", "_place", "_server", "_size", "_token", "call", "response", "sieve")
+    __slots__ = (
+        "_headers",
+        "_model",
+        "_place",
+        "_request",
+        "_server",
+        "_size",
+        "_token",
+        "_wire",
+        "call",
+        "response",
+        "sieve",
+    )
 
-    def __init__(self, endpoint: Endpoint, body: Json, server: Server, is_private: bool) -> None:
-        self._endpoint, self._body, self._server = endpoint, body, server
+    def __init__(self, wire: WireFormat, request: WireRequest, server: Server, is_private: bool) -> None:
+        self._wire, self._request, self._server, body = wire, request, server, request.body
         self.response: Any = None
         self.sieve: Sieve | None = None
         self._model: ModelCall | None = None
         context = get_current()
-        can_wait = is_private and _SCHEMA_KEYS.isdisjoint(body) and endpoint.stands_alone(body)
+        can_wait = is_private and _SCHEMA_KEYS.isdisjoint(body) and wire.stands_alone(request)
         self._place = loops.reserve(context) if can_wait else None
         if self._place is not None:
             # `client.post` sends the application's own body, to whose messages it will soon add.
-            self._body = {key: value[:] if type(value) is list else value for key, value in body.items()}
-            self.call = driver.start(Operation(type="llm_call", name="chat"), context, ids=endpoint.ids(body))
+            request.body = {key: value[:] if type(value) is list else value for key, value in body.items()}
+            self.call = driver.start(Operation(type="llm_call", name="chat"), context, ids=wire.ids(request))
         else:
-            self._model = ModelCall.for_request(*self._read_request(), endpoint.ids(body))
+            self._model = ModelCall.for_request(*self._read_request(), wire.ids(request))
             self.call = self._model.call
             self._keep_content()
         self.call.owner = self
@@ -83,13 +74,13 @@ class Exchange:
         with contained:
             body = None
             if response is not None and response.status_code < 300:
-                assembler = self._endpoint.assembler if self._body.get("stream") else None
+                streamed, self._headers = self._wire.streams(self._request), response.headers
                 sent = response.request.__dict__.get("_content")  # a redirected request has none
                 self._size = _LARGE if sent is None else len(sent)
                 # With an error, such as a reply that does not fit `parse`, the tokens were still billed.
                 body = response.__dict__.get("_content")
-                if error is None and (assembler or body is None):
-                    Tap(response, received := Received(self.call, assembler), self._finish, self.sieve)
+                if error is None and (streamed or body is None):
+                    Tap(response, received := Received(self.call, self._wire, streamed), self._finish, self.sieve)
                     if self.call.run is not None:
                         self.call.run.stream = get_ident(), partial(self._note_if_whole, received)
                     return
@@ -103,7 +94,12 @@ class Exchange:
     def _note_if_whole(self, received: Received) -> None:
         with loops.registry.lock:  # a sweep may be finishing a stream that was dropped
             if self._model is not None and not self.call.ended and (body := received.whole_body()) is not None:
-                self._model.note(self._endpoint.reply(self.call, body), received.last_ns)
+                self._model.note(
+                    self._wire.read_reply(
+                        self.call, self._request, WireResponse(200, self._headers, body, received.size)
+                    ),
+                    received.last_ns,
+                )
 
     def _finish(self, reply: Any, error: BaseException | None, end_ns: int) -> None:
         # Holding on to a large request costs more than reading it now, unless its content is wanted anyway.
@@ -113,12 +109,15 @@ class Exchange:
             and reply is not None
             and (self._size < _LARGE or self.call.capture)
         ):
-            streamed, marker = type(reply) is Received, self._endpoint.tool_call
+            streamed = type(reply) is Received
             # A stream names the reason why it stopped, or repeats its output, in its last events.
-            if marker is None or marker not in (b"".join(reply.chunks[-4:])[-4096:] if streamed else reply):
+            ending = b"".join(reply.chunks[-4:])[-4096:] if streamed else reply
+            if not any(mark in ending for mark in self._wire.tool_call_marks):
                 size = sum(map(len, reply.chunks)) if streamed else len(reply)
-                if size > _LARGE and not streamed and self._endpoint.parse is not loads:  # it keeps only a part
-                    reply, size = self._endpoint.parse(reply) or reply, _LARGE
+                if (
+                    size > _LARGE and not streamed and type(self._wire).parse is not WireFormat.parse
+                ):  # it keeps only a part
+                    reply, size = self._wire.parse(reply) or reply, _LARGE
                 loops.registry.postpone(partial(self._conclude, reply, None, end_ns), self._size + size)
                 return
         self._conclude(reply, error, end_ns)
@@ -132,19 +131,21 @@ class Exchange:
                 self._model = ModelCall.around(call, *self._read_request(), self._place)
                 self._keep_content()
         with contained:
-            if type(reply) is Received:
-                reply, error, end_ns = reply.outcome(error, end_ns)
+            size = len(reply) if type(reply) is bytes else 0
+            if type(received := reply) is Received:
+                reply, error, end_ns = received.outcome(error, end_ns)
+                size = received.size
                 if call.run is not None:
                     call.run.stream = None
-            body = self._endpoint.parse(reply) if type(reply) is bytes else reply
-            if type(body) is dict:
-                said = self._endpoint.reply(call, body)
+            body = self._wire.parse(reply) if type(reply) is bytes else reply
+            if reply is not None:
+                response = WireResponse(200, self._headers, fields.as_dict(body), size)
+                said = self._wire.read_reply(call, self._request, response)
                 fields.drop_placeholder_usage(call.op, said)
-            valid = type(body) is dict and (body.get(self._endpoint.output_key) is not None or body.get("usage"))
-            if not valid and reply is not None and call.op.status == "success":
+            if reply is not None and call.op.status == "success" and not self._wire.is_reply(response):
                 call.op.status, call.op.error_type = "failed", "invalid_response"
-            may_lead = call.parent is None and error is None and self._place is None and self._endpoint.query
-            if may_lead and (query := may_lead(self._body)):
+            may_lead = call.parent is None and error is None and self._place is None
+            if may_lead and (query := self._wire.query(self._request)):
                 EmbeddedQuery(call, query, end_ns)
                 return
         if self._model is not None:
@@ -152,12 +153,16 @@ class Exchange:
         call.end(error, end_ns)
 
     def _read_request(self) -> tuple[Operation, Prompt | None]:
-        op, prompt = self._endpoint.request(self._body)
-        op.client = True
-        op.provider, op.server_address, op.server_port = self._server
+        op, prompt = self._wire.read_request(self._request)
+        provider, op.server_address, op.server_port = self._server
+        op.client, op.provider = True, op.provider or provider
+        if op.request_model is None and (model := self._request.named.get("model")):
+            op.request_model, op.name = model, f"{op.name} {model}"
+        if op.stream is None and self._wire.streams(self._request):
+            op.stream = True
         return op, prompt
 
     def _keep_content(self) -> None:
         if self.call.capture:
             with contained:
-                self._endpoint.content(self.call, self._body)
+                self._wire.keep_content(self.call, self._request)

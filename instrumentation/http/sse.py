@@ -1,12 +1,13 @@
-"""Reads JSON from what a provider sent."""
+"""Reads server-sent events."""
 
-import json
 import re
 from io import BytesIO
 from itertools import compress, count, pairwise, repeat
 from typing import Any
 
 import orjson
+
+from spanloom.instrumentation.formats.base import Json, loads
 
 _DATA = re.compile(rb"^data: ?(.*)", re.MULTILINE)
 _WORTH_MERGING = 2048  # bytes
@@ -24,15 +25,29 @@ _ALIKE, _ALIKE_TO_THE_END = (
 )
 
 
-def loads(data: bytes) -> Any:
-    """None if it is not JSON."""
-    try:
-        return orjson.loads(data)
-    except ValueError:
-        try:  # the SDKs accept lone surrogates, NaN and a BOM, which orjson refuses
-            return json.loads(data)
-        except (ValueError, RecursionError):
-            return None
+class ServerSentEvents:
+    closed = False
+    held = 0
+
+    def __init__(self) -> None:
+        self._rest: list[bytes] = []
+
+    def feed(self, data: bytes) -> list[Json]:
+        self._rest.append(data)
+        # Joining only where an event can end keeps the cost linear, whatever the server sends.
+        if not (b"\n\n" in data or b"\n\r" in data or data.startswith((b"\n", b"\r\n"))):
+            self.held += len(data)
+            return []
+        block = b"".join(self._rest)
+        if b"\r" in block:
+            block = block.replace(b"\r\n", b"\n")
+        whole, _, rest = (block, b"", b"") if block.endswith(b"\n\n") else block.rpartition(b"\n\n")
+        self._rest, self.held = [rest] if rest else [], len(rest)
+        self.closed |= whole[-24:].rstrip().endswith((b"data: [DONE]", b"data:[DONE]"))
+        return events(whole)
+
+    def flush(self) -> list[Json]:
+        return self.feed(b"\n\n") if self._rest else []
 
 
 def events(block: bytes) -> list[Any]:
