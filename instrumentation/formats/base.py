@@ -11,6 +11,7 @@ from spanloom.core.recorder import Ids
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.failures import provider_code
 from spanloom.instrumentation.messages import Prompt, Reply
+from spanloom.instrumentation.models import ModelCall
 from spanloom.semconv.operation import Operation
 
 Json = dict[str, Any]
@@ -60,6 +61,15 @@ class Assembler(Protocol):
         """It may be asked more than once."""
 
 
+class Recording(Protocol):
+    """The span of one call. `ModelCall` is one."""
+
+    call: Call
+
+    def finish(self, reply: Any = None, error: BaseException | None = None, end_ns: int = 0) -> None:
+        """End it, with what `read_reply` gave, if that ran."""
+
+
 class WireFormat:
     """One model API. Anything in a body may be missing, null or of another type. An instance keeps no state."""
 
@@ -68,7 +78,7 @@ class WireFormat:
     provider: ClassVar[str]
     """Who is taken to answer at a host that the table of providers lacks."""
     reply_keys: ClassVar[tuple[str, ...]]
-    """Every real reply has one of these. A gateway's own JSON with status 200 does not."""
+    """Every real reply has one of these. A gateway's own JSON with status 200 does not. With none, any will do."""
     assembler: ClassVar[type[Assembler] | None] = None
     json_lines: ClassVar[bool] = False
     """Whether a stream that starts with a brace is one event a line. Otherwise it is a whole reply, sent unstreamed."""
@@ -92,6 +102,10 @@ class WireFormat:
         """For a status below 300, also of a stream that stopped short."""
         raise NotImplementedError
 
+    def start(self, op: Operation, prompt: Prompt | None, request: WireRequest) -> Recording:
+        """Open the span of a request that does not stand alone. A rerank, for one, is no model call."""
+        return ModelCall.for_request(op, prompt, self.ids(request))
+
     def streams(self, request: WireRequest) -> bool:
         return bool(request.body.get("stream"))
 
@@ -112,7 +126,7 @@ class WireFormat:
         return loads(data)
 
     def is_reply(self, response: WireResponse) -> bool:
-        return any(response.body.get(key) is not None for key in self.reply_keys)
+        return not self.reply_keys or any(response.body.get(key) is not None for key in self.reply_keys)
 
     def error_code(self, response: WireResponse) -> str | None:
         """For a status of 300 or more. A body that is a list is given as its first item."""

@@ -15,7 +15,7 @@ from opentelemetry.context import attach, get_current
 from spanloom.core.guard import contained
 from spanloom.instrumentation import driver, loops
 from spanloom.instrumentation.formats import fields
-from spanloom.instrumentation.formats.base import WireFormat, WireRequest, WireResponse
+from spanloom.instrumentation.formats.base import Recording, WireFormat, WireRequest, WireResponse
 from spanloom.instrumentation.http.received import Received
 from spanloom.instrumentation.http.tap import Sieve, Tap
 from spanloom.instrumentation.messages import Prompt
@@ -51,7 +51,7 @@ class Exchange:
         self._wire, self._request, self._server, body = wire, request, server, request.body
         self.response: Any = None
         self.sieve: Sieve | None = None
-        self._model: ModelCall | None = None
+        self._model: Recording | None = None
         context = get_current()
         can_wait = is_private and _SCHEMA_KEYS.isdisjoint(body) and wire.stands_alone(request)
         self._place = loops.reserve(context) if can_wait else None
@@ -60,7 +60,7 @@ class Exchange:
             request.body = {key: value[:] if type(value) is list else value for key, value in body.items()}
             self.call = driver.start(Operation(type="llm_call", name="chat"), context, ids=wire.ids(request))
         else:
-            self._model = ModelCall.for_request(*self._read_request(), wire.ids(request))
+            self._model = wire.start(*self._read_request(), request)
             self.call = self._model.call
             self._keep_content()
         self.call.owner = self
@@ -93,7 +93,11 @@ class Exchange:
 
     def _note_if_whole(self, received: Received) -> None:
         with loops.registry.lock:  # a sweep may be finishing a stream that was dropped
-            if self._model is not None and not self.call.ended and (body := received.whole_body()) is not None:
+            if (
+                isinstance(self._model, ModelCall)
+                and not self.call.ended
+                and (body := received.whole_body()) is not None
+            ):
                 self._model.note(
                     self._wire.read_reply(
                         self.call, self._request, WireResponse(200, self._headers, body, received.size)
