@@ -5,7 +5,7 @@ OLDEST ?= .venv-oldest
 OTEL ?= 1.39.0
 PYTEST := pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint test-install test-oldest test-opentelemetry test-postgres test-real-model collector test-collector bench
+.PHONY: demo test lint test-install test-oldest test-opentelemetry test-providers test-postgres test-real-model collector test-collector bench
 
 demo: $(VENV)/.examples
 	OTEL_TRACES_EXPORTER=$${OTEL_TRACES_EXPORTER:-tree} \
@@ -42,6 +42,12 @@ test-opentelemetry: $(VENV)/.test
 	$(BIN)/uv pip install -q --python .venv-otel -e '.[test]' 'opentelemetry-sdk==$(OTEL)'
 	.venv-otel/bin/$(PYTEST) tests/environment tests/gate tests/launcher tests/metrics tests/logs tests/classify \
 		tests/backends/test_otlp.py tests/backends/test_transport.py $(ARGS)
+
+# Other providers' SDKs, HTTP mocks and the stock HTTP instrumentors, in an environment of their own.
+test-providers: $(VENV)/.test
+	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv-providers
+	$(BIN)/uv pip install -q --python .venv-providers -e '.[test]' -r tests/providers/requirements.txt
+	.venv-providers/bin/$(PYTEST) tests/providers tests/models/test_providers.py $(ARGS)
 
 # The workbench's tests again, on a real PostgreSQL server (Debian's postgresql).
 test-postgres: $(VENV)/.test
