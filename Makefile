@@ -2,10 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST ?= .venv-oldest
+STACKS ?= .venv-stacks
 OTEL ?= 1.39.0
 PYTEST := pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint test-install test-oldest test-opentelemetry test-providers test-postgres test-real-model collector test-collector bench
+.PHONY: demo test lint test-install test-oldest test-opentelemetry test-providers test-postgres test-stacks test-real-model collector test-collector bench
 
 demo: $(VENV)/.examples
 	OTEL_TRACES_EXPORTER=$${OTEL_TRACES_EXPORTER:-tree} \
@@ -52,6 +53,15 @@ test-providers: $(VENV)/.test
 # The workbench's tests again, on a real PostgreSQL server (Debian's postgresql).
 test-postgres: $(VENV)/.test
 	TEST_POSTGRES=1 $(BIN)/$(PYTEST) tests/workbench --ignore tests/workbench/test_replay.py $(ARGS)
+
+# Real agent frameworks and tracing SDKs, with the SDK and through the Collector.
+test-stacks: $(VENV)/.test collector
+	set -e; for each in tests/stacks/environments/*.txt; do \
+		folder=$(STACKS)/$$(basename $$each .txt); \
+		$(BIN)/uv venv -q --clear --python $(BIN)/python $$folder; \
+		$(BIN)/uv pip install -q --python $$folder/bin/python -e . -r $$each; \
+	done
+	STACKS=$(STACKS) $(BIN)/pytest -q -n auto --maxprocesses 4 tests/stacks $(ARGS)
 
 # Needs llama.cpp's llama-server on PATH, and downloads a small model; see docs/compatibility.md.
 test-real-model: $(VENV)/.test
