@@ -1,98 +1,64 @@
-"""Turns content into redacted text. A loop resends its history; only what is new is converted and redacted."""
+"""Turns content into redacted text."""
 
-import re
-from typing import Any, NamedTuple
+from typing import Any
 
-from spanloom.core.bounded import Recent
-from spanloom.core.frozen import Encoded, Frozen, Unshown, continuation, dumps, utf8
+from spanloom import policy
+from spanloom.core.frozen import Frozen, Unshown, as_bytes
 from spanloom.processors import redaction
-from spanloom.processors.redaction import Redacted, Redactor
+from spanloom.processors.conversations import Conversations, Key
+from spanloom.processors.redaction import Redacted
+from spanloom.processors.redaction.recurrence import Value
+from spanloom.processors.repeats import Pending, Repeats
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
 
-_DATA_URI = re.compile(r"data:([\w.+/-]{0,100})(?:;[\w.=-]{1,100}){0,4};base64,([A-Za-z0-9+/=]+)")
-_MAX_REMEMBERED = 2**19  # bytes of one history
-
-
-class _Rendered(NamedTuple):
-    source: bytes
-    text: str
-    by: object
-
 
 class Render:
+    """All of a span's content is read first: a name in the prompt may be known only from the reply's tool call."""
+
     def __init__(self) -> None:
-        self._histories: Recent[int, _Rendered] = Recent(32)
-        self._definitions: Recent[bytes, _Rendered] = Recent(32)
+        self._conversations = Conversations()
+        self._repeats: Repeats | None = None
+        self._policy: policy.Policy | None = None
 
     def __call__(self, record: SpanRecord) -> None:
         if not record.content:
+            if self._conversations and not record.native:
+                self._conversations.key_of(record)  # this may be the one span that names the session
             return
-        redactor = redaction.current()
         content, record.content = record.content, {}  # if anything below fails, no text is left on the record
-        rendered = {}
+        repeats, conversation = self._memory(), self._conversations.key_of(record)
+        done, pending, unshown = {}, {}, []
+        values: set[Value] = set()
         for name, value in content.items():
             if type(value) is Redacted:
-                rendered[name] = value.text
+                done[name] = value
             elif type(value) is Unshown:
-                continue
-            elif type(value) is not Frozen:
-                value = _without_media(value)
-                rendered[name] = redactor.text(value) if isinstance(value, str) else redactor.json(value)
-            elif name == A.INPUT_MESSAGES and value.convert is not None:
-                rendered[name] = self._history(value, record.trace_id, redactor)
-            elif name == A.TOOL_DEFINITIONS and len(value.data) < _MAX_REMEMBERED // 8:
-                known = self._definitions.get(value.data)
-                if known is None or known.by is not redactor:
-                    known = self._definitions.put(value.data, _Rendered(b"", _text(name, value, redactor), redactor))
-                rendered[name] = known.text
+                unshown.append(value)
+            elif name == A.TOOL_DEFINITIONS:
+                done[name] = Redacted(repeats.definitions(value if type(value) is Frozen else Frozen(value)))
             else:
-                rendered[name] = _text(name, value, redactor)
-        record.content = {name: Redacted(text) for name, text in rendered.items()}
+                found, pending[name] = _begin(name, value, record, conversation, repeats)
+                values |= found
+        for each in unshown:  # converting a history has added to them
+            for value in each.values:
+                values |= repeats.redactor.values_in(as_bytes(value))
+        known = self._conversations.known(conversation, values) if repeats.redactor.follows_values else None
+        for name, finish in pending.items():
+            done[name] = Redacted(finish(known))
+        record.content = done
 
-    def _history(self, messages: Frozen, trace_id: int, redactor: Redactor) -> str:
-        data, last = messages.data, self._histories.get(trace_id)
-        start = continuation(last.source, data) if last and last.by is redactor and len(last.text) > 2 else 0
-        text = _text(A.INPUT_MESSAGES, messages, redactor, start)
-        if last is not None and start and len(text) > 2:
-            both = b"".join((memoryview(utf8(last.text))[:-1], b",", utf8(text)[1:]))
-            text = Encoded.of(both, f"{last.text[:-1]},{text[1:]}")
-        elif last is not None and start:
-            text = last.text
-        if len(data) <= _MAX_REMEMBERED and text[:1] == "[":
-            self._histories.put(trace_id, _Rendered(data, text, redactor))
-        return text
-
-
-def _text(name: str, content: Frozen, redactor: Redactor, start: int = 0) -> str:
-    hits = redactor.scanner.screen(content, start)
-    reshape = redactor.scanner.has_media(hits)
-    if content.convert is None and not reshape and content.data[:1] != b'"':
-        return Encoded.of(redactor.redact(content.data, is_json=True, hits=hits))
-    value = content.thaw(start)
-    value = _without_media(value) if reshape else value
-    if isinstance(value, str):
-        return Encoded.of(redactor.redact(value.encode(), hits=None if hits else hits))
-    # Converting moves text about and parses JSON strings, so only a scan that found nothing still holds.
-    return Encoded.of(redactor.redact(dumps(value), is_json=True, hits=None if hits else hits))
+    def _memory(self) -> Repeats:
+        """A new one whenever the rules change, or what the policy says of tools."""
+        redactor, rules = redaction.current(), policy.current()
+        if self._repeats is None or self._repeats.redactor is not redactor or self._policy is not rules:
+            self._repeats, self._policy = Repeats(redactor), rules
+        return self._repeats
 
 
-def _without_media(value: Any, depth: int = 0) -> Any:
-    """Inline media as its type and size, wherever it stands: in a tool's result, or in another library's messages."""
-    if isinstance(value, str):
-        return _DATA_URI.sub(_describe, value) if ";base64," in value else value
-    if depth > 64:
-        return dumps(value).decode()
-    if isinstance(value, list | tuple):
-        return [_without_media(item, depth + 1) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if value.get("type") in ("blob", "base64", "image", "audio", "file"):
-        for key in ("content", "data", "base64"):
-            if isinstance(value.get(key), str) and value[key]:
-                return {**value, key: "", "size": len(value[key]) * 3 // 4}
-    return {key: _without_media(item, depth + 1) for key, item in value.items()}
-
-
-def _describe(match: re.Match[str]) -> str:
-    return f"[{match[1] or 'data'}, {(match.end(2) - match.start(2)) * 3 // 4} bytes]"
+def _begin(name: str, value: Any, record: SpanRecord, conversation: Key, repeats: Repeats) -> Pending:
+    if type(value) is not Frozen:
+        return repeats.by_item(as_bytes(value), not isinstance(value, str))
+    if name == A.INPUT_MESSAGES and (value.convert or A.SESSION_ID in record.attributes):
+        return repeats.history(conversation, value)
+    return repeats.once(value)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from spanloom.policy import Redaction
 from spanloom.policy.rules import compile_pattern
-from spanloom.processors.redaction.scanner import MARKER, Finding, merged
+from spanloom.processors.redaction.scanner import MARKER, Finding, Unavailable, at_most, merged
 from spanloom.processors.redaction.splice import Mark, apply, is_json, map_scalars
 
 TextFunction = Callable[[str], str]
@@ -26,10 +26,6 @@ class Extras(NamedTuple):
     """False while something that the policy asks for is not loaded."""
 
 
-class Unavailable(Exception):
-    """The text cannot be redacted as the policy asks, so it must be dropped."""
-
-
 class Custom:
     def __init__(self, config: Redaction, extras: Extras, mark: Mark, allowed: Callable[[bytes], bool]) -> None:
         self._patterns = [(name, compile_pattern(pattern)) for name, pattern in config.rules]
@@ -41,7 +37,7 @@ class Custom:
             raise Unavailable
         if known_json or is_json(data):
             return map_scalars(data, lambda text: text if text in _FRAME else self.redact(text, False, content))
-        if found := merged(list(self._find(data, content))):
+        if found := merged(at_most(self._find(data, content))):
             data = apply(data, [(finding.start, finding.end, self._mark(data, finding)) for finding in found])
         for function in self._functions:
             data = function(data.decode(errors="replace")).encode("utf-8", "replace")
@@ -51,11 +47,11 @@ class Custom:
         # Markers are left out of the search, so that a second pass changes nothing.
         edges = [0, *(edge for marker in MARKER.finditer(data) for edge in marker.span()), len(data)]
         for low, high in zip(edges[::2], edges[1::2], strict=True):
-            found = [
+            found = at_most(
                 Finding._make((*match.span(pattern.groupindex.get(b"value", 0)), name))
                 for name, pattern in self._patterns
                 for match in pattern.finditer(data, low, high)
-            ]
+            )
             if content and self._presidio:
                 found += [Finding(low + start, low + end, name) for start, end, name in self._presidio(data[low:high])]
             yield from (

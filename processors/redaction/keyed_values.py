@@ -32,16 +32,23 @@ def _backslashes_before(data: bytes, place: int) -> int:
     return len(lead) - len(lead.rstrip(b"\\"))
 
 
-def _string_end(data: bytes, start: int) -> int:
+def _string_end(data: bytes, start: int, limit: int) -> int:
     """The end of the text that a double quote opens just before `start`. Each encoding doubles the backslashes."""
     level = _backslashes_before(data, start - 1)
-    for quote in _QUOTES.finditer(data, start):
+    for quote in _QUOTES.finditer(data, start, limit):
         count = len(quote[1])
         if count % (2 * level + 2) == level:
             return quote.end() - 1 - level
         if count % (level + 1) != level:  # the string around this one ends first
             return quote.start()
-    return len(data)
+    return min(limit, len(data))
+
+
+def end_of_string(data: bytes, start: int, limit: int) -> int:
+    """The end of the text that a quote of either kind opens just before `start`, or else `limit`."""
+    if data[start - 1] == ord('"'):
+        return _string_end(data, start, limit)
+    return found.end() if (found := _SINGLE_QUOTED.match(data, start, limit)) else start
 
 
 def _is_language_token(data: bytes, start: int, end: int) -> bool:
@@ -57,10 +64,7 @@ def _is_language_token(data: bytes, start: int, end: int) -> bool:
 def quoted(data: bytes, start: int, end: int) -> int | None:
     if (key := _TOKEN_KEY.search(before(data, start))) and key[1]:
         return None  # before looking for the end, or each of many unclosed cursors would be read to the text's end
-    if data[start - 1] == ord('"'):
-        end = _string_end(data, start)
-    elif found := _SINGLE_QUOTED.match(data, start):
-        end = found.end()
+    end = end_of_string(data, start, len(data))
     if _BETWEEN_STRINGS.fullmatch(data, start, end) and not _AFTER_KEY_AND_QUOTE.search(before(data, start)):
         return None  # the quote closed a string such as "Enter your password:"
     return None if end == start or _is_language_token(data, start, end) else end
@@ -73,7 +77,7 @@ def bracketed(data: bytes, start: int, end: int) -> int | None:
     while mark := _STRUCTURE.search(data, end):
         end = mark.end()
         if mark[0] == b'"':
-            end = data.find(b'"', _string_end(data, end)) + 1 or len(data)
+            end = data.find(b'"', _string_end(data, end, len(data))) + 1 or len(data)
         elif not (depth := depth + (1 if mark[0] in b"{[" else -1)):
             return end
     return len(data)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from spanloom.core.frozen import dumps
 from spanloom.core.guard import lost
+from spanloom.processors.redaction import media
 from spanloom.semconv import attributes as A
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ _is_provider_id = re.compile(r"(?:chatcmpl-|resp_|msg_|call_|toolu_)[A-Za-z0-9]{
 
 _AS_METADATA = ("content",)
 _AS_STRUCTURE = ("content", "number", "custom")
+_ALL_BUT_PERSONAL = ("content", "number", "custom", "secret", "text")
 _NUMBERS = frozenset({int, float, bool, type(None)})
 _MAX_DEPTH = 32
 _MAX_REMEMBERED, _MAX_REMEMBERED_LENGTH = 8192, 256
@@ -89,6 +91,8 @@ class Metadata:
         if isinstance(value, str | int | float):
             return self._scalar(key, value, content)
         if isinstance(value, bytes | bytearray):
+            if note := media.described(bytes(value)):
+                return note.decode()
             text = value.decode(errors="replace")
             redacted = self._scalar(key, text, content)
             return value if redacted is text else redacted.encode()
@@ -96,8 +100,11 @@ class Metadata:
             lost("attribute", "nested too deeply")
             return "[REDACTED:too_deep]"
         if isinstance(value, Mapping):
-            verdict = self._under_key(key, probe := {"a": 1}, ("custom",), False)
-            return self.attributes(value, depth + 1, content) if verdict is probe else verdict
+            if (verdict := self._under_key(key, probe := {"a": 1}, ("custom",), False)) is not probe:
+                return verdict
+            fields = self.attributes(value, depth + 1, content)
+            # Whose a `name` is shows only in the whole record.
+            return self._under_key(key, fields, _ALL_BUT_PERSONAL, content)
         if isinstance(value, list | tuple | set | frozenset):
             items = [self._value(key, item, depth + 1, content) for item in value]
             if len(items) > 1 and key not in _HASHES and all(type(item) is str for item in items):

@@ -5,10 +5,11 @@ Patterns work on JSON text as it is, however often it was encoded, so they know 
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
-from spanloom.processors.redaction import checks, keyed_values
+from spanloom.processors.redaction import checks, columns, keyed_values, personal, personal_keys
 
 
 class Rule(NamedTuple):
@@ -20,6 +21,16 @@ class Rule(NamedTuple):
     """A `number` may be part of a machine-made id. A `content` rule does not apply to metadata."""
 
 
+class Reader(NamedTuple):
+    """A rule whose values are found from the structure around a match of its pattern, which has no group."""
+
+    name: str
+    pattern: str
+    read: Callable[[bytes, personal.Search], Iterator[personal.Field]]
+    kind: Literal["personal", "text"]
+
+
+PERSONAL_DATA, SENSITIVE_KEY = "personal_data", "sensitive_key"
 _ESCAPE = r"\\+[nrtbf]"
 _START = rf"(?:^|[^0-9A-Za-z]|{_ESCAPE})"
 _END = r"(?:$|[^0-9A-Za-z])"
@@ -78,9 +89,12 @@ SENSITIVE_KEYS = (
     "|(?:api|access|secret|private|signing|encryption|subscription|account|license|master|auth|app|application"
     "|functions)[_ -]?keys?"
     "|(?:card|passport|social[_ -]?security)[_ -]?(?:number|no)|cv[vc]2?|security[_ -]?code"
+    "|(?:db|database|sql|pg|postgres|mongo|redis|admin|root|login|user|smtp|mail|s?ftp|ssh|proxy|auth)[_.-]?(?:pass|pw)"
+    "|(?-i:[A-Z]_PASS|[A-Z]_PW)"
     r"|(?:\b|_)(?:pin|otp|ssn)(?:_?code)?|密码|口令|密钥|秘钥|令牌|验证码"
 )
-_ASSIGNED = rf"(?:{_QUOTE}|\*\*)?[ \t]*(?:=>|[:=：](?:\*\* )?)"  # stars are Markdown's bold
+_LANGUAGE_TOKEN = re.compile(rb"(?i)(?:.*(?:page|next|first|last|max|per|stop)[_ -]?)?token")
+_ASSIGNED = rf"(?:{_QUOTE}|\*\*|\])?[ \t]*(?:=>|[:=：](?:\*\* )?)"  # stars are Markdown's bold
 _NEXT_ITEM = rf"{_QUOTE},{_SPACE}*"
 _BARE_VALUE = r"""[^\s"'\\&,;<>{}\[\]\x{3000}-\x{9FFF}\x{FF00}-\x{FFEF}]"""
 # The check cuts this at the next pair. With no bound, each pair of a long query would be read to the query's end.
@@ -99,10 +113,22 @@ def sensitive_key_rules(keys: str) -> tuple[Rule, ...]:
     )
 
 
+def secret_columns(keys: str) -> Reader:
+    is_secret = re.compile(f"(?i:{keys})$".encode()).search
+
+    def kind_of(label: bytes) -> personal_keys.Kind | None:
+        return "secret" if is_secret(label) and not _LANGUAGE_TOKEN.fullmatch(label) else None
+
+    return Reader(SENSITIVE_KEY, columns.pattern(keys), partial(columns.read, kind_of), "text")
+
+
 def key_pattern(names: Iterable[str]) -> str:
     """`date_of_birth` also stands for `dateOfBirth` and `Date-Of-Birth`, and is not found in the middle of a word."""
-    patterns = ("[_ -]?".join(map(re.escape, re.split("[_ -]", name))) for name in names)
-    return rf"(?:{_START})(?:{'|'.join(patterns)})"
+    return rf"(?:{_START})(?:{spellings(names)})"
+
+
+def spellings(names: Iterable[str]) -> str:
+    return "|".join("[_ -]?".join(map(re.escape, re.split("[_ -]", name))) for name in names)
 
 
 RULES: tuple[Rule, ...] = (
@@ -240,8 +266,35 @@ RULES: tuple[Rule, ...] = (
         rf"(?:{_QUOTE})?((?:{_BARE_VALUE})*[0-9@#$%^*_](?:{_BARE_VALUE})*)",
         keyed_values.spoken,
     ),
+    Rule(  # `pass` is a password only next to a user's name
+        "sensitive_key",
+        rf"""(?i:user(?:name)?){_QUOTE}: ?{_QUOTE}[^"'\\]*{_NEXT_ITEM}{_QUOTE}pass{_QUOTE}: ?{_QUOTE}([^"'\\]+)""",
+    ),
     Rule(  # on a command line
         "sensitive_key",
         rf"--[\w-]*(?:password|secret|token|api-key)(?: |{_QUOTE}, ?{_QUOTE})(\w{_BARE_VALUE}*)",
     ),
 )
+
+READERS: tuple[Reader, ...] = (
+    secret_columns(SENSITIVE_KEYS),
+    Reader(PERSONAL_DATA, personal.PATTERN, personal.read, "personal"),
+    Reader(
+        PERSONAL_DATA,
+        columns.pattern(f"{personal.TELLING_KEYS}|name"),
+        partial(columns.read, personal_keys.kind_of),
+        "personal",
+    ),
+)
+
+
+def in_force(disabled: Collection[str], own_keys: Sequence[str]) -> list[Rule | Reader]:
+    """Of two rules that find the same value, the earlier one names it."""
+    own: list[Rule | Reader] = []
+    if own_keys:
+        own = [*sensitive_key_rules(key_pattern(own_keys)), secret_columns(spellings(own_keys))]
+    return [
+        *(rule for rule in RULES if rule.name not in disabled),
+        *own,
+        *(reader for reader in READERS if reader.name not in disabled),
+    ]

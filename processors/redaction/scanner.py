@@ -2,19 +2,32 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import re2
 
 from spanloom.core.frozen import Frozen
-from spanloom.processors.redaction.rules import Rule
-from spanloom.processors.redaction.views import DISGUISED, PERCENT_ENCODED, View
+from spanloom.processors.redaction import media
+from spanloom.processors.redaction.checks import before
+from spanloom.processors.redaction.recurrence import KnownValues, Value
+from spanloom.processors.redaction.rules import PERSONAL_DATA, SENSITIVE_KEY, Reader, Rule
+from spanloom.processors.redaction.views import DISGUISED, FORM_ENCODED, View
 
 MARKER = re.compile(rb"\[REDACTED:[\w.\x80-\xff-]{1,200}(?:#[0-9a-f]{8})?\]")
 _WINDOW, _OVERLAP = 4096, 512
 _SHORT = ("number", "content")  # kinds of rule whose values, with their context, fit in the overlap
-_RESHAPED = "base64"
+_rest_of_field = re.compile(rb"(?:\+|%20|%2B)(?:(?!%26)[\w.~*()!+%-]){1,256}").match
+_in_field = re.compile(rb"[=+][\w.~*%-]+$").search
+_ENCODINGS = 2  # a query may hold another URL, with a query of its own
+_MAX_FINDINGS = 100_000  # by one rule in one text
+_LONGEST_SECRET = 256  # bytes; of those that are looked for again
+
+
+class Unavailable(Exception):
+    """The text cannot be redacted as the policy asks, so it must be dropped."""
 
 
 class Finding(NamedTuple):
@@ -45,13 +58,15 @@ class PatternSet:
 class Scanner:
     """`watched` patterns are no rules. They ride along in the same pass, so that the security scan needs none."""
 
-    def __init__(self, rules: Sequence[Rule], allowed: Callable[[bytes], bool], watched: Sequence[str] = ()) -> None:
+    def __init__(
+        self, rules: Sequence[Rule | Reader], allowed: Callable[[bytes], bool], watched: Sequence[str] = ()
+    ) -> None:
         self._rules = rules
         self._allowed = allowed
-        self._disguised, self._percent_encoded, self._reshaped, self._first_watched = range(len(rules), len(rules) + 4)
+        self._disguised, self._form_encoded, self._media, self._first_watched = range(len(rules), len(rules) + 4)
         self._secrets = {index for index, rule in enumerate(rules) if rule.kind == "secret"}
         self.matching = PatternSet(
-            [*(rule.pattern for rule in rules), DISGUISED, PERCENT_ENCODED, _RESHAPED, *watched]
+            [*(rule.pattern for rule in rules), DISGUISED, FORM_ENCODED, media.SIGNS, *watched]
         ).matching
         self._compiled: dict[int, Any] = {}
 
@@ -62,9 +77,8 @@ class Scanner:
         hits: list[int] = content.screened[2]
         return hits
 
-    def has_media(self, hits: list[int]) -> bool:
-        """Whether the content must be taken apart before it is redacted."""
-        return self._reshaped in hits
+    def may_hold_media(self, data: bytes, hits: list[int]) -> bool:
+        return self._media in hits or (len(data) >= media.LONG_RUN and media.has_long_run(data) is not None)
 
     def watched(self, hits: list[int]) -> list[int]:
         return [index - self._first_watched for index in hits if index >= self._first_watched]
@@ -79,23 +93,55 @@ class Scanner:
         plain = View(data).data
         return plain, self.matching(plain)
 
-    def find(self, data: bytes, skip: Collection[str] = (), hits: list[int] | None = None) -> list[Finding]:
-        """The values in `data`, in order and without overlaps, by all rules but those whose kind is in `skip`."""
+    def find(
+        self, data: bytes, skip: Collection[str] = (), hits: list[int] | None = None, values: set[Value] | None = None
+    ) -> list[Finding]:
+        """The values in `data`, in order and without overlaps, by all rules but those whose kind is in `skip`.
+
+        Those that stood under a key are added to `values`.
+        """
         if not (hits := self.matching(data) if hits is None else hits):
             return []
-        found = self._in_view(View(data), skip) if self._disguised in hits else self._run(hits, data, skip)
-        if self._percent_encoded in hits:
-            found += self._in_view(View(data, percent=True), skip)
-        return merged(found)
+        return merged(self._in_views(data, hits, partial(self._run, skip, set() if values is None else values)))
 
-    def _in_view(self, view: View, skip: Collection[str]) -> list[Finding]:
-        found = self._run(self.matching(view.data), view.data, skip)
-        return [Finding(*view.original(start, end), rule) for start, end, rule in found]
+    def recurring(self, data: bytes, known: KnownValues) -> list[Finding]:
+        def run(hits: list[int], text: bytes) -> list[Finding]:
+            return at_most(
+                Finding(start, end, SENSITIVE_KEY if is_secret else PERSONAL_DATA)
+                for start, end, is_secret in known.find(text)
+                if not self._allowed(text[start:end])
+            )
 
-    def _run(self, hits: list[int], data: bytes, skip: Collection[str]) -> list[Finding]:
+        return merged(self._in_views(data, self.matching(data), run))
+
+    def _in_views(
+        self, data: bytes, hits: list[int], run: Callable[[list[int], bytes], list[Finding]], depth: int = 0
+    ) -> list[Finding]:
+        if self._disguised in hits:
+            view = View(data)
+            found = _in_original(view, run(self.matching(view.data), view.data))
+        else:
+            found = run(hits, data)
+        if self._form_encoded in hits and depth < _ENCODINGS:
+            view = View(data, form=True)
+            decoded = _in_original(view, self._in_views(view.data, self.matching(view.data), run, depth + 1))
+            starts = {finding.start for finding in decoded}
+            found = [_whole_field(data, each) for each in decoded] + [_trimmed(data, each, starts) for each in found]
+        return found
+
+    def _run(self, skip: Collection[str], values: set[Value], hits: list[int], data: bytes) -> list[Finding]:
         wanted = [index for index in sorted(hits) if index < self._disguised and self._rules[index].kind not in skip]
         windows = self._windows(wanted, data) if len(data) > 4 * _WINDOW else {}
-        return [finding for index in wanted for finding in self._matches(index, data, windows.get(index))]
+        found: list[Finding] = []
+        for index in wanted:
+            rule = self._rules[index]
+            if index not in self._compiled:
+                self._compiled[index] = re2.compile(rule.pattern.encode()).search
+            if isinstance(rule, Reader):
+                found += at_most(self._fields(rule, self._compiled[index], data, values))
+            else:
+                found += at_most(self._matches(rule, self._compiled[index], data, windows.get(index), values))
+        return found
 
     def _windows(self, wanted: list[int], data: bytes) -> dict[int, list[int]]:
         """Where in a long text each short rule may match. One more pass for all spares each a pass of its own."""
@@ -107,11 +153,16 @@ class Scanner:
                 windows[index].append(low)
         return windows
 
-    def _matches(self, index: int, data: bytes, windows: list[int] | None) -> Iterator[Finding]:
-        rule = self._rules[index]
-        if index not in self._compiled:
-            self._compiled[index] = re2.compile(rule.pattern.encode())
-        search, place = self._compiled[index].search, 0
+    def _fields(self, reader: Reader, search: Any, data: bytes, values: set[Value]) -> Iterator[Finding]:
+        for start, end, kind in reader.read(data, lambda place: (match := search(data, place)) and match.span()):
+            if not self._allowed(value := data[start:end]):
+                values.add(Value(kind, value))
+                yield Finding(start, end, reader.name)
+
+    def _matches(
+        self, rule: Rule, search: Any, data: bytes, windows: list[int] | None, values: set[Value]
+    ) -> Iterator[Finding]:
+        place = 0
         while True:
             if windows is not None:
                 place = _resume(windows, place, len(data))
@@ -127,7 +178,36 @@ class Scanner:
                 continue
             place = end
             if not MARKER.fullmatch(data, start, end) and not self._allowed(data[start:end]):
+                if rule.name == SENSITIVE_KEY and end - start <= _LONGEST_SECRET:
+                    values.add(Value("secret", data[start:end]))
                 yield Finding(start, end, rule.name)
+
+
+def at_most(found: Iterable[Finding]) -> list[Finding]:
+    """Each finding takes memory, so a text that is little else is given up."""
+    if len(listed := list(islice(found, _MAX_FINDINGS + 1))) > _MAX_FINDINGS:
+        raise Unavailable
+    return listed
+
+
+def _whole_field(data: bytes, finding: Finding) -> Finding:
+    """Decoded, a password seems to end at its first space."""
+    is_field = finding.rule == SENSITIVE_KEY and data.endswith((b"=", b"%3D"), 0, finding.start)
+    return finding._replace(end=rest.end()) if is_field and (rest := _rest_of_field(data, finding.end)) else finding
+
+
+def _trimmed(data: bytes, finding: Finding, starts: set[int]) -> Finding:
+    """Read undecoded, a value takes in the `+` or the digits of the `%20` before it."""
+    start = finding.start
+    if data.startswith(b"+", start) and _in_field(before(data, start)):
+        start += 1
+    elif data.endswith(b"%", 0, start):
+        start += 4 if data.startswith(b"25", start) else 2
+    return finding._replace(start=start) if start in starts else finding
+
+
+def _in_original(view: View, found: list[Finding]) -> list[Finding]:
+    return [Finding(*view.original(start, end), rule) for start, end, rule in found]
 
 
 def _near_at_sign(data: bytes, place: int) -> int:

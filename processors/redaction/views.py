@@ -1,4 +1,4 @@
-r"""Text with its disguises taken off: `\u0040`, `%40`, full-width digits and unusual spaces."""
+r"""Text with its disguises taken off: `\u0040`, `%40`, `+` in a form, full-width digits and unusual spaces."""
 
 import re
 import unicodedata
@@ -19,23 +19,25 @@ _PLAIN = {**dict.fromkeys(_INVISIBLE, ""), **dict.fromkeys(_SPACES, " "), **dict
 DISGUISED = (
     rf"\\u[0-9a-fA-F]{{4}}|[０-９＠-Ｚａ-ｚ]|[＋．－]\w|[\d)][{_SPACES}{_DASHES}][\d(]|[\w@.][{_INVISIBLE}]+[\w@.]"
 )
-PERCENT_ENCODED = "%(?:40|2[02BbCc]|3[AaDd])"
+FORM_ENCODED = r"%(?:0[9AaDd]|2[0-9A-Fa-f]|3[AaDdFf]|40|[57][BbDd]|[C-Ec-e][0-9A-Fa-f]%)|[\w\]]=\+?[\w.~*()-]+\+[\w(]"
 
 _ODD = b"|".join(re.escape(char.encode()) for char in _PLAIN)
 _DISGUISE = rb"\\\\{0,7}u[0-9a-fA-F]{4}|\xef\xbc[\x8b\x8d\x8e\x90-\x99\xa0-\xba]|\xef\xbd[\x81-\x9a]|" + _ODD
 _split = re.compile(b"(%s)" % _DISGUISE).split
-_split_with_percent = re.compile(b"(%s|%%[2-7][0-9a-fA-F])" % _DISGUISE).split
+_split_form = re.compile(b"(%s|%%(?:0[9AaDd]|[2-9A-Fa-f][0-9a-fA-F])|\\+)" % _DISGUISE).split
 # Escapes of ASCII, of look-alikes, and those encoded three times. The codec would also take Python's \U for one.
 _CODES = "|".join(f"{ord(char):04x}" for char in _PLAIN)
 _SPECIAL = rf"\\U|\\\\\\u|\\u(?i:00[0-7]|ff(?:0[bde]|1\d|[2-5])|{_CODES})".encode()
-_find_cut = re.compile(rb" |[^\\](?=[\\%])").search  # no disguise spans such a place
+_find_cut = re.compile(rb" |[^\\](?=[\\%+])").search  # no disguise spans such a place
 _PART_BYTES = 4096
 
 
 @lru_cache(maxsize=8192)
 def _plain(disguise: bytes) -> bytes:
     if disguise.startswith(b"%"):
-        return chr(int(disguise[1:], 16)).replace('"', "'").replace("\\", "/").encode()
+        return bytes.fromhex(disguise[1:].decode()).replace(b'"', b"'").replace(b"\\", b"/")
+    if disguise == b"+":
+        return b" "
     char = chr(int(disguise[-4:], 16)) if disguise.startswith(b"\\") else disguise.decode()
     if char in '"\\':  # these stay escaped, to the depth at which they stood
         return b"\\" * (2 * disguise.count(b"\\") - 1) + char.encode()
@@ -56,14 +58,14 @@ def _unescaped(part: bytes) -> bytes | None:
 class _Part:
     """A few kB of a view. Most hold no finding, and never need to know where their disguises were."""
 
-    def __init__(self, original: bytes, percent: bool) -> None:
-        self._original, self._percent = original, percent
-        quick = None if percent and b"%" in original else _unescaped(original)
+    def __init__(self, original: bytes, form: bool) -> None:
+        self._original, self._form = original, form
+        quick = None if form and (b"%" in original or b"+" in original) else _unescaped(original)
         self.data = b"".join(self._pieces[0]) if quick is None else quick
 
     @cached_property
     def _pieces(self) -> tuple[list[bytes], list[bytes]]:
-        pieces = (_split_with_percent if self._percent else _split)(self._original)  # every second one is a disguise
+        pieces = (_split_form if self._form else _split)(self._original)  # every second one is a disguise
         plain = pieces.copy()
         plain[1::2] = map(_plain, pieces[1::2])
         return plain, pieces
@@ -81,11 +83,11 @@ class _Part:
 
 
 class View:
-    def __init__(self, original: bytes, percent: bool = False) -> None:
+    def __init__(self, original: bytes, form: bool = False) -> None:
         self._there = [0]
         while cut := _find_cut(original, self._there[-1] + _PART_BYTES):
             self._there.append(cut.end())
-        self._parts = [_Part(original[low:high], percent) for low, high in pairwise([*self._there, len(original)])]
+        self._parts = [_Part(original[low:high], form) for low, high in pairwise([*self._there, len(original)])]
         self._here = [0, *accumulate(len(part.data) for part in self._parts)]
         self.data = b"".join(part.data for part in self._parts)
 

@@ -1,16 +1,16 @@
 """Turns content filters, refusals, secrets and suspected injections into `security_event` spans."""
 
 import os
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from spanloom.core import finish_reasons
-from spanloom.core.bounded import Recent
+from spanloom.core.bounded import Budgeted, Recent
 from spanloom.core.frozen import Frozen, as_bytes, continuation, dumps, parsed
 from spanloom.core.guard import lost
 from spanloom.processors import redaction
-from spanloom.processors.redaction.scanner import Scanner
+from spanloom.processors.redaction.scanner import Scanner, Unavailable
 from spanloom.processors.security.injection import SIGNS, assess
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
@@ -26,9 +26,9 @@ _SOURCES = {
 _UNTRUSTED = ("user_input", "tool_result", "document")
 _SOURCE_OF_ROLE = {"system": "system", "developer": "system", "assistant": "output", "tool": "tool_result"}
 _INHERITED = (*A.CORRELATION.values(), A.CONVERSATION_ID)
-_NOT_SECRETS = ("text", "number", "content")
+_NOT_SECRETS = ("text", "number", "content", "personal")
 _MAX_EVENTS = 32  # for one trace
-_MAX_HISTORY_BYTES = 8 * 2**20
+_MAX_HISTORIES, _MAX_HISTORY_BYTES = 256, 8 * 2**20
 
 
 class _Finding(NamedTuple):
@@ -44,7 +44,7 @@ class SecurityEvents:
 
     def __init__(self) -> None:
         redaction.watch_for(tuple(sign.pattern for sign in SIGNS))
-        self._histories = _Histories()
+        self._prompts: Budgeted[int, bytes] = Budgeted(_MAX_HISTORY_BYTES)  # the last one of each recent trace
         self._reported: Recent[int, dict[tuple[str, int], set[str]]] = Recent(1024)
 
     def __call__(self, record: SpanRecord, /) -> Sequence[SpanRecord] | None:
@@ -59,7 +59,8 @@ class SecurityEvents:
         for key, content in record.content.items():
             if key == A.INPUT_MESSAGES:
                 data = as_bytes(content)
-                start = self._histories.advance(record.trace_id, data)
+                start = continuation(self._prompts.get(record.trace_id) or b"", data)  # a loop resends its history
+                self._prompts.put(record.trace_id, data, max(len(data), _MAX_HISTORY_BYTES // _MAX_HISTORIES))
                 if start < len(data) and _is_suspect(scanner, content, data, start):
                     messages = content.thaw(start) if type(content) is Frozen else parsed(content)
                     for source, text in _texts(messages):
@@ -85,23 +86,6 @@ class SecurityEvents:
             return False
         reported.setdefault(key, set()).add(finding.source)
         return True
-
-
-class _Histories:
-    """The last prompt of recent traces. A loop resends its history, and only what is new needs a scan."""
-
-    def __init__(self) -> None:
-        self._last: OrderedDict[int, bytes] = OrderedDict()
-        self._size = 0
-
-    def advance(self, trace_id: int, data: bytes) -> int:
-        """The offset of the first message that this trace's last prompt lacked."""
-        last = self._last.pop(trace_id, b"")
-        self._last[trace_id] = data
-        self._size += len(data) - len(last)
-        while self._size > _MAX_HISTORY_BYTES or len(self._last) > 256:
-            self._size -= len(self._last.popitem(last=False)[1])
-        return continuation(last, data)
 
 
 def _blocked(attributes: dict[str, Any]) -> list[_Finding]:
@@ -145,8 +129,9 @@ def _texts(messages: Any) -> Iterator[tuple[str, bytes]]:
 def _findings(scanner: Scanner, data: bytes, source: str) -> Iterator[_Finding]:
     if not (hits := scanner.matching(data)):
         return
-    for start, end, rule in scanner.find(data, _NOT_SECRETS, hits):
-        yield _Finding("secret", rule, source, evidence=hash(data[start:end].translate(None, b"\\nr\n\r")))
+    with suppress(Unavailable):  # redaction drops such a text, and counts it
+        for start, end, rule in scanner.find(data, _NOT_SECRETS, hits):
+            yield _Finding("secret", rule, source, evidence=hash(data[start:end].translate(None, b"\\nr\n\r")))
     if source in _UNTRUSTED:
         data, hits = scanner.undisguised(data, hits)
         if suspicion := assess(data, [SIGNS[index] for index in scanner.watched(hits)]):

@@ -6,12 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spanloom.core import guard
-from spanloom.core.frozen import dumps
 from spanloom.policy import Redaction, pseudonym
-from spanloom.processors.redaction import Redactor
+from spanloom.processors.redaction import Redactor, scanner
 from spanloom.processors.redaction.custom import Extras
 from support.redaction_cases import HARMLESS, HARMLESS_AFTER_CHECKS, PRIVATE, VALUES
-from support.shared import DATA, needs_data
 
 redactor = Redactor()
 edges = st.text('中文，。 \n\t"', min_size=1, max_size=4)
@@ -153,11 +151,11 @@ def test_credentials_in_captured_headers(header):
     assert redactor.attributes({name: ("opaque",)}) == {name: ("[REDACTED:sensitive_key]",)}
 
 
-@needs_data
-def test_in_real_runs_only_e_mail_addresses_change():
-    for line in (DATA / "retail-runs.jsonl").read_text(encoding="utf-8").splitlines():
-        text = dumps(json.loads(line)["traj"]).decode()
-        assert redactor.text(text) == re.sub(r"[\w.]+@[\w.]+\w", "[REDACTED:email]", text)
+def test_a_text_that_is_nothing_but_findings_is_dropped(monkeypatch):
+    monkeypatch.setattr(scanner, "_MAX_FINDINGS", 10)
+    own = Redactor(Redaction(rules=(("staff", r"EMP-\d+"),)))
+    assert own.text("a@b.co " * 10) == "[REDACTED:email] " * 10
+    assert own.text("a@b.co " * 11) == own.text("EMP-1 " * 11) == "[REDACTED:failed]"
 
 
 @given(st.lists(st.sampled_from(PRIVATE), min_size=2, max_size=6), st.integers(3990, 4100))

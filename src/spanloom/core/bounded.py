@@ -31,3 +31,29 @@ def weigh(value: object, depth: int = 0) -> int:
         return 8
     items = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ()
     return sum([32 + (len(item) if type(item) is str else weigh(item, depth + 1)) for item in items])
+
+
+class Budgeted(Generic[K, V]):
+    """Holds the values that were last put, up to `limit` bytes in all. For one thread at a time."""
+
+    def __init__(self, limit: int) -> None:
+        self._entries: OrderedDict[K, tuple[V, int]] = OrderedDict()
+        self._room = limit
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __contains__(self, key: K) -> bool:
+        return key in self._entries
+
+    def get(self, key: K) -> V | None:
+        entry = self._entries.get(key)
+        return entry and entry[0]
+
+    def put(self, key: K, value: V, size: int) -> None:
+        if old := self._entries.pop(key, None):
+            self._room += old[1]
+        self._entries[key] = value, size
+        self._room -= size
+        while self._room < 0:
+            self._room += self._entries.popitem(last=False)[1][1]

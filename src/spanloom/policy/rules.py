@@ -22,6 +22,7 @@ BUILT_IN_RULES = (
     "cn_mobile",
     "phone",
     "sensitive_key",
+    "personal_data",
 )
 
 

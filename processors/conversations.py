@@ -1,0 +1,63 @@
+"""The personal values that each recent conversation has shown. No conversation or tenant sees another's."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from spanloom.core.bounded import Budgeted, Recent
+from spanloom.processors.redaction.recurrence import KnownValues, Value
+from spanloom.semconv import attributes as A
+from spanloom.semconv.record import SpanRecord
+
+MAX_BYTES = 8 * 2**20
+_ENTRY_BYTES = 1024
+
+
+class _Ids(NamedTuple):
+    """Hashes, since an id can be of any length."""
+
+    tenant: int | None
+    session: int | None
+    user: int | None
+
+
+_NOBODY = _Ids(None, None, None)
+Key = tuple[int | None, ...]
+
+
+class Conversations:
+    """A conversation is a tenant's session or, where there is none, one user's part of a trace."""
+
+    def __init__(self) -> None:
+        self._known: Budgeted[Key, KnownValues] = Budgeted(MAX_BYTES)
+        self._latest: Recent[int, _Ids] = Recent(4096)  # by trace
+
+    def __bool__(self) -> bool:
+        return bool(self._known)
+
+    def key_of(self, record: SpanRecord) -> Key:
+        """Other libraries put ids on some spans only, so a span goes on from its trace's last unless they disagree."""
+        get, trace = record.attributes.get, record.trace_id
+        own = get(A.TENANT_ID), get(A.SESSION_ID) or get(A.CONVERSATION_ID), get(A.USER_ID)
+        last = self._latest.get(trace, _NOBODY)
+        if own == _NOBODY:
+            return _key(last, trace)
+        ids = _Ids(*[None if each is None else hash(str(each)) for each in own])
+        if ids != last and all(None in pair or pair[0] == pair[1] for pair in zip(ids, last, strict=True)):
+            ids = _Ids(*[before if now is None else now for now, before in zip(ids, last, strict=True)])
+            if earlier := self._known.get(_key(last, trace)):
+                self.known(_key(ids, trace), list(earlier.values))
+        return _key(self._latest.put(trace, ids), trace)
+
+    def known(self, key: Key, new: Collection[Value]) -> KnownValues | None:
+        """All that a conversation has shown, `new` included."""
+        known = self._known.get(key)
+        if known is None and not new:
+            return None
+        known = known or KnownValues()
+        known.add(new)
+        self._known.put(key, known, known.size + _ENTRY_BYTES)
+        return known
+
+
+def _key(ids: _Ids, trace: int) -> Key:
+    return (ids.tenant, ids.user, trace) if ids.session is None else (ids.tenant, ids.session)

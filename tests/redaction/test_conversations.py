@@ -1,0 +1,177 @@
+"""Personal values that recur in a conversation, and the memory of what has been redacted."""
+
+import json
+import re
+import tracemalloc
+from collections import Counter
+from itertools import count
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import spanloom
+from spanloom.core import guard
+from spanloom.core.frozen import Frozen
+from spanloom.processors import conversations, redaction, repeats
+from spanloom.processors.redaction import Redactor
+from spanloom.processors.render import Render
+from spanloom.semconv import attributes as A
+from spanloom.semconv.record import Scope, SpanRecord
+from support.clients import openai_client
+from support.provider import ToolCall, chat
+from support.shared import DATA, needs_data
+
+MARKER = "[REDACTED:personal_data]"
+traces = count(1)
+AS_RECORDED = {"our own": lambda messages: Frozen(messages, list), "as text": json.dumps, "as a list": list}
+
+
+@pytest.fixture(autouse=True)
+def default_rules():
+    yield
+    redaction.reset()
+
+
+def rendered(render, content, ids=(), trace=None, name=A.INPUT_MESSAGES):
+    record = SpanRecord(trace or next(traces), 1, 0, "x", 0, 0, dict(ids), {}, Scope(""), content={name: content})
+    render(record)
+    return record.content[name].text
+
+
+def said(*texts):
+    return [{"role": "user", "content": text} for text in texts]
+
+
+def test_a_name_goes_from_the_first_span_that_shows_it_under_a_key(spans, configure, provider):
+    configure(snapshot_rate=1)
+    provider.queue(chat(tool_calls=[ToolCall("find", {"last_name": "Okafor"})]), chat("Is 12 Oak St right, Ms Okafor?"))
+    create = openai_client(provider).chat.completions.create
+    messages, tools = said("I am Okafor"), [{"type": "function", "function": {"name": "find"}}]
+    asked = create(model="m", messages=messages, tools=tools).choices[0].message
+    result = {"street": "12 Oak Street", "items": [{"name": "Desk Lamp", "price": 19.5}]}
+    messages += [asked, {"role": "tool", "tool_call_id": asked.tool_calls[0].id, "content": json.dumps(result)}]
+    create(model="m", messages=messages, tools=tools)
+    everything = str([span.attributes for span in spans.all()])
+    assert "Okafor" not in everything and "Oak" not in everything
+    assert f"Is {MARKER} right, Ms {MARKER}?" in everything and "Desk Lamp" in everything
+
+
+@pytest.mark.parametrize("options", [{"side_effect": True}, {"capture_output": False}])
+def test_values_are_learnt_from_a_result_that_is_not_shown(spans, configure, options):
+    configure(snapshot_rate=1, capture_output=options.get("capture_output", True))
+    with spanloom.get_tracer().span("task", "agent_step"):
+        spanloom.tool("chart", side_effect=options.get("side_effect"))(lambda: {"surname": "Okafor", "ward": "East"})()
+        spanloom.tool("mail")(lambda text: None)("Dear Ms Okafor")
+    everything = str([span.attributes for span in spans.all()])
+    assert f"Dear Ms {MARKER}" in everything and "East" not in everything
+
+
+ANN = {A.TENANT_ID: "t-1", A.SESSION_ID: "s-1"}
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "same_trace", "is_shared"),
+    [
+        (ANN, ANN, False, True),
+        ({}, {}, True, True),
+        ({}, ANN, True, True),
+        (ANN, {}, True, True),
+        ({}, {}, False, False),
+        (ANN, ANN | {A.SESSION_ID: "s-2"}, False, False),
+        (ANN, ANN | {A.SESSION_ID: "s-2"}, True, False),
+        (ANN, ANN | {A.TENANT_ID: "t-2"}, False, False),
+        ({A.TENANT_ID: "t-1"}, {A.TENANT_ID: "t-2"}, True, False),
+        ({A.USER_ID: "ann"}, {A.USER_ID: "bob"}, True, False),
+    ],
+)
+@pytest.mark.parametrize("form", AS_RECORDED.values(), ids=AS_RECORDED)
+def test_values_stay_in_their_conversation(first, then, same_trace, is_shared, form):
+    render = Render()
+    rendered(render, {"last_name": "Okafor"}, first, -1, A.TOOL_RESULT)
+    assert "Okafor" not in rendered(render, form(said("Who is Okafor?")), first, -1)
+    text = rendered(render, form(said("Who is Okafor?")), then, -1 if same_trace else -2)
+    assert json.loads(text) == said(f"Who is {MARKER if is_shared else 'Okafor'}?")
+
+
+def test_a_session_that_only_the_root_names():
+    render = Render()
+    rendered(render, {"last_name": "Okafor"}, trace=-1, name=A.TOOL_RESULT)
+    render(SpanRecord(-1, 2, 0, "root", 0, 0, ANN, {}, Scope("")))
+    assert rendered(render, "Okafor", ANN) == MARKER
+
+
+turns = st.sampled_from(
+    ["I am Okafor", '{"last_name": "Okafor"}', "to 12 Oak St", '{"street": "12 Oak St"}', "a@example.com", "é" * 3000]
+)
+
+
+@given(st.lists(st.tuples(turns, st.booleans()), min_size=1, max_size=8), st.sampled_from(sorted(AS_RECORDED)))
+def test_a_growing_history_gives_what_it_would_give_alone(steps, form):
+    render, alone, messages = Render(), Redactor(), []
+    for text, is_sent in steps:
+        messages += said(text)
+        if is_sent:
+            assert json.loads(rendered(render, AS_RECORDED[form](messages), ANN)) == json.loads(alone.json(messages))
+
+
+@pytest.mark.parametrize("form", AS_RECORDED.values(), ids=AS_RECORDED)
+def test_a_message_is_redacted_once_until_the_rules_change(form):
+    seen, render, messages = Counter(), Render(), []
+    redaction.add_redactor(lambda text: seen.update([text]) or text)
+    for text in ("about TKT-1", '{"last_name": "Okafor"}', "from Okafor", "thanks"):
+        messages += said(text)
+        rendered(render, form(messages), ANN)
+    assert (seen["about TKT-1"], seen["from Okafor"]) == (1, 1)
+    redaction.add_rule("ticket", r"TKT-\d")
+    assert json.loads(rendered(render, form(messages + said("bye")), ANN))[0]["content"] == "about [REDACTED:ticket]"
+
+
+@pytest.mark.parametrize("form", AS_RECORDED.values(), ids=AS_RECORDED)
+def test_a_failure_is_not_remembered(form):
+    is_down, render = [False], Render()
+    redaction.add_redactor(lambda text: 1 / 0 if is_down[0] else text)
+    rendered(render, form(said("one")), ANN)
+    is_down[0] = True
+    assert "[REDACTED:failed]" in json.loads(rendered(render, form(said("one", "two")), ANN))
+    is_down[0] = False
+    assert json.loads(rendered(render, form(said("one", "two", "three")), ANN)) == said("one", "two", "three")
+    guard.recent_faults.clear()
+
+
+def test_a_list_inside_an_item_is_not_cut_from_its_key():
+    documents = [{"id": 1, "secret": [{"id": "one"}, {"id": "two"}]}, {"id": 2}]
+    text = rendered(Render(), json.dumps(documents), name=A.DOCUMENT_TEXTS)
+    assert json.loads(text) == [{"id": 1, "secret": "[REDACTED:sensitive_key]"}, {"id": 2}]
+
+
+def test_memory_is_bounded_in_bytes(monkeypatch):
+    monkeypatch.setattr(conversations, "MAX_BYTES", 2**17)
+    monkeypatch.setattr(repeats, "MAX_BYTES", 2**17)
+    render = Render()
+    rendered(render, said('{"street": "1 Oak Street"}'))
+    tracemalloc.start()
+    for number in range(300):
+        messages = said(f'{{"street": "{number} Oak Street", "dob": "1984-03-07"}}', f"{number} " + "word " * 400)
+        rendered(render, (AS_RECORDED["our own"] if number % 2 else list)(messages), trace=number + 1)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 3 * 2**17
+
+
+@needs_data
+def test_in_real_runs_people_go_and_products_stay():
+    def under(keys, text):
+        return re.findall(rf'"(?:{keys})\\*": ?\\*"?([^\\",}}]+)', text)
+
+    render = Render()
+    for line in (DATA / "retail-runs.jsonl").read_text(encoding="utf-8").splitlines():
+        run, session = json.loads(line)["traj"], {A.SESSION_ID: str(next(traces))}
+        for end in range(2, len(run) + 1):
+            shown = rendered(render, Frozen(run[:end], list), session)
+        original = json.dumps(run, ensure_ascii=False)
+        for value in under("last_name|address1|zip", original):
+            assert not re.search(rf"(?i)(?<![a-z\d]){re.escape(value)}(?![a-z\d])", shown), value
+        kept = "name|order_id|item_id|product_id|price|amount|id|tool_call_id|color"
+        assert under(kept, shown) == under(kept, original)
+        assert re.findall(r"#W\d+|\$[\d.]+", shown) == re.findall(r"#W\d+|\$[\d.]+", original)

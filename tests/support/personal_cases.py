@@ -1,0 +1,78 @@
+"""Personal data in the shapes that tools give it. «These» must be redacted, and all else stay. Everyone is made up."""
+
+# What stands under a telling key, in quotes or as a JSON number.
+KEYED = [
+    '{"first_name": "«Ann»", "lastName": "«Okafor»", "Surname": "«de la Cruz»", "plan": "Gold"}',
+    '{"dob": "«1984-03-07»", "date_of_birth": "«7 March 1984»", "birthDate": "«03/07/1984»", "created": "2026-03-14"}',
+    '{"street": "«Hauptstraße 5»", "address_line_2": "«Flat 4»", "city": "Leeds", "postcode": "«LS1 4AP»"}',
+    '{"shipping_address": "«12 Oak Street, Leeds»", "zip": "«19122»", "postalCode": "«94107-1234»", "total": 19.5}',
+    '{"account_number": "«00371946»", "national_id": "«AB123456C»", "passport": "«X1234567»", "order_id": "00371947"}',
+    '{"customer_name": "«Ann Okafor»", "cardholder": "«ANN OKAFOR»", "product_name": "Desk Lamp"}',
+    '{"姓名": "«张伟»", "出生日期": "«1984年3月7日»", "收货地址": "«北京市海淀区中关村大街1号»", "邮编": "«100080»"}',
+    '{"收件人": "«李娜»", "证件号码": "«E12345678»", "银行账号": "«0200001009»", "商品": "台灯"}',
+    "{'first_name': '«Ann»', 'dob': '«1984-03-07»', 'item': 'Desk Lamp'}",
+]
+# These need the structure around the key.
+STRUCTURED = [
+    '{"name": "«Ann Okafor»", "age": 41, "items": [{"name": "Desk Lamp", "price": 19.5}]}',
+    '{"items": [{"id": 1, "name": "Desk Lamp"}], "zip": "«19122»", "name": "«Ann Okafor»"}',
+    '{"customer": {"id": 7, "name": "«Ann Okafor»"}, "product": {"id": 8, "name": "Desk Lamp"}}',
+    '{"passengers": [{"seat": "4A", "name": "«Ann Okafor»"}, {"seat": "4B", "name": "«Tunde Bello»"}]}',
+    '{"patient": "«Ann Okafor»", "attendees": ["«Tunde Bello»", "Everyone"], "user": "u-17"}',
+    '{"name": [{"use": "official", "family": "«Okafor»", "given": ["«Ann»", "«Ngozi»"]}], "active": true}',
+    '{"address": [{"use": "home", "line": ["«534 Erewhon St»"], "city": "Leeds", "postalCode": "«3999»"}]}',
+    '{"name": {"title": "Ms", "first": "«Ann»", "last": "«Okafor»"}, "dob": {"date": "«1984-03-07»", "age": 41}}',
+    '{"address": {"name": "«Ann Okafor»", "line1": "«12 Oak St»", "country": "GB"}}',
+    '{"last_name": {"0": "«Okafor»", "1": "«Bello»"}, "name": {"0": "Desk Lamp"}}',
+    '{"name": "«王芳»", "性别": "女", "订单": [{"name": "黄瓜", "价格": 3}]}',
+    '[{"field": "last_name", "value": "«Okafor»"}, {"field": "colour", "value": "Red"}]',
+    """{'last_name': "«O'Brien»", 'zip': «19122», 'born': «datetime.date(1984, 3, 7)», 'count': 3}""",
+    "Customer(id=7, name='«Ann Okafor»', cart=[Item(name='Desk Lamp', price=19.5)])",
+    "Name: «Ann Okafor»\nDate of birth: «March 7, 1984»\nAddress: «12 Oak St, Leeds»\nPlan: Gold",
+    "- **Shipping Address**: «763 Broadway, Suite 135, Philadelphia, PA»\n- **Item**: Desk Lamp",
+    "Driver's licence: «D1234567», ZIP code: «19122». Thanks.",
+    "姓名：«张伟»，地址：«上海市浦东新区世纪大道100号»，商品：台灯",
+    "/find?first_name=«ann»&last_name=«van+Dijk»&zip=«19122»&page=2",
+    "user%5Baddress%5D=«12+Oak+St»&user%5Bdob%5D=«07%2F03%2F1984»&page=2",
+    "<person><LastName>«Okafor»</LastName><DOB>«1984-03-07»</DOB><Plan>Gold</Plan></person>",
+    "id,name,dob,plan\n1,«Ann Okafor»,«1984-03-07»,Gold\n2,«Tunde Bello»,«1990-11-30»,Free",
+    'id,"street address",total\r\n1,"«12 Oak St, Flat 4»",19.5\r\n2,«9 Elm Rd»,7\r\n',
+    "| Field | Value |\n|---|---|\n| Last name | «Okafor» |\n| Plan | Gold |",
+]
+RECURRING = [
+    '{"last_name": "«Okafor»", "id": "«okafor»_17", "note": "Ms «OKAFOR» called.\\n«Okafor»\'s Okaforville order"}',
+    '{"first_name": "«Mark»", "last_name": "«Brown»", "login": "«mark».«brown»", "color": "brown", "do": "mark_read"}',
+    '{"street": "«12 Oak Street»", "note": "to «12 Oak St» or the «Oak Street» door, not 112 Oak Avenue"}',
+    '{"zip": "«19122»", "note": "PA «19122». #W19122 costs $19122 or 19122.50", "price": 19122, "item_id": "19122"}',
+    '{"dob": "«1984-03-07»", "note": "born «March 7, 1984», ordered March 7, 2026"}',
+    '{"last_name": "«Müller»", "note": "«MÜLLER», /find?q=«M%C3%BCller»&page=2"}',
+    '{"姓名": "«张伟»", "备注": "请联系«张伟»，«张先生»要两张票"}',
+    '{"first_name": "«Test»", "last_name": "«User»", "role": "user", "note": "User Test"}',
+]
+SECRET_COLUMNS = [
+    "| user | password | role |\n|---|---|---|\n| ann | «hunter» | admin |\n| bob | «open sesame» | guest |\n\nDone.",
+    "Rows: user,password\nann,«hunter»\nbob,«sesame»",
+    "password\tuser\n«hunter»\tann\n«sesame»\tbob\n",
+    " id | db_password \n----+-------------\n  1 | «hunter»\n  2 | «sesame»\n(2 rows)",
+    "+----+---------+\n| id | api_key |\n+----+---------+\n|  1 | «hunter»  |\n+----+---------+",
+    "  user password  role\n0  ann   «hunter»     1\n1  bob      «abc»     2",
+    '{"columns": ["user", "password"], "rows": [["ann", "«hunter»"], ["bob", "«sesame»"], ["eve", null]]}',
+    "[('user', 'password'), ('ann', '«hunter»')]",
+    "用户名,密码\n甲,«芝麻开门»",
+    '{"password": "«hunter22»", "note": "it is now «hunter22»"}',
+]
+NOT_PERSONAL = [
+    '{"name": "Espresso Machine", "product_id": "4354588079", "options": {"name": "Steel Grey"}}',
+    '{"name": "Desk Lamp", "price": 19.5, "seller_id": 7, "postcode": null}',
+    '{"type": "tool_call", "name": "Send Email", "arguments": {"email": true}}',
+    '{"name": "Quarterly Report", "owner": "finance", "file_name": "Report Final", "full_name": "octo/widgets"}',
+    '{"address": "0x52908400098527886E0F7030069857D2E4169EE7", "server.address": "db.internal:5432", "gzip": "12345"}',
+    '{"first_name": {"type": "string", "description": "The first name"}, "required": ["first_name", "zip"]}',
+    '{"last_name": "string", "zip": "must be 5 digits", "address": "same as billing", "line1": "import os"}',
+    "first_name = models.CharField(max_length=30); last_name: str; pairs = dict(zip(a, b)); f(last_name=last_name)",
+    "Please give your name, zip code, and address,\nso that I can find you, thanks, bye",
+    "Last name: Please type it in capitals.\nCustomer: Thanks for that.\nUser: Hello There!",
+    "name,price\nDesk Lamp,19.5\nGarden Hose,7",
+    "| token | count |\n|---|---|\n| the | 3 |",
+    '{"user": "你好", "名称": "高跟鞋", "地址": "https://example.com/1", "boarding_pass": "ready", "pass": 3}',
+]
