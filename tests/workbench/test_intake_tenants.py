@@ -1,11 +1,13 @@
 """What intake remembers of one tenant's spans: it touches no other's, and is bounded."""
 
 import gc
+import json
 import tracemalloc
 from dataclasses import replace
 
 import pytest
 
+from spanloom.processors.redaction import active
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import Scope
 from spanloom.workbench.access import tokens
@@ -24,6 +26,20 @@ def arrives(client, store):
         return stored.record.attributes
 
     return attributes
+
+
+@pytest.fixture
+def scanned():
+    """The strings that the rules have been run on."""
+    texts = []
+    active.add_redactor(lambda text: texts.append(text) or text)
+    yield texts
+    active.reset()
+
+
+def chat(name, *texts):
+    items = [{"type": "text", "content": text} for text in texts]
+    return span("llm_call", "chat", operation="chat", extra={name: json.dumps(items)})
 
 
 def refund(**extra):
@@ -48,6 +64,27 @@ def test_a_response_id_takes_no_other_tenants_tokens():
 
     stages = Stages()
     assert [tokens_of("acme", "one"), tokens_of("bolt", "other"), tokens_of("acme", "other")] == [100, 100, None]
+
+
+@pytest.mark.parametrize("name", [A.INPUT_MESSAGES, A.SYSTEM_INSTRUCTIONS, A.TOOL_DEFINITIONS, A.DOCUMENT_TEXTS])
+def test_what_a_tenant_repeats_is_redacted_once_until_the_rules_change(arrives, scanned, name):
+    def stored(tenant):
+        return json.loads(arrives(tenant, chat(name, "Ask mei@example.com for Bluebird"))[name])[0]["content"]
+
+    assert stored("acme") == "Ask [REDACTED:email] for Bluebird"
+    once = sum("Bluebird" in text for text in scanned)
+    assert stored("acme") == stored("acme") == stored("bolt") == "Ask [REDACTED:email] for Bluebird"
+    assert sum("Bluebird" in text for text in scanned) == 2 * once > 0
+    active.add_rule("project", "Bluebird")
+    assert stored("acme") == "Ask [REDACTED:email] for [REDACTED:project]"
+
+
+def test_only_the_new_messages_of_a_history_are_redacted(arrives, scanned):
+    arrives("acme", chat(A.INPUT_MESSAGES, "first", "second"))
+    scanned.clear()
+    longer = chat(A.INPUT_MESSAGES, "second", "first", "third")
+    assert arrives("acme", longer)[A.INPUT_MESSAGES] == longer.attributes[A.INPUT_MESSAGES]
+    assert {"first", "second", "third"}.intersection(scanned) == {"third"}
 
 
 def test_the_tenant_that_has_been_silent_longest_is_forgotten_first():

@@ -9,9 +9,9 @@ from spanloom.core.sink import Stage
 from spanloom.processors import pipeline
 from spanloom.semconv.record import SpanRecord
 
-MAX_BYTES = 96 * 2**20
+MAX_BYTES = 112 * 2**20
 _EMPTY_BYTES = 2**15
-_FULL_BYTES = 12 * 2**20  # where the stages' own bounds hold one tenant
+_FULL_BYTES = 28 * 2**20  # where the stages' own bounds hold one tenant
 _SPAN_BYTES = 2**10
 
 
