@@ -7,11 +7,11 @@ from opentelemetry.context import get_current
 
 from spanloom.core.bounded import Recent
 from spanloom.core.guard import contained
+from spanloom.core.patching import Function, patch
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.formats.base import WireFormat, WireRequest
 from spanloom.instrumentation.http.exchange import Exchange, Server
 from spanloom.instrumentation.http.tap import Sieve
-from spanloom.instrumentation.patching import Function, patch
 
 _servers: Recent[int, tuple[object, Server]] = Recent(256)
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from spanloom.core.guard import contained
-from spanloom.instrumentation.patching import Function, patch
+from spanloom.core.patching import Function, patch
 from spanloom.instrumentation.wrapping import Begin, Hook, Watch, wrapped
 
 __all__ = ["Begin", "Hook", "Watch", "watch", "watch_family"]

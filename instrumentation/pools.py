@@ -8,8 +8,8 @@ from typing import Any
 
 from opentelemetry.context import Context, attach, detach, get_current
 
+from spanloom.core.patching import Function, patch
 from spanloom.instrumentation import driver, loops
-from spanloom.instrumentation.patching import Function, patch
 
 
 def install() -> None:

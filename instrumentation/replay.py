@@ -5,7 +5,7 @@ from typing import Any
 
 from wrapt import FunctionWrapper
 
-from spanloom.instrumentation.patching import Function
+from spanloom.core.patching import Function
 
 declared: set[tuple[str, str]] = set()
 """The span type and name of each function that can be replaced."""

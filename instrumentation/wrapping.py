@@ -11,8 +11,8 @@ from typing import Any
 from opentelemetry.context import Context, attach, get_current
 
 from spanloom.core.guard import contained
+from spanloom.core.patching import Function, Wrap, patch
 from spanloom.instrumentation import driver
-from spanloom.instrumentation.patching import Function, Wrap, patch
 
 Hook = Generator[Context | None, tuple[Any, BaseException | None], None]
 """`result, error = yield context` runs the function in that context. Returning before the yield leaves it alone."""

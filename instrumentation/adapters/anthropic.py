@@ -6,9 +6,9 @@ from typing import Any
 from opentelemetry import trace
 
 from spanloom.core.guard import contained
+from spanloom.core.patching import Function, patch
 from spanloom.instrumentation import clients, driver
 from spanloom.instrumentation.formats.anthropic_messages import AnthropicMessages
-from spanloom.instrumentation.patching import Function, patch
 from spanloom.semconv.providers import provider_at
 
 ENDPOINTS = dict.fromkeys(("/v1/messages", "/v1/messages?beta=true"), AnthropicMessages())

@@ -7,7 +7,7 @@ import inspect
 import pytest
 import wrapt
 
-from spanloom.instrumentation import patching
+from spanloom.core import patching
 from spanloom.instrumentation.hooks import Watch, watch, watch_family
 from spanloom.instrumentation.retrieval import Document, Retrieval
 

@@ -10,6 +10,7 @@ from typing import Any
 from opentelemetry.context import Context, attach, get_current
 
 from spanloom.core.guard import contained
+from spanloom.core.patching import Function, patch
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.adapters.langchain import turns
 from spanloom.instrumentation.driver import Call
@@ -17,7 +18,6 @@ from spanloom.instrumentation.graphs import runs, state
 from spanloom.instrumentation.graphs.runs import RUN_KEY, OpenRun, open_runs
 from spanloom.instrumentation.hooks import Watch, watch, watch_family
 from spanloom.instrumentation.loops import start_task
-from spanloom.instrumentation.patching import Function, patch
 from spanloom.semconv.operation import Operation
 
 _FORMATTERS = frozenset({"BasePromptTemplate", "BaseLLMOutputParser", "RunnablePassthrough", "RunnablePick"})

@@ -3,9 +3,9 @@
 import sys
 from importlib import import_module
 
+from spanloom.core.patching import patch
 from spanloom.instrumentation.adapters.mcp import client, server
 from spanloom.instrumentation.hooks import watch
-from spanloom.instrumentation.patching import patch
 
 
 def install() -> None:

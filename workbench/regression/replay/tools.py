@@ -12,9 +12,9 @@ from contextvars import ContextVar
 from typing import Any
 
 from spanloom.core.frozen import thaw
+from spanloom.core.patching import Function
 from spanloom.instrumentation import driver, replay
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.patching import Function
 from spanloom.instrumentation.retrieval import Document, Retrieval
 from spanloom.workbench.regression.replay import player, results
 from spanloom.workbench.regression.replay.player import Player

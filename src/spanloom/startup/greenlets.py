@@ -10,7 +10,7 @@ from typing import Any
 from wrapt import register_post_import_hook
 
 from spanloom.core.guard import contained
-from spanloom.instrumentation.patching import Function, patch
+from spanloom.core.patching import Function, patch
 
 _restarts: list[Callable[[], None]] = []
 _patched = False

@@ -12,19 +12,20 @@ from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 
-from spanloom import backends, lifecycle, settings, signals
+from spanloom import backends, settings
 from spanloom.core.guard import contained
 from spanloom.core.recorder import Sweep, sweep
 from spanloom.core.sink import Sink
-from spanloom.instrumentation import driver, greenlets, libraries, loops
+from spanloom.instrumentation import driver, libraries, loops
 from spanloom.instrumentation.plain import PlainRecorder
-from spanloom.own_provider import OwnProvider
 from spanloom.processors import correlate, redaction
 from spanloom.processors.engine import otel
 from spanloom.processors.engine.sampling import recording_agent_spans
 from spanloom.processors.engine.sdk_spans import DISTRO, from_readable, to_readable
 from spanloom.processors.gate import EXIT_SECONDS, Gate
 from spanloom.processors.recorder import GateRecorder
+from spanloom.startup import greenlets, lifecycle, signals
+from spanloom.startup.own_provider import OwnProvider
 
 
 class _Process:
