@@ -27,7 +27,7 @@ from spanloom.semconv.operation import Operation
 from spanloom.semconv.types import LinkKind
 
 if TYPE_CHECKING:
-    from spanloom.instrumentation.run import Run
+    from spanloom.instrumentation.task import Task
 
 CALL_KEY = create_key("spanloom-call")
 
@@ -63,9 +63,9 @@ class Call:
         "owner",
         "parent",
         "parent_context",
-        "run",
         "span",
         "start_ns",
+        "task",
     )
 
     def __init__(self, by: Recorder, op: Operation, span: Span, base: Context, ids: Ids, start_ns: int) -> None:
@@ -78,7 +78,7 @@ class Call:
         self.capture = by.wants_content(span)
         self.ended = False
         self.parent: Call | None = None
-        self.run: Run | None = None
+        self.task: Task | None = None
         self.owner: Any = None  # whatever the code that started it needs to find again
         self._alive = ref(self, _forget)
         _open[self._alive] = None
@@ -120,9 +120,9 @@ class Call:
         with contained:
             if error is not None:
                 self.fail(error)
-            if self.run is not None and self.run.task is self:
-                self.run.finish(error, end_ns)
-            elif self.run is None and self.op.type == "custom":
+            if self.task is not None and self.task.root is self:
+                self.task.finish(error, end_ns)
+            elif self.task is None and self.op.type == "custom":
                 ending(self.span.get_span_context().span_id, self.op.error_type)
         self.owner = None
         with contained:
@@ -194,15 +194,15 @@ def start(
     if context is None:
         context = get_current()
     parent = call_in(context) if context else None
-    run = parent.run if parent is not None and parent.run is not None and parent.run.open else None
+    task = parent.task if parent is not None and parent.task is not None and parent.task.open else None
     known = with_found(ids_in(context), ids) if ids else ids_in(context)
-    if run is None and foster is not None and not op.inferred and (adopter := foster(op, context, known, arguments)):
-        parent, run, context = adopter, adopter.run, adopter.context
+    if task is None and foster is not None and not op.inferred and (adopter := foster(op, context, known, arguments)):
+        parent, task, context = adopter, adopter.task, adopter.context
         known = {**known, **adopter.ids}
     start_ns = start_ns or time_ns()
     call = Call(recorder, op, recorder.open(op, context, known, start_ns), context, known, start_ns)
-    call.parent, call.run = parent, run
-    if run is None and op.type == "agent_step" and op.step_kind != "answer":
+    call.parent, call.task = parent, task
+    if task is None and op.type == "agent_step" and op.step_kind != "answer":
         _begin_task(call)
     return call
 
@@ -222,11 +222,11 @@ def enclose(children: Sequence[Call], op: Operation, context: Context, ids: Ids)
     if span is None:
         return None
     call = Call(first._recorder, op, span, context, ids, first.start_ns)
-    call.parent, call.run = first.parent, first.run
-    if call.run is None:
+    call.parent, call.task = first.parent, first.task
+    if call.task is None:
         _begin_task(call)
     for child in children:
-        child.parent, child.run = call, call.run
+        child.parent, child.task = call, call.task
     return call
 
 
@@ -249,7 +249,7 @@ _ID_NAMES = {"conversation_id": A.SESSION_ID, **A.CORRELATION}
 
 
 def _begin_task(call: Call) -> None:
-    from spanloom.instrumentation.run import Run  # a run records spans of its own, through this module
+    from spanloom.instrumentation.task import Task  # a task records spans of its own, through this module
 
     call.op.task = True
-    call.run = Run(call)
+    call.task = Task(call)

@@ -43,10 +43,10 @@ def approval(
             paused_ns = pause[1]
         if paused_ns:
             op.approval_wait = max(call.start_ns - paused_ns, 0) / 1e9
-        if call.run is not None:
+        if call.task is not None:
             with loops.registry.lock:
                 loops.registry.catch_up()  # a tool that has already run must not take this decision
-                call.run.approvals[tool] = decision
+                call.task.approvals[tool] = decision
     call.end(end_ns=call.start_ns)
     return call
 

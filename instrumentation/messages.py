@@ -25,7 +25,7 @@ class Dialect(NamedTuple):
 
     def keep(self, call: Call, messages: Sequence[Any]) -> Frozen | None:
         """A task's history is kept as it is, so that only what is new in it need be converted later."""
-        return call.keep(self.convert(messages)) if call.run is None else call.keep(messages, self.convert)
+        return call.keep(self.convert(messages)) if call.task is None else call.keep(messages, self.convert)
 
     def ends_in_question(self, messages: Any) -> bool:
         """Whether the last message is a user's turn, and no tool results come just before it."""

@@ -13,9 +13,8 @@ from spanloom.instrumentation import driver, labels, loops, tools
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.loops.history import last_turn, results_for
 from spanloom.instrumentation.messages import Prompt, Reply, tool_definition
-from spanloom.instrumentation.run import Run
+from spanloom.instrumentation.task import Task
 from spanloom.instrumentation.tools import Request
-from spanloom.instrumentation.versions import prompt_version as prompt_version
 from spanloom.semconv.operation import Operation
 
 
@@ -42,8 +41,8 @@ class ModelCall:
             with contained:
                 if self._loop is not None:
                     self._loop.began(call)
-                if call.run is not None:
-                    _observe(call.run, call, prompt, settled=self._loop is not None)
+                if call.task is not None:
+                    _observe(call.task, call, prompt, settled=self._loop is not None)
 
     @classmethod
     def for_request(cls, op: Operation, prompt: Prompt | None, ids: Ids | None) -> "ModelCall":
@@ -96,8 +95,8 @@ class ModelCall:
             reply = None
         if loop is not None:
             loop.replied(call, reply, at_ns)
-        if reply is not None and call.run is not None and call.run.open:
-            _note_reply(call.run, call, reply, definitions, at_ns)
+        if reply is not None and call.task is not None and call.task.open:
+            _note_reply(call.task, call, reply, definitions, at_ns)
         if loop is not None:
             if ends:  # before its task can: a serverless handler flushes there
                 call.end(end_ns=at_ns)
@@ -116,31 +115,31 @@ def _merge(op: Operation, known: Operation) -> None:
     vars(op).update({field: value for field, value in vars(known).items() if value is not None})
 
 
-def _observe(run: Run, call: Call, prompt: Prompt, settled: bool) -> None:
-    assert run.task is not None
-    task = run.task.op
-    task.task_steps = (task.task_steps or 0) + 1
-    task.prompt_version = task.prompt_version or call.op.prompt_version
+def _observe(task: Task, call: Call, prompt: Prompt, settled: bool) -> None:
+    assert task.root is not None
+    op = task.root.op
+    op.task_steps = (op.task_steps or 0) + 1
+    op.prompt_version = op.prompt_version or call.op.prompt_version
     if not settled:
-        run.look_at_stream()
-        if requests := run.requests:
-            run.settle(results_for(len(requests), last_turn(prompt), prompt), call.start_ns)
-    if run.retrievals:
+        task.look_at_stream()
+        if requests := task.requests:
+            task.settle(results_for(len(requests), last_turn(prompt), prompt), call.start_ns)
+    if task.retrievals:
         text = dumps((prompt.messages, prompt.system))
-        for retrieval in run.retrievals:
+        for retrieval in task.retrievals:
             retrieval.look_in(text)
 
 
-def _note_reply(run: Run, call: Call, reply: Reply, definitions: dict[str, Any], end_ns: int) -> None:
+def _note_reply(task: Task, call: Call, reply: Reply, definitions: dict[str, Any], end_ns: int) -> None:
     if not reply.calls:
-        if not _inside_tool(call, run):
-            run.answer, run.answered_ns = reply.text, end_ns
+        if not _inside_tool(call, task):
+            task.answer, task.answered_ns = reply.text, end_ns
         return
-    run.answer = None
+    task.answer = None
     for (call_id, name, arguments), label in zip(reply.calls, call.op.requested_tools or (), strict=True):
         version = tools.definition_version(definition) if (definition := definitions.get(name)) else None
         parallel = len(reply.calls) > 1
-        run.ask(Request(call_id, label, arguments, version, call.parent, end_ns, parallel, _size(arguments)))
+        task.ask(Request(call_id, label, arguments, version, call.parent, end_ns, parallel, _size(arguments)))
 
 
 def _size(value: Any) -> int:
@@ -163,9 +162,9 @@ def _definitions(reply: Reply, offered: Sequence[Any] | None) -> dict[str, Any]:
     return found
 
 
-def _inside_tool(call: Call, run: Run) -> bool:
+def _inside_tool(call: Call, task: Task) -> bool:
     parent = call.parent
-    while parent is not None and parent is not run.task:
+    while parent is not None and parent is not task.root:
         if parent.op.type in ("tool_call", "rag_query"):
             return True
         parent = parent.parent

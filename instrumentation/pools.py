@@ -29,8 +29,8 @@ def _carrying_context(submit: Function) -> Function:
 def _run(context: Context, loop: Any, queued: float, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     waited = monotonic() - queued
     call = driver.call_in(context)
-    if call and call.run and call.run.task:
-        task = call.run.task.op
+    if call and call.task and call.task.root:
+        task = call.task.root.op
         task.queue_time = (task.queue_time or 0) + waited
     token, loop_token = attach(context), loops.latest.set(loop)
     try:

@@ -68,7 +68,7 @@ class Retrieval:
         call.owner = self
         op.query = call.keep(self.query)
         self._nested = call.parent is not None and call.parent.op.type == "rag_query"
-        if call.run is None and not self._nested:
+        if call.task is None and not self._nested:
             self._holder = loops.offer(self)
 
     def finish(self, documents: Iterable[Document] = (), error: BaseException | None = None, end_ns: int = 0) -> None:
@@ -90,8 +90,8 @@ class Retrieval:
         kept = [content.data for content in (call.op.query, call.op.document_texts) if content]
         self.size += sum(map(getsizeof, chain(kept, [self.query], *self.documents)))
         self.end_ns = end_ns or time_ns()
-        if call.run is not None and call.run.open and not self._nested:
-            call.run.hold(self)
+        if call.task is not None and call.task.open and not self._nested:
+            call.task.hold(self)
         elif self._holder is not None:
             self._holder.weigh()
         else:

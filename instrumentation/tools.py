@@ -56,15 +56,15 @@ def start_tool(
     vars(op).update(fields)
     call = driver.start(op, context, ids=ids, start_ns=start_ns, arguments=arguments)
     op.tool_arguments = call.keep(arguments)
-    if run := call.run:
+    if task := call.task:
         if not op.inferred:
-            run.look_at_stream()
-        if not op.inferred and (request := find_request(run.requests, op)) and run.take(request):
+            task.look_at_stream()
+        if not op.inferred and (request := find_request(task.requests, op)) and task.take(request):
             op.tool_call_id = op.tool_call_id or request.id or None
             op.tool_version = op.tool_version or request.version
-        op.retries = run.failures.get(name)
-        if run.approvals:
-            op.tool_approval = op.tool_approval or run.approvals.pop(name, None) or run.approvals.pop(None, None)
+        op.retries = task.failures.get(name)
+        if task.approvals:
+            op.tool_approval = op.tool_approval or task.approvals.pop(name, None) or task.approvals.pop(None, None)
     op.tool_call_id = op.tool_call_id and labels.identifier(op.tool_call_id)
     return call
 
@@ -89,12 +89,12 @@ def end_tool(
         if result is not None:
             outcome.result_size, outcome.result_items = _measure(result)
         evidence = call.mark(outcome, end_ns)
-    if (run := call.run) and run.open and op.tool_name:
+    if (task := call.task) and task.open and op.tool_name:
         if op.status == "failed":
-            run.failures[op.tool_name] = run.failures.get(op.tool_name, 0) + 1
+            task.failures[op.tool_name] = task.failures.get(op.tool_name, 0) + 1
         elif op.status == "success":
-            run.failures.pop(op.tool_name, None)
-            run.results.append(evidence)
+            task.failures.pop(op.tool_name, None)
+            task.results.append(evidence)
     call.end(end_ns=end_ns)
 
 

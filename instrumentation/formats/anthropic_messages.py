@@ -24,7 +24,7 @@ from spanloom.instrumentation.messages import (
     tool_definitions,
     tool_result_part,
 )
-from spanloom.instrumentation.models import prompt_version
+from spanloom.instrumentation.versions import prompt_version
 from spanloom.semconv.operation import Operation
 
 _PARAMETERS: fields.Table = {**fields.SAMPLING, "stop_sequences": ("stop_sequences", tuple)}

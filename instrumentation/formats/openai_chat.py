@@ -29,7 +29,7 @@ from spanloom.instrumentation.messages import (
     tool_definitions,
     tool_result_part,
 )
-from spanloom.instrumentation.models import prompt_version
+from spanloom.instrumentation.versions import prompt_version
 from spanloom.semconv.operation import Operation
 
 

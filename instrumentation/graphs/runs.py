@@ -68,11 +68,11 @@ def ids_of(metadata: Any, config: Any = None) -> Ids:
 
 def note_answer(call: Call, output: Any) -> None:
     """A task's answer is what it returns. Its last model call may have been a grader's, or a request for a tool."""
-    run = call.run
-    if run is None or run.task is not call or not call.op.task_steps:
+    task = call.task
+    if task is None or task.root is not call or not call.op.task_steps:
         return
-    if (answer := answer_in(output)) and answer != run.answer:
-        run.answer, run.answered_ns = answer, time_ns()
+    if (answer := answer_in(output)) and answer != task.answer:
+        task.answer, task.answered_ns = answer, time_ns()
 
 
 def real_error(call: Call, error: BaseException | None) -> BaseException | None:
@@ -100,5 +100,5 @@ def interrupt_id(interrupt: Any) -> str:
 
 
 def approval_key(tool: str, arguments: Any) -> str:
-    """Under which a decision waits in `Run.approvals`: two calls of one tool may be decided differently."""
+    """Under which a decision waits in `Task.approvals`: two calls of one tool may be decided differently."""
     return tool + dumps(arguments, sort_keys=True).decode()

@@ -81,8 +81,8 @@ class Exchange:
                 body = response.__dict__.get("_content")
                 if error is None and (streamed or body is None):
                     Tap(response, received := Received(self.call, self._wire, streamed), self._finish, self.sieve)
-                    if self.call.run is not None:
-                        self.call.run.stream = get_ident(), partial(self._note_if_whole, received)
+                    if self.call.task is not None:
+                        self.call.task.stream = get_ident(), partial(self._note_if_whole, received)
                     return
             self._finish(body, error, time_ns())
             return
@@ -139,8 +139,8 @@ class Exchange:
             if type(received := reply) is Received:
                 reply, error, end_ns = received.outcome(error, end_ns)
                 size = received.size
-                if call.run is not None:
-                    call.run.stream = None
+                if call.task is not None:
+                    call.task.stream = None
             body = self._wire.parse(reply) if type(reply) is bytes else reply
             if reply is not None:
                 response = WireResponse(200, self._headers, fields.as_dict(body), size)

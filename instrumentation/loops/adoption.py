@@ -75,12 +75,12 @@ def adopt(op: Operation, context: Context, ids: Ids, given: Any, question: Any) 
         known = driver.with_found(ids_in(context), ids)
         used = _used(_finished(holders, known), given, question, known, ambient is not None)
         call = driver.enclose([each.call for each in used], op, context, _all_ids(known, used)) if used else None
-        if call is not None and call.run is not None:
+        if call is not None and call.task is not None:
             for retrieval in used:
-                call.run.adopt(retrieval)
+                call.task.adopt(retrieval)
         for holder in holders:  # what is left waits for a later call, such as the one after a query's rewriting
             holder.retrievals = tuple(
-                each for each in holder.retrievals if each.call.run is None and not each.call.ended
+                each for each in holder.retrievals if each.call.task is None and not each.call.ended
             )
             if not holder.retrievals:
                 holder.close()

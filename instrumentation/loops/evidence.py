@@ -64,7 +64,7 @@ class Work:
         return [
             loop
             for loop in dict.fromkeys(loops)
-            if loop and loop.task and loop.ambient is self._ambient and not conflict(loop.ids, self._ids)
+            if loop and loop.root and loop.ambient is self._ambient and not conflict(loop.ids, self._ids)
         ]
 
     def _declared(self, loops: list[Loop]) -> list[Loop]:
@@ -74,7 +74,7 @@ class Work:
         if self._ambient is not None:
             inside = registry.under(self._ambient.get_span_context().span_id)
         elif pinned := self._context.get(TRACE_KEY):
-            inside = [loop for loop in self.candidates() if loop.task and loop.task.context.get(TRACE_KEY) is pinned]
+            inside = [loop for loop in self.candidates() if loop.root and loop.root.context.get(TRACE_KEY) is pinned]
         else:
             return []
         # A span around a whole batch says nothing of whose work this is.

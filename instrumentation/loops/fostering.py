@@ -116,7 +116,7 @@ def _searching(loops: list[Loop], op: Operation) -> _Fits:
 
 
 def _context_of(loop: Loop | None) -> Context | None:
-    return call.context if loop is not None and (call := loop.step or loop.task) is not None else None
+    return call.context if loop is not None and (call := loop.step or loop.root) is not None else None
 
 
 def _implied_context() -> Context | None:

@@ -49,7 +49,7 @@ def join(op: Operation, prompt: Prompt, context: Context, ids: Ids | None) -> tu
             loop, answered = _predecessor(turn, prompt, known)
         # Before the model has answered its tools, a user's message that holds media is the application's:
         # OpenAI has no other way to return a tool's image.
-        if loop is not None and loop.task is not None and _same_trace(loop, ambient):
+        if loop is not None and loop.root is not None and _same_trace(loop, ambient):
             continues = answered is turn or (loop.expects_tools and bool(answered.results) and _has_media(turn, prompt))
         else:
             continues = False
@@ -62,7 +62,7 @@ def join(op: Operation, prompt: Prompt, context: Context, ids: Ids | None) -> tu
             last, loop = loop, Loop(ambient, known)
             _follow(loop, turn, last, answered, prompt)
             context = _start_task(loop, turn, prompt, context)
-        loop.busy = loop.task is not None  # before the lock is let go, or a sweep would end the task
+        loop.busy = loop.root is not None  # before the lock is let go, or a sweep would end the task
         loop.request, loop.form, loop.forced = (turn.digest, turn.reply, prompt.previous), form, prompt.forced
         loop.conversation = None if op.previous_response_id else prompt.previous
         if turn.start >= 0 and turn.digest != loop.digest:
@@ -111,7 +111,7 @@ def _sent_again(turn: Turn, prompt: Prompt, form: Hashable, ids: Ids) -> Loop | 
     if own is not None and not own.busy and own.request == request and person(own.ids) == person(ids):
         return own if own.failed or (own.form != form and not own.expects_tools) else None
     # A queue may give the retry to another worker.
-    failed = [loop for loop in registry.by_reply.get(request, ()) if loop.task and not conflict(loop.ids, ids)]
+    failed = [loop for loop in registry.by_reply.get(request, ()) if loop.root and not conflict(loop.ids, ids)]
     return next((loop for loop in failed if same_person(loop.ids, ids)), None) if failed else None
 
 
@@ -187,9 +187,9 @@ def _follow(loop: Loop, turn: Turn, last: Loop | None, answered: Turn, prompt: P
 def _start_task(loop: Loop, turn: Turn, prompt: Prompt, context: Context) -> Context:
     op = loop.task_operation()
     loop.own(adopt(op, context, loop.ids, (prompt.messages, prompt.system), turn.text))
-    if loop.task is None and (turn.results or prompt.tools):
+    if loop.root is None and (turn.results or prompt.tools):
         loop.own(driver.start(op, context, ids=loop.ids))
-    if loop.task is None:
+    if loop.root is None:
         loop.outer = own_loop(loop.ids, with_task=True)
         return context
-    return loop.task.context
+    return loop.root.context

@@ -29,7 +29,7 @@ _FINAL_TOOLS = frozenset(("final_answer", "final_result", "submit", "submit_answ
 class Loop:
     """Where a conversation stood after its last model call. It has a task span only if it may use tools."""
 
-    task: Call | None = None
+    root: Call | None = None  # the task's span
     step: Call | None = None
     span: Span | None = None  # what the next turn links to
     previous: Span | None = None
@@ -60,12 +60,12 @@ class Loop:
 
     @property
     def requests(self) -> list[Request]:
-        return self.step.run.requests if self.step is not None and self.step.run is not None else []
+        return self.step.task.requests if self.step is not None and self.step.task is not None else []
 
     def reply_marks(self) -> set[int]:
         """What only code that has received the last reply would hold."""
         marks = {call_mark(request.id, request.arguments) for request in self.requests}
-        if self.task is not None and self.task.run is not None and (answer := self.task.run.answer):
+        if self.root is not None and self.root.task is not None and (answer := self.root.task.answer):
             marks.add(text_key(answer.strip()))
         return marks
 
@@ -83,29 +83,29 @@ class Loop:
         op.operation, op.inferred = "invoke_agent", True
         return op
 
-    def own(self, task: Call | None) -> None:
-        if task is not None:
-            self.task, self.span = task, task.span
-            task.op.input = task.keep(self.text or None)
-            self._size = len(task.op.input.data) if task.op.input else 0
-            if task.run is not None:
-                task.run.grown = self.weigh
+    def own(self, root: Call | None) -> None:
+        if root is not None:
+            self.root, self.span = root, root.span
+            root.op.input = root.keep(self.text or None)
+            self._size = len(root.op.input.data) if root.op.input else 0
+            if root.task is not None:
+                root.task.grown = self.weigh
 
     def resume(self, turn: Turn, prompt: Prompt, now_ns: int) -> None:
         """The next request has come: the tools have run, and their step is over."""
         self._answered = self.keys
         registry.unlist(self)
-        if self.task is not None and (run := self.task.run) is not None and turn.results:
+        if self.root is not None and (task := self.root.task) is not None and turn.results:
             self.last_ns = now_ns
-            run.settle(results_for(len(run.requests), turn, prompt), now_ns, registry)
+            task.settle(results_for(len(task.requests), turn, prompt), now_ns, registry)
             self._end_step()
 
     def began(self, call: Call) -> None:
         self.span = self.span or call.span
         if self.previous is not None:
-            (self.task or call).link(self.previous.get_span_context(), "previous_task")
+            (self.root or call).link(self.previous.get_span_context(), "previous_task")
             self.previous = None
-        if self.task is not None and self not in registry.waiting:  # its first reply may never come
+        if self.root is not None and self not in registry.waiting:  # its first reply may never come
             with registry.lock:
                 registry.keep(self, self._weight())
 
@@ -116,11 +116,11 @@ class Loop:
                 self._end_step()
             if reply is not None and reply.calls:
                 self._begin_step(call)
-            if self.task is not None and self.task.op.task_outcome is None:
-                task, op = self.task.op, call.op
+            if self.root is not None and self.root.op.task_outcome is None:
+                task, op = self.root.op, call.op
                 task.status, task.error_type, task.failure_mode = op.status, op.error_type, op.failure_mode
             self.text = ""
-            if self.task is not None:
+            if self.root is not None:
                 self.callers = stack.positions()
             if reply is not None:
                 self.asked = tuple([call_mark(name, arguments) for _, name, arguments in reply.calls[-16:]])
@@ -129,13 +129,13 @@ class Loop:
                     # The second is for an application that trims its history, or rewrites its system prompt.
                     keys += (self.digest, key), ("loose", self.user_key, key)
                 self.keys, self._answered = tuple(keys), ()
-            elif self.task is not None:
+            elif self.root is not None:
                 self.keys = tuple(dict.fromkeys((*self._answered, self.request)))
             registry.enlist(self)
 
     def rest(self) -> None:
         """Wait for the next request, if there is a task to keep open."""
-        if self.task is None:
+        if self.root is None:
             self.busy = False
             self.ambient = None  # thousands of loops stay listed, and must not keep the application's spans alive
         else:
@@ -145,7 +145,7 @@ class Loop:
         with registry.lock:
             self.busy = False
             registry.keep(self, self._weight())
-            if self.task is not None and not registry.linger and not self.expects_tools:
+            if self.root is not None and not registry.linger and not self.expects_tools:
                 self.close()
 
     def weigh(self) -> None:
@@ -156,8 +156,8 @@ class Loop:
 
     def _weight(self) -> int:
         size = _OVERHEAD + self._size + sum(map(len, self.ids.values()))
-        if self.task is not None and self.task.run is not None:
-            return size + self.task.run.size
+        if self.root is not None and self.root.task is not None:
+            return size + self.root.task.size
         return size + sum([retrieval.size for retrieval in self.retrievals])
 
     def close(self) -> None:
@@ -165,40 +165,40 @@ class Loop:
         for retrieval in self.retrievals:
             retrieval.give_up_waiting()
         self.retrievals = ()
-        task, self.task, self.outer = self.task, None, None
-        if task is not None:
+        root, self.root, self.outer = self.root, None, None
+        if root is not None:
             registry.catch_up()  # its inferred tools are its answer's evidence
-            if (self.expects_tools or self.busy) and task.op.task_outcome is None:
-                task.op.status, task.op.task_outcome = "cancelled", "abandoned"
-            self._end_step(task.op.status == "cancelled")
-            task.end(end_ns=max(self.last_ns, task.start_ns))
+            if (self.expects_tools or self.busy) and root.op.task_outcome is None:
+                root.op.status, root.op.task_outcome = "cancelled", "abandoned"
+            self._end_step(root.op.status == "cancelled")
+            root.end(end_ns=max(self.last_ns, root.start_ns))
         self.ambient, self.callers = None, {}
 
     def context_for(self, ambient: Span | None, context: Context) -> Context:
         """Where the next model call goes. A span that the application has opened since stays its parent."""
-        assert self.task is not None
+        assert self.root is not None
         if ambient is self.ambient:
-            return Context({**context, **self.task.context}) if context else self.task.context
-        return Context({**context, driver.CALL_KEY: self.task})
+            return Context({**context, **self.root.context}) if context else self.root.context
+        return Context({**context, driver.CALL_KEY: self.root})
 
     def _begin_step(self, call: Call) -> None:
-        if self.task is None and call.run is None:
+        if self.root is None and call.task is None:
             self.own(driver.enclose([call], self.task_operation(), call.parent_context, call.ids))
-            if self.task is not None:
-                self.task.op.task_steps, self.task.op.prompt_version = 1, call.op.prompt_version
-        if self.task is not None:
+            if self.root is not None:
+                self.root.op.task_steps, self.root.op.prompt_version = 1, call.op.prompt_version
+        if self.root is not None:
             self.steps += 1
             names = dict.fromkeys((call.op.requested_tools or ())[:4])
             self.expects_tools = not self.forced and _FINAL_TOOLS.isdisjoint(names)
             name = f"step {self.steps}: {', '.join(names)}"
             op = Operation(type="agent_step", name=name, step_kind="step", inferred=True)
-            self.step = driver.enclose([call], op, call.parent_context, call.ids) or self.task
+            self.step = driver.enclose([call], op, call.parent_context, call.ids) or self.root
 
     def _end_step(self, cancelled: bool = False) -> None:
         step, self.step, self.expects_tools = self.step, None, False
-        if step is None or step.run is None:
+        if step is None or step.task is None:
             return
-        step.run.drop_requests(self.last_ns)
+        step.task.drop_requests(self.last_ns)
         if step.op.step_kind == "step":
             step.op.status = "cancelled" if cancelled else "success"
             step.end(end_ns=self.last_ns)

@@ -103,8 +103,8 @@ class Registry:
         if span_id in self._under:
             with self.lock:
                 for loop in self.under(span_id):
-                    if loop.expects_tools and error_type and loop.task is not None:
-                        op = loop.task.op
+                    if loop.expects_tools and error_type and loop.root is not None:
+                        op = loop.root.op
                         op.status, op.error_type, op.failure_mode = "failed", error_type, "tool"
                         loop.expects_tools = False
                     if not loop.expects_tools and not loop.busy:

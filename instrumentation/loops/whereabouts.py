@@ -26,12 +26,12 @@ def own_loop(ids: Ids, with_task: bool = False) -> Loop | None:
     if loop is None:
         return None
     loop = loop.before or loop
-    if with_task and loop.task is None:
-        loop = outer if (outer := loop.outer) is not None and outer.task is not None else None
+    if with_task and loop.root is None:
+        loop = outer if (outer := loop.outer) is not None and outer.root is not None else None
     if loop is None or conflict(loop.ids, ids):
         return None
-    if loop.busy and (task := loop.task) is not None and task.run is not None:
-        task.run.look_at_stream()
+    if loop.busy and (root := loop.root) is not None and root.task is not None:
+        root.task.look_at_stream()
     return loop
 
 
@@ -70,7 +70,7 @@ def may_infer(ambient: Span | None, context: Context) -> bool:
     if ambient is None:
         return True
     call = driver.call_in(context)
-    if call is not None and call.run is not None and call.run.open:
+    if call is not None and call.task is not None and call.task.open:
         return False
     if call is not None and call.span is ambient:
         return True

@@ -11,7 +11,7 @@ from field.workloads import WORKLOADS, prompt
 from spanloom.core.frozen import Frozen
 
 MODES = {"off": {}, "on": {"snapshot_rate": 1}, "on failure": {"snapshot_on_failure": True}}
-PER_CALL = {"Call", "Exchange", "ModelCall", "Operation", "Run", "Tap", "Frozen", "SpanRecord", "OpenRun", "_Span"}
+PER_CALL = {"Call", "Exchange", "ModelCall", "Operation", "Task", "Tap", "Frozen", "SpanRecord", "OpenRun", "_Span"}
 
 
 def alive():

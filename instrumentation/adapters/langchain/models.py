@@ -16,7 +16,7 @@ from spanloom.instrumentation.graphs import runs
 from spanloom.instrumentation.graphs.state import text_of
 from spanloom.instrumentation.hooks import Watch, watch, watch_family
 from spanloom.instrumentation.messages import Prompt, Reply
-from spanloom.instrumentation.models import prompt_version
+from spanloom.instrumentation.versions import prompt_version
 from spanloom.semconv.operation import Operation
 
 

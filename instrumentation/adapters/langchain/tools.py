@@ -35,8 +35,8 @@ class _ToolRun(Watch):
             tool_version=None if version is None else str(version),
             side_effect=_side_effect(declared),
         )
-        if call.run is not None and call.run.approvals:
-            call.op.tool_approval = call.run.approvals.get(
+        if call.task is not None and call.task.approvals:
+            call.op.tool_approval = call.task.approvals.get(
                 runs.approval_key(tool.name, arguments), call.op.tool_approval
             )
         self.tool, self.context = tool, call.context

@@ -14,7 +14,7 @@ _joined: Recent[Any, loops.Loop | None] = Recent(10_000)
 
 
 def note(call: Call, run_id: Any) -> None:
-    in_real_task = call.run is not None and call.run.task is not None and not call.run.task.op.inferred
+    in_real_task = call.task is not None and call.task.root is not None and not call.task.root.op.inferred
     if run_id is not None and not in_real_task:
         _joined.put(run_id, loops.latest.get())
 

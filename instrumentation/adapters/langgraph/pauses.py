@@ -61,8 +61,8 @@ class Pauses:
         if self._last_step[0] != self._loop.step:
             self._last_step = self._loop.step, []
         self._last_step[1].append(task.name)
-        if task.id in self._refused and self._call.run is not None:
-            self._call.run.approvals.pop(None, None)  # it says nothing about the tools of later nodes
+        if task.id in self._refused and self._call.task is not None:
+            self._call.task.approvals.pop(None, None)  # it says nothing about the tools of later nodes
         for interrupt in runs.interrupts_in(error):
             self._raised.setdefault(runs.interrupt_id(interrupt), (task.name, interrupt.value))
         if type(error).__name__ == "GraphInterrupt" and not runs.interrupts_in(error):

@@ -71,9 +71,9 @@ class AgentRun:
         elif error is None:
             output = result.final_output
             call.op.output = call.keep(output)
-        if call.run is not None and call.run.task is call:
+        if call.task is not None and call.task.root is call:
             # The last model call may have been a guardrail's, and a tool's result may be the final output.
-            call.run.answer = output if output is None or isinstance(output, str) else dumps(output).decode()
+            call.task.answer = output if output is None or isinstance(output, str) else dumps(output).decode()
         if self.agent is not None and self.agent is not call:
             self.agent.op.status = call.op.status
             self.agent.end(error)
@@ -114,7 +114,7 @@ def turn(*args: Any, bindings: Any = None, agent: Any = None, **_: Any) -> Hook:
     step, error = yield running.context_of(agent)
     if error is not None:
         return
-    if task := running.call.run:
+    if task := running.call.task:
         # To the model a handoff is a tool call, for which a tool span would otherwise be inferred.
         handoffs = {item.raw_item.call_id for item in step.new_step_items if item.type == "handoff_call_item"}
         for request in [request for request in task.requests if request.id in handoffs]:
@@ -131,8 +131,8 @@ def approval_status(_: Any, tool_name: Any = None, call_id: Any = None, **__: An
     if approved is not None and (item := running.undecided.pop(call_id, None)):
         decision = "approved" if approved else "rejected"
         events.approval(item.name, _approval_id(item), decision, tool=item.name)
-        if not approved and running.call.run is not None:
-            running.call.run.approvals.pop(item.name, None)  # no call follows that it could belong to
+        if not approved and running.call.task is not None:
+            running.call.task.approvals.pop(item.name, None)  # no call follows that it could belong to
 
 
 def _approval_id(item: Any) -> str:

@@ -123,5 +123,5 @@ def _task() -> Operation | None:
     if driver.is_active():
         with contained:
             call = driver.call_in(loops.task_context() or get_current())
-            return call.run.task.op if call and call.run and call.run.task else None
+            return call.task.root.op if call and call.task and call.task.root else None
     return None

@@ -1,4 +1,4 @@
-"""What one task has done so far: the state from which its evidence and its answer span are made."""
+"""A task, real or inferred: it settles the tool calls that were asked for, and holds its evidence until it answers."""
 
 from __future__ import annotations
 
@@ -36,14 +36,14 @@ class Backlog(Protocol):
     def catch_up(self) -> None: ...
 
 
-class Run:
+class Task:
     stream: tuple[int, Callable[[], None]] | None = None
     """The thread that is reading a reply, and how to take note of that reply if it has all arrived."""
     grown: Callable[[], None] | None = None
     """Tells whoever keeps this task within a budget that it holds more."""
 
-    def __init__(self, task: Call) -> None:
-        self.task: Call | None = task
+    def __init__(self, root: Call) -> None:
+        self.root: Call | None = root
         self.open = True
         self._requests: dict[Request, bool] = {}
         self.retrievals: list[Retrieval] = []
@@ -97,8 +97,8 @@ class Run:
 
     def adopt(self, retrieval: Retrieval) -> None:
         """Take in a retrieval that was made for this task before it began."""
-        assert self.task is not None
-        retrieval.call.ids = self.task.ids
+        assert self.root is not None
+        retrieval.call.ids = self.root.ids
         self.hold(retrieval)
 
     def hold(self, retrieval: Retrieval) -> None:
@@ -126,25 +126,25 @@ class Run:
             request.call.end(end_ns=end_ns)
 
     def finish(self, error: BaseException | None, end_ns: int) -> None:
-        task = self.task
-        assert task is not None
-        failed = task.op.status == "failed"
+        root = self.root
+        assert root is not None
+        failed = root.op.status == "failed"
         answer = None if failed else self.answer
         self.drop_requests(end_ns)
         used = [retrieval.call.span for retrieval in self.retrievals if retrieval.release(answer)]
-        if answer is not None and task.op.status == "success":
+        if answer is not None and root.op.status == "success":
             op = Operation(type="agent_step", name="answer", step_kind="answer", inferred=True)
-            span = driver.start(op, task.context, start_ns=self.answered_ns)
+            span = driver.start(op, root.context, start_ns=self.answered_ns)
             op.output = span.keep(answer)
             for evidence in (*used, *self.results):
                 span.link(evidence.get_span_context(), "evidence")
             span.end(end_ns=self.answered_ns)
-            task.op.output = task.op.output or op.output
+            root.op.output = root.op.output or op.output
         if failed and error is not None:
-            op = Operation(type="error", name=f"error {task.op.error_type}")
-            driver.start(op, task.context, start_ns=end_ns).end(error, end_ns)
+            op = Operation(type="error", name=f"error {root.op.error_type}")
+            driver.start(op, root.context, start_ns=end_ns).end(error, end_ns)
         # What is left could keep private text, and the task itself, alive.
-        self.open, self.task, self.answer, self.stream = False, None, None, None
+        self.open, self.root, self.answer, self.stream = False, None, None, None
         self.grown = None
         self.retrievals.clear()
         self.results.clear()
