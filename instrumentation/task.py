@@ -63,9 +63,8 @@ class Task:
     @property
     def size(self) -> int:
         """About how many bytes of the application's data it keeps alive."""
-        return getsizeof(self.answer) + sum(
-            [each.size for each in self.requests] + [each.size for each in self.retrievals]
-        )
+        held: list[Request | Retrieval] = [*self._requests, *self.retrievals]
+        return sum([each.size for each in held], getsizeof(self.answer) if self.answer else 0)
 
     def ask(self, request: Request) -> None:
         self._requests[request] = True

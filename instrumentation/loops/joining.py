@@ -67,7 +67,9 @@ def join(op: Operation, prompt: Prompt, context: Context, ids: Ids | None) -> tu
         loop.conversation = None if op.previous_response_id else prompt.previous
         if turn.start >= 0 and turn.digest != loop.digest:
             loop.digest, loop.user_key = turn.digest, text_key(turn.text)
-    latest.set(loop)
+    if latest.get() is not loop:
+        latest.set(loop)
+        loop.callers = {}  # other code may have taken it up
     return loop, context
 
 

@@ -22,6 +22,7 @@ from spanloom.semconv.operation import Operation
 if TYPE_CHECKING:
     from spanloom.instrumentation.retrieval import Retrieval
 
+_NOWHERE: stack.Positions = {}
 _OVERHEAD = 4096  # what an open task holds besides text
 _FINAL_TOOLS = frozenset(("final_answer", "final_result", "submit", "submit_answer", "finish", "done", "answer"))
 
@@ -42,6 +43,7 @@ class Loop:
     before: Loop | None = None  # the conversation that this stands in for: it was interrupted, or is read late
     after: Loop | None = None  # what the thread worked for before a call that is read late
     outer: Loop | None = None  # the open task that this call interrupted, as a judge or a router does
+    callers: stack.Positions = _NOWHERE  # where the application stood when it got a reply
     busy = False  # a model call is under way, so no sweep may end the task
     forced = False  # the request forced one tool, which is how structured output is often asked for
     expects_tools = False
@@ -54,7 +56,6 @@ class Loop:
     def __init__(self, ambient: Span | None, ids: Ids) -> None:
         self.ambient = ambient  # the application's own span around the loop
         self.ids = ids
-        self.callers: stack.Positions = {}  # where the application stood at the last reply
         if ambient is not None:
             self.ambient_id = ambient.get_span_context().span_id
 
@@ -120,10 +121,11 @@ class Loop:
                 task, op = self.root.op, call.op
                 task.status, task.error_type, task.failure_mode = op.status, op.error_type, op.failure_mode
             self.text = ""
-            if self.root is not None:
+            calls = reply.calls if reply is not None else ()
+            if self.root is not None and not (calls and self.callers):  # a further step is asked for in the same place
                 self.callers = stack.positions()
             if reply is not None:
-                self.asked = tuple([call_mark(name, arguments) for _, name, arguments in reply.calls[-16:]])
+                self.asked = tuple([call_mark(name, arguments) for _, name, arguments in calls[-16:]]) if calls else ()
                 keys: list[Hashable] = [key for key in (call.op.response_id, self.conversation, *self.asked) if key]
                 for key in reply_keys(reply):
                     # The second is for an application that trims its history, or rewrites its system prompt.
@@ -172,7 +174,7 @@ class Loop:
                 root.op.status, root.op.task_outcome = "cancelled", "abandoned"
             self._end_step(root.op.status == "cancelled")
             root.end(end_ns=max(self.last_ns, root.start_ns))
-        self.ambient, self.callers = None, {}
+        self.ambient, self.callers = None, _NOWHERE
 
     def context_for(self, ambient: Span | None, context: Context) -> Context:
         """Where the next model call goes. A span that the application has opened since stays its parent."""

@@ -17,7 +17,7 @@ _MAX_VALUES = 1024  # that are looked at in a frame
 _MAX_ITEMS = 8  # of a list or a record
 _MAX_CALLERS = 32
 
-Positions = dict[int, int]
+Positions = Mapping[int, int]
 """How far each function on a stack had got. Frames themselves would keep the application's objects alive."""
 
 
