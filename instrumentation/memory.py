@@ -6,10 +6,11 @@ from typing import Any
 from opentelemetry.context import Context
 from opentelemetry.trace import SpanContext
 
+from spanloom.core import labels
 from spanloom.core.bounded import Recent
 from spanloom.core.frozen import dumps
 from spanloom.core.keys import keyed_hash
-from spanloom.instrumentation import driver, labels
+from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
 from spanloom.semconv.operation import Operation
 from spanloom.semconv.types import MEMORY_READ

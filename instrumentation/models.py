@@ -6,10 +6,11 @@ from typing import Any
 
 from opentelemetry.context import Context, get_current
 
+from spanloom.core import labels
 from spanloom.core.frozen import dumps
 from spanloom.core.guard import contained
 from spanloom.core.recorder import Ids
-from spanloom.instrumentation import driver, labels, loops, tools
+from spanloom.instrumentation import driver, loops, tools
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.loops.history import last_turn, results_for
 from spanloom.instrumentation.messages import Prompt, Reply, tool_definition

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 from opentelemetry.context import Context
 
+from spanloom.core import labels
 from spanloom.core.frozen import dumps
 from spanloom.core.keys import keyed_hash, query_fingerprint
 from spanloom.core.recorder import Ids
-from spanloom.instrumentation import driver, labels, loops
+from spanloom.instrumentation import driver, loops
 from spanloom.instrumentation.driver import Call
 from spanloom.semconv.operation import Operation
 

@@ -9,10 +9,11 @@ from typing import Any
 from opentelemetry.context import Context
 
 from spanloom import settings
+from spanloom.core import labels
 from spanloom.core.frozen import dumps, parsed
 from spanloom.core.keys import tool_fingerprint, version_hash
 from spanloom.core.recorder import Ids
-from spanloom.instrumentation import driver, labels
+from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
 from spanloom.semconv.operation import Operation
 

@@ -5,8 +5,9 @@ from typing import Any
 
 from opentelemetry.context import Context, create_key, get_current, get_value
 
+from spanloom.core import labels
 from spanloom.core.guard import contained
-from spanloom.instrumentation import driver, events, failures, labels
+from spanloom.instrumentation import driver, events, failures
 from spanloom.instrumentation.adapters.langgraph.pauses import Pauses
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.graphs import runs, state

@@ -3,8 +3,9 @@
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from spanloom.core import labels
 from spanloom.core.bounded import Recent
-from spanloom.instrumentation import events, labels
+from spanloom.instrumentation import events
 from spanloom.instrumentation.adapters.langgraph import decisions
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.graphs import runs

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from opentelemetry.context import Context, create_key, get_current
 
-from spanloom.instrumentation import labels, memory
+from spanloom.core import labels
+from spanloom.instrumentation import memory
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.hooks import Begin, Watch, watch_family
 from spanloom.semconv.types import MEMORY_READ

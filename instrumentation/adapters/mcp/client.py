@@ -7,8 +7,9 @@ from opentelemetry.context import create_key, get_value, set_value
 from opentelemetry.propagate import inject
 from opentelemetry.trace import get_current_span
 
+from spanloom.core import labels
 from spanloom.core.same_call import COUNTED_MARK, same_tool
-from spanloom.instrumentation import labels, tools
+from spanloom.instrumentation import tools
 from spanloom.instrumentation.adapters.mcp import calls
 from spanloom.instrumentation.hooks import Hook
 from spanloom.semconv import attributes as A

@@ -5,8 +5,9 @@ from typing import Any
 from opentelemetry.context import Context, create_key, get_current, get_value, set_value
 from opentelemetry.propagate import extract
 
+from spanloom.core import labels
 from spanloom.core.patching import Function
-from spanloom.instrumentation import labels, tools
+from spanloom.instrumentation import tools
 from spanloom.instrumentation.adapters.mcp import calls
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.hooks import Hook

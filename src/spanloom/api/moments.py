@@ -8,8 +8,9 @@ from typing import Any, Literal, ParamSpec
 from opentelemetry.context import get_current
 
 from spanloom.api.span import one_of
+from spanloom.core import labels
 from spanloom.core.guard import contained
-from spanloom.instrumentation import driver, events, labels, loops, memory
+from spanloom.instrumentation import driver, events, loops, memory
 from spanloom.semconv.operation import Operation
 from spanloom.semconv.types import FAILURE_MODES, MEMORY_READ, FailureMode
 
