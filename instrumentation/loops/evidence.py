@@ -5,6 +5,7 @@ arguments that it runs with, or the model's reply in its hands.
 """
 
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from types import FrameType
 from typing import Any
 
@@ -17,6 +18,7 @@ from spanloom.instrumentation.loops.loop import Loop
 from spanloom.instrumentation.loops.registry import registry
 from spanloom.instrumentation.loops.whereabouts import ambient_in, conflict, own_loop, person, same_person
 
+_MAX_HELPERS = 6  # functions between a loop and the line that speaks of it
 _SCALARS = (str, int, float, bool)
 
 
@@ -43,21 +45,26 @@ class Work:
         return self._choose([loop for loop, agrees in agreement.items() if agrees is None], stack.frames())
 
     def speaks_of(self, loops: list[Loop]) -> Loop | None:
-        """The task that a log record, a score or the like is about. Only the function that gives it is asked."""
-        if not loops or (caller := next(stack.frames(), None)) is None:
+        """The task that a log record, a score or the like is about."""
+        if not loops:
             return None
         if declared := self._declared(loops):
-            return self._own if self._own in declared else self._choose(declared, [caller], proven=True)
-        # A function that has gone back to an earlier line may still hold the reply to its last job.
-        loops = [loop for loop in loops if (stack.progress(caller, loop.callers) or 0) >= 0]
-        in_hand = stack.marks_in(caller)
-        if any(loop.reply_marks() & in_hand for loop in loops):
-            return self._choose(loops, [caller])
+            return self._own if self._own in declared else self._choose(declared, stack.frames(), proven=True)
+        callers = list(islice(stack.frames(), _MAX_HELPERS))
+        for caller in callers:
+            # A function that has gone back to an earlier line may still hold the reply to its last job.
+            current = [loop for loop in loops if (stack.progress(caller, loop.callers) or 0) >= 0]
+            in_hand = stack.marks_in(caller)
+            if any(loop.reply_marks() & in_hand for loop in current):
+                found = self._choose(current, [caller])
+                # An outer function may have called this one for somebody else.
+                return found if found and (caller is callers[0] or not person(found.ids)) else None
         # A second run of a function can look like the first, so this is not enough where a task is somebody's.
         own = self._own
-        if own is not None and own in loops and not own.expects_tools and not person(own.ids):
-            return own if stack.progress(caller, own.callers) else None
-        return None
+        if own is None or own not in loops or own.expects_tools or person(own.ids):
+            return None
+        moves = (stack.progress(caller, own.callers) for caller in callers)
+        return own if next((move for move in moves if move is not None), 0) > 0 else None
 
     def _possible(self, loops: list[Loop | None], keys: Iterable[int]) -> list[Loop]:
         loops += [loop for key in keys for loop in registry.by_reply.get(key, ())]

@@ -305,3 +305,18 @@ def test_another_users_search_for_the_same_words_stays_out(provider, spans, ask)
     manuals(b"my orders".decode())
     ask(opening(b"my orders".decode()), user="ann")
     assert traces(spans) == 2
+
+
+@pytest.mark.parametrize(
+    ("user", "passes_reply", "joins"), [(None, False, True), ("ann", True, True), ("ann", False, False)]
+)
+def test_a_score_from_a_helper_needs_the_reply_if_the_task_is_somebodys(
+    provider, spans, ask, user, passes_reply, joins
+):
+    def grade(reply):
+        spanloom.evaluation("helpful", 1)
+
+    provider.queue(chat("Sunny."))
+    reply = ask(opening(), tools=TOOLS, **({"user": user} if user else {}))
+    grade(reply if passes_reply else None)
+    assert traces(spans) == (1 if joins else 2)
