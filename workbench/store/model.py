@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from spanloom.core.frozen import parsed
-from spanloom.processors.classify.duplicates import Layers
-from spanloom.processors.classify.tables import COUNTED
+from spanloom.processors.classify.duplicates import copies
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import ERROR, SpanRecord
 from spanloom.semconv.types import SPAN_TYPES, STATUSES, SpanType, Status
@@ -184,28 +183,10 @@ def tree(records: Iterable[SpanRecord]) -> list[StoredSpan]:
                 child.parent, child.depth = span, span.depth + 1
                 child.evaluates |= span.evaluates
                 stack.append(child)
-    _mark_copies(found := list(ordered))
-    return found
-
-
-def _mark_copies(spans: list[StoredSpan]) -> None:
-    """Two layers' spans of one call may come in different requests, as a client's and a proxy's do."""
-    if len({span.record.scope.name for span in spans if span.type in COUNTED}) < 2:
-        return
-    ours_above: dict[StoredSpan | None, tuple[Any, ...] | None] = {None: None}
-    for span in spans:
-        call = (span.type, span.text(A.TOOL_NAME if span.type == "tool_call" else A.OPERATION))
-        if is_ours(span.record) and span.type in COUNTED:
-            ours_above[span] = call
-        else:
-            span.duplicate |= call == ours_above[span.parent]
-            ours_above[span] = ours_above[span.parent] if span.duplicate or span.type == "custom" else None
-    layers = Layers(traced=())
-    for span in sorted(spans, key=lambda span: (span.end_ns, -span.depth)):
-        if is_ours(span.record):
-            layers.note(span.record, span.type)
-        elif not span.duplicate:
-            span.duplicate = layers.is_copy(span.record, span.type)
+    # Two layers' spans of one call may come in different requests, as a client's and a proxy's do.
+    for span_id in copies([span.record for span in ordered]):
+        spans[span_id].duplicate = True
+    return list(ordered)
 
 
 def counted_by_type(spans: Iterable[StoredSpan]) -> defaultdict[str, list[StoredSpan]]:
