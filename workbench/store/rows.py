@@ -1,8 +1,9 @@
 """A span as it is stored: its values in its row, their names in a layout that spans share, its content in pieces."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
 from hashlib import sha256
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import orjson
@@ -20,6 +21,7 @@ from spanloom.workbench.store.model import is_ours
 Private = dict[tuple[int, str], Any]
 """Content by where it belongs: the number of an event, or one of the next two, and its name."""
 ON_SPAN, IN_STATUS = -1, -2
+_values_of = attrgetter(*(field.name for field in fields(SpanRecord)))
 
 
 class SpanRow(NamedTuple):
@@ -55,23 +57,23 @@ class Encoded:
 
 
 def without_content(record: SpanRecord) -> tuple[SpanRecord, Private]:
-    """On another instrumentation's agent span, content may have kept a name of its own."""
-    foreign = not is_ours(record) and is_agent_span(record)
-    if not (foreign or record.events or record.status_message) and A.CONTENT.isdisjoint(record.attributes):
-        return record, {}
+    """A copy that may be changed, and the content that it lacks."""
+    bare = SpanRecord(*_values_of(record))  # a fifth of the time of `replace`
     private: Private = {(IN_STATUS, ""): record.status_message} if record.status_message else {}
+    # On another instrumentation's agent span, content may have kept a name of its own.
+    foreign = not is_ours(record) and is_agent_span(record)
+    bare.attributes, bare.status_message = _metadata(record.attributes, ON_SPAN, private, foreign), ""
+    if record.events:
+        events = enumerate(record.events)
+        bare.events = tuple(event._replace(attributes=_metadata(event.attributes, at, private)) for at, event in events)
+    return bare, private
 
-    def metadata(place: int, attributes: Mapping[str, Any], foreign: bool = False) -> dict[str, Any]:
-        kept = dict(attributes)
-        for key in [key for key in kept if is_private(key, kept[key])] if foreign else sorted(A.CONTENT & kept.keys()):
-            private[place, key] = kept.pop(key)
-        return kept
 
-    attributes = metadata(ON_SPAN, record.attributes, foreign)
-    events = tuple(
-        [event._replace(attributes=metadata(at, event.attributes)) for at, event in enumerate(record.events)]
-    )
-    return replace(record, attributes=attributes, events=events, status_message=""), private
+def _metadata(attributes: dict[str, Any], place: int, private: Private, foreign: bool = False) -> dict[str, Any]:
+    kept = attributes.copy()
+    for key in [key for key in kept if is_private(key, kept[key])] if foreign else sorted(A.CONTENT.intersection(kept)):
+        private[place, key] = kept.pop(key)
+    return kept
 
 
 class Encoder:
@@ -84,20 +86,23 @@ class Encoder:
         self._layouts: dict[str, int] = {}
 
     def encode(self, record: SpanRecord, private: Private) -> Encoded:
-        values = {place: self.contents.cut(value) for place, value in private.items()}
-        places = tuple([(*place, comma) for place, (comma, _) in values.items()])
+        places, content = [], []
+        for (place, name), value in private.items():
+            comma, found = self.contents.cut(value)
+            places.append((place, name, comma))
+            content.append(found)
         settings = (record.kind, record.status_code, record.flags, record.dropped, record.resource_schema_url)
-        alike = (tuple(record.attributes), places, *settings)
+        alike = (tuple(record.attributes), tuple(places), *settings)
         if (layout := self._texts.get(key := (id(record.scope), alike))) is None:
             layout = self._texts[key] = dumps([tuple(record.scope), *alike]).decode(), record.scope
         if (resource := self._texts.get(id(record.resource))) is None:
             text = dumps(record.resource, sort_keys=True).decode()
             resource = self._texts[id(record.resource)] = text, record.resource
-        fields = [record.name, list(record.attributes.values())]
+        own = [record.name, list(record.attributes.values())]
         if record.events or record.links or record.trace_state:
             links = [(f"{link.trace_id:x}", f"{link.span_id:x}", *link[2:]) for link in record.links]
-            fields += [[tuple(event) for event in record.events], links, record.trace_state]
-        return Encoded(record, resource[0], layout[0], dumps(fields).decode(), [found for _, found in values.values()])
+            own += [[tuple(event) for event in record.events], links, record.trace_state]
+        return Encoded(record, resource[0], layout[0], dumps(own).decode(), content)
 
     def store(self, spans: Sequence[Encoded], more: Iterable[Piece], counters: Counters) -> None:
         """Store what the spans refer to, and more pieces."""

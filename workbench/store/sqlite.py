@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from spanloom.workbench.store.connection import (
 from spanloom.workbench.store.words import Term
 
 _APPLICATION_ID = int.from_bytes(b"SpLm")
+_ROWS_AT_ONCE, _MAX_VALUES = 50, 999
 
 
 @lru_cache(512)
@@ -89,10 +91,17 @@ class SqliteConnection(Connection):
                 yield rows
 
     def insert(self, table: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        """Many rows to a statement, since each statement ends in a wait for the interpreter's lock."""
+        # OR FAIL spares each statement a journal of its own; the transaction is rolled back anyway.
+        insert, row = f"INSERT OR FAIL INTO {table} ({quoted(columns)}) VALUES ", f"(?{', ?' * (len(columns) - 1)})"
+        values, at_once = list(chain.from_iterable(rows)), min(_ROWS_AT_ONCE, _MAX_VALUES // len(columns))
+        full = len(values) - len(values) % (at_once * len(columns))
         with self._explained():
-            self._db.executemany(
-                f"INSERT INTO {table} ({quoted(columns)}) VALUES (?{', ?' * (len(columns) - 1)})", rows
-            )
+            for count, start, end in ((at_once, 0, full), (1, full, len(values))):
+                if start < end:
+                    size = count * len(columns)
+                    groups = (values[at : at + size] for at in range(start, end, size))
+                    self._db.executemany(insert + ", ".join([row] * count), groups)
 
     def format(self) -> int:
         sql = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"

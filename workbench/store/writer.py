@@ -3,7 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
 
@@ -85,22 +85,25 @@ class Writer:
                 self._save()
 
     def _encode(self, records: Iterable[SpanRecord]) -> dict[str, list[Member]]:
-        traces: defaultdict[int, dict[int, Member]] = defaultdict(dict)
+        traces: defaultdict[int, dict[int, SpanRecord]] = defaultdict(dict)
         for record in records:
             if not (0 < record.start_ns < 2**63 and record.end_ns < 2**63):
                 self._receipt.refused["without a valid start and end time"] += 1
             elif record.span_id in (trace := traces[record.trace_id]):
                 self._receipt.repeated += 1
             else:
-                if self._owner != DEFAULT_TENANT:
-                    record = replace(record, attributes={**record.attributes, A.TENANT_ID: self._owner})
-                if record.end_ns < record.start_ns:  # a clock was set back
-                    record = replace(record, end_ns=record.start_ns)
-                ids = f"{record.span_id:016x}", f"{record.parent_id:016x}" if record.parent_id else None
-                member = Member(0, *ids, int(part_of(StoredSpan(record))), record.remote_parent, record.start_ns)
-                trace[record.span_id] = member
-                self._fresh[member] = self._encoder.encode(*rows.without_content(record))
-        return {f"{trace_id:032x}": list(trace.values()) for trace_id, trace in traces.items()}
+                trace[record.span_id] = record
+        return {f"{trace_id:032x}": [*map(self._member, trace.values())] for trace_id, trace in traces.items()}
+
+    def _member(self, sent: SpanRecord) -> Member:
+        record, private = rows.without_content(sent)
+        record.end_ns = max(record.start_ns, record.end_ns)  # a clock may have been set back
+        if self._owner != DEFAULT_TENANT:
+            record.attributes[A.TENANT_ID] = self._owner
+        ids = f"{record.span_id:016x}", f"{record.parent_id:016x}" if record.parent_id else None
+        member = Member(0, *ids, int(part_of(StoredSpan(record))), record.remote_parent, record.start_ns)
+        self._fresh[member] = self._encoder.encode(record, private)
+        return member
 
     def _admit(self, traces: dict[str, list[Member]]) -> None:
         sql = f"SELECT trace_id, spans, has_root FROM waiting WHERE {_OF_TRACES}"
