@@ -14,14 +14,14 @@ from spanloom.workbench.store.contents import Piece, holder_of
 from spanloom.workbench.store.model import Summary, Task, tree
 from spanloom.workbench.store.pieces import label_piece
 from spanloom.workbench.store.rows import IN_STATUS, ON_SPAN, Private, SpanRow
-from spanloom.workbench.store.summarize import dated_ns, labels
+from spanloom.workbench.store.summarize import dated_ns, labels, summarize
 from spanloom.workbench.store.task_rows import fitted
 
-_OF_TASKS = ("calls", "scores", "findings", "memories", "evaluated", "reviews", "cases")
+_OF_TASKS = ("scores", "findings", "memories", "evaluated", "reviews", "cases")
 _COPIED = ("cursors", "judge_spend", "audit", "tokens", "retention")
-_DROPPED = (*_OF_TASKS, *_COPIED, "snapshots", "spans", "tasks", "resources")
+_DROPPED = (*_OF_TASKS, *_COPIED, "calls", "snapshots", "spans", "tasks", "resources")
 _VERBATIM = ("line", "expected", "skipped")
-_COUNTS = ("input_tokens", "output_tokens", "tokens", "cache_read_tokens", "result_size")
+_COUNTS = ("input_tokens", "output_tokens", "tokens", "cache_read_tokens")
 _WHOLE = (*_COUNTS, "documents", "documents_in_prompt", "documents_cited")
 _SPANS = """SELECT s.*, r.attributes AS of_resource, n.content FROM all_spans s
     JOIN all_resources r ON r.id = s.resource LEFT JOIN all_snapshots n ON n.span = s.id"""
@@ -59,8 +59,10 @@ def move(db: Connection, progress: Callable[[str], None]) -> None:
     )
     for table in _COPIED:
         db.execute(f"INSERT INTO {table} SELECT * FROM all_{table}")
+    db.execute("PRAGMA secure_delete = OFF")  # it would write the whole file to the log, and a scrub follows anyway
     for table in (*(f"all_{name}" for name in _DROPPED), "last_change"):
         db.execute(f"DROP TABLE {table}")
+    db.execute("PRAGMA secure_delete = ON")
 
 
 def _steps(db: Connection) -> list[tuple[str, list[int]]]:
@@ -94,10 +96,12 @@ def _move_spans(db: Connection, owner: str, spans: list[dict[str, Any]], counter
     for span, each, date in zip(spans, encoded, dates, strict=True):
         members[span["task"]].append((each.record, date))
         held[holder_of(span["task"], span["id"])].update(*each.content)
+    calls = []  # format 1 lacked two of their figures
     for number, row in tasks.items():
         del row["words"]
         task = Task(Summary(**row), tree(record for record, _ in members[number]))
         row["dated_ns"] = dated_ns(task, {record.span_id: date for record, date in members[number]})
+        calls += [{"task": number, "owner": owner} | call for call in summarize(task.spans)[1]["calls"]]
         held[number].update(encoder.contents.piece(label_piece(text)) for text in labels(task))
     encoder.store(encoded, set().union(*held.values()), counters)
     new = [
@@ -106,6 +110,7 @@ def _move_spans(db: Connection, owner: str, spans: list[dict[str, Any]], counter
     ]
     db.insert("spans", SpanRow._fields, new)
     contents.rehold(db, {}, {holder: {piece.id for piece in pieces} for holder, pieces in held.items()})
+    _insert(db, "calls", calls)
     _move_tasks(db, owner, tasks)
 
 

@@ -36,11 +36,10 @@ def bring_up_to_date(db: Connection, create: bool, progress: Progress) -> None:
     except StoreError as error:
         if not found or isinstance(error, StoreBusy):
             raise
-        raise StoreError(
-            f"{error}; it is unchanged, in format {found}, and needs its own size free to migrate"
-        ) from None
+        advice = "migrating it needs free disk space of up to its own size"
+        raise StoreError(f"{error}; it is unchanged, in format {found}, and {advice}") from None
     if found == 1:
-        with suppress(StoreError):  # it only gives space back
+        with suppress(StoreError):  # it gives space back, and any later deletion does it again
             db.scrub()
         progress("Migrated.")
 

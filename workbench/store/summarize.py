@@ -77,7 +77,7 @@ def summarize(spans: list[StoredSpan]) -> tuple[Task, dict[str, list[Row]]]:
         cache_read_tokens=_count(models, A.CACHE_READ_TOKENS),
         cost=_total(models, A.COST),
         unmetered_calls=sum(c.number(A.INPUT_TOKENS) is None and c.number(A.OUTPUT_TOKENS) is None for c in answered),
-        unpriced_calls=sum(c.number(A.COST) is None or c.attributes.get(A.COST_PARTIAL) is True for c in answered),
+        unpriced_calls=_unpriced(models),
         spans=len(own),
         steps=len(steps),
         model_failures=len(models) - len(answered),
@@ -207,6 +207,11 @@ def _count(spans: Iterable[StoredSpan], key: str) -> Any:
     return None if (total := _total(spans, key)) is None else round(total)
 
 
+def _unpriced(calls: Iterable[StoredSpan]) -> int:
+    answered = (call for call in calls if call.status != "failed")
+    return sum(call.number(A.COST) is None or call.attributes.get(A.COST_PARTIAL) is True for call in answered)
+
+
 def _covered(spans: Iterable[StoredSpan]) -> int:
     """Nanoseconds in which at least one of the spans was open."""
     total = reached = 0
@@ -260,7 +265,9 @@ def _calls(by_type: defaultdict[str, list[StoredSpan]], repeats: set[StoredSpan]
                 "repeats": len(repeats.intersection(calls)),
                 "input_tokens": _count(metered, A.INPUT_TOKENS),
                 "output_tokens": _count(metered, A.OUTPUT_TOKENS),
+                "cache_read_tokens": _count(metered, A.CACHE_READ_TOKENS),
                 "cost": _total(metered, A.COST),
+                "unpriced_calls": _unpriced(metered),
                 "result_size": _sum(_result_size(call) for call in calls) if kind == "tool" else None,
                 "seconds": sum(durations),
                 "durations": str(durations),

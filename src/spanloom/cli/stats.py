@@ -109,7 +109,8 @@ def _print_groups(found: Stats) -> None:
     headings = (by, "tokens", "per task", "cost", "per task", f"{part} p50", "p95", "p99", "regression delta")
     rows = [
         (
-            *(g.name, show(g.tokens, "count"), show(g.tokens_per_task, "count"), show(g.cost, "usd")),
+            *(g.name, show(g.tokens, "count"), show(g.tokens_per_task, "count")),
+            show(g.cost, "usd") + "+" * bool(g.cost is not None and g.unpriced_calls),
             show(g.cost_per_task, "usd"),
             *(show(getattr(g.latency[part], rank), "seconds") for rank in ("p50", "p95", "p99")),
             _regression(g),

@@ -37,7 +37,7 @@ _FIGURES = {
     },
 }
 _OF_OWN_CALLS = {
-    "model": {name: name for name in ("input_tokens", "output_tokens", "cost")},
+    "model": {name: name for name in ("input_tokens", "output_tokens", "cache_read_tokens", "cost", "unpriced_calls")},
     "tool": {"tool_calls": "calls", "tool_failures": "failures", "repeats": "repeats"},
 }
 
