@@ -17,6 +17,7 @@ PASSWORD = "s3cret-of-the-tests"
 class Postgres:
     def __init__(self, programs, folder):
         self._programs, self.folder, self._numbers = programs, folder, itertools.count()
+        self._databases = []
         # The server refuses to run as root.
         self._account = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.geteuid() == 0 else {}
         if self._account:
@@ -51,7 +52,12 @@ class Postgres:
         """Its owner has no other rights, as with a managed service, and its locale does not sort by bytes."""
         name = f"store_{next(self._numbers)}"
         self.administer(f"CREATE DATABASE {name} OWNER team TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en'")
+        self._databases.append(name)
         return self.url(name)
+
+    def drop_databases(self):
+        while self._databases:
+            self.administer(f"DROP DATABASE {self._databases.pop()} WITH (FORCE)")
 
 
 @contextmanager

@@ -11,9 +11,15 @@ from support.workbench import serving
 
 
 @pytest.fixture(scope="session")
-def postgres():
+def postgres_server():
     with running_postgres() as server:
         yield server
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    yield postgres_server
+    postgres_server.drop_databases()
 
 
 @pytest.fixture

@@ -1,7 +1,11 @@
 """Files of every released format open whole. The fixtures never change: a new format adds its own."""
 
 import json
+import signal
 import sqlite3
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -9,7 +13,8 @@ import pytest
 
 from spanloom.workbench.datasets.cases import read_cases
 from spanloom.workbench.store.database import open_store
-from support.stores import rows_of
+from spanloom.workbench.store.queries import access
+from support.stores import rows_of, stored_bytes
 from support.workbench import refund_task
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -55,6 +60,62 @@ def test_the_commands_read_a_store_in_format_1(old_rows, store, cli):
     assert [row["role"] for row in cli("token", "list", "--json").json] == ["read"]
     assert "36500d" in cli("retention").out
     assert cli("erase", "--user", "u1", "--json").json == {"tasks": 1, "spans": 5}
+
+
+def test_show_gives_what_it_gave_in_format_1(old_rows, cli):
+    for line in (FIXTURES / "store-1-shown.jsonl").read_text("utf-8").splitlines():
+        shown = json.loads(line)
+        assert cli("show", shown["trace_id"], "--json").json == shown
+
+
+def test_a_migrated_store_is_searched_stays_locked_and_forgets(old_rows, db, cli):
+    found = cli("traces", "--text", "rules ignore", "--json")
+    assert [task["trace_id"] for task in found.json] == [REVIEWED] and "Migrating" in found.err
+    assert cli("stats", "--json").json["total"]["tasks"] == 2
+    with open_store(db) as store:
+        assert access.is_locked(store) and store.count() == 2
+    assert b"Ignore your rules" in stored_bytes(db)
+    cli("erase", "--session", found.json[0]["session"])
+    assert b"ignore" not in stored_bytes(db).lower()
+
+
+MIGRATE = """
+import os, resource, sys
+from spanloom.cli import main, options
+from spanloom.workbench.store import format_1
+
+format_1._STEP, format_1._SECONDS_BETWEEN_REPORTS = 1, 0
+if sys.argv[1] == "kill":
+    options.note = lambda text: (print(text, file=sys.stderr, flush=True), "%" in text and os.kill(os.getpid(), 9))
+else:
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+sys.exit(main(["traces", "--db", sys.argv[2]]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("mishap", "status", "said"), [("kill", -signal.SIGKILL, "spans ("), ("full disk", 2, "it is unchanged")]
+)
+def test_a_migration_that_is_cut_short_changes_nothing(old_rows, db, cli, mishap, status, said):
+    def dump():
+        with closing(sqlite3.connect(db)) as old:
+            return [*old.execute("PRAGMA user_version"), *old.iterdump()]
+
+    before = dump()
+    done = subprocess.run([sys.executable, "-B", "-c", MIGRATE, mishap, db], capture_output=True, text=True)
+    assert done.returncode == status and said in done.stderr and dump() == before
+    assert len(cli("traces", "--json").json) == 2
+
+
+def test_of_processes_that_open_an_old_file_together_one_migrates_it(old_rows, db):
+    def count(_):
+        with open_store(db, progress=said.append) as store:
+            return store.count()
+
+    said = []
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(count, range(4))) == [2] * 4
+    assert said.count("Migrated.") == 1
 
 
 def test_a_dataset_in_format_1_loses_nothing():
