@@ -109,16 +109,19 @@ def batches(spans: int, content: bool = False, seed: int = 0) -> Iterator[list[S
 
 
 class Server:
-    def __init__(self, process: subprocess.Popen[str]) -> None:
-        self.process = process
-        address = re.search(r"http://([\d.]+:\d+)", process.stderr.readline() if process.stderr else "")
-        assert address, "the server did not start"
-        self.http = HTTPConnection(address[1])
+    def __init__(self, process: subprocess.Popen[str], address: str, token: str | None) -> None:
+        self.process, self._address, self._token = process, address, token
+        self._http = HTTPConnection(address)
         self.request("/healthz")
 
+    def again(self) -> "Server":
+        """With a connection of its own."""
+        return Server(self.process, self._address, self._token)
+
     def request(self, path: str, body: bytes | None = None) -> None:
-        self.http.request("POST" if body else "GET", path, body, {"content-type": "application/x-protobuf"})
-        reply = self.http.getresponse()
+        headers = {"content-type": "application/x-protobuf", "authorization": f"Bearer {self._token}"}
+        self._http.request("POST" if body else "GET", path, body, headers)
+        reply = self._http.getresponse()
         assert (reply.read(), reply.status)[1] == 200, f"{path}: HTTP {reply.status}"
 
     @property
@@ -133,12 +136,14 @@ class Server:
 
 
 @contextmanager
-def serving(db: Path) -> Iterator[Server]:
+def serving(db: Path | str, token: str | None = None) -> Iterator[Server]:
     """It ends with SIGKILL, so what is in the file afterwards was durable without a clean shutdown."""
     command = [sys.executable, "-m", "spanloom.cli", "serve", "--port", "0", "--db", str(db)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            yield Server(process)
+            address = re.search(r"http://([\d.]+:\d+)", process.stderr.readline() if process.stderr else "")
+            assert address, "the server did not start"
+            yield Server(process, address[1], token)
         finally:
             process.kill()
 
