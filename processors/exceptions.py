@@ -1,9 +1,10 @@
-"""Treats exception text on agent spans as content: a provider's or a tool's error often quotes the conversation."""
+"""Treats exception text in agent work as content: a provider's or a tool's error often quotes the conversation."""
 
 import re
+from typing import Any
 
 from spanloom.core.bounded import Recent
-from spanloom.processors.classify import covered, is_agent_span
+from spanloom.processors.classify import is_agent_span
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import ERROR, SpanRecord
 
@@ -26,21 +27,25 @@ class WithholdExceptionText:
                 self._agent_traces.put(record.trace_id, True)
             if not record.events:
                 return
-        elif is_agent_span(record) or record.span_id in covered:  # a stream under it may still be open
+        elif record.in_agent_work or is_agent_span(record):
             self._agent_traces.put(record.trace_id, True)
         elif record.trace_id not in self._agent_traces:
             return  # otherwise an exception on this span, a web request's for example, may quote the conversation
-        message = record.status_message
-        record.status_message = ""
+        message, record.status_message = record.status_message, ""
+        if not record.native:
+            message = _take_message(record.attributes) or message
         events = []
         for event in record.events:
             if A.EXCEPTION_MESSAGE in event.attributes or A.EXCEPTION_STACKTRACE in event.attributes:
-                details = dict(event.attributes)
-                message = details.pop(A.EXCEPTION_MESSAGE, None) or message
-                if stack := details.get(A.EXCEPTION_STACKTRACE):
-                    details[A.EXCEPTION_STACKTRACE] = frames_only(str(stack), str(details.get(A.EXCEPTION_TYPE, "")))
-                event = event._replace(attributes=details)
+                event = event._replace(attributes=dict(event.attributes))
+                message = _take_message(event.attributes) or message
             events.append(event)
         record.events = tuple(events)
         if message:
             record.content.setdefault(A.EXCEPTION_MESSAGE, str(message))
+
+
+def _take_message(details: dict[str, Any]) -> Any:
+    if stack := details.get(A.EXCEPTION_STACKTRACE):
+        details[A.EXCEPTION_STACKTRACE] = frames_only(str(stack), str(details.get(A.EXCEPTION_TYPE, "")))
+    return details.pop(A.EXCEPTION_MESSAGE, None)

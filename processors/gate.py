@@ -15,6 +15,7 @@ from spanloom.core.sink import Sink, Stage
 from spanloom.processors import correlate, pipeline
 from spanloom.processors.classify import note_start
 from spanloom.processors.classify.kinds import kind_of
+from spanloom.processors.classify.origins import Origins
 from spanloom.processors.engine import otel
 from spanloom.processors.engine.light_span import LightSpan
 from spanloom.processors.engine.sampling import DROPPED, unwrapped
@@ -32,6 +33,7 @@ class Gate(otel.CallsOnEnding, SynchronousMultiSpanProcessor):
 
     def __init__(self, stages: Sequence[Stage] | None = None, sinks: Sequence[Sink] = ()) -> None:
         SynchronousMultiSpanProcessor.__init__(self)
+        self.origins = Origins()
         self.span_limits = ApplySpanLimits()
         stages = pipeline.default_stages() if stages is None else stages
         self.worker = Worker(self._to_record, [*stages, self.span_limits], sinks)
@@ -98,7 +100,7 @@ class Gate(otel.CallsOnEnding, SynchronousMultiSpanProcessor):
     def _to_record(self, span: LightSpan | ReadableSpan) -> SpanRecord:
         if type(span) is LightSpan:
             return span.hand_in(self.provider.resource)
-        return from_readable(span)
+        return self.origins.stamp(from_readable(span))
 
     # Spans of other instrumentations
 
@@ -109,6 +111,7 @@ class Gate(otel.CallsOnEnding, SynchronousMultiSpanProcessor):
                 otel.attach_note(span, ids)  # as attributes, they would use up the span's limit before its own did
             if type(parent := context.get(SPAN_KEY)) is LightSpan:
                 parent.is_parent = True
+            self.origins.note(span, parent)
             note_start(span.context.span_id, context.get(SPAN_KEY))
             correlate.read_baggage(span.context.trace_id, context)
         if self.processors() and DROPPED not in (span.attributes or ()):

@@ -1,8 +1,6 @@
 """The way of a span through the gate, in one list."""
 
-import threading
 from collections.abc import Sequence
-from functools import cache
 
 from spanloom.core.guard import contained, lost
 from spanloom.core.recorder import Sweep, installed
@@ -19,8 +17,6 @@ from spanloom.processors.snapshots import DecideSnapshot
 from spanloom.processors.tool_risk import ToolRisk
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
-
-_intake_lock = threading.Lock()
 
 
 def default_stages() -> list[Stage]:
@@ -39,18 +35,9 @@ def default_stages() -> list[Stage]:
     ]
 
 
-def intake(records: list[SpanRecord]) -> list[SpanRecord]:
-    """For spans that arrive over OTLP. Their sender has decided on content, so what it sent is kept, redacted."""
-    with _intake_lock:
-        return run(_intake_stages(), sorted(records, key=lambda record: record.end_ns))
-
-
 def intake_stages() -> list[Stage]:
     """For spans that arrive over OTLP. Their sender has decided on content, so what it sent is kept, redacted."""
-    return [Classify(), Derive(), ToolRisk(), Render(), Redact(), Limit()]
-
-
-_intake_stages = cache(intake_stages)
+    return [Classify(keep_names=True), Derive(), ToolRisk(), Render(), Redact(), Limit()]
 
 
 def run(stages: Sequence[Stage], records: list[SpanRecord], level: Sweep | None = None) -> list[SpanRecord]:

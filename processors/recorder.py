@@ -59,6 +59,7 @@ class GateRecorder:
             span = LightSpan(op, ids, above.trace_id, span_id, int(above.trace_flags), start_ns)
             span.parent_id, span.remote_parent, span.trace_state = above.span_id, above.is_remote, above.trace_state
             covered.put(above.span_id, op.type)
+            self._gate.origins.note_agent_work(span.trace_id)
             note_start(span.span_id, parent)
             correlate.read_baggage(span.trace_id, context)
         else:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 # Span kinds and status codes are numbered as in OTLP.
 INTERNAL: Final = 1
@@ -11,6 +11,8 @@ CLIENT: Final = 3
 UNSET: Final = 0
 OK: Final = 1
 ERROR: Final = 2
+
+Author = Literal["application", "library", "ai library"]
 
 
 class ScopeAttributes(dict[str, Any]):
@@ -73,6 +75,12 @@ class SpanRecord:
     resource_schema_url: str = ""
     unread: Mapping[str, Any] | None = None
     """Fields of the SDK's span that no stage reads and OTLP lacks. The application's processors get them back."""
+    author: Author | None = None
+    """Whose code started another instrumentation's span. It is known only in the process that made the span."""
+    in_agent_work: bool = False
+    """True on another instrumentation's span if its trace has begun agent work."""
+    in_agent_scope: bool = False
+    """True on another instrumentation's span if its tracer has also made spans of models, tools or agents."""
 
     @property
     def seconds(self) -> float:

@@ -1,4 +1,4 @@
-"""Moves everything private on another instrumentation's span into `record.content`, one copy of each."""
+"""Gathers the known content of another instrumentation's span in `record.content`, one copy of each."""
 
 import re
 from typing import Any
@@ -6,12 +6,12 @@ from typing import Any
 from spanloom.core.frozen import parsed
 from spanloom.processors.classify import shapes
 from spanloom.processors.classify import tables as T
+from spanloom.processors.classify.labels import Writer, is_content
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
 from spanloom.semconv.types import SpanType
 
 _INDEXED = re.compile(rf"({'|'.join(map(re.escape, T.INDEXED))})\.(\d.*)", re.DOTALL)
-_LABEL = re.compile(rf"[._](?:{'|'.join(T.LABEL_SUFFIXES)})$")
 
 
 def absorb_events(record: SpanRecord) -> None:
@@ -51,13 +51,6 @@ def move_all(record: SpanRecord, kind: SpanType) -> None:
     match parsed(content.get(A.TOOL_RESULT)):  # LangChain's ToolMessage, whose fresh ids would hide equal results
         case {"type": "tool", "data": {"content": result, "tool_call_id": _}}:
             content[A.TOOL_RESULT] = result
-    content.update(_take_private(attributes))
-    for event in record.events:
-        # The gate has one rule for exceptions, whoever recorded them.
-        if event.name != A.EXCEPTION_EVENT:
-            content.update({f"{event.name}.{name}": value for name, value in _take_private(event.attributes).items()})
-    for link in record.links:
-        _take_private(link.attributes)
 
 
 def _gather_indexed(attributes: dict[str, Any], content: dict[str, Any]) -> None:
@@ -81,22 +74,6 @@ def _open_envelopes(content: dict[str, Any], kind: SpanType) -> None:
         del content[A.OUTPUT]
 
 
-def _take_private(attributes: dict[str, Any]) -> dict[str, Any]:
-    for name in T.DISCARDED:
-        attributes.pop(name, None)
-    return {name: attributes.pop(name) for name, value in list(attributes.items()) if is_private(name, value)}
-
-
-def is_private(name: str, value: Any) -> bool:
-    """Whether an attribute of another instrumentation's agent span is content."""
-    if name in A.REGISTRY:
-        return name in A.CONTENT
-    if name in T.CONTENT_KEYS or name in T.CONTENT_RENAMES or name.startswith(T.CONTENT_PREFIXES):
-        return True
-    if isinstance(value, list | tuple):
-        return len(value) > T.MAX_LABEL or any(is_private(name, each) for each in value)
-    if not isinstance(value, str):
-        return not isinstance(value, int | float | None)
-    if len(value) > T.MAX_LABEL or "\n" in value or value.startswith(("{", "[")):
-        return not name.startswith(A.METADATA_PREFIX)
-    return name.startswith(T.NAMESPACES) and not _LABEL.search(name)
+def is_private(name: str, value: Any, writer: Writer = Writer.UNKNOWN) -> bool:
+    """Whether an attribute of another instrumentation's agent span is content, and no label of ours."""
+    return name in A.CONTENT if name in A.REGISTRY else is_content(name, value, writer)

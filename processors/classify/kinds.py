@@ -1,27 +1,36 @@
 """Tells what a span is: whether it is an agent's, its type, and how it ended."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from spanloom.processors.classify import authors
 from spanloom.processors.classify import tables as T
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import ERROR, UNSET, SpanRecord
 from spanloom.semconv.types import SpanType, Status
 
-_AMBIENT = frozenset(T.AMBIENT)
+_AMBIENT, _ORDINARY = frozenset(T.AMBIENT), frozenset(T.ORDINARY)
 
 
 def is_agent_span(record: SpanRecord) -> bool:
     """Whether a span belongs to a model, tool or agent, so that its free text may quote the conversation."""
     attributes = record.attributes
-    if record.native or record.content or record.scope.name.startswith(T.SCOPES):
+    if record.native or record.content or authors.is_ai_library(record.author, record.scope.name):
         return True
     if attributes.get(A.SPAN_TYPE, "custom") != "custom" or A.DUPLICATE in attributes:
         return True
-    for name in attributes:
-        if name.startswith(T.NAMESPACES) and name not in _AMBIENT:
-            return True
-    return any(event.name in T.CONTENT_EVENTS for event in record.events) if record.events else False
+    if attributes.get(A.SNAPSHOT) in ("rate", "policy", "failure") and not is_ordinary(attributes):
+        return True  # a gate found content on it, which may stand under any name
+    return names_agent_work(attributes) or any(event.name in T.CONTENT_EVENTS for event in record.events)
+
+
+def names_agent_work(names: Iterable[str]) -> bool:
+    return any(name.startswith(T.NAMESPACES) and name not in _AMBIENT for name in names)
+
+
+def is_ordinary(names: Iterable[str]) -> bool:
+    """Whether these are the attributes of a request, a query or a message."""
+    return not _ORDINARY.isdisjoint(names)
 
 
 def kind_of(attributes: Mapping[str, Any]) -> tuple[SpanType, str | None]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from spanloom.core.frozen import dumps, parsed
 from spanloom.core.keys import keyed_hash, query_fingerprint, tool_fingerprint
+from spanloom.core.labels import locator
 from spanloom.processors.classify import tables as T
 from spanloom.semconv import attributes as A
 from spanloom.semconv import providers
@@ -105,11 +106,11 @@ def _status_from_reasons(record: SpanRecord) -> None:
 
 def _row(document: dict[str, Any], rank: int) -> dict[str, Any]:
     key, about = document.get("id"), parsed(document.get("metadata"))
-    row = {"id": keyed_hash(str(document.get("content") or "")) if key is None else str(key), "rank": rank}
+    row = {"id": keyed_hash(str(document.get("content") or "")) if key is None else locator(key), "rank": rank}
     if (score := _number(document.get("score"))) is not None:
         row["score"] = score
     if isinstance(about, dict) and isinstance(about.get("source"), str):
-        row["source"] = about["source"]
+        row["source"] = locator(about["source"])
     return row
 
 

@@ -6,7 +6,10 @@ from spanloom.processors.classify import content, metadata
 from spanloom.processors.classify import tables as T
 from spanloom.processors.classify.duplicates import Layers, demote
 from spanloom.processors.classify.kinds import is_agent_span, kind_of, set_status
+from spanloom.processors.classify.labels import Writer
 from spanloom.processors.classify.places import places
+from spanloom.processors.classify.withhold import withhold_attributes, withhold_names
+from spanloom.processors.classify.writers import writer_of
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import ERROR, SpanRecord
 from spanloom.semconv.types import SPAN_TYPES, SpanType
@@ -16,10 +19,12 @@ class Classify:
     """Types a span, renames its attributes and moves its content to `record.content`. A second pass changes nothing.
 
     Give it spans in the order in which they ended. `traced` names the adapters that are at work in this process.
+    With `keep_names`, for spans whose sender has decided what may leave, names and labels are not doubted.
     """
 
-    def __init__(self, traced: Container[str] = ()) -> None:
+    def __init__(self, traced: Container[str] = (), keep_names: bool = False) -> None:
         self._layers = Layers(traced)
+        self._keep_names = keep_names
 
     def __call__(self, record: SpanRecord, /) -> None:
         if record.native:
@@ -36,8 +41,19 @@ class Classify:
         else:
             attributes[A.SPAN_TYPE] = "custom"
             attributes.setdefault(A.STATUS, "failed" if record.status_code == ERROR else "success")
+            self._layers.note(record, "custom")
+            if not self._keep_names:
+                self._withhold(record, writer_of(record, is_agent=False))
+
+    def _withhold(self, record: SpanRecord, writer: Writer | None) -> None:
+        if writer is not None:
+            record.in_agent_work |= writer is not Writer.APPLICATION
+            withhold_attributes(record, writer)
+            if not self._keep_names:
+                withhold_names(record, writer)
 
     def _adopt(self, record: SpanRecord, declared: SpanType | None) -> None:
+        writer = writer_of(record, is_agent=True)
         if record.events:
             content.absorb_events(record)
         kind = record.attributes[A.SPAN_TYPE] = declared or _set_operation(record)
@@ -45,6 +61,7 @@ class Classify:
         metadata.normalise(record.attributes, kind)
         content.move_all(record, kind)
         metadata.describe(record, kind)
+        self._withhold(record, writer)
         if declared is not None:
             return
         if self._layers.is_copy(record, kind):

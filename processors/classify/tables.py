@@ -16,6 +16,7 @@ NAMESPACES = (
     *("embedding.", "reranker.", "retrieval.documents", "input.value", "output.value", "gcp.vertex.agent."),
     *("ai.prompt", "ai.response.", "ai.toolCall.", "langfuse.observation.", "spanloom.input", "spanloom.output"),
     *("db.chroma.", "db.milvus.", "db.marqo.", "db.vector.", "pinecone.", "qdrant."),
+    *("haystack.", "mlflow.spanInputs", "mlflow.spanOutputs"),
 )
 """An attribute that starts with one of these makes a span an agent span, unless it is in `AMBIENT`."""
 AMBIENT = (
@@ -23,8 +24,37 @@ AMBIENT = (
     *("traceloop.workflow.name", "traceloop.entity.path"),
 )
 """Stamped on every span of a task, its HTTP and database spans too."""
-SCOPES = ("openinference.", "opentelemetry.instrumentation.genai", "pydantic-ai", "com.anthropic.sdk", MCP_SCOPE)
-"""So does an instrumentation scope that starts with one of these."""
+LIBRARY_NAMES = (
+    r"(?:openai|anthropic|com\.anthropic|langchain|langgraph|langsmith|langfuse|mcp|fastmcp|chromadb|litellm|crewai"
+    r"|qdrant[_-]client|pydantic[_-]ai|llama[_-]?index|autogen|strands|agent[_-]framework|google[./_-](?:genai|adk)"
+    r"|gcp\.vertex\.agent|groq|cohere|mistralai|ollama|instructor|haystack|mlflow|openinference|arizeai|traceloop"
+    r"|openlit|opentelemetry\.instrumentation\.genai|logfire\.(?:openai|anthropic))(?:$|[._ /-])"
+)
+LIBRARIES = f"(?i)^@?{LIBRARY_NAMES}"
+"""Scopes, loggers and distributions that are an AI library's. Only over OTLP does much depend on this list."""
+TRANSPORTS = r"^(?:botocore|httpcore2?|hpack|websockets|sse_starlette|opentelemetry\.sdk)(?:$|[._ ])"
+"""Model calls or their spans travel through these, whose loggers quote what they carry."""
+ABOUT_MODELS = (
+    r"(?i)\b(?:ai|gen-?ai|llms?|llmops|gpt|rag|agents|agentic|multi-agent|chatbots?|(?:language|foundation) models?"
+    r"|embeddings|vector (?:database|search|store)|tiktoken)\b"
+)
+"""A distribution is an AI library if its name, summary, keywords or requirements say this, or it requires one."""
+GENERAL_PURPOSE = ("logfire", "sentry-sdk", "ddtrace", "structlog", "loguru")
+"""Distributions that carry all of an application's telemetry, whatever they advertise."""
+AGENT_SCOPE = r"(?i)(?:^|[^a-z])(?:ai|gen_?ai|llms?|rag)(?:$|[^a-z])|agent"
+"""Over OTLP, a scope with such a name may be an AI library's."""
+INSTRUMENTATION = "instrumentation"
+"""Over OTLP, a scope with this in its name is not the application's."""
+DECORATED = ("logfire.msg_template", "^Calling ")
+"""Over OTLP, an attribute and its value that show a decorator at work, which records arguments and results."""
+STOCK_INSTRUMENTATION = "opentelemetry.instrumentation."
+ORDINARY = (
+    *("http.request.method", "http.method", "http.route", "db.system", "db.system.name", "db.statement"),
+    *("db.query.text", "rpc.system", "rpc.system.name", "messaging.system", "faas.trigger", "graphql.operation.type"),
+)
+"""One of these marks a span as a request, a query or a message."""
+NAMED_BY_APPLICATION = ("langfuse", "mlflow", "logfire")
+"""Scopes of tracing SDKs, whose users name the spans."""
 
 # Types
 
@@ -99,6 +129,13 @@ RENAMES = {
     "gen_ai.usage.details.reasoning_tokens": A.REASONING_TOKENS,
     "llm.usage.reasoning_tokens": A.REASONING_TOKENS,
     "llm.token_count.completion_details.reasoning": A.REASONING_TOKENS,
+    "llm.token_count.prompt_details.audio": A.AUDIO_INPUT_TOKENS,
+    "gen_ai.usage.details.input_audio_tokens": A.AUDIO_INPUT_TOKENS,
+    "llm.token_count.completion_details.audio": A.AUDIO_OUTPUT_TOKENS,
+    "gen_ai.usage.details.output_audio_tokens": A.AUDIO_OUTPUT_TOKENS,
+    "anthropic.usage.cache_creation.ephemeral_1h_input_tokens": A.CACHE_WRITE_1H_TOKENS,
+    "gen_ai.usage.details.web_search_requests": A.WEB_SEARCHES,
+    "anthropic.response.service_tier": A.SERVICE_TIER,
     "gen_ai.usage.cost": A.COST,
     "llm.cost.total": A.COST,
     "operation.cost": A.COST,
@@ -130,23 +167,6 @@ RENAMES = {
     "traceloop.association.properties.thread_id": A.SESSION_ID,
 }
 """Their name to ours. Theirs is removed; a value that is already under our name wins, and then the first here."""
-PROVIDERS = {
-    "azure": "azure.ai.openai",
-    "az.ai.openai": "azure.ai.openai",
-    "az.ai.inference": "azure.ai.inference",
-    "aws": "aws.bedrock",
-    "bedrock": "aws.bedrock",
-    "google": "gcp.gen_ai",
-    "gemini": "gcp.gemini",
-    "google-gla": "gcp.gemini",
-    "vertexai": "gcp.vertex_ai",
-    "vertex_ai": "gcp.vertex_ai",
-    "google-vertex": "gcp.vertex_ai",
-    "mistral": "mistral_ai",
-    "mistralai": "mistral_ai",
-    "xai": "x_ai",
-    "moonshot": "moonshot_ai",
-}
 _PARAMETERS = {
     "model": A.REQUEST_MODEL,
     "temperature": A.TEMPERATURE,
@@ -164,7 +184,10 @@ LIFTED = {
     "metadata": {**A.CORRELATION, "thread_id": A.SESSION_ID, "conversation_id": A.SESSION_ID},
 }
 """JSON objects that are content, and the fields in them that are metadata."""
-USAGE_PREFIXES = ("gen_ai.usage.", "gen_ai.cost.", "llm.token_count.", "llm.usage.", "llm.cost.", A.COST)
+USAGE_PREFIXES = (
+    *("gen_ai.usage.", "gen_ai.cost.", "llm.token_count.", "llm.usage.", "llm.cost."),
+    *("spanloom.cost.", "spanloom.usage."),
+)
 TOTALS = ("gen_ai.usage.total_tokens", "llm.usage.total_tokens", "llm.token_count.total")
 """Removed: a backend that adds up every count would take them for more tokens."""
 AGGREGATED = {
@@ -226,11 +249,14 @@ CONTENT_KEYS = (
     *("model_request_parameters", "embedding_settings", "all_messages_events", "events", "logfire.msg"),
     *("tool.description", "tool.parameters", "tool.json_schema", "system_prompt"),
 )
+WITHHELD_PREFIX = "spanloom.withheld."
+"""In a snapshot, the text that stood in a name, a label or a link."""
 CONTENT_PREFIXES = (
+    WITHHELD_PREFIX,
     *("gen_ai.prompt.variable.", "llm.prompt_template.", "traceloop.prompt.template", "metadata."),
     *("traceloop.association.properties.", "pydantic_ai.run.metadata.", "mcp.request.argument", "mcp.response."),
     *("input.", "output.", "reranker.input_documents.", "ai.prompt", "ai.response.", "ai.toolCall.", "ai.value"),
-    *("db.query.", "db.search."),
+    *("db.query.", "db.search.", "langfuse.observation.metadata", "langfuse.trace.metadata"),
 )
 """With `CONTENT_KEYS`: content that keeps its own name, whatever its value."""
 DISCARDED = (
@@ -238,13 +264,67 @@ DISCARDED = (
     *("gen_ai.headers", "llm.headers", "input.mime_type", "output.mime_type", "logfire.json_schema"),
 )
 """Never exported: vectors, request headers, and descriptions of attributes that have moved."""
-LABEL_SUFFIXES = (
-    *("id", "name", "type", "kind", "version", "status", "model", "provider", "tier", "stage", "method", "effort"),
-    *("level", "category", "decision", "cause", "path", "api_base", "source_node", "goto_node"),
+TRUSTED = (A.STOP_SEQUENCES, A.EXCEPTION_STACKTRACE, "traceloop.entity.path")
+"""Metadata in any shape, like the ids and Spanloom's own names. A stack trace is cut down to its frames later."""
+
+# Words in the names of unknown attributes
+
+CONTAINER_WORDS = (
+    *("arg", "argument", "kwarg", "param", "parameter", "input", "output", "result", "metadata", "payload", "state"),
+    *("variable", "data"),
 )
-"""Unknown text in `NAMESPACES` is content, unless it is short and its name ends with one of these words."""
-MAX_LABEL = 128
-"""Under any other name, unknown text is content if it is longer than this, has several lines, or is JSON."""
+"""What stands under one of these is the conversation's, an id or a number too."""
+CONTENT_WORDS = (
+    *CONTAINER_WORDS,
+    *("message", "msg", "prompt", "completion", "content", "text", "body", "query", "question", "answer", "reply"),
+    *("request", "response", "return", "document", "instruction", "description", "goal", "task", "thought"),
+    *("reasoning", "observation", "memory", "history", "summary", "transcript", "context", "chunk"),
+)
+OUTCOMES = (
+    *("ok", "success", "succeeded", "error", "failed", "failure", "timeout", "cancelled", "pending", "running", "done"),
+    *("completed", "hit", "miss"),
+)
+"""Values that say nothing private under any of these names."""
+MEASURE_WORDS = ("usage", "token", "cost", "count", "size", "length", "duration")
+LABEL_WORDS = (
+    *("id", "uuid", "type", "kind", "class", "version", "status", "model", "provider", "system", "tier", "stage"),
+    *("method", "effort", "level", "category", "decision", "cause", "api_base", "node", "mode", "role", "format"),
+    *("operation", "finish_reason", "stop_reason", "environment", "release", "tag", "time", "fingerprint"),
+    *("modality", "timestamp", "tool", "llm", "hash"),
+)
+BARE_LABELS = ("model", "provider", "role", "finish_reason", "stop_reason", "timestamp")
+"""With no prefix, the other words may be the names of a tool's arguments."""
+NAMED_THINGS = (
+    *("agent", "tool", "function", "model", "component", "node", "step", "span", "trace", "run", "operation", "entity"),
+    *("workflow", "flow", "pipeline", "graph", "chain", "crew", "team", "class", "event", "service", "server", "app"),
+    *("provider", "collection", "index", "prompt", "template", "method", "deferral", "sdk"),
+)
+"""What a developer names. Any other `name` may be a person's."""
+PROTOCOL_NAMESPACES = (
+    *("http", "url", "server", "network", "net", "peer", "db", "rpc", "jsonrpc", "messaging", "code", "thread"),
+    *("otel", "cloud", "deployment"),
+)
+
+# Names of spans
+
+OPERATION_WORDS = (
+    *("agent", "tool", "tools", "model", "task", "step", "graph", "chain", "workflow", "run", "call", "request"),
+    *("create", "send", "receive", "process", "publish", "ack", "start", "end", "stream", "initialize", "ping"),
+    *("function", "output", "completion", "response", "event", "turn", "iteration", "cycle"),
+)
+SUBJECTS: dict[str, str] = {
+    "llm_call": A.REQUEST_MODEL,
+    "tool_call": A.TOOL_NAME,
+    "agent_step": A.AGENT_NAME,
+    "rag_query": A.DATA_SOURCE,
+}
+"""By type: what follows the operation in the name that a span gets in place of one that may be content."""
+GIVEN_NAMES = (A.AGENT_NAME, A.WORKFLOW_NAME)
+"""Some libraries fill these with the task's text."""
+FILLED_NAME = "logfire.msg"
+"""A span's name with its blanks filled in. That it equals the name does not make the name content."""
+
+# Events
 
 MESSAGE_EVENTS = {
     "gen_ai.system.message": "system",

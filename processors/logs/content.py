@@ -5,19 +5,15 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from spanloom.processors.classify import authors, labels
+from spanloom.processors.classify import tables as T
+from spanloom.processors.classify.labels import WITHHELD, Writer
 from spanloom.processors.engine.otel import exception_of, logs
 from spanloom.processors.exceptions import frames_only
 from spanloom.processors.logs.bridge import current_record
 from spanloom.semconv import attributes as A
 
-WITHHELD = "[content withheld]"
-# These quote requests, replies and documents in their messages, often in f-strings that cannot be taken apart.
-_LIBRARIES = re.compile(
-    r"(openai|anthropic|langchain|langgraph|langsmith|mcp|fastmcp|chromadb|qdrant_client|pydantic_ai|litellm|llama_index"
-    r"|crewai|autogen|strands|agent_framework|google[._](genai|adk)|groq|cohere|mistralai|ollama|instructor|botocore"
-    r"|httpcore2?|hpack|websockets|sse_starlette)($|[._ ])",
-    re.IGNORECASE,
-)
+_TRANSPORTS = re.compile(T.TRANSPORTS)
 _SAFE = frozenset(A.REGISTRY) - A.CONTENT - {A.OUTPUT_SCHEMA} | {
     "code.file.path",
     "code.function.name",
@@ -32,13 +28,16 @@ _MAX_EXCEPTIONS = 50
 def without_content(
     record: logs.LogRecord, scope: str, body: Any, attributes: dict[str, Any]
 ) -> tuple[Any, dict[str, Any]]:
-    """The body and attributes that may leave."""
+    """The body and attributes that may leave. An event name that may be text is replaced in `record`."""
     quotes = _quotes(record, attributes)
     if A.EXCEPTION_STACKTRACE in attributes:
         frames = frames_only(str(attributes[A.EXCEPTION_STACKTRACE]), str(attributes.get(A.EXCEPTION_TYPE, "")))
         attributes = {**attributes, A.EXCEPTION_STACKTRACE: frames}
-    if _LIBRARIES.match(scope) or _is_genai_event(record, attributes):
-        return body and WITHHELD, {key: value for key, value in attributes.items() if key in _SAFE}
+    if _is_from_library(scope) or _is_genai_event(record, attributes):
+        if record.event_name and not labels.is_plain_name(record.event_name, Writer.LIBRARY):
+            record.event_name = WITHHELD
+        # Messages are mostly f-strings, which cannot be taken apart.
+        return body and WITHHELD, labels.only_metadata(attributes, Writer.LIBRARY)
     kept = {key: value for key, value in attributes.items() if not _is_content(key, value)}
     if not quotes:
         return body, kept
@@ -46,9 +45,20 @@ def without_content(
 
 
 def is_only_content(record: logs.LogRecord, scope: str) -> bool:
-    """True for a traced library's debug output, of which nothing useful would be left."""
+    """True for an AI library's debug output, of which nothing useful would be left."""
     severity = record.severity_number or logs.SeverityNumber.UNSPECIFIED
-    return 0 < severity.value < logs.SeverityNumber.INFO.value and bool(_LIBRARIES.match(scope))
+    return 0 < severity.value < logs.SeverityNumber.INFO.value and _is_from_library(scope)
+
+
+def _is_from_library(scope: str) -> bool:
+    """Whether an AI library wrote the record that is being emitted, to whichever logger."""
+    standard = current_record.get()
+    author = authors.of_file(standard.pathname) if standard else authors.of_caller(scope)
+    return (
+        authors.is_ai_library(author, scope)
+        or (author == "library" and authors.of_module(scope) == "ai library")  # through a logging library
+        or bool(_TRANSPORTS.match(scope))
+    )
 
 
 def _is_content(key: str, value: Any) -> bool:

@@ -4,6 +4,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from spanloom.processors import redaction
+from spanloom.processors.classify import authors, labels
 
 _last: tuple[object, Resource | None, Resource] = (None, None, Resource.get_empty())
 
@@ -23,6 +24,7 @@ def clean_scope(scope: InstrumentationScope) -> InstrumentationScope:
     name = redactor.label(scope.name)
     if name == scope.name and not scope.attributes:
         return scope
-    return InstrumentationScope(
-        name, scope.version, scope.schema_url, redactor.attributes(dict(scope.attributes or {}))
-    )
+    attributes = dict(scope.attributes or {})
+    if authors.is_ai_library(authors.of_module(scope.name), scope.name):
+        attributes = labels.only_metadata(attributes, labels.Writer.UNKNOWN)
+    return InstrumentationScope(name, scope.version, scope.schema_url, redactor.attributes(attributes))

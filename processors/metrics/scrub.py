@@ -1,4 +1,4 @@
-"""Redacts collected metrics, whoever recorded them."""
+"""Redacts collected metrics, whoever recorded them, and takes content out of AI libraries' labels."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
@@ -9,6 +9,9 @@ from opentelemetry.sdk.metrics import export
 from spanloom.core.frozen import dumps
 from spanloom.core.guard import contained, lost
 from spanloom.processors import redaction
+from spanloom.processors.classify import authors, labels
+from spanloom.processors.classify.kinds import names_agent_work
+from spanloom.processors.classify.labels import Writer
 from spanloom.processors.logs.bridge import plain
 from spanloom.processors.logs.origin import clean_resource, clean_scope
 from spanloom.processors.metrics.table import METRICS
@@ -28,31 +31,41 @@ def scrubbed(data: export.MetricsData, counted_scopes: Collection[str]) -> expor
             scopes = [
                 replace(scope, scope=clean_scope(scope.scope), metrics=metrics)
                 for scope in resource.scope_metrics
-                if (metrics := list(_metrics(scope, _OURS if scope.scope.name in counted_scopes else ())))
+                if (metrics := list(_metrics(scope, scope.scope.name in counted_scopes)))
             ]
             resources.append(replace(resource, resource=clean_resource(resource.resource), scope_metrics=scopes))
     return export.MetricsData(resources)
 
 
-def _metrics(scope: export.ScopeMetrics, copies: Collection[str]) -> Iterator[export.Metric]:
+def _metrics(scope: export.ScopeMetrics, is_counted: bool) -> Iterator[export.Metric]:
     for metric in scope.metrics:
-        if metric.name not in copies:
+        if not (is_counted and metric.name in _OURS):
             clean = None
             with contained:
-                clean = _metric(metric)
+                clean = _metric(metric, _writer(scope.scope.name, metric, is_counted))
             if clean:
                 yield clean
             else:
                 lost("metric", "redaction failed")
 
 
-def _metric(metric: export.Metric) -> export.Metric:
+def _writer(scope: str, metric: export.Metric, is_counted: bool) -> Writer | None:
+    if scope == "spanloom":  # made from spans that have passed the gate
+        return None
+    author = authors.of_module(scope)
+    if authors.is_ai_library(author, scope) or (is_counted and author == "library"):
+        return Writer.LIBRARY
+    names = {name for point in metric.data.data_points for name in point.attributes or ()}
+    return Writer.UNKNOWN if names_agent_work((metric.name, *names)) or A.AGENT_NAME in names else None
+
+
+def _metric(metric: export.Metric, writer: Writer | None) -> export.Metric:
     # Series that differed only in a private value are now one series, and a backend would keep just one of the points.
     merge = _MERGERS[type(metric.data)]
     points: dict[bytes, Any] = {}
     for point in metric.data.data_points:
-        exemplars = [replace(e, filtered_attributes=_labels(e.filtered_attributes)) for e in point.exemplars]
-        point = replace(point, attributes=_labels(point.attributes), exemplars=exemplars)
+        exemplars = [replace(e, filtered_attributes=_labels(e.filtered_attributes, writer)) for e in point.exemplars]
+        point = replace(point, attributes=_labels(point.attributes, writer), exemplars=exemplars)
         key = dumps(point.attributes, sort_keys=True)
         points[key] = merge(points[key], point) if key in points else point
     label = redaction.current().label
@@ -61,8 +74,13 @@ def _metric(metric: export.Metric) -> export.Metric:
     return export.Metric(label(metric.name), label(metric.description or ""), metric.unit, data)
 
 
-def _labels(labels: Mapping[str, Any] | None) -> dict[str, Any]:
-    return redaction.current().attributes(plain({k: v for k, v in (labels or {}).items() if k not in A.CONTENT}))
+def _labels(given: Mapping[str, Any] | None, writer: Writer | None) -> dict[str, Any]:
+    kept = plain({name: value for name, value in (given or {}).items() if name not in A.CONTENT})
+    if writer is not None:
+        private = [name for name, value in kept.items() if labels.is_content(name, value, writer)]
+        kept = {name: value for name, value in kept.items() if name not in private}
+        kept |= dict.fromkeys(filter(labels.is_key, private), labels.WITHHELD)
+    return redaction.current().attributes(kept)
 
 
 def _joined(one: Any, other: Any, **fields: Any) -> Any:

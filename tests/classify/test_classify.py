@@ -103,6 +103,15 @@ def test_documents_leave_their_ids_scores_and_sources():
     assert record.content.keys() == {A.QUERY, A.DOCUMENT_TEXTS} and "zebra" not in exported(record)
 
 
+def test_a_paragraph_is_no_documents_id_or_source():
+    text = "Ann Lee was diagnosed in May"
+    document = {"id": text, "metadata": json.dumps({"source": text})}
+    fields = {f"retrieval.documents.0.document.{name}": value for name, value in document.items()}
+    record = classified(span({T.OPENINFERENCE_KIND: "RETRIEVER", **fields}))
+    assert json.loads(record.attributes[A.DOCUMENTS])[0].keys() == {"id", "rank", "source"}
+    assert "Ann" not in exported(record)
+
+
 def test_a_tool_has_one_fingerprint_whoever_reports_it(spans):
     from spanloom.instrumentation import tools
 

@@ -64,6 +64,7 @@ TREES = {
     "a sum of sums": (model(600, model(300, model(100), model(200)), model(300, model(300))), [100, 200, 300]),
     "embeddings": (model(50, model(50, operation="embeddings"), operation="embeddings"), [50]),
     "beside an embedding": (model(300, model(100), model(200), model(50, operation="embeddings")), [50, 100, 200]),
+    "through HTTP": (model(300, request(request(model(300)))), [300]),
     "through an agent": (model(300, agent(model(100), model(200))), [100, 200]),
     "with a tool's call": (model(600, model(100), tool(model(200)), model(300)), [100, 200, 300]),
     "around a sub-agent": (model(300, model(300, tool(agent(model(50, model(50)))))), [50, 300]),
