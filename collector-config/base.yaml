@@ -84,7 +84,7 @@ service:
 
     metrics/sent:
       receivers: [otlp]
-      processors: [memory_limiter, filter/derived, transform/redact]
+      processors: [memory_limiter, filter/derived, transform/classify, transform/redact]
       exporters: [prometheus]
     metrics/derived:
       receivers: [signal_to_metrics]

@@ -24,6 +24,7 @@ from generator.ottl import (
 from spanloom.processors import derive
 from spanloom.processors.classify import tables as T
 from spanloom.semconv import attributes as A
+from spanloom.semconv import providers
 from spanloom.semconv.types import SPAN_TYPES
 
 _AGENT_FLAG = "spanloom.gateway.agent"  # carries a result from one group of statements to the next
@@ -39,13 +40,11 @@ _COUNTS = (A.INPUT_TOKENS, A.OUTPUT_TOKENS, A.CACHE_READ_TOKENS, A.CACHE_WRITE_T
 def _find_agent_spans() -> Iterator[str]:
     names = 'span.cache["names"]'
     yield delete(A.SPAN_TYPE, f"{_TYPE} != nil", f"not {is_one_of(_TYPE, SPAN_TYPES)}")
-    yield f"set({names}, span.attributes)"
-    yield f"keep_matching_keys({names}, {literal('^' + one_of(T.NAMESPACES))})"
-    yield delete_matching(names, f"^{one_of(T.AMBIENT)}$")
+    yield from content.ai_names(names, "span")
     signs = [
         f"Len({names}) > 0",
         f'({_TYPE} != nil and {_TYPE} != "custom")',
-        matches("scope.name", "^" + one_of(T.SCOPES)),
+        matches("scope.name", T.LIBRARIES),
     ]
     yield where(f"set({_AGENT}, true)", either(signs))
     yield where(f'set({_TYPE}, "custom")', f"{_AGENT} == nil")
@@ -109,7 +108,7 @@ def _names() -> Iterator[str]:
     yield copy(session, conversation)
     yield where(f"set({conversation}, {session})", f"{session} != nil")
     yield where(f"set({provider}, ToLowerCase({provider}))", f"IsString({provider})")
-    for theirs, ours in T.PROVIDERS.items():
+    for theirs, ours in providers.ALIASES.items():
         yield where(f"set({provider}, {literal(ours)})", f"{provider} == {literal(theirs)}")
 
 
@@ -173,4 +172,5 @@ def processor() -> dict[str, Any]:
             group("span", [delete(_AGENT_FLAG)], NOT_GATED),
         ],
         "log_statements": content.of_logs(),
+        "metric_statements": content.of_metrics(),
     }

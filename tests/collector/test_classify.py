@@ -7,8 +7,10 @@ from collector.traffic import CHAT, send, span
 
 from spanloom.processors.classify import Classify
 from spanloom.processors.classify import tables as T
+from spanloom.processors.classify.labels import WITHHELD
 from spanloom.processors.derive import Derive
 from spanloom.semconv import attributes as A
+from spanloom.semconv import providers
 from spanloom.semconv.types import SPAN_TYPES
 
 # These need the SDK's price list, its hash key, or a loop over documents.
@@ -26,7 +28,7 @@ def cases():
         numeric = A.REGISTRY[ours].privacy is A.Privacy.STRUCTURAL
         yield span("chat", {A.OPERATION: "chat", theirs: 3 if numeric else "some"})
         yield span("chat", CHAT | {theirs: "None"})
-    yield from (span("chat", CHAT | {A.PROVIDER: name.upper()}) for name in T.PROVIDERS)
+    yield from (span("chat", CHAT | {A.PROVIDER: name.upper()}) for name in providers.ALIASES)
     for error in (
         *T.NOT_FAILURES,
         "AuthenticationError",
@@ -54,7 +56,7 @@ def comparable(attributes):
     return {
         name: list(value) if type(value) is tuple else value
         for name, value in attributes.items()
-        if name not in SDK_ONLY
+        if name not in SDK_ONLY and value != WITHHELD
     }
 
 
@@ -68,6 +70,6 @@ def test_the_gateway_and_the_sdk_agree(pipe):
         source = dict(record.attributes)
         Classify()(record)
         Derive()(record)
-        kept = {name: value for name, value in result.attributes.items() if value != "[content withheld]"}
-        assert (comparable(kept), result.status_code) == (comparable(record.attributes), record.status_code), source
+        assert comparable(result.attributes) == comparable(record.attributes), source
+        assert (result.name, result.status_code) == (record.name, record.status_code), source
     assert {each.attributes[A.SPAN_TYPE] for each in arrived.values()} == set(SPAN_TYPES)

@@ -70,8 +70,9 @@ def send(collector, spans, **source):
     post(f"{collector.url}/v1/traces", span_request(spans, **source))
 
 
-def send_logs(collector, records, resource=NODE):
-    group = {"resource": {"attributes": pairs(resource)}, "scope_logs": [{"log_records": records}]}
+def send_logs(collector, records, resource=NODE, scope=""):
+    logs = {"scope": {"name": scope}, "log_records": records}
+    group = {"resource": {"attributes": pairs(resource)}, "scope_logs": [logs]}
     post(f"{collector.url}/v1/logs", ExportLogsServiceRequest(resource_logs=[group]).SerializeToString())
 
 
