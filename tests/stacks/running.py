@@ -1,0 +1,50 @@
+"""Runs a stack's application in its environment, against the scripted model."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from stacks.scripted import ANSWER, reply
+from stacks.table import STACKS
+
+from support.launch import ROOT, launch
+from support.provider import Provider
+
+APPS = Path(__file__).parent / "apps"
+ENVIRONMENTS = Path(os.environ.get("STACKS", ROOT / ".venv-stacks")).absolute()
+NOT_REPORTING_HOME = {
+    **dict.fromkeys(("AGNO_TELEMETRY", "HAYSTACK_TELEMETRY_ENABLED", "CREWAI_TRACING_ENABLED"), "false"),
+    **dict.fromkeys(("CREWAI_DISABLE_TELEMETRY", "CREWAI_DISABLE_VERSION_CHECK", "MLFLOW_DISABLE_TELEMETRY"), "true"),
+    **dict.fromkeys(("DO_NOT_TRACK", "HF_HUB_OFFLINE", "LITELLM_LOCAL_MODEL_COST_MAP"), "True"),
+}
+
+
+def _variables(provider, home):
+    return {
+        **NOT_REPORTING_HOME,
+        # What a package sends to the internet all the same ends at the provider, which refuses it.
+        **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), provider.url),
+        **dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1,localhost"),
+        **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{provider.url}/v1"),
+        "OPENAI_API_KEY": "test",
+        "HOME": str(home),
+        "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "true",  # so that the libraries hold nothing back
+    }
+
+
+def with_spanloom(stack, folder, env):
+    others = {name for each in STACKS for name in each.instrumentors} - set(stack.instrumentors)
+    env = {"OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": ",".join(others), "SPANLOOM_EXPORT_LOGS": "true", **env}
+    with Provider(default=reply) as provider:
+        bin_dir, env = ENVIRONMENTS / stack.environment / "bin", _variables(provider, folder) | env
+        done = launch(folder, APPS / f"{stack.app}.py", env=env, bin_dir=bin_dir, timeout=600)
+    assert ANSWER in done.stdout, done.stderr
+
+
+def without_spanloom(stack, folder, env):
+    python = ENVIRONMENTS / stack.environment / "bin" / "python"
+    command = [python, APPS / "stock.py", APPS / f"{stack.app}.py", *stack.instrumentors]
+    with Provider(default=reply) as provider:
+        env = os.environ | _variables(provider, folder) | env
+        done = subprocess.run(command, env=env, cwd=folder, capture_output=True, text=True, timeout=600)
+    assert ANSWER in done.stdout, done.stderr
