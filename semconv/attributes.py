@@ -111,10 +111,15 @@ IMAGE_INPUT_TOKENS = _define("gen_ai.usage.image.input_tokens", _S, "Input token
 IMAGE_OUTPUT_TOKENS = _define("gen_ai.usage.image.output_tokens", _S, "Output tokens that are images")
 WEB_SEARCHES = _define("spanloom.usage.web_searches", _S, "Web searches that the provider ran and billed")
 FILE_SEARCHES = _define("spanloom.usage.file_searches", _S, "File searches that the provider ran and billed")
+AUDIO_SECONDS = _define("spanloom.usage.audio_seconds", _S, "Seconds of audio that were billed")
+CHARACTERS = _define("spanloom.usage.characters", _S, "Characters that were turned into speech")
+IMAGES = _define("spanloom.usage.images", _S, "Images that were generated")
+SEARCH_UNITS = _define("spanloom.usage.search_units", _S, "What a rerank was billed in")
 SIDE_CALLS = _define(
     "spanloom.usage.side_calls", _M, "Billed apart, and in the cost: JSON rows of model and token counts"
 )
 USAGE_MISSING = _define("spanloom.usage.missing", _S, "True if a call that did not fail reported no usage")
+UNREAD = _define("spanloom.unread", _S, "`request` or `response`: a body that was too large, or out of sight")
 COST = _define("spanloom.cost.usd", _S, "Cost in US dollars; absent if the price or usage is unknown")
 COST_PARTIAL = _define("spanloom.cost.partial", _S, "True if the call was billed for more than its cost covers")
 INPUT_MESSAGES = _define("gen_ai.input.messages", _IN, "The messages sent, as JSON")

@@ -83,6 +83,11 @@ class Operation(_Sparse):
     image_output_tokens: Annotated[int | None, A.IMAGE_OUTPUT_TOKENS] = None
     web_searches: Annotated[int | None, A.WEB_SEARCHES] = None
     file_searches: Annotated[int | None, A.FILE_SEARCHES] = None
+    audio_seconds: Annotated[float | None, A.AUDIO_SECONDS] = None
+    characters: Annotated[int | None, A.CHARACTERS] = None
+    images: Annotated[int | None, A.IMAGES] = None
+    search_units: Annotated[int | None, A.SEARCH_UNITS] = None
+    unread: Annotated[tuple[str, ...] | None, A.UNREAD] = None
     side_calls: Annotated[str | None, A.SIDE_CALLS] = None
     cost: Annotated[float | None, A.COST] = None  # only where the provider states it
     cost_partial: Annotated[bool | None, A.COST_PARTIAL] = None

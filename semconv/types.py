@@ -28,11 +28,14 @@ FAILURE_MODES: Final[tuple[FailureMode, ...]] = get_args(FailureMode)
 MEMORY_WRITES: Final = ("create_memory", "update_memory", "upsert_memory", "delete_memory")
 MEMORY_READ: Final = "search_memory"
 
+CONVERSATIONS: Final = ("chat", "generate_content", "text_completion")
+"""The model calls that can be a step of a task. Layers name one and the same call by any of these."""
+FETCH: Final = "fetch_response"
+AIDS: Final = ("embeddings", "image_generation", "speech", "transcription")
+"""The model calls that serve a task, and decide nothing in it."""
+
 TYPE_OF_OPERATION: Final[dict[str, SpanType]] = {
-    "chat": "llm_call",
-    "generate_content": "llm_call",
-    "text_completion": "llm_call",
-    "embeddings": "llm_call",
+    **dict.fromkeys((*CONVERSATIONS, *AIDS), "llm_call"),
     "execute_tool": "tool_call",
     "retrieval": "rag_query",
     "create_agent": "agent_step",

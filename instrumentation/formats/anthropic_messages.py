@@ -8,23 +8,22 @@ from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.formats import fields
 from spanloom.instrumentation.formats.anthropic_stream import MessageAssembler
-from spanloom.instrumentation.formats.base import Json, WireFormat, WireRequest, WireResponse
-from spanloom.instrumentation.formats.fields import as_dict, count, dicts
+from spanloom.instrumentation.formats.base import Assembler, Json, WireRequest, WireResponse
+from spanloom.instrumentation.formats.conversation import ConversationFormat, answered, as_message
+from spanloom.instrumentation.formats.fields import as_dict, as_list, count, dicts, nested
+from spanloom.instrumentation.formats.parts import result_of, server_result_part
 from spanloom.instrumentation.messages import (
     Dialect,
     Part,
     Prompt,
     Reply,
     media_part,
-    output_message,
     server_call_part,
     text_in,
     text_part,
     tool_call_part,
-    tool_definitions,
     tool_result_part,
 )
-from spanloom.instrumentation.versions import prompt_version
 from spanloom.semconv.operation import Operation
 
 _PARAMETERS: fields.Table = {**fields.SAMPLING, "stop_sequences": ("stop_sequences", tuple)}
@@ -52,9 +51,7 @@ def _part(block: Json) -> Part:
     if kind == "tool_use":
         return tool_call_part(get("id"), get("name"), get("input"))
     if kind == "tool_result":
-        parts = _blocks(get("content"))
-        result = text_in(parts) if all(part["type"] == "text" for part in parts) else parts
-        return tool_result_part(get("tool_use_id"), result, get("is_error"))
+        return tool_result_part(get("tool_use_id"), result_of(_blocks(get("content"))), get("is_error"))
     if kind in ("thinking", "redacted_thinking"):
         return text_part(get("thinking"), "reasoning")
     if kind in ("image", "document"):
@@ -66,16 +63,11 @@ def _part(block: Json) -> Part:
     if kind.endswith("_tool_use"):
         return server_call_part(get("id"), get("name"), {"type": kind, "input": parsed(get("input"))})
     if kind.endswith("_tool_result"):
-        outcome = {"type": kind, "content": get("content")}
-        return {"type": "server_tool_call_response", "id": get("tool_use_id"), "server_tool_call_response": outcome}
+        return server_result_part(get("tool_use_id"), {"type": kind, "content": get("content")})
     return {"type": kind, "content": get("content")} if get("content") else {"type": kind}
 
 
 DIALECT = Dialect(_role, lambda message: _blocks(as_dict(message).get("content")))
-
-
-def _format(body: Json) -> Json:
-    return as_dict(as_dict(body.get("output_config")).get("format") or body.get("output_format"))
 
 
 def _counts(usage: Json) -> tuple[int | None, int | None, int | None, int | None]:
@@ -104,11 +96,12 @@ def _usage(op: Operation, usage: Json) -> None:
         op.side_calls = dumps([[each.get("model") or op.response_model, *_counts(each)] for each in aside]).decode()
 
 
-class AnthropicMessages(WireFormat):
+class AnthropicMessages(ConversationFormat):
     routes: ClassVar[tuple[str, ...]] = ("POST /messages",)
     provider = "anthropic"
     reply_keys = ("content", "usage")
-    assembler = MessageAssembler
+    parameters = _PARAMETERS
+    assembler: ClassVar[type[Assembler]] = MessageAssembler
     tool_call_marks = (b'"tool_use"',)
 
     def accepts(self, request: WireRequest) -> bool:
@@ -118,33 +111,24 @@ class AnthropicMessages(WireFormat):
             versioned or (request.path.endswith("/v1/messages") and "model" in body and "max_tokens" in body)
         )
 
-    def read_request(self, request: WireRequest) -> tuple[Operation, Prompt | None]:
-        body = request.body
-        op = fields.model_operation("chat", body, _PARAMETERS)
-        if "output_config" in body or "output_format" in body:
-            fields.structured_output(op, _format(body).get("type"), _format(body).get("schema"))
-            fields.copy_fields(op, as_dict(body.get("output_config")), {"effort": ("reasoning_level", str)})
-        if (system := body.get("system")) and (text := text_in(_blocks(system))):
-            op.prompt_version = prompt_version(text)
-        messages, tools = body.get("messages"), body.get("tools")
+    def prompt(self, body: Json) -> Prompt:
+        tools = body.get("tools")
         forced = bool(tools) and len(dicts(tools)) == 1 and as_dict(body.get("tool_choice")).get("type") == "tool"
-        prompt = Prompt(messages, DIALECT, tools, system, forced) if isinstance(messages, list | tuple) else None
-        return op, prompt
+        return Prompt(as_list(body.get("messages")), DIALECT, as_list(tools), as_message(body.get("system")), forced)
+
+    def output_format(self, body: Json) -> tuple[Any, Any]:
+        wanted = as_dict(nested(body, "output_config", "format") or body.get("output_format"))
+        return wanted.get("type"), wanted.get("schema")
+
+    def read_options(self, op: Operation, request: WireRequest) -> None:
+        if config := as_dict(request.body.get("output_config")):
+            fields.copy_fields(op, config, {"effort": ("reasoning_level", str)})
 
     def ids(self, request: WireRequest) -> Ids | None:
         return driver.correlation_ids(request.body["metadata"]) if "metadata" in request.body else None
 
     def stands_alone(self, request: WireRequest) -> bool:
         return not request.body.get("tools") and DIALECT.ends_in_question(request.body.get("messages"))
-
-    def keep_content(self, call: Call, request: WireRequest) -> None:
-        op, body = call.op, request.body
-        if isinstance(messages := body.get("messages"), list | tuple):
-            op.input_messages = DIALECT.keep(call, messages)
-        op.system_instructions = call.keep(body.get("system") or None, _blocks)
-        op.tool_definitions = call.keep(body.get("tools") or None, tool_definitions)
-        if op.output_schema:
-            op.full_output_schema = call.keep(_format(body)["schema"])
 
     def read_reply(self, call: Call, request: WireRequest, response: WireResponse) -> Reply | None:
         op, body = call.op, response.body
@@ -154,9 +138,4 @@ class AnthropicMessages(WireFormat):
             fields.failed_in_body(call, error)
         if body.get("container"):  # code ran in it, which is billed by the hour
             op.cost_partial = True
-        reason = body.get("stop_reason")
-        fields.finished(op, [reason])
-        parts = _blocks(body.get("content"))
-        if call.capture and (parts or reason):
-            op.output_messages = call.keep([output_message(parts, reason)])
-        return Reply.of(parts)
+        return answered(call, [(_blocks(body.get("content")), body.get("stop_reason"))])

@@ -29,6 +29,11 @@ class WireRequest:
     body: Json
     """Empty if there is none, or it cannot be read. In a form, a file is `{"mime_type": ..., "size": ...}`."""
 
+    def sent_by(self, *libraries: str) -> bool:
+        """Whether the user agent names one of these, which are in lower case."""
+        agent = self.headers.get("user-agent", "").lower()
+        return any(library in agent for library in libraries)
+
 
 @dataclass(slots=True)
 class WireResponse:
@@ -71,7 +76,7 @@ class Recording(Protocol):
 
 
 class WireFormat:
-    """One model API. Anything in a body may be missing, null or of another type. An instance keeps no state."""
+    """One model API. Anything in a body may be missing, null or of another type. It keeps nothing of a call."""
 
     routes: ClassVar[tuple[str, ...]]
     """A method and the end of a path, such as `POST /models/{model}:generateContent`."""
@@ -90,6 +95,10 @@ class WireFormat:
     def accepts(self, request: WireRequest) -> bool:
         """Whether the body has this API's shape: an application may have the same path. It must be cheap."""
         raise NotImplementedError
+
+    def is_certain(self, request: WireRequest) -> bool:
+        """False if an application's own endpoint could take this very body. Only `is_reply` can then tell."""
+        return True
 
     def read_request(self, request: WireRequest) -> tuple[Operation, Prompt | None]:
         """The metadata, and the conversation if there is one. The provider and server are filled in if left out."""

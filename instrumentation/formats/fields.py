@@ -25,7 +25,7 @@ SAMPLING: Table = {
     "stop": ("stop_sequences", tuple),
     "stream": ("stream", bool),
 }
-_USUAL = frozenset(("stop", "tool_calls", "end_turn", "tool_use"))
+_USUAL = frozenset(("stop", "tool_calls", "end_turn", "tool_use", "STOP"))
 _SHAPE_KEYS = frozenset(("type", "required", "items", "prefixItems", "anyOf", "oneOf", "allOf", "$ref"))
 _LONGEST_TOKEN = 32  # characters, of any but a run of one sign
 _NO_FIELDS: dict[str, Any] = {}
@@ -68,8 +68,34 @@ def dicts(value: Any) -> list[dict[str, Any]]:
     return [item for item in value if type(item) is dict] if isinstance(value, list | tuple) else []
 
 
+def as_list(value: Any) -> list[Any]:
+    return value if type(value) is list else []
+
+
+def strings(value: Any) -> list[str]:
+    """One string, or those in a list."""
+    return [value] if type(value) is str else [item for item in as_list(value) if type(item) is str]
+
+
+def nested(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if type(value) is dict else None
+    return value
+
+
+def first_of(source: dict[str, Any], keys: tuple[str, ...]) -> Any:
+    """The first value that is not empty."""
+    return next(filter(None, map(source.get, keys)), None)
+
+
 def count(value: Any) -> int | None:
     return value if type(value) is int else int(value) if type(value) is float and value.is_integer() else None
+
+
+def total(*values: Any) -> int | None:
+    """The sum of those that are counts, or None if none is."""
+    counts = [each for each in map(count, values) if each is not None]
+    return sum(counts) if counts else None
 
 
 def drop_placeholder_usage(op: Operation, reply: Reply | None) -> None:

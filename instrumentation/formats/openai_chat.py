@@ -1,12 +1,13 @@
 """Chat completions."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.formats import fields
 from spanloom.instrumentation.formats import openai_servers as providers
-from spanloom.instrumentation.formats.base import WireRequest, WireResponse
-from spanloom.instrumentation.formats.fields import as_dict, dicts
+from spanloom.instrumentation.formats.base import Assembler, Json, WireRequest, WireResponse
+from spanloom.instrumentation.formats.conversation import ConversationFormat, answered
+from spanloom.instrumentation.formats.fields import as_dict, as_list, dicts, nested
 from spanloom.instrumentation.formats.openai_chat_stream import ChatAssembler
 from spanloom.instrumentation.formats.openai_common import (
     PARAMETERS,
@@ -22,14 +23,10 @@ from spanloom.instrumentation.messages import (
     Prompt,
     Reply,
     media_part,
-    output_message,
-    text_in,
     text_part,
     tool_call_part,
-    tool_definitions,
     tool_result_part,
 )
-from spanloom.instrumentation.versions import prompt_version
 from spanloom.semconv.operation import Operation
 
 
@@ -67,49 +64,33 @@ def _parts(message: Any) -> list[Part]:
 DIALECT = Dialect(_role, _parts)
 
 
-class OpenAIChat(OpenAIFormat):
-    routes = ("POST /deployments/{model}/chat/completions", "POST /chat/completions")
+class OpenAIChat(OpenAIFormat, ConversationFormat):
+    routes: ClassVar[tuple[str, ...]] = ("POST /deployments/{model}/chat/completions", "POST /chat/completions")
     reply_keys = ("choices", "usage")
-    assembler = ChatAssembler
+    parameters = PARAMETERS
+    assembler: ClassVar[type[Assembler]] = ChatAssembler
     tool_call_marks = (b'"tool_calls"', b'"function_call"')
 
     def accepts(self, request: WireRequest) -> bool:
         return type(request.body.get("messages")) is list
 
-    def read_request(self, request: WireRequest) -> tuple[Operation, Prompt | None]:
-        body = request.body
-        op = fields.model_operation("chat", body, PARAMETERS)
+    def prompt(self, body: Json) -> Prompt:
+        tools = as_list(body.get("tools") or body.get("functions"))
+        forced = len(tools) == 1 and isinstance(body.get("tool_choice", body.get("function_call")), dict)
+        return Prompt(as_list(body.get("messages")), DIALECT, tools, None, forced)
+
+    def output_format(self, body: Json) -> tuple[Any, Any]:
+        wanted = as_dict(body.get("response_format"))
+        return wanted.get("type"), nested(wanted, "json_schema", "schema")
+
+    def read_options(self, op: Operation, request: WireRequest) -> None:
         op.api_type = "chat_completions"
-        if "web_search_options" in body:  # the reply does not count its searches
+        if "web_search_options" in request.body:  # the reply does not count its searches
             op.cost_partial = True
-        if "response_format" in body:
-            wanted = as_dict(body["response_format"])
-            fields.structured_output(op, wanted.get("type"), as_dict(wanted.get("json_schema")).get("schema"))
-        messages = body.get("messages")
-        if not isinstance(messages, list | tuple) or not messages:
-            return op, None
-        if _role(messages[0]) == "system" and (text := text_in(_parts(messages[0]))):
-            op.prompt_version = prompt_version(text)
-        tools = body.get("tools") or body.get("functions")
-        forced = (
-            bool(tools)
-            and len(dicts(tools)) == 1
-            and isinstance(body.get("tool_choice", body.get("function_call")), dict)
-        )
-        return op, Prompt(messages, DIALECT, tools, None, forced)
 
     def stands_alone(self, request: WireRequest) -> bool:
         body = request.body
         return not (body.get("tools") or body.get("functions")) and DIALECT.ends_in_question(body.get("messages"))
-
-    def keep_content(self, call: Call, request: WireRequest) -> None:
-        op, body = call.op, request.body
-        if isinstance(messages := body.get("messages"), list | tuple):
-            op.input_messages = DIALECT.keep(call, messages)
-        if tools := body.get("tools") or body.get("functions"):
-            op.tool_definitions = call.keep(tools, tool_definitions)
-        if op.output_schema:
-            op.full_output_schema = call.keep(body["response_format"]["json_schema"]["schema"])
 
     def read_reply(self, call: Call, request: WireRequest, response: WireResponse) -> Reply | None:
         op, body = call.op, response.body
@@ -124,14 +105,10 @@ class OpenAIChat(OpenAIFormat):
             fields.failed_in_body(call, error)
         if not choices:
             return None
-        fields.finished(op, [choice.get("finish_reason") for choice in choices])
+        reply = answered(call, [(_parts(each.get("message")), each.get("finish_reason")) for each in choices])
         message = as_dict(first.get("message"))
         if message.get("refusal"):
             fields.refused(op)
         if message.get("executed_tools"):  # Groq runs them, for a fee
             op.cost_partial = True
-        parts = _parts(message)
-        if call.capture:
-            others = [output_message(_parts(other.get("message")), other.get("finish_reason")) for other in choices[1:]]
-            op.output_messages = call.keep([output_message(parts, first.get("finish_reason")), *others])
-        return Reply.of(parts)
+        return reply

@@ -6,8 +6,10 @@ from typing import Any
 from spanloom.core.recorder import Ids
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.formats import fields
-from spanloom.instrumentation.formats.base import Json, WireRequest, WireResponse
-from spanloom.instrumentation.formats.fields import as_dict, count, dicts
+from spanloom.instrumentation.formats.background import BackgroundFormat, Fetch
+from spanloom.instrumentation.formats.base import Json, WireRequest
+from spanloom.instrumentation.formats.conversation import answered, as_message
+from spanloom.instrumentation.formats.fields import as_dict, as_list, count, dicts, nested
 from spanloom.instrumentation.formats.openai_common import (
     PARAMETERS,
     REPLY,
@@ -23,14 +25,10 @@ from spanloom.instrumentation.messages import (
     Prompt,
     Reply,
     media_part,
-    output_message,
     server_call_part,
-    text_in,
     tool_call_part,
-    tool_definitions,
     tool_result_part,
 )
-from spanloom.instrumentation.versions import prompt_version
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
 
@@ -139,9 +137,10 @@ class _Assembler:
         return {**self._response, "output": list(self._items.values())}
 
 
-class OpenAIResponses(OpenAIFormat):
+class OpenAIResponses(OpenAIFormat, BackgroundFormat):
     routes = ("POST /responses", "POST /responses/compact")
     reply_keys = ("output", "usage")
+    parameters = PARAMETERS
     assembler = _Assembler
     tool_call_marks = (b'"function_call"',)
 
@@ -151,63 +150,53 @@ class OpenAIResponses(OpenAIFormat):
             return "input" in body or "previous_response_id" in body or "conversation" in body or "prompt" in body
         return str(as_dict(body.get("prompt")).get("id")).startswith("pmpt_")  # a stored prompt names its own
 
-    def read_request(self, request: WireRequest) -> tuple[Operation, Prompt | None]:
-        body = request.body
-        op = fields.model_operation("chat", body, PARAMETERS)
-        op.api_type = "responses"
-        items, instructions = _items(body), body.get("instructions")
-        if "text" in body:
-            wanted = as_dict(as_dict(body["text"]).get("format"))
-            fields.structured_output(op, wanted.get("type"), wanted.get("schema"))
+    def prompt(self, body: Json) -> Prompt:
+        tools, previous = as_list(body.get("tools")), body.get("previous_response_id")
+        forced = len(tools) == 1 and isinstance(body.get("tool_choice"), dict)
+        previous = previous if previous and type(previous) is str else _conversation(body)
+        return Prompt(_items(body), DIALECT, tools, as_message(body.get("instructions")), forced, previous)
+
+    def output_format(self, body: Json) -> tuple[Any, Any]:
+        wanted = as_dict(nested(body, "text", "format"))
+        return wanted.get("type"), wanted.get("schema")
+
+    def read_options(self, op: Operation, request: WireRequest) -> None:
+        op.api_type, body = "responses", request.body
         if "reasoning" in body:
             fields.copy_fields(op, as_dict(body["reasoning"]), {"effort": ("reasoning_level", str)})
-        system = instructions or (items and _role(items[0]) == "system" and text_in(_parts(items[0])))
         if stored := as_dict(body.get("prompt")):
             op.prompt_version = "@".join(str(stored[key]) for key in ("id", "version") if stored.get(key))
-        elif system and isinstance(system, str):
-            op.prompt_version = prompt_version(system)
-        tools = body.get("tools")
-        forced = bool(tools) and len(dicts(tools)) == 1 and isinstance(body.get("tool_choice"), dict)
-        return op, Prompt(items, DIALECT, tools, instructions, forced, op.previous_response_id or _conversation(body))
 
     def ids(self, request: WireRequest) -> Ids | None:
         ids, conversation = super().ids(request), _conversation(request.body)
         return {A.SESSION_ID: conversation, **(ids or {})} if conversation else ids
 
-    def stands_alone(self, request: WireRequest) -> bool:
-        return not request.body.get("tools") and DIALECT.ends_in_question(_items(request.body))
-
-    def keep_content(self, call: Call, request: WireRequest) -> None:
-        op, body = call.op, request.body
-        op.input_messages = DIALECT.keep(call, _items(body))
-        op.system_instructions = call.keep(body.get("instructions"), content_parts)
-        op.tool_definitions = call.keep(body.get("tools") or None, tool_definitions)
-        if op.output_schema:
-            op.full_output_schema = call.keep(body["text"]["format"]["schema"])
-
-    def read_reply(self, call: Call, request: WireRequest, response: WireResponse) -> Reply | None:
-        op, body = call.op, response.body
+    def read_outcome(self, call: Call, body: Json) -> Reply:
+        op = call.op
         fields.copy_fields(op, body, _REPLY)
         read_usage(op, body.get("usage"), "input_tokens", "output_tokens")
         items = dicts(body.get("output"))
         if len(items) > 1 or (items and items[0].get("type") != "message"):
             _hosted_tools(op, body, items)
         parts = [part for item in items for part in _parts(item)]
-        reply, status, reason = Reply.of(parts), op.response_status, None
+        status, reason = op.response_status, None
         if body.get("error") or status == "failed":
             fields.failed_in_body(call, body.get("error") or {})
         elif status == "completed":
-            reason = "tool_calls" if reply.calls else "stop"
+            reason = "tool_calls" if any(part["type"] == "tool_call" for part in parts) else "stop"
         elif status == "incomplete":
             reason = str(as_dict(body.get("incomplete_details")).get("reason") or "length")
             reason = _REASON_OF_INCOMPLETE.get(reason, reason)
-        elif status == "cancelled":
-            op.status = "cancelled"
-        elif status in ("queued", "in_progress") and op.status == "success":
-            op.status = "pending"  # a background response
-        fields.finished(op, [reason])
-        if any(as_dict(part).get("type") == "refusal" for item in items for part in item.get("content") or ()):
+        reply = answered(call, [(parts, reason)])
+        if any(part.get("type") == "refusal" for item in items for part in dicts(item.get("content"))):
             fields.refused(op)
-        if parts and call.capture:
-            op.output_messages = call.keep([output_message(parts, reason)])
         return reply
+
+
+class FetchedResponse(Fetch):
+    routes = ("GET /responses/{id}", "POST /responses/{id}/cancel")
+    provider = "openai"
+    assembler = _Assembler
+
+    def accepts(self, request: WireRequest) -> bool:
+        return request.named["id"].startswith("resp_")
