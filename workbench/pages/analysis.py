@@ -47,6 +47,7 @@ def findings_page(call: WebRequest) -> Response:
         return {
             "patterns": patterns(call.store, wanted, kind, 30),
             "findings": findings(call.store, wanted, kind, _LATEST),
+            "matches": bool(call.store.find(wanted, limit=1)),
         }
 
     return render_filtered(call, "findings.html", values)

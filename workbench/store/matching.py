@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from spanloom.workbench.store.connection import Connection, label
-from spanloom.workbench.store.measures import ONLY
+from spanloom.workbench.store.measures import ONLY, TAINTED, TAINTED_READ
 from spanloom.workbench.store.search import Filter, alias
 from spanloom.workbench.store.words import Term, terms_of
 
@@ -47,8 +47,18 @@ def condition(db: Connection, wanted: Filter) -> Condition:
             values[name] = time_ns
     if wanted.only:
         terms.append(ONLY[wanted.only])
+    if wanted.finding or wanted.subject:
+        terms.append(_with_finding(wanted, values))
     common = _containing(db, wanted.text, terms.append, values) if wanted.text else False
     return Condition(" AND ".join(terms) or "1 = 1", values, common)
+
+
+def _with_finding(wanted: Filter, values: dict[str, Any]) -> str:
+    values |= {"finding": wanted.finding, "about": wanted.subject and label(wanted.subject)}
+    stored = "SELECT 1 FROM findings g WHERE g.task = tasks.id AND g.kind = coalesce(:finding, g.kind)"
+    read = f"SELECT 1 FROM memories r {TAINTED_READ} AND r.task = tasks.id"
+    rows, subject = (read, "r.store") if wanted.finding == TAINTED else (stored, "g.subject")
+    return f"EXISTS ({rows} AND {subject} = coalesce(:about, {subject}))"
 
 
 def _containing(db: Connection, text: str, require: Callable[[str], None], values: dict[str, Any]) -> bool:

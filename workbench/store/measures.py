@@ -15,6 +15,16 @@ ONLY = {
     "security": "tasks.security_events > 0",
 }
 """What the overview counts, so that a number there leads to exactly those tasks."""
+TAINTED = "tainted_memory"
+TAINTED_READ = f"""CROSS JOIN tasks w ON w.id = (
+        SELECT m.task FROM memories m CROSS JOIN tasks writer ON writer.id = m.task
+        WHERE m.written = 1 AND m.version = r.version AND m.time_ns <= r.time_ns
+            AND m.owner = r.owner AND writer.tenant IS NOT DISTINCT FROM tasks.tenant
+        ORDER BY m.time_ns DESC LIMIT 1
+    )
+    WHERE r.written = 0 AND w.id != r.task
+        AND ({FAILED.replace("tasks.", "w.")} OR w.security_events > 0 OR w.lowest_score < {LOW_SCORE})"""
+"""Of the row `r` of `memories`. Its writer `w` can be flagged after the read, so this finding is never stored."""
 CALL_VERSION = """CASE WHEN own.kind = 'model' AND own.version = '' AND own.failures > 0 THEN coalesce((
     SELECT c.version FROM calls c
     WHERE c.task BETWEEN own.task - 20 AND own.task AND c.kind = 'model' AND c.name = own.name AND c.version != ''
@@ -44,6 +54,7 @@ _MEASURES = {
     "score": "tasks.lowest_score",
     "checks": _rate("tasks.failed_checks > 0"),
     "trajectory": "tasks.trajectory_score",
+    "unmetered": _rate("tasks.unmetered_calls > 0"),
     "unpriced": _rate("tasks.unpriced_calls > 0"),
     "repeats": _rate(
         "tasks.findings > 0 AND EXISTS (SELECT 1 FROM findings f WHERE f.task = tasks.id AND f.kind = 'repeated_call')"

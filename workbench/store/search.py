@@ -9,7 +9,7 @@ from spanloom.core.errors import UserError
 from spanloom.semconv.types import FAILURE_MODES, STATUSES
 from spanloom.workbench.store.connection import storable
 from spanloom.workbench.store.measures import ONLY
-from spanloom.workbench.store.times import parse_time
+from spanloom.workbench.store.times import format_time, parse_time
 
 SORTS = ("time", "cost", "tokens", "duration", "score")
 _MAX_TEXT = 1000
@@ -35,6 +35,8 @@ class Filter:
     service: str | None = _by("a service name")
     status: str | None = _by(", ".join(STATUSES))
     failure_mode: str | None = _by(", ".join(FAILURE_MODES))
+    finding: str | None = _by("a kind of finding, as `spanloom diagnose` names it")
+    subject: str | None = _by("the tool, model or source that a finding is about")
     text: str | None = _by("words, in any order, in names, ids, errors or content")
     since: int | None = _by("started at or after this: 24h, 7d, 2027-01-31 or 2027-01-31T09:30+08:00 (default UTC)")
     until: int | None = _by("started before this")
@@ -61,6 +63,12 @@ class Filter:
         given: dict[str, Any] = {name: text for name, text in texts.items() if text}
         given |= {name: parse_time(given[name]) for name in ("since", "until") if name in given}
         return cls(**given)
+
+    @property
+    def query(self) -> dict[str, str]:
+        """What `parse` makes this filter from."""
+        given = {each.name: value for each in fields(self) if (value := getattr(self, each.name)) is not None}
+        return given | {name: format_time(given[name], exact=True) for name in ("since", "until") if name in given}
 
     @property
     def period(self) -> tuple[int, int]:

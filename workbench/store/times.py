@@ -32,8 +32,11 @@ def parse_time(text: str) -> int:
     return min(max(0, microseconds * 1000), 2**63 - 1)
 
 
-def format_time(time_ns: int) -> str:
-    return datetime.fromtimestamp(time_ns // 10**9, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+def format_time(time_ns: int, exact: bool = False) -> str:
+    """To the second; or to the microsecond, for a link that must match the same tasks."""
+    seconds, microseconds = divmod(time_ns // 1000, 10**6)
+    fraction = f".{microseconds:06}" if exact and microseconds else ""
+    return datetime.fromtimestamp(seconds, UTC).strftime(f"%Y-%m-%dT%H:%M:%S{fraction}Z")
 
 
 def counted(count: int, thing: str) -> str:

@@ -5,26 +5,17 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from spanloom.workbench.store import totals
+from spanloom.workbench.store.connection import Row
 from spanloom.workbench.store.core import Store, most
 from spanloom.workbench.store.matching import Condition
-from spanloom.workbench.store.measures import FAILED
-from spanloom.workbench.store.model import LOW_SCORE
+from spanloom.workbench.store.measures import TAINTED, TAINTED_READ
 from spanloom.workbench.store.queries import timeline
 from spanloom.workbench.store.search import Filter
 
-TAINTED = "tainted_memory"
 _LEAST_WEIGHT = 0.1
-# Whether the writer is flagged can change after the read, so this kind is worked out here and never stored.
-_TAINTED_READS = f"""
-    SELECT r.task, r.store, r.span, w.trace_id FROM memories r CROSS JOIN tasks ON tasks.id = r.task
-    CROSS JOIN tasks w ON w.id = (
-        SELECT m.task FROM memories m CROSS JOIN tasks writer ON writer.id = m.task
-        WHERE m.written = 1 AND m.version = r.version AND m.time_ns <= r.time_ns
-            AND m.owner = r.owner AND writer.tenant IS NOT DISTINCT FROM tasks.tenant
-        ORDER BY m.time_ns DESC LIMIT 1
-    )
-    WHERE r.written = 0 AND w.id != r.task
-        AND ({FAILED.replace("tasks.", "w.")} OR w.security_events > 0 OR w.lowest_score < {LOW_SCORE})"""
+_TAINTED_READS = (
+    f"SELECT r.task, r.store, r.span, w.trace_id FROM memories r CROSS JOIN tasks ON tasks.id = r.task {TAINTED_READ}"
+)
 
 
 class Found(NamedTuple):
@@ -56,6 +47,11 @@ def latest(store: Store, wanted: Filter, kind: str | None, limit: int, subject: 
 
 def of_tasks(store: Store, tasks: Sequence[int]) -> list[Found]:
     return _read(store, Condition("tasks.id IN :tasks", {"tasks": list(tasks)}), None, None, -1)
+
+
+def kinds_of(store: Store, tasks: Sequence[int]) -> list[Row]:
+    """The task, kind and subject of their stored findings."""
+    return store.select("SELECT task, kind, subject FROM findings WHERE task IN :tasks", tasks=sorted(tasks))
 
 
 def gravest(store: Store, tasks: Sequence[int]) -> dict[int, tuple[str, str]]:
