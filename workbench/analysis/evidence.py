@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from spanloom.workbench.analysis.attribution import CONFIDENCE, Suspect
 from spanloom.workbench.analysis.cohort import Cohort, Trait, Usage
 from spanloom.workbench.analysis.intervals import Sample, rate_difference
-from spanloom.workbench.analysis.kinds import KINDS
 from spanloom.workbench.analysis.metrics import ADDS_UP, FEW_TASKS, Metric, Unit, show
+from spanloom.workbench.store.detection.kinds import KINDS
 
 
 @dataclass(frozen=True)

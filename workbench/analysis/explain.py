@@ -8,7 +8,6 @@ from spanloom.workbench.analysis.attribution import EVERYTHING, How, Suspect, at
 from spanloom.workbench.analysis.cohort import Cohort, Trait
 from spanloom.workbench.analysis.evidence import Evidence, evidence_for
 from spanloom.workbench.analysis.intervals import Sample
-from spanloom.workbench.analysis.kinds import KINDS
 from spanloom.workbench.analysis.metrics import (
     ADDS_UP,
     FEW_TASKS,
@@ -23,6 +22,7 @@ from spanloom.workbench.analysis.metrics import (
 from spanloom.workbench.analysis.periods import Period, latest_periods, period_before, period_of
 from spanloom.workbench.analysis.timeline import HOUR
 from spanloom.workbench.store.core import Store
+from spanloom.workbench.store.detection.kinds import KINDS
 from spanloom.workbench.store.queries import samples
 from spanloom.workbench.store.queries.timeline import extent
 from spanloom.workbench.store.search import Filter

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from spanloom.core.errors import UserError
-from spanloom.workbench.analysis.kinds import KINDS
 from spanloom.workbench.store.core import Store
+from spanloom.workbench.store.detection.kinds import KINDS
 from spanloom.workbench.store.model import Summary
 from spanloom.workbench.store.queries import findings as stored
 from spanloom.workbench.store.search import Filter

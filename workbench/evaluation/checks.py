@@ -9,10 +9,10 @@ import orjson
 from spanloom.core.frozen import parsed
 from spanloom.processors import redaction
 from spanloom.semconv import attributes as A
-from spanloom.workbench.analysis.faults import ran_out_of_tokens
 from spanloom.workbench.evaluation import reading, schemas
 from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.evaluation.scores import FAIL, PASS, NotEvaluated, Score
+from spanloom.workbench.store.detection.faults import ran_out_of_tokens
 from spanloom.workbench.store.model import StoredSpan, Task, messages_of
 
 

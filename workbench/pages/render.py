@@ -15,10 +15,10 @@ from spanloom.core.errors import UserError
 from spanloom.semconv import attributes as A
 from spanloom.semconv.types import FAILURE_MODES, STATUSES
 from spanloom.workbench.access.routes import WebRequest
-from spanloom.workbench.analysis.kinds import KINDS
 from spanloom.workbench.analysis.metrics import show
 from spanloom.workbench.pages.wanted import carried
 from spanloom.workbench.store.connection import StoreError, storable
+from spanloom.workbench.store.detection.kinds import KINDS
 from spanloom.workbench.store.measures import ONLY
 from spanloom.workbench.store.model import has_failed
 from spanloom.workbench.store.search import Filter

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from spanloom.core.guard import contained
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
-from spanloom.workbench.analysis.annotate import annotate
 from spanloom.workbench.store import contents, rows, task_rows
 from spanloom.workbench.store.connection import Connection, Counters
 from spanloom.workbench.store.contents import Piece, holder_of
+from spanloom.workbench.store.detection.annotate import annotate
 from spanloom.workbench.store.grouping import Member, group, part_of
 from spanloom.workbench.store.model import DEFAULT_TENANT, StoredSpan, tree
 from spanloom.workbench.store.pieces import label_piece

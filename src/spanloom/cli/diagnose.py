@@ -6,9 +6,9 @@ from dataclasses import replace
 from spanloom.cli import options
 from spanloom.core.terminal import printable
 from spanloom.workbench.analysis.findings import TaskFinding, findings, patterns
-from spanloom.workbench.analysis.kinds import KINDS
 from spanloom.workbench.analysis.metrics import show
 from spanloom.workbench.store.core import NotFound, Store
+from spanloom.workbench.store.detection.kinds import KINDS
 from spanloom.workbench.store.model import Summary
 from spanloom.workbench.store.search import Filter
 from spanloom.workbench.store.times import counted

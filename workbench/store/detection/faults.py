@@ -8,8 +8,8 @@ from operator import attrgetter
 
 from spanloom.semconv import attributes as A
 from spanloom.semconv.providers import ending
-from spanloom.workbench.analysis.kinds import Sign
-from spanloom.workbench.analysis.repetition import Action
+from spanloom.workbench.store.detection.kinds import Sign
+from spanloom.workbench.store.detection.repetition import Action
 from spanloom.workbench.store.model import StoredSpan
 
 _STORM = 3

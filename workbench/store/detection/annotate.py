@@ -1,4 +1,4 @@
-"""What the store asks of the analysis each time that a task changes: findings, root cause and trajectory score."""
+"""What is worked out each time that a task changes: findings, root cause and trajectory score."""
 
 import math
 from collections import defaultdict
@@ -6,8 +6,8 @@ from typing import Any
 
 from spanloom.semconv import attributes as A
 from spanloom.semconv.types import FAILURE_MODES, MEMORY_READ, MEMORY_WRITES, FailureMode
-from spanloom.workbench.analysis import faults, repetition
-from spanloom.workbench.analysis.kinds import KINDS, Sign
+from spanloom.workbench.store.detection import faults, repetition
+from spanloom.workbench.store.detection.kinds import KINDS, Sign
 from spanloom.workbench.store.model import LOW_SCORE, StoredSpan, Summary, Task, counted_by_type, has_failed
 
 _MAX_FINDINGS = _MAX_SPANS = 50

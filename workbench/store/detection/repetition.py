@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import groupby
 
 from spanloom.semconv import attributes as A
-from spanloom.workbench.analysis.kinds import Sign
+from spanloom.workbench.store.detection.kinds import Sign
 from spanloom.workbench.store.model import StoredSpan
 
 _MANY = 3

@@ -1,0 +1,1 @@
+"""What went wrong in one task, worked out as it is stored."""
