@@ -4,6 +4,7 @@ import json
 import random
 import re
 from dataclasses import replace
+from itertools import combinations_with_replacement, product
 
 import pytest
 from hypothesis import example, given
@@ -16,7 +17,7 @@ from spanloom.workbench.analysis.findings import patterns
 from spanloom.workbench.analysis.overview import overview
 from spanloom.workbench.analysis.stats import stats
 from spanloom.workbench.example import generate
-from spanloom.workbench.store import core, matching, pieces
+from spanloom.workbench.store import core, pieces, text_search
 from spanloom.workbench.store.database import open_store
 from spanloom.workbench.store.queries import timeline
 from spanloom.workbench.store.search import Filter
@@ -114,9 +115,9 @@ def searched(store):
     store.add(answered_task("A damaged giraffe"), "globex")
 
 
-@pytest.mark.parametrize("common", [matching.COMMON, 0])
-def test_a_search_finds_words_in_any_order_and_no_json_keys(searched, db, monkeypatch, common):
-    monkeypatch.setattr(matching, "COMMON", common)
+@pytest.mark.parametrize("large", [text_search.LARGE, 0])
+def test_a_search_finds_words_in_any_order_and_no_json_keys(searched, db, monkeypatch, large):
+    monkeypatch.setattr(text_search, "LARGE", large)
     expected = {
         **dict.fromkeys(("refund parcel", "damag", "Parcel, DAMAGED!", "damaged ships", "s-parcel"), "parcel"),
         **dict.fromkeys(("退款", "退款 包裹", "申请退款", "坏", "款", "a1042", "订单A1042"), "chinese"),
@@ -131,6 +132,25 @@ def test_a_search_finds_words_in_any_order_and_no_json_keys(searched, db, monkey
     assert found == expected
 
 
+def test_a_large_stores_shortcuts_find_what_the_index_does(store, db, monkeypatch):
+    draw, shares = random.Random(2), {"always": 1, "often": 0.6, "sometimes": 0.2, "seldom": 0.05, "never": 0}
+    said_in = {f"s{n}": {word for word, share in shares.items() if draw.random() < share} for n in range(80)}
+    for session, words in said_in.items():
+        first, *others = sorted(words)  # in two pieces
+        task = answered_task(first, result=" ".join(others), extra={A.SESSION_ID: session})
+        store.add(task)
+        store.add(task, "globex")
+    for name, value in {"LARGE": 0, "SAMPLE": 8, "MOST_READ": 30, "MAX_USES": 12}.items():
+        monkeypatch.setattr(text_search, name, value)
+    with open_store(db, "default") as own:
+        in_order = [task.session for task in own.find(limit=-1)]
+        for words, offset in product(combinations_with_replacement(shares, 2), (0, 3, 40)):
+            expected = [session for session in in_order if said_in[session] >= set(words)]
+            tasks, total, is_more = own.page(Filter(text=" ".join(words)), "time", 3, offset)
+            assert [task.session for task in tasks] == expected[offset : offset + 3], words
+            assert total < len(expected) if is_more else total == len(expected), words
+
+
 def test_a_very_long_text_is_searched_to_its_end(store):
     store.add(answered_task(result=" ".join(f"word{number}x" for number in range(150_000)) + " " + "z" * 3000))
     assert [store.count(Filter(text=text)) for text in ("word0x word149999x", "z" * 500, "word150000x")] == [1, 1, 0]
@@ -138,7 +158,9 @@ def test_a_very_long_text_is_searched_to_its_end(store):
 
 def test_a_list_says_where_it_stopped_counting(client, store, monkeypatch):
     store.add([record for _ in range(70) for record in refund_task()])
-    monkeypatch.setattr(core, "COUNTED", 60)
+    assert store.page(Filter(workflow="refunds"), "time", 50, 0)[1:] == (70, False)
+    monkeypatch.setattr(core, "MAX_COUNTED", 69)
+    monkeypatch.setattr(core, "_COUNTED_AHEAD", 60)
     assert "more than 60" in client.get("/tasks?workflow=refunds").text
     assert [store.page(Filter(workflow="refunds"), "time", 50, offset)[1:] for offset in (0, 50)] == [
         (60, True),

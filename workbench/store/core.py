@@ -5,12 +5,13 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from spanloom.core.errors import UserError
 from spanloom.semconv.record import SpanRecord
-from spanloom.workbench.store import rows, totals
+from spanloom.workbench.store import rows, text_search, totals
 from spanloom.workbench.store.connection import Connection, Row, quoted
 from spanloom.workbench.store.matching import Condition, condition
 from spanloom.workbench.store.model import DEFAULT_TENANT, StoredSpan, Summary, Task, tree
@@ -18,12 +19,14 @@ from spanloom.workbench.store.search import SORTS, Filter
 from spanloom.workbench.store.tables import TABLES
 from spanloom.workbench.store.task_rows import FIELDS
 from spanloom.workbench.store.times import counted
+from spanloom.workbench.store.words import terms_of
 from spanloom.workbench.store.writer import Receipt, Writer
 
 Action = Literal["view", "export", "share", "erase", "retention", "token"]
 EVERYTHING = Filter()
-COUNTED = 10_000
-"""How far beyond a page the tasks that match a filter are counted."""
+MAX_COUNTED = 200_000
+"""Tasks in a store, above which those that match a filter are counted only a little beyond their page."""
+_COUNTED_AHEAD = 1000
 _SUMMARY = ", ".join(f"tasks.{name}" for name in FIELDS)
 _ORDERS = {
     "time": "tasks.start_ns DESC",
@@ -146,29 +149,40 @@ class Store:
         return Writer(self.connection, self.owner(owner)).write(records)
 
     def find(self, wanted: Filter = EVERYTHING, sort: str = "time", limit: int = 50, offset: int = 0) -> list[Summary]:
-        return self._find(self.where(wanted), sort, limit, offset)
+        return self._browse(wanted, sort, limit, offset) or self._find(self.where(wanted), sort, limit, offset)
 
     def _find(self, where: Condition, sort: str, limit: int, offset: int) -> list[Summary]:
-        if sort not in SORTS:
-            raise UserError(f"cannot sort by {sort!r}; choose from {', '.join(SORTS)}")
-        order = f"ORDER BY {_ORDERS[sort]}, tasks.id DESC"
         # Sorting ids alone is several times quicker than sorting whole rows.
-        page = f"SELECT tasks.id FROM tasks WHERE {where.sql} {order} LIMIT :most OFFSET :skip"
-        return self.summaries(f"WHERE id IN ({page}) {order}", **where.values, most=most(limit), skip=most(offset))
+        clauses = f"WHERE id IN ({_ids(where, sort)}) {_order(sort)}"
+        return self.summaries(clauses, **where.values, most=most(limit), skip=most(offset))
+
+    def _browse(self, wanted: Filter, sort: str, limit: int, offset: int) -> list[Summary]:
+        """A full page of a large store's tasks, if enough have the wanted words to find it without looking all up."""
+        if not (limit > 0 and (terms := terms_of(wanted.text or "")) and self.count() > text_search.LARGE):
+            return []
+        for indexed in text_search.shortcuts(self.connection, wanted.text or ""):
+            where = self.where(replace(wanted, text=indexed))
+            tasks = self.select(_ids(where, sort), **where.values, most=text_search.MOST_READ, skip=0)
+            if found := text_search.first_among(self.connection, [task for (task,) in tasks], terms, offset + limit):
+                return self.summaries(f"WHERE id IN :ids {_order(sort)}", ids=found[offset:])
+        return []
 
     def page(self, wanted: Filter, sort: str, limit: int, offset: int) -> Page:
         """As `find`, with as much of the count as is quick to get."""
+        if tasks := self._browse(wanted, sort, limit + 1, offset):
+            return Page(tasks[:limit], offset + limit, True)
         where = self.where(wanted)
         tasks = self._find(where, sort, limit + 1, offset)
         if len(tasks) <= limit and (tasks or not offset):
             return Page(tasks, offset + len(tasks), False)
         if wanted.is_only_a_period:
             return Page(tasks[:limit], self.count(wanted), False)
-        if tasks and where.is_costly and self.count() > COUNTED:
+        if tasks and where.is_costly:
             return Page(tasks[:limit], offset + limit, True)
-        sql = f"SELECT count(*) FROM (SELECT 1 FROM tasks WHERE {where.sql} LIMIT :most) found"
-        ((total,),) = self.select(sql, **where.values, most=offset + COUNTED + 1)
-        return Page(tasks[:limit], min(total, offset + COUNTED), total > offset + COUNTED)
+        enough = offset + _COUNTED_AHEAD if self.count() > MAX_COUNTED else MAX_COUNTED
+        sql = f"SELECT count(*) FROM ({_ids(where, 'time')}) found"
+        ((total,),) = self.select(sql, **where.values, most=enough + 1, skip=0)
+        return Page(tasks[:limit], min(total, enough), total > enough)
 
     def count(self, wanted: Filter = EVERYTHING) -> int:
         if not wanted.is_only_a_period:
@@ -285,6 +299,16 @@ class Store:
             owner=owner,
             most=most(limit),
         )
+
+
+def _order(sort: str) -> str:
+    if sort not in SORTS:
+        raise UserError(f"cannot sort by {sort!r}; choose from {', '.join(SORTS)}")
+    return f"ORDER BY {_ORDERS[sort]}, tasks.id DESC"
+
+
+def _ids(where: Condition, sort: str) -> str:
+    return f"SELECT tasks.id FROM tasks WHERE {where.sql} {_order(sort)} LIMIT :most OFFSET :skip"
 
 
 def _session_key(task: Summary) -> dict[str, Any]:

@@ -3,21 +3,25 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from spanloom.workbench.store import text_search
 from spanloom.workbench.store.connection import Connection, label
 from spanloom.workbench.store.measures import ONLY, TAINTED, TAINTED_READ
 from spanloom.workbench.store.search import Filter, alias
-from spanloom.workbench.store.words import Term, terms_of
+from spanloom.workbench.store.words import terms_of
 
-COMMON = 30_000
-"""Uses of a word, above which it is quicker to go through tasks in their order than to fetch all that have it."""
 _CALLED = "EXISTS (SELECT 1 FROM calls c WHERE c.task = tasks.id AND {})".format
 _BY_VALUE = {
     **{name: f"tasks.{name} = :{name}" for name in ("prompt_version", "agent_version", "service")},
     **{name: f"tasks.{name} = :{name}" for name in ("status", "failure_mode")},
     **{name: f"tasks.{name} IN (:{name}, :{name}_alias)" for name in ("workflow", "session", "user", "tenant")},
-    "version": "(:version IN (tasks.prompt_version, tasks.agent_version) OR " + _CALLED("c.version = :version") + ")",
     "model": _CALLED("c.kind = 'model' AND (c.name = :model OR c.version = :model AND c.version != '')"),
     "tool": _CALLED("c.kind = 'tool' AND c.name = :tool"),
+}
+
+_VERSIONS = {  # each kind's condition, and an indexed query for its first value from the wanted one on
+    "tasks.prompt_version = :version": "SELECT min(prompt_version) FROM tasks WHERE prompt_version >= :version",
+    "tasks.agent_version = :version": "SELECT min(agent_version) FROM tasks WHERE agent_version >= :version",
+    _CALLED("c.version = :version"): "SELECT min(version) FROM calls WHERE version != '' AND version >= :version",
 }
 
 
@@ -38,6 +42,10 @@ def condition(db: Connection, wanted: Filter) -> Condition:
             values[name] = label(value)
             if f":{name}_alias" in sql:
                 values[f"{name}_alias"] = alias(value)
+    if wanted.version:  # no index serves an OR of all the kinds, so those that lack it are left out
+        values["version"] = version = label(wanted.version)
+        kinds = [sql for sql, first in _VERSIONS.items() if db.value(first, version=version) == version]
+        terms.append(f"({' OR '.join(kinds) or '1 = 0'})")
     if wanted.trace:
         terms.append("tasks.trace_id BETWEEN :trace AND :trace_end")
         values |= {"trace": wanted.trace.lower(), "trace_end": wanted.trace.lower() + "g"}
@@ -62,15 +70,8 @@ def _with_finding(wanted: Filter, values: dict[str, Any]) -> str:
 
 
 def _containing(db: Connection, text: str, require: Callable[[str], None], values: dict[str, Any]) -> bool:
-    """Each term may be anywhere in the task. Says whether any is common."""
-    terms = terms_of(text)
-    holders: set[int] | None = None if terms else set()
-    common = []
-    for term in terms:
-        if len(found := holders_of(db, term, COMMON + 1)) > COMMON:
-            common.append(term)
-        else:
-            holders = set(found) if holders is None else holders.intersection(found)
+    """Says whether any term is common."""
+    holders, common = text_search.divide(db, terms_of(text))
     if holders is not None:
         require("tasks.id IN :holders")
         values["holders"] = sorted(holders)
@@ -79,10 +80,3 @@ def _containing(db: Connection, text: str, require: Callable[[str], None], value
         require(f"(SELECT 1 FROM uses u WHERE u.holder = tasks.id AND {has} LIMIT 1) IS NOT NULL")
         values[f"term_{number}"] = db.spelled(term)
     return bool(common)
-
-
-def holders_of(db: Connection, term: Term, limit: int) -> list[int]:
-    """Of every tenant, and perhaps several times each."""
-    return [
-        holder for (holder,) in db.rows(f"{db.holders_with('term')} LIMIT :most", term=db.spelled(term), most=limit)
-    ]

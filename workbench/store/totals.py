@@ -1,4 +1,4 @@
-"""Running sums of the tasks of each minute and hour, so that an overview of millions reads only a few hundred rows."""
+"""Running sums of the tasks of each stretch of time, so that an overview of millions reads few rows."""
 
 import math
 from collections import Counter, defaultdict
@@ -13,7 +13,7 @@ from spanloom.workbench.store import measures
 from spanloom.workbench.store.connection import Connection, Row
 
 MINUTE = 60 * 10**9
-WIDTHS = (60 * MINUTE, MINUTE)
+WIDTHS = (60 * MINUTE, 5 * MINUTE, MINUTE)
 SUMMED = (
     *("tokens", "cost", "latency", "score", "trajectory"),
     *("success", "failures", "tool_failures", "security", "checks", "unpriced"),

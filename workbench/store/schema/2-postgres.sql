@@ -7,12 +7,12 @@ CREATE INDEX words_searched ON words USING gin (words) WITH (gin_pending_list_li
 CREATE INDEX tasks_of_owner ON tasks (owner, start_ns, id);
 CREATE INDEX tasks_of_tenant ON tasks (tenant, start_ns) WHERE tenant IS NOT NULL;
 CREATE INDEX tasks_of_workflow ON tasks (workflow, start_ns) WHERE workflow IS NOT NULL;
-CREATE INDEX tasks_of_service ON tasks (service);
-CREATE INDEX tasks_of_prompt ON tasks (prompt_version) WHERE prompt_version IS NOT NULL;
-CREATE INDEX tasks_of_agent ON tasks (agent_version) WHERE agent_version IS NOT NULL;
+CREATE INDEX tasks_of_service ON tasks (service, start_ns);
+CREATE INDEX tasks_of_prompt ON tasks (prompt_version, start_ns) WHERE prompt_version IS NOT NULL;
+CREATE INDEX tasks_of_agent ON tasks (agent_version, start_ns) WHERE agent_version IS NOT NULL;
 CREATE INDEX tasks_unsuccessful ON tasks (status, start_ns) WHERE status != 'success';
 CREATE INDEX tasks_with_mode ON tasks (failure_mode, start_ns) WHERE failure_mode IS NOT NULL;
-CREATE INDEX tasks_with_outcome ON tasks (lower(outcome)) WHERE outcome IS NOT NULL;
+CREATE INDEX tasks_maybe_failed ON tasks (start_ns, id) WHERE status = 'failed' OR outcome IS NOT NULL;
 CREATE INDEX tasks_with_events ON tasks (start_ns) WHERE security_events > 0;
 CREATE INDEX tasks_with_failing_tools ON tasks (start_ns) WHERE tool_failures > 0;
 CREATE INDEX tasks_by_cost ON tasks (cost DESC NULLS LAST, id DESC);

@@ -217,7 +217,7 @@ CREATE TABLE errors (
 ) WITHOUT ROWID;
 CREATE INDEX errors_alike ON errors (name, fingerprint, start_ns);
 
--- The tasks that started in a minute or an hour, summed; see totals.py.
+-- The tasks that started in a stretch of time, summed; see totals.py.
 CREATE TABLE totals (
     width_ns BIGINT NOT NULL,
     start_ns BIGINT NOT NULL,
