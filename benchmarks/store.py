@@ -1,9 +1,10 @@
 """Measures the store on real conversations with their content: its size, and its answers at ten million spans.
 
     python -m benchmarks.store size retail-runs.jsonl
+    python -m benchmarks.store servers retail-runs.jsonl --db postgresql://... # the intake of two servers together
     python -m benchmarks.store scale retail-runs.jsonl --db postgresql://...   # an empty database is filled first
 
-benchmarks/intake.py describes the file, and measures the rate of intake. `scale` needs Linux.
+benchmarks/intake.py describes the file, and measures the intake of one server. `scale` needs Linux.
 """
 
 import argparse
@@ -18,7 +19,8 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from pathlib import Path
 from urllib.parse import quote
 
@@ -60,6 +62,25 @@ def measure_size(spans: list[SpanRecord], python: str, folder: Path) -> None:
                 print(f"  {part}: {size / 1e6:.2f} MB, 1/{content / size:.0f} of the content sent")
 
 
+def measure_servers(spans: list[SpanRecord], db: str, count: int, rounds: int = 5) -> None:
+    """Each server has a sender, which is a new tenant in each round, so that all of its content is new."""
+    bodies, rates = requests_of(spans), []
+
+    def send(server: Server) -> None:
+        for body in bodies:
+            server.request("/v1/traces", body)
+
+    with open_store(db, create=True) as store, ExitStack() as stack, ThreadPoolExecutor(count) as pool:
+        servers = [stack.enter_context(serving(db)) for _ in range(count)]
+        for _ in range(rounds + 1):
+            senders = [server.client(tokens.create(store, "ingest", os.urandom(4).hex())[1]) for server in servers]
+            started = time.perf_counter()
+            list(pool.map(send, senders))
+            rates.append(count * len(spans) / (time.perf_counter() - started))
+    median = statistics.median(rates[1:])  # the first round loads code and prices
+    print(f"{count} servers: {median:,.0f} spans/s, the median of {rounds} rounds")
+
+
 def _pages(tasks: list[Summary]) -> dict[str, Callable[[], str]]:
     """Where a page is about one task, user or word, each request asks for another."""
     some = itertools.cycle(tasks).__next__
@@ -84,13 +105,14 @@ class _Sender(threading.Thread):
         super().__init__(daemon=True)
         for span in spans:
             span.trace_id = span.trace_id >> 64 << 64 | _STAMP
-        self._server, self._rate, self._bodies = server.again(), rate, requests_of(spans)
+        self._server, self._rate, self._bodies = server, rate, requests_of(spans)
         self._sizes = [len(spans[at : at + BATCH]) for at in range(0, len(spans), BATCH)]
         self.sent, self.stop = 0, threading.Event()
 
     def run(self) -> None:
         started = time.perf_counter()
-        while stamp := os.urandom(8):
+        while True:
+            stamp = os.urandom(8)
             for body, size in zip(self._bodies, self._sizes, strict=True):
                 if self.stop.wait(started + self.sent / self._rate - time.perf_counter()):
                     return
@@ -109,8 +131,9 @@ def measure_scale(spans: list[SpanRecord], db: str, wanted: int, rate: int, requ
         pages = _pages([task for task in drawn if task and task.session])
         _, token = tokens.create(store, "admin", TENANT)
     times: dict[str, list[float]] = {name: [] for name in pages}
-    with serving(db, token) as server:
-        sender, started = _Sender(server, spans, rate), time.perf_counter()
+    with serving(db) as anonymous:
+        server = anonymous.client(token)
+        sender, started = _Sender(anonymous.client(token), spans, rate), time.perf_counter()
         sender.start()
         for _, (name, path) in itertools.product(range(requests), pages.items()):
             asked = time.perf_counter()
@@ -129,10 +152,12 @@ def measure_scale(spans: list[SpanRecord], db: str, wanted: int, rate: int, requ
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     measures = parser.add_subparsers(dest="measure", required=True)
-    size, scale = measures.add_parser("size"), measures.add_parser("scale")
-    for each in (size, scale):
+    size, servers, scale = map(measures.add_parser, ("size", "servers", "scale"))
+    for each in (size, servers, scale):
         each.add_argument("runs", type=Path)
     size.add_argument("--python", default=sys.executable, help="store with this one's Spanloom, to compare releases")
+    servers.add_argument("--db", required=True, help="postgresql://...")
+    servers.add_argument("--count", type=int, default=2)
     scale.add_argument("--db", required=True, help="postgresql://...; what an earlier run filled is used again")
     scale.add_argument("--spans", type=int, default=10_000_000)
     scale.add_argument("--rate", type=int, default=1000, help="spans that arrive each second")
@@ -140,6 +165,8 @@ def main() -> None:
     args = parser.parse_args()
     if args.measure == "scale":
         measure_scale(retail_spans(args.runs), args.db, args.spans, args.rate, args.requests)
+    elif args.measure == "servers":
+        measure_servers(retail_spans(args.runs), args.db, args.count)
     else:
         with tempfile.TemporaryDirectory() as folder:
             measure_size(retail_spans(args.runs), args.python, Path(folder))

@@ -109,14 +109,14 @@ def batches(spans: int, content: bool = False, seed: int = 0) -> Iterator[list[S
 
 
 class Server:
-    def __init__(self, process: subprocess.Popen[str], address: str, token: str | None) -> None:
+    def __init__(self, process: subprocess.Popen[str], address: str, token: str = "") -> None:
         self.process, self._address, self._token = process, address, token
         self._http = HTTPConnection(address)
         self.request("/healthz")
 
-    def again(self) -> "Server":
+    def client(self, token: str) -> "Server":
         """With a connection of its own."""
-        return Server(self.process, self._address, self._token)
+        return Server(self.process, self._address, token)
 
     def request(self, path: str, body: bytes | None = None) -> None:
         headers = {"content-type": "application/x-protobuf", "authorization": f"Bearer {self._token}"}
@@ -136,14 +136,14 @@ class Server:
 
 
 @contextmanager
-def serving(db: Path | str, token: str | None = None) -> Iterator[Server]:
+def serving(db: Path | str) -> Iterator[Server]:
     """It ends with SIGKILL, so what is in the file afterwards was durable without a clean shutdown."""
     command = [sys.executable, "-m", "spanloom.cli", "serve", "--port", "0", "--db", str(db)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             address = re.search(r"http://([\d.]+:\d+)", process.stderr.readline() if process.stderr else "")
             assert address, "the server did not start"
-            yield Server(process, address[1], token)
+            yield Server(process, address[1])
         finally:
             process.kill()
 
