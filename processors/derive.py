@@ -37,4 +37,6 @@ def _mode(kind: object, attributes: dict[str, Any]) -> FailureMode | None:
     mode = next((mode for mode, pattern in _MODE_OF_ERROR if pattern.search(words)), None)
     if mode == "argument" and kind != "tool_call" and "Validation" in words:
         return "format"  # it was the reply that did not fit its schema
+    if kind == "tool_call" and attributes.get(A.ERROR_PARTY) == "call":
+        return mode or "argument"
     return mode or _MODE_OF_TYPE.get(kind)

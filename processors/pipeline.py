@@ -8,6 +8,7 @@ from spanloom.core.sink import Stage
 from spanloom.processors.classify import Classify
 from spanloom.processors.correlate import AddClaimedIds, Correlate
 from spanloom.processors.derive import Derive
+from spanloom.processors.errors import DescribeError
 from spanloom.processors.exceptions import WithholdExceptionText
 from spanloom.processors.limits import Limit
 from spanloom.processors.redaction import Redact
@@ -24,6 +25,7 @@ def default_stages() -> list[Stage]:
         Classify(installed),
         Correlate(),
         WithholdExceptionText(),
+        DescribeError(),
         Derive(),
         SecurityEvents(),
         ToolRisk(),
@@ -37,7 +39,7 @@ def default_stages() -> list[Stage]:
 
 def intake_stages() -> list[Stage]:
     """For spans that arrive over OTLP. Their sender has decided on content, so what it sent is kept, redacted."""
-    return [Classify(keep_names=True), Derive(), ToolRisk(), Render(), Redact(), Limit()]
+    return [Classify(keep_names=True), DescribeError(), Derive(), ToolRisk(), Render(), Redact(), Limit()]
 
 
 def run(stages: Sequence[Stage], records: list[SpanRecord], level: Sweep | None = None) -> list[SpanRecord]:

@@ -57,6 +57,10 @@ AGENT_VERSION = _define("gen_ai.agent.version", _M, "As declared")
 # Failures
 ERROR_TYPE = _define("error.type", _M, "The exception's class, or the kind of error that a reply reported")
 ERROR_CODE = _define("spanloom.error.code", _M, "The provider's error code")
+ERROR_FINGERPRINT = _define(
+    "spanloom.error.fingerprint", _S, "Keyed hash of a failed call's message, without its numbers and ids"
+)
+ERROR_PARTY = _define("spanloom.error.party", _S, "`call` or `service`: which was at fault, inferred from the error")
 HTTP_STATUS = _define("http.response.status_code", _S, "HTTP status of a failed call")
 FAILURE_MODE = _define("spanloom.failure.mode", _S, "One of the eight failure modes")
 EXCEPTION_TYPE = _define("exception.type", _M, "On the `exception` event")

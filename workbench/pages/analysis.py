@@ -10,6 +10,7 @@ from spanloom.core.errors import UserError
 from spanloom.workbench.access.routes import WebRequest
 from spanloom.workbench.analysis.compare import compare, versions
 from spanloom.workbench.analysis.dimensions import DIMENSIONS, VERSIONED
+from spanloom.workbench.analysis.errors import quoting
 from spanloom.workbench.analysis.explain import explain
 from spanloom.workbench.analysis.findings import findings, patterns
 from spanloom.workbench.analysis.metrics import METRICS, metric_named
@@ -46,7 +47,7 @@ def findings_page(call: WebRequest) -> Response:
         kind = call.query.get("kind") or None
         return {
             "patterns": patterns(call.store, wanted, kind, 30),
-            "findings": findings(call.store, wanted, kind, _LATEST),
+            "findings": quoting(call.store, findings(call.store, wanted, kind, _LATEST)),
             "matches": bool(call.store.find(wanted, limit=1)),
         }
 

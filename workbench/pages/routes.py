@@ -5,7 +5,7 @@ from pathlib import Path
 from starlette.responses import Response
 
 from spanloom.workbench.access.routes import Route
-from spanloom.workbench.pages import analysis, listing, session, task
+from spanloom.workbench.pages import analysis, insights, listing, session, task
 
 _STATIC = {"style.css": "text/css", "keys.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
@@ -18,6 +18,7 @@ def _static(name: str) -> Route:
 _PAGES = {
     "/": analysis.overview_page,
     "/findings": analysis.findings_page,
+    "/errors": insights.errors_page,
     "/stats": analysis.stats_page,
     "/explain": analysis.explain_page,
     "/compare": analysis.compare_page,

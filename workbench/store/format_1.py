@@ -11,6 +11,7 @@ from spanloom.semconv.record import Event, Link, Scope, SpanRecord
 from spanloom.workbench.store import contents, rows, totals
 from spanloom.workbench.store.connection import Connection, Counters
 from spanloom.workbench.store.contents import Piece, holder_of
+from spanloom.workbench.store.detection.annotate import described
 from spanloom.workbench.store.model import Summary, Task, tree
 from spanloom.workbench.store.pieces import label_piece
 from spanloom.workbench.store.rows import IN_STATUS, ON_SPAN, Private, SpanRow
@@ -96,12 +97,13 @@ def _move_spans(db: Connection, owner: str, spans: list[dict[str, Any]], counter
     for span, each, date in zip(spans, encoded, dates, strict=True):
         members[span["task"]].append((each.record, date))
         held[holder_of(span["task"], span["id"])].update(*each.content)
-    calls = []  # format 1 lacked two of their figures
+    derived: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)  # format 1 lacked these, or some figures
     for number, row in tasks.items():
         del row["words"]
         task = Task(Summary(**row), tree(record for record, _ in members[number]))
         row["dated_ns"] = dated_ns(task, {record.span_id: date for record, date in members[number]})
-        calls += [{"task": number, "owner": owner} | call for call in summarize(task.spans)[1]["calls"]]
+        for table, found in {"calls": summarize(task.spans)[1]["calls"], **described(task)}.items():
+            derived[table] += [{"task": number, "owner": owner} | each for each in found]
         held[number].update(encoder.contents.piece(label_piece(text)) for text in labels(task))
     encoder.store(encoded, set().union(*held.values()), counters)
     new = [
@@ -110,7 +112,8 @@ def _move_spans(db: Connection, owner: str, spans: list[dict[str, Any]], counter
     ]
     db.insert("spans", SpanRow._fields, new)
     contents.rehold(db, {}, {holder: {piece.id for piece in pieces} for holder, pieces in held.items()})
-    _insert(db, "calls", calls)
+    for table, found in derived.items():
+        _insert(db, table, found)
     _move_tasks(db, owner, tasks)
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from spanloom.workbench.store import text_search
 from spanloom.workbench.store.connection import Connection, label
-from spanloom.workbench.store.measures import ONLY, TAINTED, TAINTED_READ
+from spanloom.workbench.store.measures import ERROR_GROUPS, ONLY, TAINTED, TAINTED_READ
 from spanloom.workbench.store.search import Filter, alias
 from spanloom.workbench.store.words import terms_of
 
@@ -16,6 +16,8 @@ _BY_VALUE = {
     **{name: f"tasks.{name} IN (:{name}, :{name}_alias)" for name in ("workflow", "session", "user", "tenant")},
     "model": _CALLED("c.kind = 'model' AND (c.name = :model OR c.version = :model AND c.version != '')"),
     "tool": _CALLED("c.kind = 'tool' AND c.name = :tool"),
+    "error": f"""tasks.id IN (SELECT task FROM errors WHERE fingerprint IN (
+        SELECT fingerprint FROM ({ERROR_GROUPS}) g WHERE :error IN (leader, fingerprint)))""",
 }
 
 _VERSIONS = {  # each kind's condition, and an indexed query for its first value from the wanted one on

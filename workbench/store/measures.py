@@ -25,6 +25,14 @@ TAINTED_READ = f"""CROSS JOIN tasks w ON w.id = (
     WHERE r.written = 0 AND w.id != r.task
         AND ({FAILED.replace("tasks.", "w.")} OR w.security_events > 0 OR w.lowest_score < {LOW_SCORE})"""
 """Of the row `r` of `memories`. Its writer `w` can be flagged after the read, so this finding is never stored."""
+ERROR_GROUPS = """SELECT *, first_value(fingerprint) OVER (
+        PARTITION BY kind, name, error_type, code, party, coalesce(pattern, fingerprint) ORDER BY first_ns, fingerprint
+    ) AS leader FROM (
+        SELECT fingerprint, min(kind) AS kind, min(name) AS name, min(error_type) AS error_type, min(code) AS code,
+            min(party) AS party, min(pattern) AS pattern, min(start_ns) AS first_ns
+        FROM errors GROUP BY fingerprint
+    ) alike"""
+"""Each fingerprint, and the oldest that is known to say the same: senders with different keys hash a text apart."""
 CALL_VERSION = """CASE WHEN own.kind = 'model' AND own.version = '' AND own.failures > 0 THEN coalesce((
     SELECT c.version FROM calls c
     WHERE c.task BETWEEN own.task - 20 AND own.task AND c.kind = 'model' AND c.name = own.name AND c.version != ''

@@ -150,6 +150,11 @@ class StoredSpan:
         """Whether this is a model call that answers, and so a step. An embedding is none."""
         return self.type == "llm_call" and self.attributes.get(A.OPERATION) != "embeddings"
 
+    @property
+    def error_message(self) -> str:
+        """Only while its task is being summarised; empty without content."""
+        return str(self.record.content.get(A.EXCEPTION_MESSAGE, ""))
+
     def text(self, key: str) -> str | None:
         value = self.attributes.get(key)
         return str(value) if type(value) in (str, int) and value != "" else None

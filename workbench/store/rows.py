@@ -11,8 +11,9 @@ import orjson
 from spanloom.core.frozen import dumps
 from spanloom.processors.classify import is_agent_span
 from spanloom.processors.classify.content import is_private
+from spanloom.processors.error_patterns import message_in
 from spanloom.semconv import attributes as A
-from spanloom.semconv.record import Event, Link, Scope, ScopeAttributes, SpanRecord
+from spanloom.semconv.record import ERROR, Event, Link, Scope, ScopeAttributes, SpanRecord
 from spanloom.workbench.store import contents, pieces
 from spanloom.workbench.store.connection import Connection, Counters
 from spanloom.workbench.store.contents import Contents, Piece
@@ -76,6 +77,17 @@ def _metadata(attributes: dict[str, Any], place: int, private: Private, foreign:
     return kept
 
 
+def _has_failed(record: SpanRecord) -> bool:
+    return record.status_code == ERROR or record.attributes.get(A.STATUS) == "failed"
+
+
+def _hold_error(record: SpanRecord, private: Private) -> None:
+    """What an error says is the only content that a task's summary reads. It stands beside the span."""
+    said = [text for (_, key), text in private.items() if key == A.EXCEPTION_MESSAGE][-1:]
+    said += [private.get((ON_SPAN, A.TOOL_RESULT)), private.get((IN_STATUS, ""))]
+    record.content = {A.EXCEPTION_MESSAGE: message_in(said)}
+
+
 class Encoder:
     """Encodes and stores one batch of one tenant's spans."""
 
@@ -86,6 +98,8 @@ class Encoder:
         self._layouts: dict[str, int] = {}
 
     def encode(self, record: SpanRecord, private: Private) -> Encoded:
+        if private and _has_failed(record):
+            _hold_error(record, private)
         places, content = [], []
         for (place, name), value in private.items():
             comma, found = self.contents.cut(value)
@@ -152,6 +166,15 @@ def decode(db: Connection, rows: Sequence[SpanRow], content: bool = False) -> li
     layouts = {id: orjson.loads(text) for id, text in db.rows("SELECT id, json FROM layouts WHERE id IN :ids", ids=ids)}
     stored = contents.read(db, contents.ids_in(row.content for row in rows)) if content else None
     return [_record(row, layouts[row.resource], layouts[row.layout], stored) for row in rows]
+
+
+def decode_with_errors(db: Connection, rows: Sequence[SpanRow]) -> list[SpanRecord]:
+    """As `Encoded.record` is: without content, but for what the errors say."""
+    records = decode(db, rows)
+    failed = [at for at, row in enumerate(rows) if row.content and _has_failed(records[at])]
+    for at, whole in zip(failed, decode(db, [rows[at] for at in failed], content=True), strict=True):
+        _hold_error(records[at], without_content(whole)[1])
+    return records
 
 
 def blanked(db: Connection, row: SpanRow, key: str) -> str:

@@ -37,6 +37,7 @@ class Filter:
     failure_mode: str | None = _by(", ".join(FAILURE_MODES))
     finding: str | None = _by("a kind of finding, as `spanloom diagnose` names it")
     subject: str | None = _by("the tool, model or source that a finding is about")
+    error: str | None = _by("the fingerprint of a group of errors, as `spanloom errors` gives it")
     text: str | None = _by("words, in any order, in names, ids, errors or content")
     since: int | None = _by("started at or after this: 24h, 7d, 2027-01-31 or 2027-01-31T09:30+08:00 (default UTC)")
     until: int | None = _by("started before this")

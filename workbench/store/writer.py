@@ -195,7 +195,7 @@ class Writer:
         db = self._db
         ids = [each.row for each in {*chain(*self._tasks.values()), *self._moved} if each not in self._fresh]
         stored = rows.select(db, "id IN :ids", ids=ids) if ids else []
-        older = {row.id: (row, record) for row, record in zip(stored, rows.decode(db, stored), strict=True)}
+        older = {row.id: (row, record) for row, record in zip(stored, rows.decode_with_errors(db, stored), strict=True)}
         tasks = {task: self._summary(members, older) for task, members in self._tasks.items()}
         spans = [self._fresh[member] for member in self._admitted]
         self._encoder.store(spans, (piece for _, searched in tasks.values() for piece in searched), self._counters)

@@ -22,6 +22,7 @@ COMMANDS = {
     "import": "load OTLP JSON files, or traces from Jaeger or Tempo",
     "stats": "measure success, quality, cost and latency",
     "diagnose": "list what went wrong in tasks, with the next step",
+    "errors": "group failed calls by what they say",
     "explain": "say why a metric moved between two periods",
     "compare": "compare one version with another",
     "evaluate": "score stored tasks",

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from spanloom.cli import options
 from spanloom.core.terminal import printable
+from spanloom.workbench.analysis.errors import quoting
 from spanloom.workbench.analysis.findings import TaskFinding, findings, patterns
 from spanloom.workbench.analysis.metrics import show
 from spanloom.workbench.store.core import NotFound, Store
@@ -38,6 +39,7 @@ def run(args: argparse.Namespace) -> None:
             found = [
                 each for each in findings(store, wanted, args.kind, args.limit or -1) if not refs or each.ref in refs
             ]
+            found = quoting(store, found)
         if args.json:
             options.print_json(found)
             return
@@ -66,12 +68,13 @@ def _of_many(store: Store, wanted: Filter, kind: str | None, limit: int) -> list
     if not found:
         return [f"No findings in {counted(tasks, 'task')}." if tasks else "No task matches."]
     lines = []
-    for rank, pattern in enumerate(found[: limit or None], 1):
+    shown = found[: limit or None]
+    for rank, (pattern, latest) in enumerate(zip(shown, quoting(store, [it.example for it in shown]), strict=True), 1):
         roots = f", root cause of {pattern.root_cause_of:,}" if pattern.root_cause_of else ""
         extent = f"in {pattern.tasks:,} of {counted(tasks, 'task')}{roots}"
         lines += [
             f"{rank}. {pattern.title} ({pattern.kind}): {pattern.subject}, {extent}",
-            f"   Latest: {pattern.example.trace_id}  {pattern.example.message}",
+            f"   Latest: {latest.trace_id}  {latest.message}",
             f"   Next: {pattern.next_step}",
             "",
         ]

@@ -6,7 +6,7 @@ from typing import Any
 
 from spanloom.semconv import attributes as A
 from spanloom.semconv.types import FAILURE_MODES, MEMORY_READ, MEMORY_WRITES, FailureMode
-from spanloom.workbench.store.detection import faults, repetition
+from spanloom.workbench.store.detection import errors, faults, repetition
 from spanloom.workbench.store.detection.kinds import KINDS, Sign
 from spanloom.workbench.store.model import LOW_SCORE, StoredSpan, Summary, Task, counted_by_type, has_failed
 
@@ -48,7 +48,12 @@ def annotate(task: Task) -> dict[str, list[dict[str, Any]]]:
         }
         for rank, (sign, penalty) in enumerate(zip(signs, penalties, strict=True))
     ]
-    return {"findings": rows, "memories": _memories(by_type["custom"])}
+    return {"findings": rows, "memories": _memories(by_type["custom"]), **described(task)}
+
+
+def described(task: Task) -> dict[str, list[dict[str, Any]]]:
+    """The rows that follow from its calls alone, whatever anyone has said of it."""
+    return {"errors": errors.of(task)}
 
 
 def _crashed(summary: Summary) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, pairwise
 from operator import attrgetter
 
+from spanloom.processors.error_patterns import party_of
 from spanloom.semconv import attributes as A
 from spanloom.semconv.providers import ending
 from spanloom.workbench.store.detection.kinds import Sign
@@ -69,7 +70,8 @@ def _one_after_another(calls: list[StoredSpan]) -> list[StoredSpan]:
 
 
 def _kind_of_failure(call: StoredSpan) -> str:
-    return "bad_arguments" if call.text(A.FAILURE_MODE) == "argument" else _FAILURE_OF_TYPE[call.type]
+    is_refused = call.type == "tool_call" and party_of(call.attributes, call.error_message) == "call"
+    return "bad_arguments" if is_refused or call.text(A.FAILURE_MODE) == "argument" else _FAILURE_OF_TYPE[call.type]
 
 
 def step_limit(root: StoredSpan, error_type: str | None) -> Iterator[Sign]:

@@ -29,7 +29,7 @@ KINDS = {
         "Bad arguments",
         0.3,
         "argument",
-        "Tighten the tool's schema and description, and return an error that says how.",
+        "The call was at fault, not the service: put the rule that it broke in the tool's description or the prompt.",
     ),
     "tool_failure": Kind(
         "Failing tool", 0.3, "tool", "Read the tool's error, and check its latest version and backend."

@@ -215,7 +215,7 @@ CREATE TABLE errors (
     pattern TEXT,
     PRIMARY KEY (task, kind, name, fingerprint)
 ) WITHOUT ROWID;
-CREATE INDEX errors_alike ON errors (name, fingerprint, start_ns);
+CREATE INDEX errors_alike ON errors (fingerprint, start_ns);
 
 -- The tasks that started in a stretch of time, summed; see totals.py.
 CREATE TABLE totals (
