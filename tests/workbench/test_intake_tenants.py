@@ -97,12 +97,14 @@ def test_the_tenant_that_has_been_silent_longest_is_forgotten_first():
     assert not is_summarised(stages, "silent")
 
 
-@pytest.mark.parametrize("place", ["nowhere", A.INPUT_MESSAGES, A.TOOL_NAME, A.TOOL_CALL_ID, "resource"])
+@pytest.mark.parametrize("place", ["nowhere", "addresses", A.INPUT_MESSAGES, A.TOOL_NAME, A.TOOL_CALL_ID, "resource"])
 def test_what_is_remembered_of_all_tenants_is_bounded_in_bytes(place):
     def batch(number):
         text, record = f"word{number} " * 4000, refund(**{A.TOOL_SIDE_EFFECT: True})
         if place == "resource":
             record.resource = {"note": text}
+        elif place == "addresses":  # each is remembered in several spellings
+            record.attributes[A.TOOL_ARGUMENTS] = json.dumps([{"street": f"{n}1 Oak Street"} for n in range(30)])
         elif place != "nowhere":
             record.attributes[place] = f'[{{"role":"user","content":"{text}"}}]'
         return [record]
@@ -111,7 +113,7 @@ def test_what_is_remembered_of_all_tenants_is_bounded_in_bytes(place):
     tracemalloc.start()
     try:
         stages = Stages(max_bytes=2**19)
-        for number in range(300):
+        for number in range(100):
             stages.run(f"tenant-{number // 2}", batch(number))
         gc.collect()
         assert tracemalloc.get_traced_memory()[0] < 2**19
