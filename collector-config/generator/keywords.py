@@ -72,5 +72,6 @@ def _required(nodes: list[Any]) -> Words:
 def keywords(pattern: str) -> list[str]:
     """Every match of the RE2 pattern, in lower case, holds one of these. The list is empty if none are rare."""
     for_python = re.sub(r"\\x\{(\w+)\}", lambda code: chr(int(code[1], 16)), pattern)
+    for_python = re.sub(r"\\p(?:L|\{\w+\})", r"\\w", for_python)
     words = _required(list(_parser.parse(for_python)))
     return sorted(words) if _worth(words)[0] >= _SHORTEST else []

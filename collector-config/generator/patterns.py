@@ -8,8 +8,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from spanloom.processors.redaction import checks, keyed_values
-from spanloom.processors.redaction.rules import _START, Rule
+from spanloom.processors.redaction import checks, keyed_values, media
+from spanloom.processors.redaction.personal_keys import KEYS, PEOPLE, Kind, with_breaks
+from spanloom.processors.redaction.rules import _NUMBER_START, _START, PERSONAL_DATA, Rule
 
 MARKER = r"\[REDACTED:\w+\]"
 _TOKENS = re.compile(r"\\.|\[\^?(?:\\.|[^\]\\])+\]|\(\??|.", re.DOTALL)  # an escape, a class, an opening, the rest
@@ -76,11 +77,16 @@ def _iban(parts: Parts) -> Iterator[Parts]:
     yield Parts(parts.before, "|".join(forms), r"\b")
 
 
+def _email(parts: Parts) -> Iterator[Parts]:
+    yield parts._replace(value=parts.value.replace(r"-]+\.)+", r"%-]+\.)+"))  # a domain in a query may have escapes
+
+
 _STAND_INS: dict[object, Callable[[Parts], Iterator[Parts]]] = {
     keyed_values.quoted: _quoted,
     keyed_values.bracketed: _bracketed,
     keyed_values.bare: _bare,
     checks.card: _card,
+    checks.email: _email,
     checks.iban: _iban,
 }
 
@@ -94,6 +100,57 @@ def replacements(rule: Rule) -> Iterator[Replacement]:
         # A match uses up the character after it, which the next value may need as the one before it.
         yield from [replacement] * (2 if before and after else 1)
 
+
+def personal_rules() -> Iterator[Rule]:
+    """Values in quotes, numbers and query fields under the keys that need no look at the record around them."""
+    start = rf"(?:[^A-Za-z]|\\[nrt]|(?i:{PEOPLE}|billing|shipping|delivery|home|mailing))"
+    for kind, shape in _PERSONAL_SHAPES.items():
+        key = f"{start}(?i:{with_breaks(KEYS[kind] + _MORE_KEYS.get(kind, ''))})"
+        for quote in "\"'":
+            value = shape.replace("~", rf'(?:[^{quote}"\\\[{{}}@:]|\\+u\w{{4}}|\\+/)')
+            yield Rule(PERSONAL_DATA, rf"""{key}(?:\\*["'])? ?[:=] ?\\*{quote}({value})\\*{quote}""")
+        if kind in ("birth", "postcode", "number"):
+            yield Rule(PERSONAL_DATA, rf"""{key}\\*["']: ?(\d{{4,}})[,}}\s\\]""")
+    keys = with_breaks("|".join(KEYS[kind] for kind in _PERSONAL_SHAPES if kind != "address"))
+    yield Rule(PERSONAL_DATA, rf"""(?:[?&]|\\u0026|%5B)(?i:{keys})(?:%5D)?=([^&"\\\s]+)""")
+
+
+_MORE_KEYS = {"name": "|(?:customer|patient|recipient|passenger|guest|employee|contact)_name"}
+_PERSONAL_SHAPES: dict[Kind, str] = {  # `~` is any character of the value
+    "name": r"(?:\pL|\\+u\w{4})(?:[\pL .,-]|\\+u\w{4}|\b'\b)*",
+    "birth": r"~*\d(?:~|:)*",
+    "street": r"~*(?:[\dA-Z]|\p{Han})~*",
+    "address": r"~*(?:\d~* | ~*\d|[路街巷弄村号室区])~*",
+    "postcode": r"[A-Za-z]{0,2}\d[A-Za-z\d -]{2,9}",
+    "number": r"~*\d\d~*",
+}
+
+
+def form_encoded(rule: Rule) -> Iterator[Replacement]:
+    """A number rule that needs no word before it, for a value as a query or a form has it."""
+    parts = _split(rule.pattern)
+    if parts.before in (_START, _NUMBER_START) or rule.check is checks.international_phone:
+        [parts] = _iban(parts) if rule.check is checks.iban else [parts]
+        value, after = (_TOKENS.sub(_as_in_form, part) for part in parts[1:])
+        yield Replacement(rf"([=+]|%[0-9A-F]{{2}})(?:{value})({after})", f"${{1}}[REDACTED:{rule.name}]${{2}}")
+
+
+def _as_in_form(token: re.Match[str]) -> str:
+    if token[0] == " " or token[0].startswith("[ "):
+        return rf"(?:{token[0]}|\+|%20)"
+    return {r"\(": r"(?:\(|%28)", r"\)": r"(?:\)|%29)", r"\+": "%2B"}.get(token[0], token[0])
+
+
+FORM_ENCODED = r"[=+]\w*\d(?:\+|%20)\w|%[0-9A-F]{2}\w*\d\d"
+
+# OTTL cannot measure a match, so media is its type alone.
+_BASE64 = r"(?:[A-Za-z0-9+/_-]|\\+/)"
+MEDIA = (
+    Replacement(rf"data:([\w.+/-]*)(?:;[\w.=-]+)*;base64,{_BASE64}+=*", "[${1}]"),
+    Replacement(rf"""((?:data|blob|base64|b64_json|content)\\*["']? ?[:=] ?\\*["']){_BASE64}{{256,}}=*""", "${1}[data]"),
+    Replacement(rf"(?:{media.OPENINGS}){_BASE64}{{64,}}=*", "[data]"),
+)
+MAY_BE_MEDIA = r"base64,|[\w+/-]{64}"
 
 # Escapes and look-alikes that no pattern would know. An item keeps them if nothing in it is private.
 UNDISGUISE = (

@@ -92,15 +92,19 @@ def _scan(context: str) -> Iterator[str]:
     yield replace(rest, patterns.UUID_OR_DATE, " x ")
     yield where(f"set({digits}, true)", matches(rest, patterns.DIGITS))
     flags: dict[str, str] = {}
+    in_form = f"{_cache(context, 'form')} == true"
+    yield where(f"set({_cache(context, 'form')}, true)", matches(rest, patterns.FORM_ENCODED))
     numbered = [place for place, rule in enumerate(RULES) if rule.kind == "number"]
     first, end = numbered[0], numbered[-1] + 1
     for rule in RULES[:first]:
         yield from _rule(rule, context, flags)
     yield from (replace(text, *each, f"{digits} == true") for each in patterns.SHIELD)
-    for rule in sorted(RULES[first:end], key=lambda rule: rule.check not in _OUTER):
+    numbers = sorted(RULES[first:end], key=lambda rule: rule.check not in _OUTER)
+    yield from (replace(text, *each, in_form) for rule in numbers for each in patterns.form_encoded(rule))
+    for rule in numbers:
         yield from _rule(rule, context, flags)
     yield replace(text, *patterns.UNSHIELD, f"{digits} == true")
-    for rule in RULES[end:]:
+    for rule in (*RULES[end:], *patterns.personal_rules()):
         yield from _rule(rule, context, flags)
 
 
@@ -114,6 +118,10 @@ def _statements(context: str) -> Iterator[str]:
     yield f"set({text}, String({item}))"
     yield from (replace(text, *each) for each in patterns.UNDISGUISE)
     yield f"set({before}, {text})"
+    if context in _HAS_CONTENT:
+        may_be_media = _cache(context, "media")
+        yield where(f"set({may_be_media}, true)", _HAS_CONTENT[context], matches(text, patterns.MAY_BE_MEDIA))
+        yield from (replace(text, *each, f"{may_be_media} == true") for each in patterns.MEDIA)
     yield from _scan(context)
     # If the text could not be made (a NaN) or parsed back, the originals are dropped all the same.
     yield where(f'set({context}.cache["changed"], true)', either([f"{text} == nil", f"{text} != {before}"]))

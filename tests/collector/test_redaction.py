@@ -1,7 +1,10 @@
 """The gateway's redaction and content rule, on the cases that the SDK is held to."""
 
 import json
+import random
 import re
+from base64 import b64encode
+from urllib.parse import quote, quote_plus, unquote, urlencode
 from urllib.request import Request
 
 import pytest
@@ -9,6 +12,7 @@ from collector.programs import Collector, get
 from collector.traffic import CHAT, NODE, SPANLOOM, log, send, send_counter, send_logs, span
 
 from spanloom.processors.redaction.redactor import Redactor
+from support.personal_cases import KEYED
 from support.receiver import Receiver
 from support.redaction_cases import HARMLESS, PRIVATE, VALUES
 
@@ -75,6 +79,41 @@ def test_harmless_text_stays_bar_the_known_differences(keeping, text):
     assert (arrived.attributes[MESSAGES] != text) == text.startswith(REDACTED_ONLY_AT_THE_GATEWAY), arrived.attributes[
         MESSAGES
     ]
+
+
+@pytest.mark.parametrize("case", [*KEYED, "/find?first_name=«ann»&last_name=«van+Dijk»&zip=«19122»&page=2"])
+def test_personal_data_under_telling_keys(keeping, case):
+    text, expected = re.sub("[«»]", "", case), re.sub("«.*?»", "[REDACTED:personal_data]", case)
+    as_json = json.dumps([{"content": text}], ensure_ascii=False)
+    plain, encoded = keeping(span("chat", CHAT | {MESSAGES: text}), span("chat", CHAT | {MESSAGES: as_json}))
+    assert plain.attributes[MESSAGES] == expected
+    assert json.loads(encoded.attributes[MESSAGES]) == [{"content": expected}]
+
+
+def test_products_tools_and_servers_stay_and_a_numeric_postcode_goes(keeping):
+    kept = {"name": "Desk Lamp", "tool_name": "Search", "address": "db.internal:5432", "gzip": "12345", "price": 19122}
+    [arrived] = keeping(span("chat", CHAT | {MESSAGES: json.dumps({"zip": 19122, **kept})}))
+    assert json.loads(arrived.attributes[MESSAGES]) == {"zip": "[REDACTED:personal_data]", **kept}
+
+
+@pytest.mark.parametrize("quote_via", [quote, quote_plus])
+@pytest.mark.parametrize("form", ["{}", "it is {}, thanks"])
+def test_numbers_and_e_mails_in_a_query(keeping, quote_via, form):
+    wanted = ("card", "iban", "us_ssn", "cn_resident_id", "cn_mobile", "phone", "email")
+    values = [value for value, rule in VALUES if rule in wanted]
+    queries = [urlencode({"page": 2, "q": form.format(value), "n": 1}, quote_via=quote_via) for value in values]
+    for value, arrived in zip(values, keeping(*(span("GET", {"url.query": each}) for each in queries)), strict=True):
+        result = arrived.attributes["url.query"]
+        assert result.startswith("page=2&q=") and result.endswith("&n=1") and "[REDACTED:" in result, value
+        assert not re.search(r"\d{3}|example", unquote(result)), result
+
+
+def test_media_in_kept_content(keeping):
+    data = b64encode(random.Random(0).randbytes(3000)).decode()
+    parts = [{"type": "image", "data": data}, {"url": f"data:image/png;base64,{data}"}, f"see iVBORw0KGgo{data} here"]
+    [arrived] = keeping(span("chat", CHAT | {MESSAGES: json.dumps(parts)}))
+    expected = [{"type": "image", "data": "[data]"}, {"url": "[image/png]"}, "see [data] here"]
+    assert json.loads(arrived.attributes[MESSAGES]) == expected
 
 
 def test_numbers_that_fail_luhn_stay_and_cards_among_them_go(keeping):
