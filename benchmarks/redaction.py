@@ -65,6 +65,17 @@ HOSTILE = {
     "markers": "[REDACTED:email]",
     "e-mails": "ann@example.com ",
     "cards as JSON numbers": "4111111111111111,",
+    "personal keys": '"zip":',
+    "open addresses": '"address":{',
+    "names with no record": '"name":"Ann Lee",',
+    "a known name": '"surname":"Lee" Lee ',
+    "headers with no rows": "password,",
+    "one-row tables": "user,password\n",
+    "lists of headers": '["password",',
+    "spaced headers": " password",
+    "form fields": "a=1+2%2B",
+    "open media": '"data":"iVBORw0KGg',
+    "bytes reprs": "b'\\x89PNG",
     "choices of phone numbers": "call 62345678 or 62345679 or ",
 }
 HALVES = ("tuned on", "held out")
@@ -129,6 +140,7 @@ def hostile(security: SecurityEvents, redactor: redaction.Redactor, sizes: list[
     makers = {name: lambda size, unit=unit: unit * (size // len(unit.encode())) for name, unit in HOSTILE.items()}
     makers["deep nesting"] = lambda size: "[" * (size // 2) + "4111111111111111" + "]" * (size // 2)
     makers["JSON in JSON in JSON..."] = nested
+    makers["different names"] = lambda size: "".join(f'"street":"{n} Oak St" {n} Oak St ' for n in range(size // 36))
     makers["random near-misses"] = soup
     for name, make in makers.items():
         figures = []
@@ -181,6 +193,8 @@ def retail(runs: list[list[dict]], security: SecurityEvents, redactor: redaction
     spent = microseconds(lambda: [redactor.json(run) for run in runs])
     size = sum(len(dumps(run)) for run in runs)
     print(f"redaction of a whole run: {spent / len(runs):.0f} µs, {size / spent:.0f} MB/s")
+    spent = microseconds(partial(conversations, runs))
+    print(f"copying and redacting the prompt of a model call in those runs: {spent / calls(runs):.0f} µs")
     alarms = sum(len(security(model_call(Frozen(run))) or [None]) - 1 for run in runs)
     untrusted = sum(message["role"] in ("user", "tool") for run in runs for message in run)
     print(f"security events: {alarms} in {untrusted} user messages and tool results")
@@ -193,6 +207,18 @@ def retail(runs: list[list[dict]], security: SecurityEvents, redactor: redaction
                 security(model_call(prompt, trace_id))
 
     print(f"security scan of a model call in those loops: {microseconds(replay) / sum(map(len, loops)):.1f} µs")
+
+
+def calls(runs: list[list[dict]]) -> int:
+    return sum(turn["role"] == "assistant" for run in runs for turn in run)
+
+
+def conversations(runs: list[list[dict]]) -> None:
+    render = Render()
+    for run in runs:
+        trace_id = next(ids)
+        for end in (end for end, turn in enumerate(run) if turn["role"] == "assistant"):
+            render(model_call(Frozen(run[:end], list), trace_id))
 
 
 def injections(security: SecurityEvents) -> None:

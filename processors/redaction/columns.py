@@ -23,7 +23,7 @@ _delimiter = re.compile("|".join(f"({each})" for each in _DELIMITERS).encode())
 _CELLS = [
     re.compile(
         rf"""[ ]*+(?:(?P<q>\\*+")(?P<quoted>(?:(?!{_NEWLINE})[^"]|(?P=q)(?P=q)){{0,400}}?)(?P=q)[ ]*+"""
-        rf"""(?={each}|{_NEWLINE}|\\*+"[,}}\]]|$)|(?P<bare>(?:(?!{each}|{_NEWLINE})(?:[^"\\]|\\++[^"]|\\++"(?=[^"]*+"))"""
+        rf"""(?={each}|{_NEWLINE}|\\*+"[,}}\]]|$)|(?P<bare>(?:(?!{each}|{_NEWLINE})(?:[^"\\]|\\++[^"]|(?:\\\\)*+\\")"""
         rf""")*+))(?P<more>{each})?""".encode()
     ).match
     for each in _DELIMITERS

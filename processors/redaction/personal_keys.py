@@ -75,18 +75,18 @@ CAPITALISED = r"[^\W\d_a-z][^\W\d_]*+(?:['’.-][^\W\d_]++)*+"
 FULL_NAME = rf"{CAPITALISED}(?:[.,]? (?:(?:de|del|da|di|van|von|der|la|le|bin|al) )*{CAPITALISED}){{1,3}}"
 _NAME = r"[^\W\d_]++(?:[ .,'’·-]{1,2}[^\W\d_]++){0,6}\.?"
 _NAME_ZH = rf"[{_SURNAMES_ZH}][一-鿿]{{1,3}}"
-_NO_NAME = "(?i:string|str|none|null|unknown|n/?a|required|optional|anonymous)$"
+_NO_NAME = "(?i:string|str|none|null|nan|true|false|unknown|n/?a|required|optional|anonymous)$"
 _NO_STREET = r"(?!.*(?:://|@|\[REDACTED|[{}<>=]))"
 SHAPES: dict[Kind, str] = {
     "name": f"(?!{_NO_NAME}){_NAME}",
     "birth": r"(?=.*\d)[\w ,./:+\\-]{1,40}",
-    "street": rf"{_NO_STREET}(?=.*[\dA-Z\x80-\U0010ffff]).*",
+    "street": rf"(?!{_NO_NAME}){_NO_STREET}(?=.*[\dA-Z\x80-\U0010ffff]).*",
     "address": rf"{_NO_STREET}(?:(?=.*\d)(?=.*[^\W\d]{{3}}).*\S[ ,].*"
     rf"|.* (?i:{STREET_WORDS})\b.*|.*[路街巷弄村号室区].*)",
     "postcode": r"(?=.*\d)[A-Za-z\d]{2,10}(?:[ -][A-Za-z\d]{2,4})?",
     "number": r"(?=(?:\D*\d){4})[A-Za-z\d*][A-Za-z\d *./\\-]{3,40}",
     "person": f"{FULL_NAME}|{_NAME_ZH}",
-    "any name": rf"(?!{_NO_NAME})(?:(?![a-z]+$|[一-鿿]){_NAME}|{_NAME_ZH})",
+    "any name": rf"(?!{_NO_NAME})(?:(?![a-z]+$|[一-鿿]){_NAME}|{_NAME_ZH}|[一-鿿]{{2,3}}|[一-鿿]{{1,3}} \w{{1,4}})",
     "secret": r"(?!(?i:null|none|nan|true|false)$|[*•-]+$|\[REDACTED).+",
 }
 _SHAPES = {kind: re.compile(shape, re.DOTALL) for kind, shape in SHAPES.items()}

@@ -25,6 +25,7 @@ _street = re.compile(rf"(?:(\d\S*) )?(.+) (?:{STREET_WORDS})\b\.?", re.IGNORECAS
 _street_word = re.compile(rf" (?:{STREET_WORDS})\b".encode()).match
 _street_zh = re.compile(r"(?:.*[省市区县])?(.{2,}?[路街道巷弄]\d+号)").match
 _date = re.compile(r"(\d{4})[-/.年](\d\d?)[-/.月](\d\d?)").match
+_has_json_syntax = re.compile(r'["\\\[\]{}]|^[,: ]|^(?:true|false|null)[, ]').search
 _has_han = re.compile("[一-鿿]").search
 _in_marker = re.compile(rb"\[redacted:[\w.#-]*$").search
 _letter_before = re.compile(rb"(?:[a-z]|[\xc3-\xd4][\x80-\xbf]|(?<![a-z])\d+[a-z]+\d+|[a-z]\d+)$").search
@@ -87,8 +88,8 @@ class KnownValues:
         starts, ends = {start for start, _ in names}, {end for _, end in names}
         for start, (text, kind) in found:
             end = start + len(text)
-            if kind == "word" and data[start : start + 1].islower() and start - 1 not in ends and end + 1 not in starts:
-                continue  # "brown" is a colour, unless it stands next to "john"
+            if kind == "word" and not _is_name(data[start:end]) and start - 1 not in ends and end + 1 not in starts:
+                continue  # "brown" is a colour and MIA an airport, unless the rest of the name stands next to it
             if kind == "street" and (suffix := _street_word(folded, end)):
                 end = suffix.end()
             yield start, end, kind == "secret"
@@ -99,6 +100,10 @@ class KnownValues:
         if not text.isascii():
             words.update(char.encode() for char in set(text.decode(errors="ignore")))
         return [form for anchor in self._by_anchor.keys() & words for form in self._by_anchor[anchor]]
+
+
+def _is_name(word: bytes) -> bool:
+    return not word[:1].islower() and not (len(word) <= 3 and word.isascii() and word.isupper())
 
 
 def _anchor(text: bytes) -> bytes:
@@ -135,6 +140,7 @@ def _forms(value: Value) -> set[_Form]:
     return {
         _Form(cased.encode().lower(), kind)
         for form, kind in spell(text)
+        if not _has_json_syntax(form)  # it could be found between two strings, where a marker breaks the JSON
         for cased in (form, form.lower(), form.upper(), form.title())
         if len(cased.encode()) < _OVERLAP
     }
@@ -189,5 +195,5 @@ def _code(text: str) -> Spellings:
 
 
 def _secret(text: str) -> Spellings:
-    if len(text) >= 6 and not text.replace(" ", "").replace("_", "").isalpha() and not re.search(r'["\\\[{]', text):
+    if len(text) >= 6 and not text.replace(" ", "").replace("_", "").isalpha():
         yield text, "secret"

@@ -2,7 +2,7 @@ import json
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from spanloom.policy import Redaction
@@ -79,6 +79,9 @@ documents = st.recursive(
 
 
 @given(documents, documents)
+@example({"address": "[19122, [null]]"}, [[19122, 1]])
+@example(["user,password\nann,hunter\\"], None)
+@example([["last_name", "n"], [True, 1]], None)
 def test_whatever_surrounds_a_value_it_goes_and_json_stays_valid(earlier, later):
     result = json.loads(redactor.json([earlier, {"surname": "Adeyemi"}, later, "for Adeyemi"]))
     assert (len(result), result[1], result[3]) == (4, {"surname": MARKER}, f"for {MARKER}")

@@ -25,6 +25,7 @@ STRUCTURED = [
     '{"address": {"name": "«Ann Okafor»", "line1": "«12 Oak St»", "country": "GB"}}',
     '{"last_name": {"0": "«Okafor»", "1": "«Bello»"}, "name": {"0": "Desk Lamp"}}',
     '{"name": "«王芳»", "性别": "女", "订单": [{"name": "黄瓜", "价格": 3}]}',
+    '[{"name": "«庄桂芝»", "sex": "F"}, {"name": "«前田 幹»", "sex": "M"}]',
     '[{"field": "last_name", "value": "«Okafor»"}, {"field": "colour", "value": "Red"}]',
     """{'last_name': "«O'Brien»", 'zip': «19122», 'born': «datetime.date(1984, 3, 7)», 'count': 3}""",
     "Customer(id=7, name='«Ann Okafor»', cart=[Item(name='Desk Lamp', price=19.5)])",
@@ -42,6 +43,7 @@ STRUCTURED = [
 RECURRING = [
     '{"last_name": "«Okafor»", "id": "«okafor»_17", "note": "Ms «OKAFOR» called.\\n«Okafor»\'s Okaforville order"}',
     '{"first_name": "«Mark»", "last_name": "«Brown»", "login": "«mark».«brown»", "color": "brown", "do": "mark_read"}',
+    '{"first_name": "«Mia»", "last_name": "«Li»", "id": "«mia»_«li»_7", "from": "MIA", "note": "«Mia» likes lilies"}',
     '{"street": "«12 Oak Street»", "note": "to «12 Oak St» or the «Oak Street» door, not 112 Oak Avenue"}',
     '{"zip": "«19122»", "note": "PA «19122». #W19122 costs $19122 or 19122.50", "price": 19122, "item_id": "19122"}',
     '{"dob": "«1984-03-07»", "note": "born «March 7, 1984», ordered March 7, 2026"}',
