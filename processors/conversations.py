@@ -9,7 +9,7 @@ from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
 
 MAX_BYTES = 8 * 2**20
-_ENTRY_BYTES = 1024
+_ENTRY_BYTES, _TRACE_BYTES = 1024, 320
 
 
 class _Ids(NamedTuple):
@@ -31,8 +31,13 @@ class Conversations:
         self._known: Budgeted[Key, KnownValues] = Budgeted(MAX_BYTES)
         self._latest: Recent[int, _Ids] = Recent(4096)  # by trace
 
-    def __bool__(self) -> bool:
-        return bool(self._known)
+    @property
+    def has_values(self) -> bool:
+        return self._known.size > 0
+
+    @property
+    def size(self) -> int:
+        return self._known.size + _TRACE_BYTES * len(self._latest)
 
     def key_of(self, record: SpanRecord) -> Key:
         """Other libraries put ids on some spans only, so a span goes on from its trace's last unless they disagree."""

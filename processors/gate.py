@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.sampling import Sampler
 from spanloom.core.guard import contained
 from spanloom.core.recorder import SPAN_KEY, Sweep, catch_ups, ending, foreign_tools, ids_in
 from spanloom.core.sink import Sink, Stage
-from spanloom.processors import correlate, pipeline
+from spanloom.processors import correlate, pipeline, redaction
 from spanloom.processors.classify import note_start
 from spanloom.processors.classify.kinds import kind_of
 from spanloom.processors.classify.origins import Origins
@@ -22,6 +22,7 @@ from spanloom.processors.engine.sampling import DROPPED, unwrapped
 from spanloom.processors.engine.sdk_spans import from_readable, to_readable, weigh_span
 from spanloom.processors.engine.span_limits import ApplySpanLimits
 from spanloom.processors.engine.worker import SPAN_BYTES, Worker
+from spanloom.processors.limits import drop_content
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
 
@@ -36,7 +37,7 @@ class Gate(otel.CallsOnEnding, SynchronousMultiSpanProcessor):
         self.origins = Origins()
         self.span_limits = ApplySpanLimits()
         stages = pipeline.default_stages() if stages is None else stages
-        self.worker = Worker(self._to_record, [*stages, self.span_limits], sinks)
+        self.worker = Worker(self._to_record, [*stages, drop_content, self.span_limits], sinks)
         self.worker.listener = self._hand_over
         self.after_root: Callable[[], object] | None = None
         """Called when a local root span has ended; a serverless handler flushes there."""
@@ -114,6 +115,7 @@ class Gate(otel.CallsOnEnding, SynchronousMultiSpanProcessor):
             self.origins.note(span, parent)
             note_start(span.context.span_id, context.get(SPAN_KEY))
             correlate.read_baggage(span.context.trace_id, context)
+            redaction.prepare()
         if self.processors() and DROPPED not in (span.attributes or ()):
             self._behind.on_start(span, parent_context)
 

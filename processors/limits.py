@@ -41,6 +41,12 @@ class Limit:
             lost("value", "over SPANLOOM_MAX_CONTENT_BYTES", cuts)
 
 
+def drop_content(record: SpanRecord, /) -> None:
+    """A gate ends with this, so that a sink finds nothing beside a span, whatever stages came before."""
+    if record.content:
+        record.content = {}
+
+
 def _restore_message(record: SpanRecord, message: str) -> None:
     if record.status_code == ERROR:
         record.status_message = message

@@ -21,9 +21,14 @@ class Render:
         self._repeats: Repeats | None = None
         self._policy: policy.Policy | None = None
 
+    @property
+    def size(self) -> int:
+        """About how many bytes it remembers."""
+        return self._conversations.size + (self._repeats.size if self._repeats else 0)
+
     def __call__(self, record: SpanRecord) -> None:
         if not record.content:
-            if self._conversations and not record.native:
+            if self._conversations.has_values and not record.native:
                 self._conversations.key_of(record)  # this may be the one span that names the session
             return
         content, record.content = record.content, {}  # if anything below fails, no text is left on the record

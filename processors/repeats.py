@@ -13,7 +13,8 @@ from spanloom.processors.redaction.recurrence import KnownValues, Value
 from spanloom.processors.redaction.redactor import DROPPED, Draft, Redactor
 
 MAX_BYTES = 6 * 2**20
-_ENTRY_BYTES = 320
+_ENTRY_BYTES, _WORD_BYTES = 320, 100
+_LONGEST_INDEXED = 2**16  # bytes of a text whose words are kept
 _MAX_ITEMS = 4096
 _first_key = re.compile(rb'\[\{"[\w.]{1,32}":').match
 
@@ -34,6 +35,10 @@ class Repeats:
     def __init__(self, redactor: Redactor) -> None:
         self.redactor = redactor
         self._memory: Budgeted[Hashable, Any] = Budgeted(MAX_BYTES)
+
+    @property
+    def size(self) -> int:
+        return self._memory.size
 
     def once(self, content: Frozen) -> Pending:
         """Content that is unlikely to come again."""
@@ -72,31 +77,47 @@ class Repeats:
 
     def by_item(self, data: bytes, is_json: bool) -> Pending:
         """Another library's content, which may hold any of the messages or documents that came before."""
-        items, comma = _items(data)
-        if not all(item in self._memory or _is_object(item) for item in items):
-            items = []
-        drafts = [self._draft(item, True) for item in items] or [self._draft(data, is_json)]
+        opening, pieces, comma = _items(data)
+        drafts = self._item_drafts(opening, pieces)
+        is_whole = not drafts
+        if is_whole:
+            drafts = [self._memory.get((data, is_json)) or self._draft((data, is_json), data, is_json)]
 
         def finish(known: KnownValues | None) -> str:
             done = [self._without(known, draft) if known else draft.data for draft in drafts]
-            return Encoded.of(b"[%s]" % comma.join(done) if items else done[0])
+            return Encoded.of(done[0] if is_whole else b"[%s]" % comma.join(done))
 
-        return frozenset().union(*[draft.values for draft in drafts]), finish
+        return frozenset().union(*[draft.values for draft in drafts if draft.values]), finish
 
-    def _draft(self, data: bytes, is_json: bool) -> Draft:
-        key = data if is_json and data[:1] == b"{" else (data, is_json)  # only an object's bytes vouch for an item
-        draft: Draft | None = self._memory.get(key)
-        if draft is None:
-            draft = self.redactor.draft(data, is_json)
-        size = len(data) + len(draft.data) + _ENTRY_BYTES * len(draft.values)
-        self._remember(key, draft, size, draft.data)
+    def _item_drafts(self, opening: bytes, pieces: list[bytes]) -> list[Draft]:
+        """None at all if a cut fell inside an item, since that may have parted a value from its key."""
+        get = self._memory.get
+        drafts: list[Any] = [get((opening, piece)) for piece in pieces]
+        new = {index: b"%s%s}" % (opening, pieces[index]) for index, draft in enumerate(drafts) if draft is None}
+        if not all(map(_is_object, new.values())):
+            return []
+        for index, item in new.items():
+            drafts[index] = self._draft((opening, pieces[index]), item, True)
+        return drafts
+
+    def _draft(self, key: Hashable, data: bytes, is_json: bool) -> Draft:
+        draft = self.redactor.draft(data, is_json)
+        self._remember(key, draft, len(data) + len(draft.data) + _ENTRY_BYTES * len(draft.values), draft.data)
         return draft
 
     def _without(self, known: KnownValues, draft: Draft) -> bytes:
-        data: bytes | None = self._memory.get(key := (known.stamp, draft.data))
+        """Most messages have no word of any known value, and the others change only when one of theirs is learnt."""
+        if len(draft.data) > _LONGEST_INDEXED:
+            return self.redactor.without(known, draft)
+        if (words := self._memory.get(draft.data)) is None:
+            words = self.redactor.scanner.words(draft.data)
+            self._remember(draft.data, words, len(draft.data) + _WORD_BYTES * len(words), b"")
+        if not (forms := known.forms_among(words)):
+            return draft.data
+        data: bytes | None = self._memory.get(key := (frozenset(forms), draft.data, draft.is_json))
         if data is None:
             data = self.redactor.without(known, draft)
-            self._remember(key, data, len(draft.data) + len(data), data)
+            self._remember(key, data, len(draft.data) + len(data) + _ENTRY_BYTES * len(forms), data)
         return data
 
     def _finished(self, draft: Draft, known: KnownValues | None) -> str:
@@ -126,14 +147,13 @@ def _extended(earlier: bytes, more: bytes) -> bytes:
     return earlier if more == b"[]" else b"".join((memoryview(earlier)[:-1], b",", rest))
 
 
-def _items(data: bytes) -> tuple[list[bytes], bytes]:
-    """The objects of a JSON list, if they begin alike, and what stands between them. A cut may fall inside one."""
+def _items(data: bytes) -> tuple[bytes, list[bytes], bytes]:
+    """A JSON list of objects that begin alike: that beginning, the inside of each, and what stands between them."""
     if (first := _first_key(data)) and data.endswith(b"}]"):
         opening = first[0][1:]
         comma = b", " if data.startswith(b" ", first.end()) else b","
-        pieces = data[first.end() : -2].split(b"}" + comma + opening, _MAX_ITEMS)
-        return [b"%s%s}" % (opening, piece) for piece in pieces], comma
-    return [], b""
+        return opening, data[first.end() : -2].split(b"}" + comma + opening, _MAX_ITEMS), comma
+    return b"", [], b""
 
 
 def _is_object(item: bytes) -> bool:

@@ -147,7 +147,9 @@ FORM_ENCODED = r"[=+]\w*\d(?:\+|%20)\w|%[0-9A-F]{2}\w*\d\d"
 _BASE64 = r"(?:[A-Za-z0-9+/_-]|\\+/)"
 MEDIA = (
     Replacement(rf"data:([\w.+/-]*)(?:;[\w.=-]+)*;base64,{_BASE64}+=*", "[${1}]"),
-    Replacement(rf"""((?:data|blob|base64|b64_json|content)\\*["']? ?[:=] ?\\*["']){_BASE64}{{256,}}=*""", "${1}[data]"),
+    Replacement(
+        rf"""((?:data|blob|base64|b64_json|content)\\*["']? ?[:=] ?\\*["']){_BASE64}{{256,}}=*""", "${1}[data]"
+    ),
     Replacement(rf"(?:{media.OPENINGS}){_BASE64}{{64,}}=*", "[data]"),
 )
 MAY_BE_MEDIA = r"base64,|[\w+/-]{64}"

@@ -34,9 +34,9 @@ _SEPARATOR = rf"(?:(?:{_QUOTE}|\*\*|\])? ?(?:=>|[:=>]|：)(?:\*\*)?|{_QUOTE}, ?{
 _VAGUE = ("person", "any name")
 TELLING_KEYS = with_breaks("|".join(keys for kind, keys in KEYS.items() if kind not in _VAGUE))
 VAGUE_KEYS = with_breaks("|".join(KEYS[kind] for kind in KEYS if kind in _VAGUE))
-# Every tool call has a `name`, so a vague key counts only before what could be a person's name.
+# No key counts before a marker. Every tool call has a `name`, so a vague one needs what could be a person's name.
 PATTERN = (
-    rf"(?i:{TELLING_KEYS}){_SEPARATOR}"
+    rf"""(?i:{TELLING_KEYS}){_SEPARATOR}(?:[^\["'\\ ]|\[[^R]|{_QUOTE}(?:[^\[\\]|\\+u)|\\+u)"""
     rf"|(?i:{VAGUE_KEYS}){_SEPARATOR}(?:[{{\[]|(?:{_QUOTE})?(?:[A-Z]|[^\x00-\x7f])|{_QUOTE}[a-z]+ [a-z])"
 )
 

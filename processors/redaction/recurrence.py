@@ -18,6 +18,7 @@ _MONTHS = "january february march april may june july august september october n
 _LETTERS_ONLY, _DIGITS_ONLY = (
     bytes(byte if chr(byte) in kept else 32 for byte in range(256)) for kept in (ascii_lowercase, digits)
 )
+_ASCII = bytes(range(128))
 _ESCAPED_SPACE = re.compile(rb"\\[nrt]")
 _name_parts = re.compile(r"[^\W\d_]+").findall
 _address_parts = re.compile(r"\\+[nr]|[,\n，]").split
@@ -42,14 +43,14 @@ class Value(NamedTuple):
     text: bytes
 
 
-_FormKind = Literal["name", "word", "street", "other", "secret"]  # a `word` is a name that is an ordinary word too
+FormKind = Literal["name", "word", "street", "other", "secret"]  # a `word` is a name that is an ordinary word too
 
 
-class _Form(NamedTuple):
+class Form(NamedTuple):
     """One way to write a value or a part of it, with its ASCII letters in lower case."""
 
     text: bytes
-    kind: _FormKind
+    kind: FormKind
 
 
 class KnownValues:
@@ -57,7 +58,7 @@ class KnownValues:
         self.values: set[Value] = set()
         self.size = 0
         self.stamp = object()  # another whenever a value is added
-        self._by_anchor: dict[bytes, set[_Form]] = {}
+        self._by_anchor: dict[bytes, set[Form]] = {}
 
     def add(self, values: Iterable[Value]) -> None:
         for value in values:
@@ -76,11 +77,11 @@ class KnownValues:
 
     def find(self, data: bytes) -> Iterator[tuple[int, int, bool]]:
         """The bounds of each recurrence, and whether it is a secret's."""
-        folded = _ESCAPED_SPACE.sub(b"  ", data).lower()
+        folded = _folded(data)
         found = [
             (start, form)
             for low in range(0, len(data), _CHUNK)
-            for form in self._likely(folded[low : low + _CHUNK + _OVERLAP])
+            for form in self.forms_among(_words(folded[low : low + _CHUNK + _OVERLAP]))
             for start in _places(folded, form.text, low)
             if _stands_alone(folded, start, start + len(form.text), form)
         ]
@@ -94,12 +95,24 @@ class KnownValues:
                 end = suffix.end()
             yield start, end, kind == "secret"
 
-    def _likely(self, text: bytes) -> list[_Form]:
-        """One look at the words of a text spares each known value a search of its own."""
-        words = {*text.translate(_LETTERS_ONLY).split(), *text.translate(_DIGITS_ONLY).split()}
-        if not text.isascii():
-            words.update(char.encode() for char in set(text.decode(errors="ignore")))
+    def forms_among(self, words: set[bytes]) -> list[Form]:
+        """All that a text with these words can hold. One look at them spares each value a search of its own."""
         return [form for anchor in self._by_anchor.keys() & words for form in self._by_anchor[anchor]]
+
+
+def words_of(data: bytes) -> set[bytes]:
+    return _words(_folded(data))
+
+
+def _folded(data: bytes) -> bytes:
+    return _ESCAPED_SPACE.sub(b"  ", data).lower()
+
+
+def _words(folded: bytes) -> set[bytes]:
+    words = {*folded.translate(_LETTERS_ONLY).split(), *folded.translate(_DIGITS_ONLY).split()}
+    if not folded.isascii():
+        words.update(map(str.encode, set(folded.translate(None, _ASCII).decode(errors="ignore"))))
+    return words
 
 
 def _is_name(word: bytes) -> bool:
@@ -118,7 +131,7 @@ def _places(folded: bytes, text: bytes, low: int) -> Iterator[int]:
         yield low - 1
 
 
-def _stands_alone(folded: bytes, start: int, end: int, form: _Form) -> bool:
+def _stands_alone(folded: bytes, start: int, end: int, form: Form) -> bool:
     """Whether this is no part of a longer word, a price, an order's id or a marker."""
     lead, first, last = before(folded, start, 32), form.text[0], form.text[-1]
     if lead.endswith(b"\\") or (b"[" in lead and _in_marker(lead)):
@@ -132,13 +145,13 @@ def _stands_alone(folded: bytes, start: int, end: int, form: _Form) -> bool:
     return not runs_on and (is_han or not lead[-1:].isalnum())
 
 
-def _forms(value: Value) -> set[_Form]:
+def _forms(value: Value) -> set[Form]:
     text = value.text.decode(errors="ignore").strip()
     forms = {"secret": _secret, "birth": _birth, "street": _address, "address": _address}.get(value.kind)
     spell = forms or (_code if value.kind in ("postcode", "number") else _name)
     # `bytes.lower` leaves É alone, so each case of such letters is a form of its own.
     return {
-        _Form(cased.encode().lower(), kind)
+        Form(cased.encode().lower(), kind)
         for form, kind in spell(text)
         if not _has_json_syntax(form)  # it could be found between two strings, where a marker breaks the JSON
         for cased in (form, form.lower(), form.upper(), form.title())
@@ -146,7 +159,7 @@ def _forms(value: Value) -> set[_Form]:
     }
 
 
-Spellings = Iterator[tuple[str, _FormKind]]
+Spellings = Iterator[tuple[str, FormKind]]
 
 
 def _name(text: str) -> Spellings:

@@ -12,7 +12,7 @@ import re2
 from spanloom.core.frozen import Frozen
 from spanloom.processors.redaction import media
 from spanloom.processors.redaction.checks import before
-from spanloom.processors.redaction.recurrence import KnownValues, Value
+from spanloom.processors.redaction.recurrence import KnownValues, Value, words_of
 from spanloom.processors.redaction.rules import PERSONAL_DATA, SENSITIVE_KEY, Reader, Rule
 from spanloom.processors.redaction.views import DISGUISED, FORM_ENCODED, View
 
@@ -113,6 +113,17 @@ class Scanner:
             )
 
         return merged(self._in_views(data, self.matching(data), run))
+
+    def words(self, data: bytes) -> set[bytes]:
+        """The words of a text under every reading that `recurring` gives it."""
+        words: set[bytes] = set()
+
+        def run(hits: list[int], text: bytes) -> list[Finding]:
+            words.update(words_of(text))
+            return []
+
+        self._in_views(data, self.matching(data), run)
+        return words
 
     def _in_views(
         self, data: bytes, hits: list[int], run: Callable[[list[int], bytes], list[Finding]], depth: int = 0

@@ -1,6 +1,7 @@
 """Only redacted text crosses from content into a span, whatever stages a user lists."""
 
 from itertools import permutations
+from unittest.mock import Mock
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
@@ -32,7 +33,8 @@ def exported(monkeypatch, configure):
     configure(snapshot_rate=1)
 
     def through(kinds):
-        provider = TracerProvider(active_span_processor=Gate([kind() for kind in kinds]), shutdown_on_exit=False)
+        gate = Gate([kind() for kind in kinds], [sink := Mock()])
+        provider = TracerProvider(active_span_processor=gate, shutdown_on_exit=False)
         provider.add_span_processor(SimpleSpanProcessor(exporter := InMemorySpanExporter()))
         monkeypatch.setattr(driver, "recorder", GateRecorder(Gate.install(provider)))
         with pytest.raises(ValueError), spanloom.get_tracer().span("ours", input_snapshot=TEXT):
@@ -41,6 +43,7 @@ def exported(monkeypatch, configure):
             theirs = {"gen_ai.operation.name": "chat", "gen_ai.input.messages": TEXT}
             provider.get_tracer("library").start_span("chat", attributes=theirs).end()
         provider.shutdown()
+        assert {bool(record.content) for call in sink.accept.call_args_list for record in call.args[0]} == {False}
         return exporter.get_finished_spans()
 
     return through

@@ -156,7 +156,7 @@ def test_memory_is_bounded_in_bytes(monkeypatch):
         rendered(render, (AS_RECORDED["our own"] if number % 2 else list)(messages), trace=number + 1)
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert held < 3 * 2**17
+    assert render.size <= 2 * 2**17 and held < 3 * 2**17
 
 
 @needs_data

@@ -104,11 +104,18 @@ def test_the_example_of_redaction_alone(tmp_path):
     assert json.loads(done.stdout)["name"] == "mail [REDACTED:email]"
 
 
+def test_the_example_of_personal_data(tmp_path):
+    given, shown = examples("text")[0].split("\n\n")
+    assert inputs(run(tmp_path, SAY + f"say({given!r})")) == [shown.strip().replace("[…]", "[REDACTED:personal_data]")]
+    [off] = [each for each in examples("toml") if "personal_data" in each]
+    assert inputs(run(tmp_path, SAY + f"say({given!r})", policy=off)) == [given]
+
+
 def test_the_example_policy(tmp_path):
-    source = SAY + "say('EMP-123456 support@example.com a@example.org 203.0.113.7 dateOfBirth=May')"
+    source = SAY + "say('EMP-123456 support@example.com a@example.org 203.0.113.7 bloodType=AB')"
     [text] = inputs(run(tmp_path, source, policy=examples("toml")[0]))
     assert re.sub(r"#\w{8}", "", text) == (
-        "[REDACTED:employee_id] support@example.com a@example.org 203.0.113.7 dateOfBirth=[REDACTED:sensitive_key]"
+        "[REDACTED:employee_id] support@example.com a@example.org 203.0.113.7 bloodType=[REDACTED:sensitive_key]"
     )
 
 
@@ -138,6 +145,14 @@ class Spy:
 
 sys.meta_path.insert(0, Spy())
 """
+
+
+def test_the_policy_s_callable_is_ready_for_another_library_s_first_span(tmp_path):
+    (tmp_path / "scrub.py").write_text("def text(text): return text.replace('Falcon', '[project]')")
+    source = IMPORTS_BY_THREAD + SAY + "trace.get_tracer('web').start_span('GET Falcon').end()"
+    receiver = run(tmp_path, source, policy='[redaction]\ncallable = "scrub:text"')
+    assert [span.name for span in receiver.spans] == ["GET [project]"]
+    assert "scrub" not in receiver.done.stdout
 
 
 @pytest.mark.parametrize("when", ["at start", "later"])

@@ -38,13 +38,7 @@ class Budgeted(Generic[K, V]):
 
     def __init__(self, limit: int) -> None:
         self._entries: OrderedDict[K, tuple[V, int]] = OrderedDict()
-        self._room = limit
-
-    def __len__(self) -> int:
-        return len(self._entries)
-
-    def __contains__(self, key: K) -> bool:
-        return key in self._entries
+        self.limit, self.size = limit, 0
 
     def get(self, key: K) -> V | None:
         entry = self._entries.get(key)
@@ -52,8 +46,8 @@ class Budgeted(Generic[K, V]):
 
     def put(self, key: K, value: V, size: int) -> None:
         if old := self._entries.pop(key, None):
-            self._room += old[1]
+            self.size -= old[1]
         self._entries[key] = value, size
-        self._room -= size
-        while self._room < 0:
-            self._room += self._entries.popitem(last=False)[1][1]
+        self.size += size
+        while self.size > self.limit:
+            self.size -= self._entries.popitem(last=False)[1][1]
