@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from spanloom.core import finish_reasons
 from spanloom.core.bounded import Budgeted, Recent
 from spanloom.core.frozen import Frozen, as_bytes, continuation, dumps, parsed
 from spanloom.core.guard import lost
@@ -13,9 +12,8 @@ from spanloom.processors import redaction
 from spanloom.processors.redaction.scanner import Scanner, Unavailable
 from spanloom.processors.security.injection import SIGNS, assess
 from spanloom.semconv import attributes as A
+from spanloom.semconv import providers
 from spanloom.semconv.record import SpanRecord
-
-ERROR_CODES = {"content_filter", "content_policy_violation", "responsibleaipolicyviolation", "data_inspection_failed"}
 
 _SOURCES = {
     A.SYSTEM_INSTRUCTIONS: "system",
@@ -91,14 +89,14 @@ class SecurityEvents:
 def _blocked(attributes: dict[str, Any]) -> list[_Finding]:
     if attributes.get(A.SPAN_TYPE) != "llm_call" or A.DUPLICATE in attributes:
         return []
-    if A.ERROR_CODE in attributes and (code := str(attributes[A.ERROR_CODE]).lower()) in ERROR_CODES:
+    if A.ERROR_CODE in attributes and (code := str(attributes[A.ERROR_CODE]).lower()) in providers.FILTER_CODES:
         return [_Finding("content_filter", code, "user_input")]
     if attributes.get(A.ERROR_CODE) == "refusal":
         return [_Finding("refusal", "refusal", "output")]
     reasons = attributes.get(A.FINISH_REASONS) or ()
     for reason in reasons if isinstance(reasons, tuple | list) else (reasons,):
-        if (word := finish_reasons.keyword(str(reason))) in finish_reasons.BLOCKED:
-            return [_Finding(finish_reasons.BLOCKED[word], word, "output")]
+        if (ending := providers.ending(str(reason))) in providers.BLOCKING:
+            return [_Finding(ending, providers.keyword(str(reason)), "output")]
     return []
 
 

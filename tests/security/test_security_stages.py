@@ -34,6 +34,8 @@ def test_a_finding_is_reported_once_in_a_trace(text, expected):
 
 def test_filters_and_refusals():
     assert kinds(SecurityEvents(), attributes={A.FINISH_REASONS: ("content_filter",)}) == ["content_filter"]
+    assert kinds(SecurityEvents(), attributes={A.FINISH_REASONS: ("FinishReason.SAFETY",)}) == ["content_filter"]
+    assert kinds(SecurityEvents(), attributes={A.ERROR_CODE: "DataInspectionFailed"}) == ["content_filter"]
     assert kinds(SecurityEvents(), attributes={A.ERROR_CODE: "refusal"}) == ["refusal"]
 
 
