@@ -1,6 +1,6 @@
 """A finished span as plain, mutable data: what the gate's stages, the backends and the workbench work on."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final, Literal, NamedTuple
 
@@ -76,7 +76,9 @@ class SpanRecord:
     unread: Mapping[str, Any] | None = None
     """Fields of the SDK's span that no stage reads and OTLP lacks. The application's processors get them back."""
     author: Author | None = None
-    """Whose code started another instrumentation's span. It is known only in the process that made the span."""
+    """Whose code started another instrumentation's span, or added events or links to ours. It is not exported."""
+    library_keys: Collection[str] = ()
+    """The attributes that an AI library set on a span of ours."""
     in_agent_work: bool = False
     """True on another instrumentation's span if its trace has begun agent work."""
     in_agent_scope: bool = False

@@ -8,7 +8,7 @@ from spanloom.processors.classify.duplicates import Layers, demote
 from spanloom.processors.classify.kinds import is_agent_span, kind_of, set_status
 from spanloom.processors.classify.labels import Writer
 from spanloom.processors.classify.places import places
-from spanloom.processors.classify.withhold import withhold_attributes, withhold_names
+from spanloom.processors.classify.withhold import withhold_additions, withhold_attributes, withhold_names
 from spanloom.processors.classify.writers import writer_of
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import ERROR, SpanRecord
@@ -28,6 +28,8 @@ class Classify:
 
     def __call__(self, record: SpanRecord, /) -> None:
         if record.native:
+            if record.library_keys or record.author:
+                withhold_additions(record)
             if places:  # only where another instrumentation is at work
                 self._place_native(record)
             return

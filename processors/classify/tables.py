@@ -251,6 +251,7 @@ CONTENT_KEYS = (
 )
 WITHHELD_PREFIX = "spanloom.withheld."
 """In a snapshot, the text that stood in a name, a label or a link."""
+WITHHELD_NAME = WITHHELD_PREFIX + "name"
 CONTENT_PREFIXES = (
     WITHHELD_PREFIX,
     *("gen_ai.prompt.variable.", "llm.prompt_template.", "traceloop.prompt.template", "metadata."),

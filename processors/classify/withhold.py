@@ -9,13 +9,12 @@ from spanloom.processors.classify.labels import WITHHELD, Writer
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import Event, ScopeAttributes, SpanRecord
 
+_LABELS = frozenset(A.REGISTRY) - A.CONTENT
+
 
 def withhold_attributes(record: SpanRecord, writer: Writer) -> None:
     _move(record.attributes, "", record.content, writer)
-    for event in record.events:
-        _move(event.attributes, f"{event.name if labels.is_key(event.name) else 'event'}.", record.content, writer)
-    for link in record.links:
-        _move(link.attributes, f"{T.WITHHELD_PREFIX}link.", record.content, writer)
+    _move_from_parts(record, writer)
     if record.scope.attributes:  # they configure a tracer, and its vendor's exporter may read them
         kept = ScopeAttributes(record.scope.attributes)
         _move(kept, f"{T.WITHHELD_PREFIX}scope.", record.content, Writer.UNKNOWN)
@@ -29,18 +28,40 @@ def withhold_names(record: SpanRecord, writer: Writer) -> None:
     said = filter(labels.says_content, content.keys() - {T.FILLED_NAME})
     texts = [content[name] for name in said if isinstance(content[name], str)]
     for fields in (attributes, *(it.attributes for it in record.events), *(it.attributes for it in record.links)):
-        for name in (A.REGISTRY.keys() & fields.keys()) - A.CONTENT:
-            value = fields[name]
-            if labels.is_content(name, value, writer) or (name in T.GIVEN_NAMES and _quotes(str(value), texts)):
-                _hold(content, T.WITHHELD_PREFIX + name, value)
-                fields[name] = WITHHELD
+        _hide_labels(fields, content, writer, texts)
     if writer is Writer.LIBRARY and record.scope.name.startswith(T.NAMED_BY_APPLICATION):
         writer = Writer.UNKNOWN
     if not labels.is_plain_name(record.name, writer) or _quotes(record.name, texts):
         name, record.name = record.name, _conventional_name(attributes)
         if name != record.name:
-            content[f"{T.WITHHELD_PREFIX}name"] = name
+            content[T.WITHHELD_NAME] = name
     record.events = tuple(_named_plainly(event, content, writer) for event in record.events)
+
+
+def withhold_additions(record: SpanRecord) -> None:
+    """For a span of ours on which an AI library has written."""
+    added = {name: record.attributes.pop(name) for name in record.library_keys if name in record.attributes}
+    _move(added, "", record.content, Writer.LIBRARY)
+    _hide_labels(added, record.content, Writer.LIBRARY, [])
+    record.attributes.update(added)
+    if record.author is not None:
+        _move_from_parts(record, Writer.LIBRARY)
+        record.events = tuple(_named_plainly(event, record.content, Writer.LIBRARY) for event in record.events)
+
+
+def _move_from_parts(record: SpanRecord, writer: Writer) -> None:
+    for event in record.events:
+        _move(event.attributes, f"{event.name if labels.is_key(event.name) else 'event'}.", record.content, writer)
+    for link in record.links:
+        _move(link.attributes, f"{T.WITHHELD_PREFIX}link.", record.content, writer)
+
+
+def _hide_labels(fields: dict[str, Any], content: dict[str, Any], writer: Writer, texts: list[str]) -> None:
+    for name in _LABELS.intersection(fields):
+        value = fields[name]
+        if labels.is_content(name, value, writer) or (name in T.GIVEN_NAMES and _quotes(str(value), texts)):
+            _hold(content, T.WITHHELD_PREFIX + name, value)
+            fields[name] = WITHHELD
 
 
 def _move(fields: dict[str, Any], prefix: str, content: dict[str, Any], writer: Writer) -> None:

@@ -1,5 +1,6 @@
 """A span of ours while it is open. It does the least that the API allows; the gate does the rest later, in batches."""
 
+import sys
 from collections.abc import Mapping
 from time import time_ns
 from typing import Any
@@ -10,12 +11,14 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Span, SpanContext, Status, StatusCode, TraceFlags, TraceState
 
 from spanloom.core.bounded import weigh
-from spanloom.core.guard import lost
+from spanloom.core.guard import contained, lost
 from spanloom.core.recorder import Ids
+from spanloom.processors.classify import authors, labels
+from spanloom.processors.classify.tables import WITHHELD_NAME
 from spanloom.processors.engine.sdk_spans import exception_attributes, link_to, resource_attributes, to_readable
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation, encode
-from spanloom.semconv.record import CLIENT, ERROR, INTERNAL, Event, Link, Scope, SpanRecord
+from spanloom.semconv.record import CLIENT, ERROR, INTERNAL, Author, Event, Link, Scope, SpanRecord
 from spanloom.version import __version__
 
 SCOPE = Scope("spanloom", __version__)
@@ -42,6 +45,8 @@ class LightSpan(Span, ReadableSpan):
     _added: dict[str, Any] | None = None
     _added_events: tuple[Event, ...] = ()
     _added_links: tuple[Link, ...] = ()
+    _library_keys: frozenset[str] = frozenset()
+    _author: Author | None = None
     _dropped = (0, 0, 0)
     _span_context: SpanContext | None = None
 
@@ -89,6 +94,8 @@ class LightSpan(Span, ReadableSpan):
     def hand_in(self, resource: Resource) -> SpanRecord:
         """The ended span's record. Other records link to the span, so it must not keep private text alive."""
         record = self.to_record(resource)
+        if self._author or self._library_keys:
+            record.author, record.library_keys = self._author, self._library_keys
         self.op = Operation(type=self.op.type, name=self.op.name, status=self.op.status) if self.announced else _ENDED
         self._added = None
         if self._added_events:
@@ -120,6 +127,8 @@ class LightSpan(Span, ReadableSpan):
             self._added = {}
         if key in self._added or (limit := self.limits.max_span_attributes) is None or len(self._added) < limit:
             self._added[str(key)] = self._kept(value)
+            if _is_library_calling():
+                self._library_keys |= {str(key)}
         else:
             self._drop(0, "attribute")
 
@@ -130,6 +139,7 @@ class LightSpan(Span, ReadableSpan):
     def add_event(self, name: str, attributes: Any = None, timestamp: int | None = None) -> None:
         if self.is_recording():
             self._added_events += (Event(str(name), timestamp or time_ns(), self._kept(attributes or {})),)
+            self._note_author()
             if (limit := self.limits.max_events) is not None and len(self._added_events) > limit:
                 self._added_events = self._added_events[1:]
                 self._drop(1, "event")
@@ -137,9 +147,14 @@ class LightSpan(Span, ReadableSpan):
     def add_link(self, context: SpanContext, attributes: Any = None) -> None:
         if self.is_recording() and context.is_valid:
             self._added_links += (link_to(context, self._kept(attributes or {})),)
+            self._note_author()
             if (limit := self.limits.max_links) is not None and len(self._added_links) > limit:
                 self._added_links = self._added_links[1:]
                 self._drop(2, "link")
+
+    def _note_author(self) -> None:
+        if _is_library_calling():
+            self._author = "ai library"
 
     def _kept(self, value: Any) -> Any:
         value = _copy(value)
@@ -152,7 +167,9 @@ class LightSpan(Span, ReadableSpan):
         lost(thing, "too many on a span")
 
     def update_name(self, name: str) -> None:
-        if self.is_recording():
+        if _is_library_calling() and not labels.is_plain_name(str(name), labels.Writer.LIBRARY):
+            self.set_attribute(WITHHELD_NAME, str(name))
+        elif self.is_recording():
             self.op.name = str(name)
 
     def set_status(self, status: Status | StatusCode, description: str | None = None) -> None:
@@ -192,6 +209,17 @@ class LightSpan(Span, ReadableSpan):
 
 
 _ENDED = Operation(type="custom", name="ended")
+
+
+def _is_library_calling() -> bool:
+    """Whether an AI library is writing to what it takes for its own current span."""
+    with contained:
+        frame = sys._getframe(1)
+        while frame.f_back is not None and frame.f_globals is globals():
+            frame = frame.f_back
+        is_ours = str(frame.f_globals.get("__name__")).startswith("spanloom.")
+        return not is_ours and authors.of_file(frame.f_code.co_filename) == "ai library"
+    return True
 
 
 def _copy(value: Any, depth: int = 0) -> Any:

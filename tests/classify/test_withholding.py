@@ -130,6 +130,21 @@ def test_a_snapshot_keeps_the_text_redacted(spans, acme, configure):
     assert span.attributes["spanloom.withheld.attributes"].startswith('{"to [REDACTED:email')
 
 
+@pytest.mark.parametrize("rate", [0, 1])
+def test_what_it_writes_on_a_span_of_ours_is_content_too(spans, acme, configure, rate):
+    configure(snapshot_rate=rate)
+    with spanloom.get_tracer().span("check the stock", span_type="agent_step"):
+        trace.get_current_span().set_attribute("note", "two are left")
+        acme.annotate("Find the zebra")
+    [span] = spans.all()
+    assert (span.name, span.attributes["note"], span.attributes["acme.model"]) == (
+        "check the stock",
+        "two are left",
+        "small",
+    )
+    assert exported(spans).count("zebra") == 4 * rate
+
+
 def test_ordinary_spans_within_its_work_keep_their_attributes(spans, acme):
     own = {"message": "two are left", "query": "shoes"}
     query = {"db.system.name": "sqlite", "db.query.text": "SELECT 1 FROM stock"}
