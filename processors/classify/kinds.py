@@ -1,6 +1,7 @@
 """Tells what a span is: whether it is an agent's, its type, and how it ended."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from spanloom.processors.classify import authors
@@ -10,6 +11,7 @@ from spanloom.semconv.record import ERROR, UNSET, SpanRecord
 from spanloom.semconv.types import SpanType, Status
 
 _AMBIENT, _ORDINARY = frozenset(T.AMBIENT), frozenset(T.ORDINARY)
+_MAX_REMEMBERED = 2048  # characters
 
 
 def is_agent_span(record: SpanRecord) -> bool:
@@ -25,7 +27,13 @@ def is_agent_span(record: SpanRecord) -> bool:
 
 
 def names_agent_work(names: Iterable[str]) -> bool:
-    return any(name.startswith(T.NAMESPACES) and name not in _AMBIENT for name in names)
+    joined = "\0".join(names)  # spans of one kind have the same names, so they are read once
+    return _names_agent_work(joined) if len(joined) <= _MAX_REMEMBERED else _names_agent_work.__wrapped__(joined)
+
+
+@lru_cache(maxsize=1024)
+def _names_agent_work(joined: str) -> bool:
+    return any(name.startswith(T.NAMESPACES) and name not in _AMBIENT for name in joined.split("\0"))
 
 
 def is_ordinary(names: Iterable[str]) -> bool:

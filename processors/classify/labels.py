@@ -5,8 +5,8 @@ The patterns match a whole text, and are written for RE2 too: the Collector's ru
 
 import re
 from collections.abc import Iterable, Mapping
-from enum import Enum
-from functools import lru_cache
+from enum import StrEnum
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import re2
@@ -21,7 +21,7 @@ SHORTEST_QUOTE = 4
 """A shorter text may stand in a name by chance."""
 
 
-class Writer(Enum):
+class Writer(StrEnum):
     """Who wrote an attribute, which decides how far it is doubted."""
 
     LIBRARY = "an AI library"
@@ -56,6 +56,7 @@ _SHAPE = re.compile("|".join(f"(?P<{letter}>{pattern})" for letter, pattern in S
 # Names
 
 KEY = r"[\w.:/-]*"
+_KEY = re.compile(KEY, re.ASCII)
 
 
 def _ending(words: Iterable[str]) -> str:
@@ -115,23 +116,24 @@ NAMES = {Writer.LIBRARY: _PLAIN_NAME, Writer.UNKNOWN: _SHORT_NAME}
 
 
 def shape_of(value: Any) -> str:
-    if isinstance(value, int | float | None):
-        return "n"
-    text = dumps(value).decode() if isinstance(value, list | tuple | dict) else value
-    found = isinstance(text, str) and len(text) <= MAX_LABEL and _SHAPE.fullmatch(text)
-    return found.lastgroup or TEXT if found else TEXT
+    if isinstance(value, str):
+        found = _SHAPE.fullmatch(value) if len(value) <= MAX_LABEL else None
+        return (found and found.lastgroup) or TEXT
+    if isinstance(value, list | tuple | dict):
+        return shape_of(dumps(value).decode())
+    return "n" if isinstance(value, int | float | None) else TEXT
 
 
 def is_key(name: str) -> bool:
     """False for an attribute name that may be text itself."""
-    return len(name) <= MAX_LABEL and re.fullmatch(KEY, name, re.ASCII) is not None
+    return len(name) <= MAX_LABEL and _KEY.fullmatch(name) is not None
 
 
 def is_content(name: str, value: Any, writer: Writer) -> bool:
     if len(name) > MAX_LABEL:
         return writer is not Writer.APPLICATION
     allowed = _allowed_shapes(name, writer)
-    return len(allowed) < len(_EVERY) and shape_of(value) not in allowed
+    return not allowed or (len(allowed) < len(_EVERY) and shape_of(value) not in allowed)
 
 
 def only_metadata(fields: Mapping[str, Any], writer: Writer) -> dict[str, Any]:
@@ -141,8 +143,12 @@ def only_metadata(fields: Mapping[str, Any], writer: Writer) -> dict[str, Any]:
 def is_plain_name(name: str, writer: Writer) -> bool:
     if writer not in NAMES or name == WITHHELD:
         return True
-    # `re` would backtrack for seconds over a few long identifiers.
-    return len(name) <= MAX_LABEL and re2.fullmatch(NAMES[writer].encode(), name.encode(errors="replace")) is not None
+    return len(name) <= MAX_LABEL and _plain_names(writer).fullmatch(name.encode(errors="replace")) is not None
+
+
+@cache
+def _plain_names(writer: Writer) -> Any:
+    return re2.compile(NAMES[writer].encode())  # `re` would backtrack over a few long identifiers
 
 
 def says_content(name: str) -> bool:
