@@ -29,8 +29,9 @@ def learn(trace_id: int, attributes: Mapping[str, Any]) -> None:
             if known is None:
                 known = _known.put(trace_id, {})
             if known.setdefault(name, attributes[name]) != attributes[name] and name in A.IDENTITIES:
-                # With two users or tenants in a trace, what only one of them has said is not the other's.
-                known.update(dict.fromkeys(_PERSONAL if name in (A.USER_ID, A.TENANT_ID) else (name,)))
+                known[name] = None
+                if name in (A.USER_ID, A.TENANT_ID):  # what only one of two people has said is not the other's
+                    known.update({each: None for each in _PERSONAL if known.get(each) != attributes.get(each)})
 
 
 def read_baggage(trace_id: int, context: Context) -> None:
