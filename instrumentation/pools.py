@@ -8,6 +8,7 @@ from typing import Any
 
 from opentelemetry.context import Context, attach, detach, get_current
 
+from spanloom.core.guard import contained
 from spanloom.core.patching import Function, patch
 from spanloom.instrumentation import driver, loops
 
@@ -20,7 +21,8 @@ def _carrying_context(submit: Function) -> Function:
     def wrapper(pool: Any, work: Function, /, *args: Any, **kwargs: Any) -> Any:
         # An interpreter pool pickles its work, and a context cannot be pickled.
         if driver.recorder is not None and type(pool).__name__ != "InterpreterPoolExecutor":
-            work = partial(_run, get_current(), loops.latest.get(), monotonic(), work)
+            with contained:
+                work = partial(_run, loops.with_evidence(get_current()), loops.latest.get(), monotonic(), work)
         return submit(pool, work, *args, **kwargs)
 
     return wrapper

@@ -4,12 +4,11 @@ The thread's last task says only where to look first. Evidence is what the appli
 arguments that it runs with, or the model's reply in its hands.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
-from types import FrameType
-from typing import Any
+from typing import Any, cast
 
-from opentelemetry.context import Context
+from opentelemetry.context import Context, create_key
 
 from spanloom.core.frozen import dumps
 from spanloom.core.recorder import TRACE_KEY, Ids
@@ -18,6 +17,7 @@ from spanloom.instrumentation.loops.loop import Loop
 from spanloom.instrumentation.loops.registry import registry
 from spanloom.instrumentation.loops.whereabouts import ambient_in, conflict, own_loop, person, same_person
 
+_SUBMITTER_KEY = create_key("spanloom-submitter")
 _MAX_HELPERS = 6  # functions between a loop and the line that speaks of it
 _SCALARS = (str, int, float, bool)
 
@@ -39,24 +39,24 @@ class Work:
             if len(agreeing) < len(registry.waiting):  # an older task may have asked for the very same
                 alike = self._possible([], [key for loop in agreeing for key in loop.asked])
                 agreeing += [loop for loop in alike if loop not in agreement and loop.step is not None]
-            return self._choose(self._declared(agreeing) or agreeing, stack.frames(), proven=True)
+            return self._choose(self._declared(agreeing) or agreeing, self._in_hand(), proven=True)
         if declared := self._declared(list(agreement)):
-            return self._choose(declared, stack.frames(), proven=True)
-        return self._choose([loop for loop, agrees in agreement.items() if agrees is None], stack.frames())
+            return self._choose(declared, self._in_hand(), proven=True)
+        return self._choose([loop for loop, agrees in agreement.items() if agrees is None], self._in_hand())
 
     def speaks_of(self, loops: list[Loop]) -> Loop | None:
         """The task that a log record, a score or the like is about."""
         if not loops:
             return None
         if declared := self._declared(loops):
-            return self._own if self._own in declared else self._choose(declared, stack.frames(), proven=True)
+            return self._own if self._own in declared else self._choose(declared, self._in_hand(), proven=True)
         callers = list(islice(stack.frames(), _MAX_HELPERS))
         for caller in callers:
             # A function that has gone back to an earlier line may still hold the reply to its last job.
             current = [loop for loop in loops if (stack.progress(caller, loop.callers) or 0) >= 0]
             in_hand = stack.marks_in(caller)
             if any(loop.reply_marks() & in_hand for loop in current):
-                found = self._choose(current, [caller])
+                found = self._choose(current, [in_hand])
                 # An outer function may have called this one for somebody else.
                 return found if found and (caller is callers[0] or not person(found.ids)) else None
         # A second run of a function can look like the first, so this is not enough where a task is somebody's.
@@ -65,6 +65,13 @@ class Work:
             return None
         moves = (stack.progress(caller, own.callers) for caller in callers)
         return own if next((move for move in moves if move is not None), 0) > 0 else None
+
+    def _in_hand(self) -> Iterator[set[int]]:
+        """What each caller holds, outwards; then what the code held that gave this work to a pool, or awaits it."""
+        yield from map(stack.marks_in, stack.frames())
+        yield from cast(list[set[int]], self._context.get(_SUBMITTER_KEY, ()))
+        if self._own is not None and self._own.asker is not None:
+            yield from map(stack.marks_in, stack.awaiting(self._own.asker()))
 
     def _possible(self, loops: list[Loop | None], keys: Iterable[int]) -> list[Loop]:
         loops += [loop for key in keys for loop in registry.by_reply.get(key, ())]
@@ -88,15 +95,15 @@ class Work:
         people = {frozenset(person(loop.ids).items()) for loop in inside}
         return [loop for loop in loops if loop in inside] if len(people) == 1 else []
 
-    def _choose(self, loops: list[Loop], frames: Iterable[FrameType], proven: bool = False) -> Loop | None:
+    def _choose(self, loops: list[Loop], hands: Iterable[set[int]], proven: bool = False) -> Loop | None:
         """The one of which the code holds most. That must include its reply, unless one of them is `proven`."""
         if not loops or (proven and len(loops) == 1):
             return loops[0] if loops else None
         replies, in_hand = {loop: loop.reply_marks() for loop in loops}, set()
         marks = {loop: replies[loop] | loop.request_marks() for loop in loops}
         best = loops if proven else []
-        for frame in frames:
-            in_hand |= stack.marks_in(frame)
+        for hand in hands:
+            in_hand |= hand
             held = {loop: marks[loop] & in_hand for loop in loops if proven or replies[loop] & in_hand}
             everything = set().union(*held.values())
             best = [loop for loop in held if held[loop] == everything]
@@ -106,6 +113,13 @@ class Work:
         own = self._own
         alike = own in best and all((marks[loop], loop.digest) == (marks[own], own.digest) for loop in best)
         return own if alike else None
+
+
+def with_evidence(context: Context) -> Context:
+    """The context for work that is given to a pool, whose thread will not see the submitter's frames."""
+    if (loop := own_loop({}, with_task=True)) is None or loop.step is None:
+        return context
+    return Context({**context, _SUBMITTER_KEY: list(map(stack.marks_in, islice(stack.frames(), _MAX_HELPERS)))})
 
 
 def agree(asked: Any, given: Any) -> bool | None:

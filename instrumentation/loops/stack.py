@@ -4,13 +4,16 @@ import dis
 import sys
 from collections.abc import Iterator, Mapping
 from itertools import islice
-from types import FrameType
+from types import CoroutineType, FrameType
 from typing import Any
+from weakref import ref
 
 from spanloom.core.frozen import parsed
 from spanloom.instrumentation.loops.history import call_mark, text_key
 
-_MESSENGERS = frozenset(("spanloom", "opentelemetry", "logging", "structlog", "loguru", "contextlib"))
+_MESSENGERS = frozenset(
+    ("spanloom", "opentelemetry", "logging", "structlog", "loguru", "contextlib", "concurrent", "asyncio")
+)
 _HOLDERS = ("id", "choices", "message", "messages", "content", "text", "output", "tool_calls")
 _ARGUMENTS = ("arguments", "input", "args")
 _MAX_VALUES = 1024  # that are looked at in a frame
@@ -28,6 +31,21 @@ def frames() -> Iterator[FrameType]:
         if str(frame.f_globals.get("__name__")).partition(".")[0] not in _MESSENGERS:
             yield frame
         frame = frame.f_back
+
+
+def running_task() -> ref[Any] | None:
+    asyncio: Any = sys.modules.get("asyncio")
+    task = asyncio.current_task() if hasattr(asyncio, "current_task") and asyncio._get_running_loop() else None
+    return None if task is None else ref(task)
+
+
+def awaiting(task: Any) -> list[FrameType]:
+    """The frames of a suspended asyncio task, from the innermost outwards."""
+    found, coroutine = [], task and task.get_coro()
+    while type(coroutine) is CoroutineType and not coroutine.cr_running and coroutine.cr_frame is not None:
+        found.append(coroutine.cr_frame)
+        coroutine = coroutine.cr_await
+    return found[::-1]
 
 
 def positions() -> Positions:

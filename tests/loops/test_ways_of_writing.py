@@ -1,6 +1,7 @@
 """Loops as people really write them."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain_core.tools import tool
@@ -320,3 +321,31 @@ def test_a_score_from_a_helper_needs_the_reply_if_the_task_is_somebodys(
     reply = ask(opening(), tools=TOOLS, **({"user": user} if user else {}))
     grade(reply if passes_reply else None)
     assert traces(spans) == (1 if joins else 2)
+
+
+@pytest.mark.parametrize("how", ["gather", "to_thread", "pool"])
+def test_equal_tool_calls_that_run_beside_their_loops(provider, spans, ask, how):
+    @spanloom.tool
+    def news(topic):
+        return "ok"
+
+    async def read(topic):
+        return news(topic)
+
+    async def agent(user):
+        reply = ask(opening(), tools=TOOLS, user=user)
+        await asyncio.sleep(0)  # until both have asked
+        if how == "pool":
+            with ThreadPoolExecutor() as pool:
+                pool.submit(news, "tax")
+        else:
+            await asyncio.gather(read("tax") if how == "gather" else asyncio.to_thread(news, "tax"))
+        return reply.tool_calls[0].id, user
+
+    async def main():
+        return await asyncio.gather(agent("ann"), agent("bob"))
+
+    provider.default = lambda _: chat(tool_calls=[ToolCall("news", {"topic": "tax"})])
+    asked = asyncio.run(main())
+    found = [span.attributes for span in spans.of_type("tool_call")]
+    assert {each.get(A.TOOL_CALL_ID): each.get(A.USER_ID) for each in found} == dict(asked)
