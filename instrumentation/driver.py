@@ -27,7 +27,7 @@ from spanloom.semconv.operation import Operation
 from spanloom.semconv.types import LinkKind
 
 if TYPE_CHECKING:
-    from spanloom.instrumentation.task import Task
+    from spanloom.instrumentation.tasks.task import Task
 
 CALL_KEY = create_key("spanloom-call")
 
@@ -249,7 +249,7 @@ _ID_NAMES = {"conversation_id": A.SESSION_ID, **A.CORRELATION}
 
 
 def _begin_task(call: Call) -> None:
-    from spanloom.instrumentation.task import Task  # a task records spans of its own, through this module
+    from spanloom.instrumentation.tasks.task import Task  # a task records spans of its own, through this module
 
     call.op.task = True
     call.task = Task(call)

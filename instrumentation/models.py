@@ -10,11 +10,11 @@ from spanloom.core import labels
 from spanloom.core.frozen import dumps
 from spanloom.core.guard import contained
 from spanloom.core.recorder import Ids
-from spanloom.instrumentation import driver, loops, tools
+from spanloom.instrumentation import driver, tasks, tools
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.loops.history import last_turn, results_for
 from spanloom.instrumentation.messages import Prompt, Reply, tool_definition
-from spanloom.instrumentation.task import Task
+from spanloom.instrumentation.tasks.history import last_turn, results_for
+from spanloom.instrumentation.tasks.task import Task
 from spanloom.instrumentation.tools import Request
 from spanloom.semconv.operation import Operation
 
@@ -31,10 +31,10 @@ class ModelCall:
         self.claimed = False
         """True once a provider's SDK reports this call. The framework that started it then leaves it alone."""
         self._tools = prompt.tools if prompt else None
-        self._loop: loops.Loop | None = None
+        self._loop: tasks.Loop | None = None
         if prompt is not None:
             with contained:
-                self._loop, context = loops.join(op, prompt, context, ids)
+                self._loop, context = tasks.join(op, prompt, context, ids)
         self.call = call = driver.start(op, context, ids=ids)
         call.owner = self
         _count_once(call.parent)
@@ -64,12 +64,12 @@ class ModelCall:
         return model
 
     @classmethod
-    def around(cls, call: Call, op: Operation, prompt: Prompt | None, place: loops.Loop) -> "ModelCall":
+    def around(cls, call: Call, op: Operation, prompt: Prompt | None, place: tasks.Loop) -> "ModelCall":
         """For a call that stands alone, whose span was opened before its request was read."""
         _merge(call.op, op)
         model = cls.__new__(cls)
         model.call, model.claimed, model._tools = call, True, None
-        model._loop = loops.join_late(place, call, prompt)
+        model._loop = tasks.join_late(place, call, prompt)
         return model
 
     def finish(self, reply: Reply | None = None, error: BaseException | None = None, end_ns: int = 0) -> None:

@@ -10,7 +10,7 @@ from opentelemetry.context import Context, attach, detach, get_current
 
 from spanloom.core.guard import contained
 from spanloom.core.patching import Function, patch
-from spanloom.instrumentation import driver, loops
+from spanloom.instrumentation import driver, tasks
 
 
 def install() -> None:
@@ -22,7 +22,7 @@ def _carrying_context(submit: Function) -> Function:
         # An interpreter pool pickles its work, and a context cannot be pickled.
         if driver.recorder is not None and type(pool).__name__ != "InterpreterPoolExecutor":
             with contained:
-                work = partial(_run, loops.with_evidence(get_current()), loops.latest.get(), monotonic(), work)
+                work = partial(_run, tasks.with_evidence(get_current()), tasks.latest.get(), monotonic(), work)
         return submit(pool, work, *args, **kwargs)
 
     return wrapper
@@ -34,9 +34,9 @@ def _run(context: Context, loop: Any, queued: float, work: Callable[..., Any], /
     if call and call.task and call.task.root:
         task = call.task.root.op
         task.queue_time = (task.queue_time or 0) + waited
-    token, loop_token = attach(context), loops.latest.set(loop)
+    token, loop_token = attach(context), tasks.latest.set(loop)
     try:
         return work(*args, **kwargs)
     finally:
-        loops.latest.reset(loop_token)
+        tasks.latest.reset(loop_token)
         detach(token)

@@ -15,7 +15,7 @@ from spanloom.core import labels
 from spanloom.core.frozen import dumps
 from spanloom.core.keys import keyed_hash, query_fingerprint
 from spanloom.core.recorder import Ids
-from spanloom.instrumentation import driver, loops
+from spanloom.instrumentation import driver, tasks
 from spanloom.instrumentation.driver import Call
 from spanloom.semconv.operation import Operation
 
@@ -41,7 +41,7 @@ class Retrieval:
     """About how many bytes it holds."""
     contested = False
     """Its documents were in a task that it was not shown to belong to, so they say nothing of the next."""
-    _holder: loops.Loop | None = None  # where it waits for a task
+    _holder: tasks.Loop | None = None  # where it waits for a task
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class Retrieval:
         op.query = call.keep(self.query)
         self._nested = call.parent is not None and call.parent.op.type == "rag_query"
         if call.task is None and not self._nested:
-            self._holder = loops.offer(self)
+            self._holder = tasks.offer(self)
 
     def finish(self, documents: Iterable[Document] = (), error: BaseException | None = None, end_ns: int = 0) -> None:
         call = self.call
@@ -140,7 +140,7 @@ class EmbeddedQuery(Retrieval):
     def __init__(self, call: Call, text: str, end_ns: int) -> None:
         self.call, self.query, self.end_ns = call, text, end_ns
         self.documents, self._in_prompt = [], None
-        if not loops.offer(self):
+        if not tasks.offer(self):
             self.release(None)
 
     def release(self, answer: str | None) -> bool:

@@ -46,7 +46,7 @@ def configure():
 def spans(configure):
     """The spans of this test after the gate, under default settings."""
     from spanloom.core.recorder import Sweep, sweep
-    from spanloom.instrumentation import loops
+    from spanloom.instrumentation import tasks
     from spanloom.processors.tool_risk import ToolRisk
     from spanloom.testing import capture_spans
 
@@ -54,8 +54,8 @@ def spans(configure):
         yield captured
         gc.collect(1)
         sweep(Sweep.EXIT)
-        loops.latest.set(None)
-        loops.registry.by_reply.clear()
+        tasks.latest.set(None)
+        tasks.registry.by_reply.clear()
     stages = captured._gate.worker.stages  # one test's tool with a side effect is another's harmless one
     stages[:] = [ToolRisk() if isinstance(stage, ToolRisk) else stage for stage in stages]
 

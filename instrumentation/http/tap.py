@@ -14,7 +14,7 @@ from typing import Any
 
 from spanloom.core.guard import contained
 from spanloom.core.recorder import Sweep, sweepers
-from spanloom.instrumentation import loops
+from spanloom.instrumentation import tasks
 from spanloom.instrumentation.http.received import Received
 
 _BATCH = 2048  # chunks that are kept before they are parsed
@@ -94,7 +94,7 @@ class Tap:
                     finish(received, error, end_ns or time_ns())
                 else:  # the garbage collector is ending it, long after it was last read
                     job = partial(finish, received, error or GeneratorExit(), received.last_read_ns)
-                    loops.registry.postpone(job, sum(map(len, received.chunks)), in_finaliser=True)
+                    tasks.registry.postpone(job, sum(map(len, received.chunks)), in_finaliser=True)
 
     def abandon(self) -> None:
         """End it at the moment when it was last read."""

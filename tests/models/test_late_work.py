@@ -14,8 +14,8 @@ from opentelemetry import trace
 import spanloom
 from spanloom.core import guard
 from spanloom.core.recorder import Sweep, sweep
-from spanloom.instrumentation import loops
-from spanloom.instrumentation.loops.loop import Loop
+from spanloom.instrumentation import tasks
+from spanloom.instrumentation.tasks.loop import Loop
 from spanloom.semconv import attributes as A
 from support.clients import HI, MODEL, function_tools, openai_client
 from support.launch import launch
@@ -73,7 +73,7 @@ def test_the_garbage_collector_takes_no_lock(spans, provider):
     cycle = [create(model=MODEL, messages=HI, stream=True, tools=function_tools("look"))]
     cycle += cycle, next(cycle[0])
     del cycle
-    with loops.registry.lock:
+    with tasks.registry.lock:
         collector = threading.Thread(target=gc.collect)
         collector.start()
         collector.join(10)
@@ -96,7 +96,7 @@ def test_calls_without_a_prompt_leave_no_chain(spans, provider):
     for _ in range(3):
         client.embeddings.create(model="m", input=["a", "b"])
     assert len(spans.all()) == 3
-    last = loops.latest.get()
+    last = tasks.latest.get()
     assert last.after is None and last.before.after is None and last.before.before is None
 
 

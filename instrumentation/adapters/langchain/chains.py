@@ -17,7 +17,7 @@ from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.graphs import runs, state
 from spanloom.instrumentation.graphs.runs import RUN_KEY, OpenRun, open_runs
 from spanloom.instrumentation.hooks import Watch, watch, watch_family
-from spanloom.instrumentation.loops import start_task
+from spanloom.instrumentation.tasks import start_task
 from spanloom.semconv.operation import Operation
 
 _FORMATTERS = frozenset({"BasePromptTemplate", "BaseLLMOutputParser", "RunnablePassthrough", "RunnablePick"})

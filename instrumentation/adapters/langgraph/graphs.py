@@ -13,7 +13,7 @@ from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.graphs import runs, state
 from spanloom.instrumentation.graphs.runtime import ids_in_runtime
 from spanloom.instrumentation.hooks import Watch, watch
-from spanloom.instrumentation.loops import start_task
+from spanloom.instrumentation.tasks import start_task
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
 

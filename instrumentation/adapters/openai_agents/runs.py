@@ -13,7 +13,7 @@ from spanloom.instrumentation.adapters.openai_agents import traces
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.graphs.runtime import ids_in_runtime
 from spanloom.instrumentation.hooks import Hook
-from spanloom.instrumentation.loops import start_task
+from spanloom.instrumentation.tasks import start_task
 from spanloom.semconv.operation import Operation
 
 _RUN_KEY = create_key("spanloom-agents-run")

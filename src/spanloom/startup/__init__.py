@@ -16,7 +16,7 @@ from spanloom import backends, settings
 from spanloom.core.guard import contained
 from spanloom.core.recorder import Sweep, sweep
 from spanloom.core.sink import Sink
-from spanloom.instrumentation import driver, libraries, loops
+from spanloom.instrumentation import driver, libraries, tasks
 from spanloom.instrumentation.plain import PlainRecorder
 from spanloom.processors import correlate, redaction
 from spanloom.processors.engine import otel
@@ -76,7 +76,7 @@ class _Process:
     def _record_with(self, provider: trace.TracerProvider) -> None:
         if not isinstance(provider, TracerProvider):
             driver.recorder = PlainRecorder(provider, lambda attributes: redaction.current().attributes(attributes))
-            loops.registry.linger = 0  # without a gate nothing sweeps, so a task ends with its answer, or at exit
+            tasks.registry.linger = 0  # without a gate nothing sweeps, so a task ends with its answer, or at exit
             atexit.register(sweep, Sweep.EXIT)
             return
         gate = Gate.install(provider)
@@ -102,7 +102,7 @@ class _Process:
         if self._signals:
             gate.add_stages(self._signals.stages)
         if lifecycle.is_serverless():
-            loops.registry.linger = 0
+            tasks.registry.linger = 0
             gate.after_root = lambda: self.flush(EXIT_SECONDS)
 
     def _give_way(self, ours: OwnProvider, gate: Gate) -> None:

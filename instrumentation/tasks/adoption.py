@@ -12,10 +12,9 @@ from spanloom.core.frozen import dumps
 from spanloom.core.recorder import Ids, ids_in
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.loops import stack
-from spanloom.instrumentation.loops.loop import Loop
-from spanloom.instrumentation.loops.registry import registry
-from spanloom.instrumentation.loops.whereabouts import (
+from spanloom.instrumentation.tasks import stack
+from spanloom.instrumentation.tasks.loop import Loop
+from spanloom.instrumentation.tasks.ownership import (
     ambient_in,
     conflict,
     declared,
@@ -24,6 +23,7 @@ from spanloom.instrumentation.loops.whereabouts import (
     person,
     same_person,
 )
+from spanloom.instrumentation.tasks.registry import registry
 from spanloom.semconv.operation import Operation
 
 if TYPE_CHECKING:

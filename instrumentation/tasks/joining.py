@@ -15,12 +15,11 @@ from opentelemetry.trace import Span
 from spanloom.core.recorder import Ids, ids_in
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.loops.adoption import adopt
-from spanloom.instrumentation.loops.fostering import tool_in_progress
-from spanloom.instrumentation.loops.history import Turn, call_mark, last_turn, text_key
-from spanloom.instrumentation.loops.loop import Loop
-from spanloom.instrumentation.loops.registry import registry
-from spanloom.instrumentation.loops.whereabouts import (
+from spanloom.instrumentation.messages import Prompt
+from spanloom.instrumentation.tasks.adoption import adopt
+from spanloom.instrumentation.tasks.history import Turn, call_mark, last_turn, text_key
+from spanloom.instrumentation.tasks.loop import Loop
+from spanloom.instrumentation.tasks.ownership import (
     ambient_in,
     conflict,
     latest,
@@ -29,7 +28,8 @@ from spanloom.instrumentation.loops.whereabouts import (
     person,
     same_person,
 )
-from spanloom.instrumentation.messages import Prompt
+from spanloom.instrumentation.tasks.parenting import tool_in_progress
+from spanloom.instrumentation.tasks.registry import registry
 from spanloom.semconv.operation import Operation
 
 _RANDOM_ID = 16  # characters; servers that count their tool calls give shorter ids

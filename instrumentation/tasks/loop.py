@@ -12,10 +12,10 @@ from opentelemetry.trace import Span
 from spanloom.core.recorder import Ids
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.loops import stack
-from spanloom.instrumentation.loops.history import Turn, call_mark, reply_keys, results_for, text_key
-from spanloom.instrumentation.loops.registry import registry
 from spanloom.instrumentation.messages import Prompt, Reply
+from spanloom.instrumentation.tasks import stack
+from spanloom.instrumentation.tasks.history import Turn, call_mark, reply_keys, results_for, text_key
+from spanloom.instrumentation.tasks.registry import registry
 from spanloom.instrumentation.tools import Request
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation

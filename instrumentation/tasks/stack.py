@@ -9,7 +9,7 @@ from typing import Any
 from weakref import ref
 
 from spanloom.core.frozen import parsed
-from spanloom.instrumentation.loops.history import call_mark, text_key
+from spanloom.instrumentation.tasks.history import call_mark, text_key
 
 _MESSENGERS = frozenset(
     ("spanloom", "opentelemetry", "logging", "structlog", "loguru", "contextlib", "concurrent", "asyncio")

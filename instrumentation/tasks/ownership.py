@@ -10,7 +10,7 @@ from opentelemetry.trace import Span
 from spanloom import settings
 from spanloom.core.recorder import SPAN_KEY, Ids
 from spanloom.instrumentation import driver
-from spanloom.instrumentation.loops.loop import Loop
+from spanloom.instrumentation.tasks.loop import Loop
 from spanloom.semconv import attributes as A
 
 latest: ContextVar[Loop | None] = ContextVar("spanloom_loop", default=None)

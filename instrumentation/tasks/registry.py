@@ -17,7 +17,7 @@ from spanloom.core.recorder import Sweep, before_end, catch_ups, sweepers
 from spanloom.instrumentation import driver
 
 if TYPE_CHECKING:
-    from spanloom.instrumentation.loops.loop import Loop
+    from spanloom.instrumentation.tasks.loop import Loop
 
 _MAX_OPEN_BYTES = 32 * 2**20
 _MAX_TWINS = 32

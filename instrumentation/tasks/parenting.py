@@ -9,12 +9,12 @@ from spanloom.core.keys import query_fingerprint
 from spanloom.core.recorder import Ids, ids_in, implied_contexts
 from spanloom.instrumentation import driver, tools
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.loops import stack
-from spanloom.instrumentation.loops.evidence import Work, agree
-from spanloom.instrumentation.loops.history import call_mark
-from spanloom.instrumentation.loops.loop import Loop
-from spanloom.instrumentation.loops.registry import registry
-from spanloom.instrumentation.loops.whereabouts import own_loop
+from spanloom.instrumentation.tasks import stack
+from spanloom.instrumentation.tasks.evidence import Work, agree
+from spanloom.instrumentation.tasks.history import call_mark
+from spanloom.instrumentation.tasks.loop import Loop
+from spanloom.instrumentation.tasks.ownership import own_loop
+from spanloom.instrumentation.tasks.registry import registry
 from spanloom.instrumentation.tools import Request
 from spanloom.semconv.operation import Operation
 
