@@ -21,6 +21,7 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+from spanloom.runtime import runtime
 from spanloom.semconv.record import SpanRecord
 from spanloom.workbench.analysis.anomalies import anomalies
 from spanloom.workbench.analysis.compare import compare
@@ -192,7 +193,7 @@ def measure_false_alarms(folder: Path, seed: int, days: int, tasks_a_day: int) -
 
 def replayed(runs: list[dict[str, Any]]) -> list[SpanRecord]:
     """Sends each run's requests through the real openai SDK, to a transport that gives the recorded replies."""
-    from spanloom.core.recorder import Sweep, sweep
+    from spanloom.core.recorder import Sweep
     from spanloom.testing import capture_spans
 
     with capture_spans() as spans:
@@ -215,7 +216,7 @@ def replayed(runs: list[dict[str, Any]]) -> list[SpanRecord]:
             for at in (at for at, message in enumerate(history) if message["role"] == "assistant"):
                 sent = {"messages": history[:at], "metadata": {"session_id": str(number)}}
                 client.chat.completions.create(model="gpt-4o", messages=[], extra_body=sent)
-        sweep(Sweep.EXIT)
+        runtime.sweep(Sweep.EXIT)
         return spans.all()
 
 

@@ -25,7 +25,8 @@ import httpx2
 import openai
 
 from spanloom.backends.encoding import encode_request
-from spanloom.core.recorder import Sweep, sweep
+from spanloom.core.recorder import Sweep
+from spanloom.runtime import runtime
 from spanloom.semconv.record import SpanRecord
 from spanloom.testing import capture_spans
 
@@ -49,7 +50,7 @@ def retail_spans(file: Path) -> list[SpanRecord]:
                 body = {"messages": run[:at], "tools": tools}
                 client.chat.completions.create(model="gpt-4o", messages=[], extra_body=body)
             spans.all()  # so that the gate's queue never fills
-        sweep(Sweep.EXIT)
+        runtime.sweep(Sweep.EXIT)
         return sorted(spans.all(), key=lambda record: record.end_ns)
 
 

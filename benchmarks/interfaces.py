@@ -24,7 +24,7 @@ from benchmarks.overhead import workloads
 from benchmarks.overhead.channel import Child
 from benchmarks.overhead.workloads import MODEL, Scene, Steps
 from spanloom import settings
-from spanloom.instrumentation import driver
+from spanloom.runtime import runtime
 
 ROUNDS = 5
 tracer = spanloom.get_tracer()
@@ -101,18 +101,18 @@ def round_of(steps: Steps, count: int) -> float:
         (step,) = islice(steps, 1)
         preparing += time.thread_time_ns() - before
         step()
-    if driver.recorder is not None:
+    if runtime.recorder is not None:
         spanloom.flush()
     return (time.process_time_ns() - started - preparing) / count / 1000
 
 
 def added(steps: Steps, count: int) -> Iterator[float]:
-    recorder = driver.recorder
+    recorder = runtime.recorder
     round_of(steps, count)
     for _ in range(ROUNDS):
-        driver.recorder = None
+        runtime.recorder = None
         untraced = round_of(steps, count)
-        driver.recorder = recorder
+        runtime.recorder = recorder
         yield round_of(steps, count) - untraced
 
 

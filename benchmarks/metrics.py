@@ -11,8 +11,8 @@ from opentelemetry.sdk.logs import LoggerProvider
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
+from spanloom.backends.logs import OutboxProcessor
 from spanloom.processors.logs import bridge, gate
-from spanloom.processors.logs.export import OutboxProcessor
 from spanloom.processors.metrics import table
 from spanloom.processors.metrics.producer import Producer
 from spanloom.processors.metrics.stage import SpanMetrics

@@ -25,8 +25,8 @@ from benchmarks.overhead.workloads import WORKLOADS, Scene, Steps
 from spanloom import settings, startup
 from spanloom.backends.encoding import encode_request
 from spanloom.core.recorder import Sweep, sweep
-from spanloom.instrumentation import driver
 from spanloom.processors import pipeline
+from spanloom.runtime import runtime
 
 ROUNDS = 30
 PARTS = ("Calling thread", "Late reading", "Scan and redact", "Metrics", "Other stages", "Encoding")
@@ -45,9 +45,9 @@ def turn(steps: Steps, count: int) -> int:
 
 def one_round(traced: Steps, untraced: Steps, count: int, recorder: Any) -> Counter[str]:
     worker, spent = recorder.worker, Counter[str]()
-    driver.recorder = None
+    runtime.recorder = None
     spent[PARTS[0]] -= turn(untraced, count)
-    driver.recorder = recorder
+    runtime.recorder = recorder
     spent[PARTS[0]] += turn(traced, count)
     spent[PARTS[1]] += timed(partial(sweep, Sweep.FLUSH))[0]
     spent[PARTS[4]], records = timed(lambda: [worker._to_record(span) for span in worker._queue])
@@ -64,7 +64,7 @@ def main() -> None:
     metrics.set_meter_provider(MeterProvider([InMemoryMetricReader()]))
     settings.use(settings.Settings(exporters=()))
     startup.start()
-    recorder: Any = driver.recorder
+    recorder: Any = runtime.recorder
     recorder.worker._worker = object()  # so that no thread starts: this one does its work
     print(f"| µs | Content | {' | '.join(PARTS)} |\n|---|---|{'--:|' * len(PARTS)}")
     for key in sys.argv[1:] or ("chat", "chat-60k", "openai-stream", "langgraph", "tool-loop"):

@@ -6,8 +6,9 @@ from opentelemetry.context import Context
 from opentelemetry.trace import SpanContext
 
 from spanloom.core.bounded import Recent
-from spanloom.instrumentation import driver, tasks
+from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
+from spanloom.runtime import runtime
 from spanloom.semconv.operation import Operation
 from spanloom.semconv.types import Status
 
@@ -44,8 +45,8 @@ def approval(
         if paused_ns:
             op.approval_wait = max(call.start_ns - paused_ns, 0) / 1e9
         if call.task is not None:
-            with tasks.registry.lock:
-                tasks.registry.catch_up()  # a tool that has already run must not take this decision
+            with runtime.tasks.lock:
+                runtime.catch_up()  # a tool that has already run must not take this decision
                 call.task.approvals[tool] = decision
     call.end(end_ns=call.start_ns)
     return call

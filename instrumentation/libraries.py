@@ -3,11 +3,10 @@
 from importlib import import_module
 from typing import NamedTuple
 
-from wrapt import register_post_import_hook
-
 from spanloom import settings
 from spanloom.core.guard import contained
-from spanloom.core.recorder import installed
+from spanloom.core.patching import when_imported
+from spanloom.runtime import runtime
 
 
 class Library(NamedTuple):
@@ -28,7 +27,6 @@ LIBRARIES = (
     Library("chroma", "chromadb", "chromadb", ("chromadb",)),
     Library("qdrant", "qdrant-client", "qdrant_client", ("qdrant_client", "qdrant")),
 )
-_watched: set[str] = set()
 
 
 def enabled() -> list[Library]:
@@ -51,22 +49,16 @@ def patch_part(module: str, adapter: str, target: str) -> None:
     """Once `module` has loaded, pass it to `target`, a `file.function` of the adapter."""
 
     def patch(loaded: object) -> None:
-        with contained:
-            file, function = target.split(".")
-            getattr(import_module(f"{adapter}.{file}"), function)(loaded)
-            installed.add(adapter.rpartition(".")[2])
+        file, function = target.split(".")
+        getattr(import_module(f"{adapter}.{file}"), function)(loaded)
+        runtime.adapters.add(adapter.rpartition(".")[2])
 
-    if (key := f"{module} {target}") not in _watched:
-        _watched.add(key)
-        register_post_import_hook(patch, module)
+    when_imported(module, patch, key=target)
 
 
 def _when_imported(module: str, adapter: str) -> None:
     def install(_: object) -> None:
-        with contained:
-            import_module(adapter).install()
-            installed.add(adapter.rpartition(".")[2])
+        import_module(adapter).install()
+        runtime.adapters.add(adapter.rpartition(".")[2])
 
-    if adapter not in _watched:
-        _watched.add(adapter)
-        register_post_import_hook(install, module)
+    when_imported(module, install, key=adapter)

@@ -2,13 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from spanloom.core.frozen import Frozen, parsed
-from spanloom.instrumentation.driver import Call
 from spanloom.semconv import providers
 
 Part = dict[str, Any]
+
+
+class Keeper(Protocol):
+    """The call that messages are kept for."""
+
+    task: Any
+
+    def keep(self, value: Any, convert: Callable[[Any], Any] | None = None) -> Frozen | None: ...
 
 
 class Dialect(NamedTuple):
@@ -23,7 +30,7 @@ class Dialect(NamedTuple):
         role, parts = self
         return [{"role": role(each), "parts": parts(each)} for each in messages if isinstance(each, dict)]
 
-    def keep(self, call: Call, messages: Sequence[Any]) -> Frozen | None:
+    def keep(self, call: Keeper, messages: Sequence[Any]) -> Frozen | None:
         """A task's history is kept as it is, so that only what is new in it need be converted later."""
         return call.keep(self.convert(messages)) if call.task is None else call.keep(messages, self.convert)
 

@@ -10,12 +10,14 @@ from spanloom.core import labels
 from spanloom.core.frozen import dumps
 from spanloom.core.guard import contained
 from spanloom.core.recorder import Ids
-from spanloom.instrumentation import driver, tasks, tools
+from spanloom.instrumentation import driver, tools
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.messages import Prompt, Reply, tool_definition
 from spanloom.instrumentation.tasks.history import last_turn, results_for
-from spanloom.instrumentation.tasks.task import Task
-from spanloom.instrumentation.tools import Request
+from spanloom.instrumentation.tasks.joining import join, join_late
+from spanloom.instrumentation.tasks.loop import Loop
+from spanloom.instrumentation.tasks.task import Task, ToolRequest
+from spanloom.instrumentation.tasks.tool_calls import infer_tools
 from spanloom.semconv.operation import Operation
 
 
@@ -31,10 +33,10 @@ class ModelCall:
         self.claimed = False
         """True once a provider's SDK reports this call. The framework that started it then leaves it alone."""
         self._tools = prompt.tools if prompt else None
-        self._loop: tasks.Loop | None = None
+        self._loop: Loop | None = None
         if prompt is not None:
             with contained:
-                self._loop, context = tasks.join(op, prompt, context, ids)
+                self._loop, context = join(op, prompt, context, ids)
         self.call = call = driver.start(op, context, ids=ids)
         call.owner = self
         _count_once(call.parent)
@@ -64,12 +66,12 @@ class ModelCall:
         return model
 
     @classmethod
-    def around(cls, call: Call, op: Operation, prompt: Prompt | None, place: tasks.Loop) -> "ModelCall":
+    def around(cls, call: Call, op: Operation, prompt: Prompt | None, place: Loop) -> "ModelCall":
         """For a call that stands alone, whose span was opened before its request was read."""
         _merge(call.op, op)
         model = cls.__new__(cls)
         model.call, model.claimed, model._tools = call, True, None
-        model._loop = tasks.join_late(place, call, prompt)
+        model._loop = join_late(place, call, prompt)
         return model
 
     def finish(self, reply: Reply | None = None, error: BaseException | None = None, end_ns: int = 0) -> None:
@@ -124,7 +126,7 @@ def _observe(task: Task, call: Call, prompt: Prompt, settled: bool) -> None:
     if not settled:
         task.look_at_stream()
         if requests := task.requests:
-            task.settle(results_for(len(requests), last_turn(prompt), prompt), call.start_ns)
+            infer_tools(task, results_for(len(requests), last_turn(prompt), prompt), call.start_ns)
     if task.retrievals:
         text = dumps((prompt.messages, prompt.system))
         for retrieval in task.retrievals:
@@ -140,7 +142,7 @@ def _note_reply(task: Task, call: Call, reply: Reply, definitions: dict[str, Any
     for (call_id, name, arguments), label in zip(reply.calls, call.op.requested_tools or (), strict=True):
         version = tools.definition_version(definition) if (definition := definitions.get(name)) else None
         parallel = len(reply.calls) > 1
-        task.ask(Request(call_id, label, arguments, version, call.parent, end_ns, parallel, _size(arguments)))
+        task.ask(ToolRequest(call_id, label, arguments, version, call.parent, end_ns, parallel, _size(arguments)))
 
 
 def _size(value: Any) -> int:

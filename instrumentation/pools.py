@@ -10,7 +10,9 @@ from opentelemetry.context import Context, attach, detach, get_current
 
 from spanloom.core.guard import contained
 from spanloom.core.patching import Function, patch
-from spanloom.instrumentation import driver, tasks
+from spanloom.instrumentation import driver
+from spanloom.instrumentation.tasks.evidence import with_evidence
+from spanloom.runtime import runtime
 
 
 def install() -> None:
@@ -20,9 +22,9 @@ def install() -> None:
 def _carrying_context(submit: Function) -> Function:
     def wrapper(pool: Any, work: Function, /, *args: Any, **kwargs: Any) -> Any:
         # An interpreter pool pickles its work, and a context cannot be pickled.
-        if driver.recorder is not None and type(pool).__name__ != "InterpreterPoolExecutor":
+        if runtime.recorder is not None and type(pool).__name__ != "InterpreterPoolExecutor":
             with contained:
-                work = partial(_run, tasks.with_evidence(get_current()), tasks.latest.get(), monotonic(), work)
+                work = partial(_run, with_evidence(get_current()), runtime.tasks.latest.get(), monotonic(), work)
         return submit(pool, work, *args, **kwargs)
 
     return wrapper
@@ -34,9 +36,9 @@ def _run(context: Context, loop: Any, queued: float, work: Callable[..., Any], /
     if call and call.task and call.task.root:
         task = call.task.root.op
         task.queue_time = (task.queue_time or 0) + waited
-    token, loop_token = attach(context), tasks.latest.set(loop)
+    token, loop_token = attach(context), runtime.tasks.latest.set(loop)
     try:
         return work(*args, **kwargs)
     finally:
-        tasks.latest.reset(loop_token)
+        driver.restore(loop_token)
         detach(token)

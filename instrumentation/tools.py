@@ -1,38 +1,17 @@
-"""Tool calls: the ones that a library runs in view, and the ones rebuilt from a model's traffic."""
+"""Tool calls that a library runs in view."""
 
-import re
-from collections.abc import Collection
-from dataclasses import dataclass
-from time import time_ns
 from typing import Any
 
 from opentelemetry.context import Context
 
-from spanloom import settings
-from spanloom.core import labels
 from spanloom.core.frozen import dumps, parsed
-from spanloom.core.keys import tool_fingerprint, version_hash
+from spanloom.core.keys import version_hash
 from spanloom.core.recorder import Ids
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
-from spanloom.semconv.operation import Operation
+from spanloom.instrumentation.tasks.tool_calls import end_tool, tool_operation, tool_started
 
-_ERROR_TEXT = re.compile(r"\s*(?:Error(?!s\b)|ERROR\b|error:)")
-
-
-@dataclass(slots=True, eq=False)
-class Request:
-    """A tool call that the model asked for, and whose result has not been seen."""
-
-    id: str
-    name: str
-    arguments: Any
-    version: str | None = None
-    parent: Call | None = None
-    asked_ns: int = 0
-    parallel: bool = False
-    size: int = 0  # about how many bytes its arguments take
-    call: Call | None = None  # its inferred span, if something had to nest under it early
+__all__ = ["definition_version", "end_tool", "start_tool"]
 
 
 def definition_version(definition: Any) -> str:
@@ -50,104 +29,5 @@ def start_tool(
 ) -> Call:
     """Start an `execute_tool` span. `fields` are further `Operation` fields, such as `tool_call_id`."""
     arguments = parsed(arguments)
-    op = Operation(
-        type="tool_call", name=f"execute_tool {name}", operation="execute_tool", tool_name=name, tool_type="function"
-    )
-    op.fingerprint = tool_fingerprint(name, arguments)
-    vars(op).update(fields)
-    call = driver.start(op, context, ids=ids, start_ns=start_ns, arguments=arguments)
-    op.tool_arguments = call.keep(arguments)
-    if task := call.task:
-        if not op.inferred:
-            task.look_at_stream()
-        if not op.inferred and (request := find_request(task.requests, op)) and task.take(request):
-            op.tool_call_id = op.tool_call_id or request.id or None
-            op.tool_version = op.tool_version or request.version
-        op.retries = task.failures.get(name)
-        if task.approvals:
-            op.tool_approval = op.tool_approval or task.approvals.pop(name, None) or task.approvals.pop(None, None)
-    op.tool_call_id = op.tool_call_id and labels.identifier(op.tool_call_id)
-    return call
-
-
-def end_tool(
-    call: Call, result: Any = None, error: BaseException | None = None, *, is_error: bool = False, end_ns: int = 0
-) -> None:
-    """End a tool's span and add its `tool_result`. To end one that was paused or blocked, set `op.status` first."""
-    if call.ended:
-        return
-    op = call.op
-    op.tool_result = call.keep(result)
-    if error is not None:
-        call.fail(error)
-    elif op.status == "success" and (is_error or _reports_error(result)):
-        op.status, op.error_type = "failed", op.error_type or "tool_error"
-    evidence = call.span
-    end_ns = end_ns or time_ns()
-    if op.status in ("success", "failed") and settings.current().tool_result_spans:
-        outcome = Operation(type="tool_result", name=f"tool_result {op.tool_name}", status=op.status)
-        outcome.inferred, outcome.error_type = op.inferred, op.error_type
-        if result is not None:
-            outcome.result_size, outcome.result_items = _measure(result)
-        evidence = call.mark(outcome, end_ns)
-    if (task := call.task) and task.open and op.tool_name:
-        if op.status == "failed":
-            task.failures[op.tool_name] = task.failures.get(op.tool_name, 0) + 1
-        elif op.status == "success":
-            task.failures.pop(op.tool_name, None)
-            task.results.append(evidence)
-    call.end(end_ns=end_ns)
-
-
-def find_request(requests: Collection[Request], op: Operation) -> Request | None:
-    """The model's request that a real tool call carries out."""
-    named = [each for each in requests if each.name == op.tool_name or (each.id and each.id == op.tool_call_id)]
-    if not named and not op.tool_call_id:  # the application knows the tool by another name than the model does
-        name = op.tool_name or ""
-        named = [each for each in requests if tool_fingerprint(name, each.arguments) == op.fingerprint]
-        if len(requests) == 1 and op.fingerprint == tool_fingerprint(name, None):
-            named = list(requests)
-    if len(named) > 1:
-        named.sort(key=lambda request: not is_exactly(request, op))
-    return named[0] if named and named[0].call is None else None
-
-
-def is_exactly(request: Request, op: Operation) -> bool:
-    if op.tool_call_id and request.id:
-        return request.id == op.tool_call_id
-    return tool_fingerprint(request.name, request.arguments) == op.fingerprint
-
-
-def inferred_call(request: Request) -> Call:
-    """The span of a tool that ran out of view, from the moment when the model asked for it."""
-    if request.call is None:
-        assert request.parent is not None
-        request.call = start_tool(
-            request.name,
-            request.arguments,
-            request.parent.context,
-            start_ns=request.asked_ns,
-            inferred=True,
-            tool_call_id=request.id or None,
-            tool_version=request.version,
-            shared_window=request.parallel or None,
-        )
-    return request.call
-
-
-def _reports_error(result: Any) -> bool:
-    if isinstance(result, list) and len(result) == 1 and isinstance(result[0], dict):
-        result = result[0].get("text") or result[0].get("content")
-    if isinstance(result, str):
-        if _ERROR_TEXT.match(result):
-            return True
-        result = parsed(result) if '"error"' in result else None
-    return isinstance(result, dict) and bool(result.get("error"))
-
-
-def _measure(result: Any) -> tuple[int, int | None]:
-    if not isinstance(result, str):
-        return len(dumps(result)), len(result) if isinstance(result, list | tuple) else None
-    items = parsed(result) if result[:1] == "[" else None
-    size = len(result) if result.isascii() else len(result.encode("utf-8", "replace"))
-    return size, len(items) if isinstance(items, list) else None
+    op = tool_operation(name, arguments, **fields)
+    return tool_started(driver.start(op, context, ids=ids, start_ns=start_ns, arguments=arguments), arguments)

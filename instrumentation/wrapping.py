@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import AsyncGenerator, Callable, Generator, Mapping
+from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import suppress
 from functools import partial
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
@@ -11,7 +11,7 @@ from typing import Any
 from opentelemetry.context import Context, attach, get_current
 
 from spanloom.core.guard import contained
-from spanloom.core.patching import Function, Wrap, patch
+from spanloom.core.patching import Function
 from spanloom.instrumentation import driver
 
 Hook = Generator[Context | None, tuple[Any, BaseException | None], None]
@@ -44,37 +44,6 @@ def wrapped(original: Function, begin: Begin, *, at_call: bool = False, follow: 
     if inspect.isgeneratorfunction(original):
         return _generator(lambda args, kwargs: (original(*args, **kwargs), _Steps(_begin(begin, args, kwargs))))
     return (_coroutine if inspect.iscoroutinefunction(original) else _function)(original, begin, follow)
-
-
-def watched(begin: Begin) -> Wrap:
-    return lambda original: wrapped(original, begin)
-
-
-def noticed(notice: Callable[..., None]) -> Wrap:
-    return lambda original: wrapped(original, notice, at_call=True)
-
-
-def patch_family(base: Any, methods: Mapping[str, Wrap]) -> None:
-    """Patch methods on a class and on every subclass, present or future, that overrides them."""
-
-    def patch_class(cls: type[Any]) -> None:
-        for name, wrap in methods.items():
-            if inspect.isfunction(inspect.getattr_static(cls, name, None)):
-                patch(cls, name, wrap)
-        for subclass in cls.__subclasses__():
-            patch_class(subclass)
-
-    def init_subclass(cls: Any, /, **options: Any) -> None:
-        if own is not None:
-            own.__func__(cls, **options)
-        else:
-            super(base, cls).__init_subclass__(**options)
-        with contained:
-            patch_class(cls)
-
-    own = vars(base).get("__init_subclass__")
-    base.__init_subclass__ = classmethod(init_subclass)
-    patch_class(base)
 
 
 class _Suspended(Watch):

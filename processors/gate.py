@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace import Span as SdkSpan
 from opentelemetry.sdk.trace.sampling import Sampler
 
 from spanloom.core.guard import contained
-from spanloom.core.recorder import SPAN_KEY, Sweep, catch_ups, ending, foreign_tools, ids_in
+from spanloom.core.recorder import SPAN_KEY, Sweep, ids_in
 from spanloom.core.sink import Sink, Stage
 from spanloom.processors import correlate, pipeline, redaction
 from spanloom.processors.classify import note_start
@@ -23,6 +23,7 @@ from spanloom.processors.engine.sdk_spans import from_readable, to_readable, wei
 from spanloom.processors.engine.span_limits import ApplySpanLimits
 from spanloom.processors.engine.worker import SPAN_BYTES, Worker
 from spanloom.processors.limits import drop_content
+from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
 
@@ -121,15 +122,14 @@ class Gate(otel.CallsOnEnding, SynchronousMultiSpanProcessor):
 
     def on_end(self, span: ReadableSpan) -> None:
         with contained:
-            ending(span.context.span_id, None if span.status.is_ok else _error_type(span))
+            runtime.tasks.span_ending(span.context.span_id, None if span.status.is_ok else _error_type(span))
         with contained:
             attributes = span.attributes or {}
             if (tool := attributes.get(A.TOOL_NAME) or attributes.get("tool.name")) is not None:
-                foreign_tools.append((span.context.trace_id, tool, span.start_time or 0))
+                runtime.foreign_tools.append((span.context.trace_id, tool, span.start_time or 0))
             # It may be a copy of a call of ours, which must pass first.
             if A.REQUEST_MODEL in attributes or kind_of(attributes)[0] != "custom":
-                for catch_up in catch_ups:
-                    catch_up()
+                runtime.catch_up()
             self.worker.put(span, SPAN_BYTES + weigh_span(span))
             if self.after_root is not None and (span.parent is None or span.parent.is_remote):
                 self.after_root()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from spanloom.core.guard import contained, lost
-from spanloom.core.recorder import Sweep, installed
+from spanloom.core.recorder import Sweep
 from spanloom.core.sink import Stage
 from spanloom.processors.classify import Classify
 from spanloom.processors.correlate import AddClaimedIds, Correlate
@@ -16,13 +16,14 @@ from spanloom.processors.render import Render
 from spanloom.processors.security import SecurityEvents
 from spanloom.processors.snapshots import DecideSnapshot
 from spanloom.processors.tool_risk import ToolRisk
+from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
 
 
 def default_stages() -> list[Stage]:
     return [
-        Classify(installed),
+        Classify(runtime.adapters),
         Correlate(),
         WithholdExceptionText(),
         DescribeError(),

@@ -1,6 +1,5 @@
 """Opens and closes the driver's spans in a gate."""
 
-import os
 import random
 from collections.abc import Sequence
 from typing import Any
@@ -27,8 +26,7 @@ from spanloom.semconv.operation import Operation
 _RANDOM_ID = 2 if otel.HAS_RANDOM_FLAG else 0  # a W3C trace flag
 # Not the global generator: an application that seeds that one must get its own numbers, and no repeated ids.
 _random = random.Random()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_random.seed)
+reseed_ids = _random.seed
 
 
 class PrivateIdGenerator(RandomIdGenerator):

@@ -17,6 +17,7 @@ os.environ.update(AWS_EC2_METADATA_DISABLED="true", LITELLM_LOCAL_MODEL_COST_MAP
 
 from spanloom import settings  # noqa: E402
 from spanloom.core import guard  # noqa: E402
+from spanloom.runtime import runtime  # noqa: E402
 
 # An SDK's async client that is collected after its own test tries to close on a later test's loop, traced or not.
 logging.getLogger("asyncio").addFilter(lambda record: "AsyncClient.aclose()" not in record.getMessage())
@@ -45,17 +46,16 @@ def configure():
 @pytest.fixture
 def spans(configure):
     """The spans of this test after the gate, under default settings."""
-    from spanloom.core.recorder import Sweep, sweep
-    from spanloom.instrumentation import tasks
+    from spanloom.core.recorder import Sweep
     from spanloom.processors.tool_risk import ToolRisk
     from spanloom.testing import capture_spans
 
     with capture_spans() as captured:
         yield captured
         gc.collect(1)
-        sweep(Sweep.EXIT)
-        tasks.latest.set(None)
-        tasks.registry.by_reply.clear()
+        runtime.sweep(Sweep.EXIT)
+        runtime.tasks.latest.set(None)
+        runtime.tasks.by_reply.clear()
     stages = captured._gate.worker.stages  # one test's tool with a side effect is another's harmless one
     stages[:] = [ToolRisk() if isinstance(stage, ToolRisk) else stage for stage in stages]
 

@@ -13,7 +13,7 @@ from typing import Any
 from opentelemetry.context import attach, get_current
 
 from spanloom.core.guard import contained
-from spanloom.instrumentation import driver, tasks
+from spanloom.instrumentation import driver
 from spanloom.instrumentation.formats import fields
 from spanloom.instrumentation.formats.base import Recording, WireFormat, WireRequest, WireResponse
 from spanloom.instrumentation.http.received import Received
@@ -21,6 +21,8 @@ from spanloom.instrumentation.http.tap import Sieve, Tap
 from spanloom.instrumentation.messages import Prompt
 from spanloom.instrumentation.models import ModelCall
 from spanloom.instrumentation.retrieval import EmbeddedQuery
+from spanloom.instrumentation.tasks.joining import reserve
+from spanloom.runtime import runtime
 from spanloom.semconv.operation import Operation
 
 Server = tuple[str, str | None, int | None]
@@ -54,7 +56,7 @@ class Exchange:
         self._model: Recording | None = None
         context = get_current()
         can_wait = is_private and _SCHEMA_KEYS.isdisjoint(body) and wire.stands_alone(request)
-        self._place = tasks.reserve(context) if can_wait else None
+        self._place = reserve(context) if can_wait else None
         if self._place is not None:
             # `client.post` sends the application's own body, to whose messages it will soon add.
             request.body = {key: value[:] if type(value) is list else value for key, value in body.items()}
@@ -92,7 +94,7 @@ class Exchange:
         self._conclude(None, error, time_ns())
 
     def _note_if_whole(self, received: Received) -> None:
-        with tasks.registry.lock:  # a sweep may be finishing a stream that was dropped
+        with runtime.tasks.lock:  # a sweep may be finishing a stream that was dropped
             if (
                 isinstance(self._model, ModelCall)
                 and not self.call.ended
@@ -122,7 +124,7 @@ class Exchange:
                     size > _LARGE and not streamed and type(self._wire).parse is not WireFormat.parse
                 ):  # it keeps only a part
                     reply, size = self._wire.parse(reply) or reply, _LARGE
-                tasks.registry.postpone(partial(self._conclude, reply, None, end_ns), self._size + size)
+                runtime.postpone(partial(self._conclude, reply, None, end_ns), self._size + size)
                 return
         self._conclude(reply, error, end_ns)
 

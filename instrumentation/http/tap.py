@@ -4,7 +4,6 @@ The application keeps the SDK's own objects. The tap holds a span but no context
 stream's end, on an error, when the response is closed or collected, or when the process exits.
 """
 
-import os
 import weakref
 from collections.abc import AsyncGenerator, Callable, Iterator
 from functools import partial
@@ -13,9 +12,8 @@ from time import time_ns
 from typing import Any
 
 from spanloom.core.guard import contained
-from spanloom.core.recorder import Sweep, sweepers
-from spanloom.instrumentation import tasks
 from spanloom.instrumentation.http.received import Received
+from spanloom.runtime import runtime
 
 _BATCH = 2048  # chunks that are kept before they are parsed
 _HOOKS = ("iter_bytes", "aiter_bytes", "close", "aclose", "__getstate__")
@@ -55,8 +53,8 @@ class Tap:
         response.__dict__.update(
             iter_bytes=iter_bytes, aiter_bytes=aiter_bytes, close=close, aclose=aclose, __getstate__=state
         )
-        self._alive = weakref.ref(self, _open.discard)
-        _open.add(self._alive)
+        self._alive: weakref.ref[Any] = weakref.ref(self, runtime.streams.forget)
+        runtime.streams[self._alive] = None
 
     def _read(self, reader: Iterator[bytes]) -> Iterator[bytes]:
         self._reader, received = reader, self._received
@@ -84,7 +82,7 @@ class Tap:
         finish, self._finish = self._finish, None
         if finish is not None:
             with contained:
-                _open.discard(self._alive)
+                runtime.streams.forget(self._alive)
                 for hook in _HOOKS:
                     self._response.__dict__.pop(hook, None)
                 received = self._received
@@ -94,7 +92,7 @@ class Tap:
                     finish(received, error, end_ns or time_ns())
                 else:  # the garbage collector is ending it, long after it was last read
                     job = partial(finish, received, error or GeneratorExit(), received.last_read_ns)
-                    tasks.registry.postpone(job, sum(map(len, received.chunks)), in_finaliser=True)
+                    runtime.postpone(job, sum(map(len, received.chunks)), in_finaliser=True)
 
     def abandon(self) -> None:
         """End it at the moment when it was last read."""
@@ -102,6 +100,9 @@ class Tap:
             self.end(end_ns=self._received.last_read_ns)
 
     __del__ = abandon
+
+    def disown(self) -> None:
+        self._finish = None
 
 
 class _AsyncReader(AsyncGenerator[bytes, None]):
@@ -159,27 +160,3 @@ class _SievedReader(_AsyncReader):
         return passed
 
     __anext__ = asend
-
-
-_open: set[weakref.ref[Tap]] = set()  # unlike a WeakSet, it can be copied while other threads change it
-
-
-def _open_taps() -> list[Tap]:
-    return [tap for alive in _open.copy() if (tap := alive()) is not None]
-
-
-def _end_open_streams(level: Sweep) -> None:
-    for tap in _open_taps() if level is Sweep.EXIT else ():
-        tap.abandon()
-
-
-def _disown() -> None:
-    """A stream that was open at a fork is the parent's to report."""
-    for tap in _open_taps():
-        tap._finish = None
-    _open.clear()
-
-
-sweepers.insert(0, _end_open_streams)  # before the tasks that they belong to
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown)

@@ -4,30 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opentelemetry.context import Context
 
 from spanloom.core.frozen import dumps
 from spanloom.core.recorder import Ids, ids_in
-from spanloom.instrumentation import driver
-from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.tasks import stack
-from spanloom.instrumentation.tasks.loop import Loop
+from spanloom.instrumentation.tasks.context import with_found
+from spanloom.instrumentation.tasks.documents import Retrieved
+from spanloom.instrumentation.tasks.loop import Loop, registry
 from spanloom.instrumentation.tasks.ownership import (
     ambient_in,
     conflict,
     declared,
-    latest,
     may_infer,
     person,
     same_person,
 )
-from spanloom.instrumentation.tasks.registry import registry
+from spanloom.instrumentation.tasks.task import Call, enclose
 from spanloom.semconv.operation import Operation
-
-if TYPE_CHECKING:
-    from spanloom.instrumentation.retrieval import Retrieval
 
 _MAX_WAITING = 8
 
@@ -40,26 +36,22 @@ class _Tie(IntEnum):
     IN_HAND = 2  # and the code holds the very object that was searched for, not another user's equal one
 
 
-def offer(retrieval: Retrieval) -> Loop | None:
-    """Hold a retrieval that has no task for a moment, and say where: the next task may turn out to use it."""
+def offer(retrieval: Retrieved) -> bool:
+    """Hold a retrieval that has no task for a moment, if it may: the next task may turn out to use it."""
     context = retrieval.call.parent_context
     ambient = ambient_in(context)
     if not may_infer(ambient, context):
-        return None
+        return False
     with registry.lock:
-        holder = latest.get()
+        holder = registry.latest.get()
         if holder is None or not 0 < len(holder.retrievals) < _MAX_WAITING or holder.ambient is not ambient:
             earlier, holder = holder, Loop(ambient, retrieval.call.ids)
             holder.before = earlier and (earlier.before or earlier)
-            latest.set(holder)
+            registry.latest.set(holder)
         holder.retrievals += (retrieval,)
+        retrieval.grown = holder.weigh
         holder.wait()
-    return holder
-
-
-def start_task(op: Operation, context: Context, ids: Ids, given: Any) -> Call:
-    """`driver.start` for a chain, graph or agent, which adopts the retrievals that made its input."""
-    return adopt(op, context, ids, given, given) or driver.start(op, context, ids=ids)
+    return True
 
 
 def adopt(op: Operation, context: Context, ids: Ids, given: Any, question: Any) -> Call | None:
@@ -68,13 +60,13 @@ def adopt(op: Operation, context: Context, ids: Ids, given: Any, question: Any) 
         return None
     ambient = ambient_in(context)
     with registry.lock:
-        near = [latest.get()] if ambient is None else registry.under(ambient.get_span_context().span_id)
+        near = [registry.latest.get()] if ambient is None else registry.under(ambient.get_span_context().span_id)
         holders = [holder for holder in near if holder and holder.retrievals and holder.ambient is ambient]
         if not holders:
             return None
-        known = driver.with_found(ids_in(context), ids)
+        known = with_found(ids_in(context), ids)
         used = _used(_finished(holders, known), given, question, known, ambient is not None)
-        call = driver.enclose([each.call for each in used], op, context, _all_ids(known, used)) if used else None
+        call = enclose([each.call for each in used], op, context, _all_ids(known, used)) if used else None
         if call is not None and call.task is not None:
             for retrieval in used:
                 call.task.adopt(retrieval)
@@ -87,18 +79,18 @@ def adopt(op: Operation, context: Context, ids: Ids, given: Any, question: Any) 
     return call
 
 
-def _finished(holders: Iterable[Loop], ids: Ids) -> list[Retrieval]:
+def _finished(holders: Iterable[Loop], ids: Ids) -> list[Retrieved]:
     found = [each for holder in holders for each in holder.retrievals if each.end_ns and not each.call.ended]
     found = [each for each in found if not conflict(declared(each.call.ids), declared(ids))]
     return sorted(found, key=lambda each: each.call.start_ns)
 
 
-def _all_ids(known: Ids, used: list[Retrieval]) -> Ids:
+def _all_ids(known: Ids, used: list[Retrieved]) -> Ids:
     """The task's own ids come first, then those of its retrievals, then the environment's."""
-    return driver.with_found(known, {name: id_ for each in used for name, id_ in declared(each.call.ids).items()})
+    return with_found(known, {name: id_ for each in used for name, id_ in declared(each.call.ids).items()})
 
 
-def _used(near: list[Retrieval], given: Any, question: Any, ids: Ids, in_one_span: bool) -> list[Retrieval]:
+def _used(near: list[Retrieved], given: Any, question: Any, ids: Ids, in_one_span: bool) -> list[Retrieved]:
     """Those that were made for the task. Others only resemble them: many people find the same documents."""
     prompt = dumps(given)
     # This user's own retrieval may have run on another thread, which would show that one here is not.
@@ -130,7 +122,7 @@ def _used(near: list[Retrieval], given: Any, question: Any, ids: Ids, in_one_spa
     return [each for each in near if each in used or each in embedded.values()]
 
 
-def _ties(retrievals: list[Retrieval], question: Any) -> dict[Retrieval, _Tie]:
+def _ties(retrievals: list[Retrieved], question: Any) -> dict[Retrieved, _Tie]:
     text = dumps(question)
     asked = [each for each in retrievals if each.query and dumps(each.query)[1:-1] in text]
     in_hand = stack.held([each.query for each in asked])
@@ -138,5 +130,5 @@ def _ties(retrievals: list[Retrieval], question: Any) -> dict[Retrieval, _Tie]:
     return dict.fromkeys(retrievals, _Tie.NONE) | ties
 
 
-def _same_search(one: Retrieval, other: Retrieval) -> bool:
+def _same_search(one: Retrieved, other: Retrieved) -> bool:
     return (one.call.op.name, one.query) == (other.call.op.name, other.query)

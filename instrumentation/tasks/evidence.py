@@ -13,9 +13,8 @@ from opentelemetry.context import Context, create_key
 from spanloom.core.frozen import dumps
 from spanloom.core.recorder import TRACE_KEY, Ids
 from spanloom.instrumentation.tasks import stack
-from spanloom.instrumentation.tasks.loop import Loop
+from spanloom.instrumentation.tasks.loop import Loop, registry
 from spanloom.instrumentation.tasks.ownership import ambient_in, conflict, own_loop, person, same_person
-from spanloom.instrumentation.tasks.registry import registry
 
 _SUBMITTER_KEY = create_key("spanloom-submitter")
 _MAX_HELPERS = 6  # functions between a loop and the line that speaks of it

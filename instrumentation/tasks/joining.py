@@ -13,23 +13,22 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Span
 
 from spanloom.core.recorder import Ids, ids_in
-from spanloom.instrumentation import driver
-from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.messages import Prompt
 from spanloom.instrumentation.tasks.adoption import adopt
+from spanloom.instrumentation.tasks.context import CALL_KEY, with_found
 from spanloom.instrumentation.tasks.history import Turn, call_mark, last_turn, text_key
-from spanloom.instrumentation.tasks.loop import Loop
+from spanloom.instrumentation.tasks.loop import Loop, registry
 from spanloom.instrumentation.tasks.ownership import (
     ambient_in,
     conflict,
-    latest,
     may_infer,
     own_loop,
     person,
     same_person,
 )
 from spanloom.instrumentation.tasks.parenting import tool_in_progress
-from spanloom.instrumentation.tasks.registry import registry
+from spanloom.instrumentation.tasks.task import Call, begin, call_in
+from spanloom.runtime import runtime
 from spanloom.semconv.operation import Operation
 
 _RANDOM_ID = 16  # characters; servers that count their tool calls give shorter ids
@@ -41,7 +40,7 @@ def join(op: Operation, prompt: Prompt, context: Context, ids: Ids | None) -> tu
     ambient = ambient_in(context)
     if not may_infer(ambient, context):
         return None, context
-    known = driver.with_found(ids_in(context), ids) if ids else ids_in(context)
+    known = with_found(ids_in(context), ids) if ids else ids_in(context)
     turn, form = last_turn(prompt), (op.stream, bool(prompt.tools), op.output_type)
     with registry.lock:
         loop, answered = _sent_again(turn, prompt, form, known), turn
@@ -67,24 +66,24 @@ def join(op: Operation, prompt: Prompt, context: Context, ids: Ids | None) -> tu
         loop.conversation = None if op.previous_response_id else prompt.previous
         if turn.start >= 0 and turn.digest != loop.digest:
             loop.digest, loop.user_key = turn.digest, text_key(turn.text)
-    if latest.get() is not loop:
-        latest.set(loop)
+    if registry.latest.get() is not loop:
+        registry.latest.set(loop)
         loop.callers = {}  # other code may have taken it up
     return loop, context
 
 
 def reserve(context: Context) -> Loop | None:
     """A place for a call that can join no task, to be filled by `join_late`. None if it must be looked at now."""
-    last = latest.get()
+    last = registry.latest.get()
     if last is not None and (last.retrievals or own_loop({}, with_task=True) is not None):
         return None
     if context and (ambient := ambient_in(context)) is not None and registry.under(ambient.get_span_context().span_id):
         return None
-    if driver.CALL_KEY in context or driver.recorder is None or not driver.recorder.can_wait:
+    if CALL_KEY in context or runtime.recorder is None or not runtime.recorder.can_wait:
         return None
     place = Loop(None, {})
     place.after = last
-    latest.set(place)
+    registry.latest.set(place)
     return place
 
 
@@ -124,8 +123,8 @@ def _predecessor(turn: Turn, prompt: Prompt, ids: Ids) -> tuple[Loop | None, Tur
             return None, turn
         turn = last_turn(prompt, turn.start)
     loop = _find(turn, prompt, ids, own_loop(ids, with_task=True) or own_loop(ids))
-    if loop is None and registry.postponed:
-        registry.catch_up()  # that reply may not have been read yet
+    if loop is None and runtime.postponed:
+        runtime.catch_up()  # that reply may not have been read yet
         loop = _find(turn, prompt, ids, own_loop(ids))
     return loop, turn
 
@@ -190,7 +189,8 @@ def _start_task(loop: Loop, turn: Turn, prompt: Prompt, context: Context) -> Con
     op = loop.task_operation()
     loop.own(adopt(op, context, loop.ids, (prompt.messages, prompt.system), turn.text))
     if loop.root is None and (turn.results or prompt.tools):
-        loop.own(driver.start(op, context, ids=loop.ids))
+        assert runtime.recorder is not None
+        loop.own(begin(runtime.recorder, op, context, loop.ids, call_in(context), time_ns()))
     if loop.root is None:
         loop.outer = own_loop(loop.ids, with_task=True)
         return context

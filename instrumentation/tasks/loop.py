@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import ref
 
 from opentelemetry.context import Context
 from opentelemetry.trace import Span
 
-from spanloom.core.recorder import Ids
-from spanloom.instrumentation import driver
-from spanloom.instrumentation.driver import Call
+from spanloom import settings
+from spanloom.core.recorder import Ids, Sweep
 from spanloom.instrumentation.messages import Prompt, Reply
 from spanloom.instrumentation.tasks import stack
+from spanloom.instrumentation.tasks.context import CALL_KEY
+from spanloom.instrumentation.tasks.documents import Retrieved
 from spanloom.instrumentation.tasks.history import Turn, call_mark, reply_keys, results_for, text_key
-from spanloom.instrumentation.tasks.registry import registry
-from spanloom.instrumentation.tools import Request
+from spanloom.instrumentation.tasks.task import Call, ToolRequest, enclose
+from spanloom.instrumentation.tasks.tool_calls import infer_tools
+from spanloom.runtime import runtime
+from spanloom.runtime.open_tasks import OpenTasks
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
 
-if TYPE_CHECKING:
-    from spanloom.instrumentation.retrieval import Retrieval
-
+registry: OpenTasks[Loop] = runtime.tasks
+_LONGEST_CALL = 3600.0
+_LONGEST_BACK_OFF = 120.0  # rate limits are counted by the minute
 _NOWHERE: stack.Positions = {}
 _OVERHEAD = 4096  # what an open task holds besides text
 _FINAL_TOOLS = frozenset(("final_answer", "final_result", "submit", "submit_answer", "finish", "done", "answer"))
@@ -40,7 +43,7 @@ class Loop:
     asked: tuple[int, ...] = ()  # those of them that stand for a tool and its arguments
     request: Hashable = None  # the last request, and its form, to recognise one that is sent again
     form: Hashable = None
-    retrievals: tuple[Retrieval, ...] = ()  # made before the first model call
+    retrievals: tuple[Retrieved, ...] = ()  # made before the first model call
     before: Loop | None = None  # the conversation that this stands in for: it was interrupted, or is read late
     after: Loop | None = None  # what the thread worked for before a call that is read late
     outer: Loop | None = None  # the open task that this call interrupted, as a judge or a router does
@@ -62,7 +65,7 @@ class Loop:
             self.ambient_id = ambient.get_span_context().span_id
 
     @property
-    def requests(self) -> list[Request]:
+    def requests(self) -> list[ToolRequest]:
         return self.step.task.requests if self.step is not None and self.step.task is not None else []
 
     def reply_marks(self) -> set[int]:
@@ -100,7 +103,7 @@ class Loop:
         registry.unlist(self)
         if self.root is not None and (task := self.root.task) is not None and turn.results:
             self.last_ns = now_ns
-            task.settle(results_for(len(task.requests), turn, prompt), now_ns, registry)
+            infer_tools(task, results_for(len(task.requests), turn, prompt), now_ns, may_wait=True)
             self._end_step()
 
     def began(self, call: Call) -> None:
@@ -164,6 +167,25 @@ class Loop:
             return size + self.root.task.size
         return size + sum([retrieval.size for retrieval in self.retrievals])
 
+    @property
+    def unfinished(self) -> bool:
+        return self.expects_tools or self.busy
+
+    def is_due(self, level: Sweep, idle: float) -> bool:
+        timeout = settings.current().task_timeout
+        if self.unfinished:
+            return idle > (max(timeout, _LONGEST_CALL) if self.busy else timeout)
+        return level is not Sweep.DUE or idle > (min(timeout, _LONGEST_BACK_OFF) if self.failed else registry.linger)
+
+    def outlived(self, error_type: str | None) -> None:
+        """The application's span is ending, so a task that was answered inside it, or broke off, is over."""
+        if self.expects_tools and error_type and self.root is not None:
+            op = self.root.op
+            op.status, op.error_type, op.failure_mode = "failed", error_type, "tool"
+            self.expects_tools = False
+        if not self.unfinished:
+            self.close()
+
     def close(self) -> None:
         registry.forget(self)
         for retrieval in self.retrievals:
@@ -171,8 +193,8 @@ class Loop:
         self.retrievals = ()
         root, self.root, self.outer = self.root, None, None
         if root is not None:
-            registry.catch_up()  # its inferred tools are its answer's evidence
-            if (self.expects_tools or self.busy) and root.op.task_outcome is None:
+            runtime.catch_up()  # its inferred tools are its answer's evidence
+            if self.unfinished and root.op.task_outcome is None:
                 root.op.status, root.op.task_outcome = "cancelled", "abandoned"
             self._end_step(root.op.status == "cancelled")
             root.end(end_ns=max(self.last_ns, root.start_ns))
@@ -183,11 +205,11 @@ class Loop:
         assert self.root is not None
         if ambient is self.ambient:
             return Context({**context, **self.root.context}) if context else self.root.context
-        return Context({**context, driver.CALL_KEY: self.root})
+        return Context({**context, CALL_KEY: self.root})
 
     def _begin_step(self, call: Call) -> None:
         if self.root is None and call.task is None:
-            self.own(driver.enclose([call], self.task_operation(), call.parent_context, call.ids))
+            self.own(enclose([call], self.task_operation(), call.parent_context, call.ids))
             if self.root is not None:
                 self.root.op.task_steps, self.root.op.prompt_version = 1, call.op.prompt_version
         if self.root is not None:
@@ -196,7 +218,7 @@ class Loop:
             self.expects_tools = not self.forced and _FINAL_TOOLS.isdisjoint(names)
             name = f"step {self.steps}: {', '.join(names)}"
             op = Operation(type="agent_step", name=name, step_kind="step", inferred=True)
-            self.step = driver.enclose([call], op, call.parent_context, call.ids) or self.root
+            self.step = enclose([call], op, call.parent_context, call.ids) or self.root
 
     def _end_step(self, cancelled: bool = False) -> None:
         step, self.step, self.expects_tools = self.step, None, False

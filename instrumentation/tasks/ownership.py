@@ -1,7 +1,5 @@
-"""What the running code is working for: the application's span around it, and the loop that it last served."""
+"""Whose work the running code is doing: the application's span around it, and the loop that it last served."""
 
-import os
-from contextvars import ContextVar
 from typing import Any
 
 from opentelemetry.context import Context
@@ -9,20 +7,16 @@ from opentelemetry.trace import Span
 
 from spanloom import settings
 from spanloom.core.recorder import SPAN_KEY, Ids
-from spanloom.instrumentation import driver
-from spanloom.instrumentation.tasks.loop import Loop
+from spanloom.instrumentation.tasks.loop import Loop, registry
+from spanloom.instrumentation.tasks.task import call_in
 from spanloom.semconv import attributes as A
 
-latest: ContextVar[Loop | None] = ContextVar("spanloom_loop", default=None)
-"""The loop that this thread or asyncio task last worked for. It may be serving somebody else by now."""
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: latest.set(None))  # that task is the parent's to end
 _MARKS_OF_A_FRAMEWORK = (A.OPERATION, "openinference.span.kind", "traceloop.span.kind")
 
 
 def own_loop(ids: Ids, with_task: bool = False) -> Loop | None:
     """That loop, unless it was another user's. `with_task` looks past a call that only interrupted a task."""
-    loop = latest.get()
+    loop = registry.latest.get()
     if loop is None:
         return None
     loop = loop.before or loop
@@ -69,7 +63,7 @@ def may_infer(ambient: Span | None, context: Context) -> bool:
         return False
     if ambient is None:
         return True
-    call = driver.call_in(context)
+    call = call_in(context)
     if call is not None and call.task is not None and call.task.open:
         return False
     if call is not None and call.span is ambient:

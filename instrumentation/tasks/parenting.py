@@ -6,20 +6,18 @@ from typing import Any
 from opentelemetry.context import Context, get_current
 
 from spanloom.core.keys import query_fingerprint
-from spanloom.core.recorder import Ids, ids_in, implied_contexts
-from spanloom.instrumentation import driver, tools
-from spanloom.instrumentation.driver import Call
+from spanloom.core.recorder import Ids, ids_in
 from spanloom.instrumentation.tasks import stack
 from spanloom.instrumentation.tasks.evidence import Work, agree
 from spanloom.instrumentation.tasks.history import call_mark
-from spanloom.instrumentation.tasks.loop import Loop
+from spanloom.instrumentation.tasks.loop import Loop, registry
 from spanloom.instrumentation.tasks.ownership import own_loop
-from spanloom.instrumentation.tasks.registry import registry
-from spanloom.instrumentation.tools import Request
+from spanloom.instrumentation.tasks.task import Call, ToolRequest
+from spanloom.instrumentation.tasks.tool_calls import find_request, inferred_call
 from spanloom.semconv.operation import Operation
 
 _MOMENTS = ("approval", "checkpoint", "stage_transition", "security_event")
-_Fits = dict[Loop, tuple[Request, bool | None]]
+_Fits = dict[Loop, tuple[ToolRequest, bool | None]]
 """For each task, the request that some work may be carrying out, and whether the arguments agree."""
 
 
@@ -37,12 +35,12 @@ def tool_in_progress(op: Operation | None, context: Context, ids: Ids) -> Call |
     loops = work.candidates()
     fits = _on_stack(loops) or (_searching(loops, op) if op is not None and op.type == "rag_query" else {})
     loop = _carried_out(work, fits)
-    return tools.inferred_call(fits[loop][0]) if loop is not None else None
+    return inferred_call(fits[loop][0]) if loop is not None else None
 
 
-def _foster(op: Operation, context: Context, ids: Ids, arguments: Any) -> Call | None:
+def inferred_parent(op: Operation, context: Context, ids: Ids, arguments: Any) -> Call | None:
     """The parent for an operation that runs while a loop waits for its tools."""
-    if not registry.waiting or (op.type == "llm_call" and op.operation != "embeddings"):
+    if op.inferred or (op.type == "llm_call" and op.operation != "embeddings"):
         return None
     with registry.lock:
         loop = None
@@ -80,7 +78,7 @@ def _carried_out(work: Work, fits: _Fits) -> Loop | None:
 def _asking_for(loops: list[Loop], op: Operation, arguments: Any) -> _Fits:
     fits: _Fits = {}
     for loop in loops:
-        if (request := tools.find_request(loop.requests, op)) is not None:
+        if (request := find_request(loop.requests, op)) is not None:
             agrees = agree(request.arguments, arguments)
             if request.id and op.tool_call_id:
                 agrees = request.id == op.tool_call_id and agrees is not False
@@ -119,10 +117,7 @@ def _context_of(loop: Loop | None) -> Context | None:
     return call.context if loop is not None and (call := loop.step or loop.root) is not None else None
 
 
-def _implied_context() -> Context | None:
+def implied_context() -> Context | None:
+    """The task whose tools are running, where no span is current."""
     context = get_current()
     return _context_of(_served(context, ids_in(context), answered=False))
-
-
-driver.foster = _foster
-implied_contexts.append(_implied_context)

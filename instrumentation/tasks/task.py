@@ -1,26 +1,29 @@
-"""A task, real or inferred: it settles the tool calls that were asked for, and holds its evidence until it answers."""
+"""An operation in progress, and the task, real or inferred, that it is part of. Each ends the other's spans."""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from sys import getsizeof
 from threading import get_ident
-from typing import TYPE_CHECKING, Protocol
+from time import time_ns
+from typing import Any, Protocol
+from weakref import ref
 
-from opentelemetry.trace import Span
+from opentelemetry.context import Context
+from opentelemetry.trace import Span, SpanContext
 
-from spanloom.core.guard import lost
-from spanloom.core.recorder import foreign_tools
-from spanloom.instrumentation import driver, tools
-from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.messages import Part
-from spanloom.instrumentation.tools import Request
+from spanloom import settings
+from spanloom.core.frozen import Frozen
+from spanloom.core.guard import contained, lost
+from spanloom.core.recorder import IDS_KEY, SPAN_KEY, Ids, Recorder
+from spanloom.instrumentation import failures
+from spanloom.instrumentation.tasks.context import CALL_KEY, Attached, with_baggage
+from spanloom.runtime import runtime
+from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
-
-if TYPE_CHECKING:
-    from spanloom.instrumentation.retrieval import Retrieval
+from spanloom.semconv.types import LinkKind
 
 _MAX_HELD = 32
 _MAX_HELD_BYTES = 8 * 2**20
@@ -28,15 +31,123 @@ _MAX_LINKS = 64
 _MAX_REQUESTS = 256
 
 
-class Backlog(Protocol):
-    """Work that may wait, and is done before its task ends."""
+class Call:
+    """An operation in progress."""
 
-    def postpone(self, job: Callable[[], None], size: int) -> None: ...
+    __slots__ = (
+        "__weakref__",
+        "_alive",
+        "_recorder",
+        "capture",
+        "ended",
+        "ids",
+        "op",
+        "owner",
+        "parent",
+        "parent_context",
+        "span",
+        "start_ns",
+        "task",
+    )
 
-    def catch_up(self) -> None: ...
+    def __init__(self, by: Recorder, op: Operation, span: Span, base: Context, ids: Ids, start_ns: int) -> None:
+        self._recorder = by
+        self.parent_context = base
+        self.op = op
+        self.span = span
+        self.ids = ids
+        self.start_ns = start_ns
+        self.capture = by.wants_content(span)
+        self.ended = False
+        self.parent: Call | None = None
+        self.task: Task | None = None
+        self.owner: Any = None  # whatever the code that started it needs to find again
+        self._alive: ref[Any] = ref(self, runtime.calls.forget)
+        runtime.calls[self._alive] = None
+
+    @property
+    def context(self) -> Context:
+        """The context in which this call is current."""
+        context = Context({**self.parent_context, SPAN_KEY: self.span, CALL_KEY: self, IDS_KEY: self.ids})
+        return with_baggage(context, self.ids) if settings.current().propagate_ids else context
+
+    def current(self) -> Attached:
+        """`with call.current():` makes it the parent for one block. Never hold that across a yield or callbacks."""
+        return Attached(self.context)
+
+    def keep(self, value: Any, convert: Callable[[Any], Any] | None = None) -> Frozen | None:
+        """A value for a content field: a frozen copy, or None where content is not needed."""
+        return Frozen(value, convert) if self.capture and value is not None else None
+
+    def link(self, to: SpanContext, kind: LinkKind) -> None:
+        self.span.add_link(to, {A.LINK_KIND: kind})
+
+    def child(self, op: Operation, start_ns: int) -> Call:
+        return begin(self._recorder, op, self.context, self.ids, self, start_ns)
+
+    def mark(self, op: Operation, at_ns: int) -> Span:
+        """Add a child that takes no time, and has neither content nor children."""
+        span = self._recorder.open(op, Context({SPAN_KEY: self.span}), self.ids, at_ns)
+        self._recorder.close(span, op, self.ids, at_ns)
+        return span
+
+    def fail(self, error: BaseException) -> None:
+        failures.record(self.op, self.span, error, self.capture)
+
+    def end(self, error: BaseException | None = None, end_ns: int = 0) -> None:
+        """End the span, once. A cancellation or exit is `cancelled`; any other exception is `failed`."""
+        if self.ended:
+            return
+        self.ended = True
+        runtime.calls.pop(self._alive, None)
+        del self._alive
+        end_ns = end_ns or time_ns()
+        with contained:
+            if error is not None:
+                self.fail(error)
+            if self.task is not None and self.task.root is self:
+                self.task.finish(error, end_ns)
+            elif self.task is None and self.op.type == "custom":
+                runtime.tasks.span_ending(self.span.get_span_context().span_id, self.op.error_type)
+        self.owner = None
+        with contained:
+            self._recorder.close(self.span, self.op, self.ids, end_ns)
+
+    def abandon(self) -> None:
+        if not self.ended:
+            knows_more = hasattr(type(self.owner), "interrupt")
+            (self.owner.interrupt if knows_more else self.end)(SystemExit())
+
+
+@dataclass(slots=True, eq=False)
+class ToolRequest:
+    """A tool call that the model asked for, and whose result has not been seen."""
+
+    id: str
+    name: str
+    arguments: Any
+    version: str | None = None
+    parent: Call | None = None
+    asked_ns: int = 0
+    parallel: bool = False
+    size: int = 0  # about how many bytes its arguments take
+    call: Call | None = None  # its inferred span, if something had to nest under it early
+
+
+class Evidence(Protocol):
+    """A retrieval, whose span is held back until it is known what became of its documents."""
+
+    call: Call
+    size: int
+
+    def look_in(self, prompt: bytes) -> None: ...
+
+    def release(self, answer: str | None) -> bool: ...
 
 
 class Task:
+    """It settles the tool calls that were asked for, and holds its evidence until it answers."""
+
     stream: tuple[int, Callable[[], None]] | None = None
     """The thread that is reading a reply, and how to take note of that reply if it has all arrived."""
     grown: Callable[[], None] | None = None
@@ -44,9 +155,10 @@ class Task:
 
     def __init__(self, root: Call) -> None:
         self.root: Call | None = root
+        root.task, root.op.task = self, True
         self.open = True
-        self._requests: dict[Request, bool] = {}
-        self.retrievals: list[Retrieval] = []
+        self._requests: dict[ToolRequest, bool] = {}
+        self.retrievals: list[Evidence] = []
         self.results: deque[Span] = deque(maxlen=_MAX_LINKS)
         self.failures: dict[str, int] = {}
         """Failures in a row, by tool."""
@@ -56,51 +168,44 @@ class Task:
         self.answered_ns = 0
 
     @property
-    def requests(self) -> list[Request]:
+    def requests(self) -> list[ToolRequest]:
         """A copy, since parallel tools take theirs from other threads."""
         return list(self._requests)
 
     @property
     def size(self) -> int:
         """About how many bytes of the application's data it keeps alive."""
-        held: list[Request | Retrieval] = [*self._requests, *self.retrievals]
+        held: list[ToolRequest | Evidence] = [*self._requests, *self.retrievals]
         return sum([each.size for each in held], getsizeof(self.answer) if self.answer else 0)
 
-    def ask(self, request: Request) -> None:
+    def ask(self, request: ToolRequest) -> None:
         self._requests[request] = True
         if len(self._requests) > _MAX_REQUESTS:
             lost("inferred tool call", "too many unanswered")
             self._cancel(self.requests[0], request.asked_ns)
 
-    def take(self, request: Request) -> bool:
+    def take(self, request: ToolRequest) -> bool:
         """True for exactly one caller."""
         return self._requests.pop(request, False)
 
-    def settle(self, results: list[Part], end_ns: int, backlog: Backlog | None = None) -> None:
-        """These results are going back to the model. Infer a span for each request that no real span has covered."""
+    def settle(self, results: Sequence[Mapping[str, Any]]) -> list[tuple[ToolRequest, Mapping[str, Any]]]:
+        """These results are going back to the model. It returns those that no real span has covered."""
         answered = []
         for result in results:
             for request in self.requests:
                 if not request.id or request.id == result.get("id"):
-                    if self.take(request) and not (foreign_tools and _traced_by_others(request)):
+                    if self.take(request) and not (runtime.foreign_tools and _traced_by_others(request)):
                         answered.append((request, result))
                     break
-        if answered and backlog is not None:
-            texts = [result["response"] for _, result in answered if type(result["response"]) is str]
-            # Otherwise the application could still change a result, or a later tool take a decision.
-            if len(texts) == len(answered) and not self.approvals:
-                backlog.postpone(partial(_infer, answered, end_ns), sum(map(len, texts)))
-                return
-            backlog.catch_up()
-        _infer(answered, end_ns)
+        return answered
 
-    def adopt(self, retrieval: Retrieval) -> None:
+    def adopt(self, retrieval: Evidence) -> None:
         """Take in a retrieval that was made for this task before it began."""
         assert self.root is not None
         retrieval.call.ids = self.root.ids
         self.hold(retrieval)
 
-    def hold(self, retrieval: Retrieval) -> None:
+    def hold(self, retrieval: Evidence) -> None:
         """Keep a retrieval's span back until it is known what became of its documents."""
         self.retrievals.append(retrieval)
         while len(self.retrievals) > _MAX_HELD or sum([each.size for each in self.retrievals]) > _MAX_HELD_BYTES:
@@ -119,7 +224,7 @@ class Task:
         for request in self.requests:
             self._cancel(request, end_ns)
 
-    def _cancel(self, request: Request, end_ns: int) -> None:
+    def _cancel(self, request: ToolRequest, end_ns: int) -> None:
         if self.take(request) and request.call is not None:
             request.call.op.status = "cancelled"
             request.call.end(end_ns=end_ns)
@@ -133,7 +238,7 @@ class Task:
         used = [retrieval.call.span for retrieval in self.retrievals if retrieval.release(answer)]
         if answer is not None and root.op.status == "success":
             op = Operation(type="agent_step", name="answer", step_kind="answer", inferred=True)
-            span = driver.start(op, root.context, start_ns=self.answered_ns)
+            span = root.child(op, self.answered_ns)
             op.output = span.keep(answer)
             for evidence in (*used, *self.results):
                 span.link(evidence.get_span_context(), "evidence")
@@ -141,7 +246,7 @@ class Task:
             root.op.output = root.op.output or op.output
         if failed and error is not None:
             op = Operation(type="error", name=f"error {root.op.error_type}")
-            driver.start(op, root.context, start_ns=end_ns).end(error, end_ns)
+            root.child(op, end_ns).end(error, end_ns)
         # What is left could keep private text, and the task itself, alive.
         self.open, self.root, self.answer, self.stream = False, None, None, None
         self.grown = None
@@ -149,14 +254,44 @@ class Task:
         self.results.clear()
 
 
-def _infer(results: list[tuple[Request, Part]], end_ns: int) -> None:
-    for request, result in results:
-        call = tools.inferred_call(request)
-        tools.end_tool(call, result.get("response"), is_error="is_error" in result, end_ns=end_ns)
-
-
-def _traced_by_others(request: Request) -> bool:
+def _traced_by_others(request: ToolRequest) -> bool:
     if request.call is not None or request.parent is None:
         return False
     wanted = request.parent.span.get_span_context().trace_id, request.name
-    return any(span[:2] == wanted and span[2] >= request.asked_ns for span in tuple(foreign_tools))
+    return any(span[:2] == wanted and span[2] >= request.asked_ns for span in tuple(runtime.foreign_tools))
+
+
+def call_in(context: Context) -> Call | None:
+    """The innermost call of ours in a context, unless a span of another trace has been made current since."""
+    call: Any = context.get(CALL_KEY)
+    if call is None:
+        return None
+    span: Any = context.get(SPAN_KEY)
+    same = span is call.span or span.get_span_context().trace_id == call.span.get_span_context().trace_id
+    return call if same else None
+
+
+def begin(by: Recorder, op: Operation, context: Context, ids: Ids, parent: Call | None, start_ns: int) -> Call:
+    """Open a span under the one in `context`. The outermost `agent_step` becomes the task."""
+    call = Call(by, op, by.open(op, context, ids, start_ns), context, ids, start_ns)
+    call.parent = parent
+    if parent is not None and parent.task is not None and parent.task.open:
+        call.task = parent.task
+    elif op.type == "agent_step" and op.step_kind != "answer":
+        Task(call)
+    return call
+
+
+def enclose(children: Sequence[Call], op: Operation, context: Context, ids: Ids) -> Call | None:
+    """Put a new span around open siblings, once it is known what they were part of. Only the gate can do this."""
+    first = children[0]
+    span = first._recorder.enclose([child.span for child in children], op, first.start_ns)
+    if span is None:
+        return None
+    call = Call(first._recorder, op, span, context, ids, first.start_ns)
+    call.parent, call.task = first.parent, first.task
+    if call.task is None:
+        Task(call)
+    for child in children:
+        child.parent, child.task = call, call.task
+    return call

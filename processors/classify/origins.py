@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from spanloom.core.bounded import Recent
-from spanloom.core.recorder import implied_contexts
 from spanloom.processors.classify import authors
 from spanloom.processors.classify.kinds import is_ordinary, names_agent_work
+from spanloom.runtime import runtime
 from spanloom.semconv.record import Author, SpanRecord
 
 
@@ -29,7 +29,7 @@ class Origins:
             is_under_ours
             or context.trace_id in self._agent_traces  # so that a long trace is not forgotten
             or authors.is_ai_library(author, scope)
-            or any(find() is not None for find in implied_contexts)
+            or runtime.implied_context() is not None
         ):
             self.note_agent_work(context.trace_id)
 

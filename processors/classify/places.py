@@ -3,10 +3,10 @@
 from typing import Any, NamedTuple
 
 from spanloom.core.bounded import Recent
-from spanloom.core.recorder import installed
 from spanloom.core.same_call import same_tool
 from spanloom.processors.classify import tables as T
 from spanloom.processors.classify.kinds import kind_of
+from spanloom.runtime import runtime
 from spanloom.semconv.types import SpanType
 
 LIMIT = 10_000
@@ -49,7 +49,7 @@ def note_start(span_id: int, parent: Any) -> None:
         kind, _ = kind_of(attributes)
         library = T.RIVAL_SCOPES.get(getattr(getattr(parent, "instrumentation_scope", None), "name", ""))
         # A parent that will be demoted is no task. OpenInference says what a span of a chain is only at its end.
-        if library not in installed and (library or kind != "custom"):
+        if library not in runtime.adapters and (library or kind != "custom"):
             in_task = place.in_task or kind == "agent_step" or library is not None
             place = Place(in_task, place.inside if kind in T.COUNTED else None)
     places.put(span_id, place)

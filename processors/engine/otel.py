@@ -27,6 +27,8 @@ from opentelemetry.sdk.trace import (
     sampling,
 )
 
+from spanloom.core.patching import replace
+
 if TYPE_CHECKING:
     from opentelemetry import logs as logs
     from opentelemetry.sdk import logs as sdk_logs
@@ -138,7 +140,8 @@ class Processors:
     def put_behind(self, front: Any) -> None:
         """Tracers that exist hold this very object, so it is rewired, not replaced."""
         methods = {name: getattr(front, name) for name in (*_PROCESSOR_METHODS, "add_span_processor")}
-        vars(self.holder).update(methods, gate=front)
+        for name, value in {**methods, "gate": front}.items():
+            replace(self.holder, name, value)
 
 
 class CallsOnEnding:
@@ -153,8 +156,10 @@ class CallsOnEnding:
 
 def take_limits(provider: TracerProvider) -> SpanLimits:
     """The provider's limits. Its tracers from now on leave long values whole: a cut could halve a secret."""
-    limits, provider._span_limits = provider._span_limits, copy(provider._span_limits)
-    provider._span_limits.max_attribute_length = provider._span_limits.max_span_attribute_length = None
+    limits = provider._span_limits
+    replace(provider, "_span_limits", uncut := copy(limits))
+    replace(uncut, "max_attribute_length", None)
+    replace(uncut, "max_span_attribute_length", None)
     return limits
 
 
@@ -205,7 +210,7 @@ def change_collected(reader: Any, change: Callable[[MetricsData | None], Metrics
         return change(collect(*args, **kwargs))
 
     vars(collect_and_change)["unchanged"] = collect
-    reader._collect = collect_and_change
+    replace(reader, "_collect", collect_and_change)
 
 
 def add_reader(provider: Any, reader: MetricReader) -> None:
@@ -214,6 +219,19 @@ def add_reader(provider: Any, reader: MetricReader) -> None:
     else:  # before 1.43
         _renew_storage(provider, reader)
         reader._set_collect_callback(provider._measurement_consumer.collect)
+        provider._sdk_config.metric_readers = readers_of(provider)
+
+
+def remove_reader(provider: Any, reader: MetricReader) -> None:
+    """It is shut down first, while it can still collect. The SDK would do that afterwards."""
+    reader.shutdown()
+    if hasattr(provider, "remove_metric_reader"):
+        vars(reader)["shutdown"] = lambda: None
+        provider.remove_metric_reader(reader)
+    else:
+        consumer = provider._measurement_consumer
+        consumer._reader_storages = {it: kept for it, kept in consumer._reader_storages.items() if it is not reader}
+        provider._sdk_config.metric_readers = readers_of(provider)
 
 
 def _renew_storage(provider: Any, reader: MetricReader) -> None:
@@ -260,6 +278,11 @@ def log_processors(provider: "sdk_logs.LoggerProvider") -> tuple[Any, ...]:
     return tuple(provider._multi_log_record_processor._log_record_processors)
 
 
+def remove_log_processor(provider: "sdk_logs.LoggerProvider", processor: object) -> None:
+    kept = tuple(each for each in log_processors(provider) if each is not processor)
+    provider._multi_log_record_processor._log_record_processors = kept
+
+
 def change_emitted(provider: "sdk_logs.LoggerProvider", change: Callable[[Any], Any]) -> None:
     """Pass each record through `change` before all of a provider's processors. None drops the record."""
     processors: Any = provider._multi_log_record_processor
@@ -269,7 +292,7 @@ def change_emitted(provider: "sdk_logs.LoggerProvider", change: Callable[[Any], 
         if (changed := change(log_record)) is not None:
             forward(changed)
 
-    processors.on_emit = on_emit
+    replace(processors, "on_emit", on_emit)
 
 
 def exception_of(record: "logs.LogRecord") -> BaseException | None:

@@ -9,6 +9,7 @@ from opentelemetry.sdk.trace.sampling import Decision, Sampler, SamplingResult
 
 from spanloom.core.guard import warn_once
 from spanloom.processors.engine.otel import stock_sampler
+from spanloom.runtime import runtime
 
 _AGENT_PREFIXES = ("gen_ai.", "openinference.", "llm.", "traceloop.", "mcp.")
 DROPPED = "spanloom.dropped_by_sampler"
@@ -22,7 +23,9 @@ class RecordingAgentSpans(Sampler):
     def should_sample(self, *args: Any, **kwargs: Any) -> SamplingResult:
         result = self.sampler.should_sample(*args, **kwargs)
         attributes = args[4] if len(args) > 4 else kwargs.get("attributes")
-        if result.decision is Decision.DROP and any(name.startswith(_AGENT_PREFIXES) for name in attributes or ()):
+        if result.decision is not Decision.DROP or runtime.recorder is None:
+            return result
+        if any(name.startswith(_AGENT_PREFIXES) for name in attributes or ()):
             return SamplingResult(Decision.RECORD_ONLY, {**(attributes or {}), DROPPED: True}, result.trace_state)
         return result
 

@@ -1,8 +1,6 @@
 """Carries ended spans through the stages to the sinks, in batches, off the application's threads."""
 
-import os
 import threading
-import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
@@ -12,9 +10,10 @@ from typing import Any
 
 from spanloom import settings
 from spanloom.core.guard import contained
-from spanloom.core.recorder import Sweep, sweep
+from spanloom.core.recorder import Sweep
 from spanloom.core.sink import Sink, Stage
 from spanloom.processors import pipeline
+from spanloom.runtime import runtime
 from spanloom.semconv.record import SpanRecord
 
 SPAN_BYTES = 2048  # what a waiting span holds besides its content
@@ -38,7 +37,17 @@ class Worker:
         self._to_record = to_record
         self.closed = False
         self._reset()
-        _workers.add(self)
+        runtime.forks.in_child(self._in_child, self._pause)
+
+    def _pause(self) -> Callable[[], None] | None:
+        """A child must not inherit a half-changed stage."""
+        return self._lock.release if self._lock.acquire(timeout=_LOCK_WAIT) else None
+
+    def _in_child(self) -> None:
+        self._reset()  # what is waiting is the parent's to send
+        for stage in self.stages:
+            if hasattr(stage, "after_fork"):
+                stage.after_fork()
 
     def _reset(self) -> None:
         self._queue: deque[Any] = deque()
@@ -122,7 +131,7 @@ class Worker:
         """End what is due at this level, and pass on all that has ended."""
         if self.sweeps:
             self._expected = 0  # what the sweep lets go of is counted again as it is put
-            sweep(level)
+            runtime.sweep(level)
         self.drain(level, _LOCK_WAIT * 10)
         if self._handing_over.acquire(timeout=_LOCK_WAIT * 10):
             self._handing_over.release()
@@ -176,29 +185,3 @@ def side_by_side(jobs: Sequence[Callable[[], object]], deadline: float) -> bool:
         if thread.is_alive():
             thread.join(max(0, deadline + GRACE - monotonic()))
     return results.count(True) == len(jobs)
-
-
-_workers: weakref.WeakSet[Worker] = weakref.WeakSet()
-_paused = threading.local()
-
-
-def _before_fork() -> None:
-    # A child must not inherit a half-changed stage, or a module that the worker was importing.
-    _paused.locks = [each._lock for each in list(_workers) if each._lock.acquire(timeout=_LOCK_WAIT)]
-
-
-def _in_parent() -> None:
-    for lock in vars(_paused).pop("locks", ()):
-        lock.release()
-
-
-def _in_child() -> None:
-    for worker in list(_workers):  # what is waiting is the parent's to send
-        worker._reset()
-        for stage in worker.stages:
-            if hasattr(stage, "after_fork"):
-                stage.after_fork()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)

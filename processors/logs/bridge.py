@@ -7,12 +7,14 @@ It adds no handler: one on the root logger would switch off `logging.basicConfig
 import logging
 import sys
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from opentelemetry.context import get_value
 
 from spanloom.core.frozen import Frozen
 from spanloom.core.guard import contained, lost
+from spanloom.core.patching import Function, patch
 from spanloom.processors.engine.otel import SUPPRESS_KEY, is_log_handler, logs
 from spanloom.processors.engine.sdk_spans import exception_attributes
 
@@ -27,8 +29,10 @@ _EXPORT_PATH = ("opentelemetry", "spanloom")
 
 def install(provider: logs.LoggerProvider | None) -> None:
     """Watch every record that reaches the handlers and, given a provider, export it."""
-    call_handlers = logging.Logger.callHandlers
+    patch(logging.Logger, "callHandlers", partial(_exporting, provider), key=install)
 
+
+def _exporting(provider: logs.LoggerProvider | None, call_handlers: Function) -> Function:
     def call_handlers_and_export(self: logging.Logger, record: logging.LogRecord) -> None:
         nested = current_record.get() is not None
         token = current_record.set(record)
@@ -41,7 +45,7 @@ def install(provider: logs.LoggerProvider | None) -> None:
         finally:
             current_record.reset(token)
 
-    logging.Logger.callHandlers = call_handlers_and_export  # type: ignore[method-assign]
+    return call_handlers_and_export
 
 
 def is_from_export_path(logger_name: str) -> bool:

@@ -1,7 +1,6 @@
 """The gate that every log record passes before any processor sees it."""
 
 import sys
-from collections.abc import Callable
 from copy import copy
 
 from opentelemetry.context import Context, create_key
@@ -9,44 +8,41 @@ from opentelemetry.trace import NonRecordingSpan, get_current_span, set_span_in_
 
 from spanloom import settings
 from spanloom.core.guard import contained, lost
-from spanloom.core.recorder import Ids, ids_in, implied_contexts
-from spanloom.processors import redaction, snapshots
+from spanloom.core.recorder import Ids, ids_in
+from spanloom.processors import correlate, redaction, snapshots
 from spanloom.processors.engine.otel import change_emitted, exception_of, logs, sdk_logs
 from spanloom.processors.logs.bridge import current_record, is_from_export_path, plain
 from spanloom.processors.logs.content import is_only_content, without_content
 from spanloom.processors.logs.origin import clean_resource, clean_scope
+from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
 
 ALREADY_CLEAN = create_key("spanloom-already-clean")
 """Set in the context of an event that is made from a span that has passed the span gate."""
 
-IdsFor = Callable[[int], Ids | None]
 
-
-def join(provider: sdk_logs.LoggerProvider, ids_for: IdsFor, limits: sdk_logs.LogRecordLimits | None = None) -> None:
+def join(provider: sdk_logs.LoggerProvider, limits: sdk_logs.LogRecordLimits | None = None) -> None:
     """Put the gate before all of a provider's processors, present or future. `limits` apply after redaction."""
 
     def cleaned(log_record: sdk_logs.ReadWriteLogRecord) -> sdk_logs.ReadWriteLogRecord | None:
         if sys.is_finalizing():  # a destructor logs after the backends have closed, when nothing can be imported
             return None
         with contained:
-            return _cleaned(log_record, ids_for, limits or log_record.limits)
+            return _cleaned(log_record, limits or log_record.limits)
         lost("log record", "redaction failed")
         return None
 
     change_emitted(provider, cleaned)
 
 
-def _cleaned(
-    item: sdk_logs.ReadWriteLogRecord, ids_for: IdsFor, limits: sdk_logs.LogRecordLimits
-) -> sdk_logs.ReadWriteLogRecord | None:
+def _cleaned(item: sdk_logs.ReadWriteLogRecord, limits: sdk_logs.LogRecordLimits) -> sdk_logs.ReadWriteLogRecord | None:
     record, scope = copy(item.log_record), item.instrumentation_scope
     if not record.context.get(ALREADY_CLEAN):
         if (standard := current_record.get()) and is_from_export_path(standard.name):
             return None
-        if not record.trace_id:
-            _adopt_implied_task(record)
-        ids = {**(ids_for(record.trace_id) or {} if record.trace_id else {}), **ids_in(record.context)}
+        if not record.trace_id and (context := runtime.implied_context()) is not None:
+            _put_under(record, context)
+        ids = {**(correlate.ids_for(record.trace_id) if record.trace_id else {}), **ids_in(record.context)}
         scope_name = scope.name if scope else ""
         captured = _captured(record.trace_id, ids)
         if not captured and is_only_content(record, scope_name):
@@ -71,14 +67,10 @@ def _cleaned(
     )
 
 
-def _adopt_implied_task(record: logs.LogRecord) -> None:
-    """A hand-written loop's tools run with no current span, though they serve its task."""
-    for find in implied_contexts:
-        if (context := find()) is not None:
-            span = get_current_span(context).get_span_context()
-            record.context = context
-            record.trace_id, record.span_id, record.trace_flags = span.trace_id, span.span_id, span.trace_flags
-            return
+def _put_under(record: logs.LogRecord, context: Context) -> None:
+    span = get_current_span(context).get_span_context()
+    record.context = context
+    record.trace_id, record.span_id, record.trace_flags = span.trace_id, span.span_id, span.trace_flags
 
 
 def _captured(trace_id: int, ids: Ids) -> bool:

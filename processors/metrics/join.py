@@ -6,6 +6,7 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import MetricReader, MetricsData, ResourceMetrics
 
 from spanloom.core.guard import contained
+from spanloom.core.patching import replace
 from spanloom.processors.engine import otel
 from spanloom.processors.metrics.producer import Producer
 from spanloom.processors.metrics.scrub import scrubbed
@@ -24,7 +25,7 @@ def join(provider: Any, source: SpanMetrics | None) -> None:
             tap(provider, metric_reader, source)
 
     if hasattr(provider, "add_metric_reader"):
-        provider.add_metric_reader = add_metric_reader
+        replace(provider, "add_metric_reader", add_metric_reader)
 
 
 def tap(provider: MeterProvider, reader: MetricReader, source: SpanMetrics | None) -> None:

@@ -1,6 +1,5 @@
 """The redactor of this process: the policy's redaction section, and what code has added to it."""
 
-import os
 import re
 from dataclasses import replace
 
@@ -112,11 +111,7 @@ def reset() -> None:
     _active.changes += 1
 
 
-def _after_fork() -> None:
-    # Another thread may have been inside RE2, holding a lock that nobody in the child will release.
+def after_fork() -> None:
+    """Another thread may have been inside RE2, holding a lock that nobody in the child will release."""
     re2.purge()
     _active.changes += 1
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -3,15 +3,12 @@
 import json
 import re
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from spanloom.core.frozen import dumps
 from spanloom.core.guard import lost
 from spanloom.processors.redaction import media
 from spanloom.semconv import attributes as A
-
-if TYPE_CHECKING:
-    from spanloom.processors.redaction.redactor import Redactor
 
 STRUCTURAL = A.STRUCTURAL | {
     *("telemetry.sdk.name", "telemetry.sdk.language", "telemetry.sdk.version", "telemetry.auto.version"),
@@ -36,8 +33,14 @@ _MAX_DEPTH = 32
 _MAX_REMEMBERED, _MAX_REMEMBERED_LENGTH = 8192, 256
 
 
+class Rules(Protocol):
+    def identity(self, identity: str) -> str: ...
+
+    def redact(self, data: bytes, is_json: bool = False, skip: Collection[str] = (), content: bool = True) -> bytes: ...
+
+
 class Metadata:
-    def __init__(self, redactor: "Redactor") -> None:
+    def __init__(self, redactor: Rules) -> None:
         self._redactor = redactor
         self._clean: set[object] = set()  # labels, and pairs of key and value
 

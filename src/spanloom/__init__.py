@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from spanloom.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from spanloom.activate import flush, instrument
+    from spanloom.activate import flush, instrument, uninstrument
     from spanloom.api.decorators import agent, retriever, tool
     from spanloom.api.metrics import MetricsCollector
     from spanloom.api.moments import (
@@ -54,6 +54,7 @@ __all__ = [
     "stage_transition",
     "task_outcome",
     "tool",
+    "uninstrument",
 ]
 _HOMES = ("api.tracer", "api.decorators", "api.moments", "api.span", "api.metrics", "processors.redaction", "activate")
 

@@ -1,6 +1,7 @@
 """Starts Spanloom, for the launcher or from code. If that fails, the application runs on untraced."""
 
 import os
+import sys
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
@@ -42,6 +43,15 @@ def instrument(
     settings.use(replace(settings.current(), **changes))
     if settings.current().enabled:
         start(tracer_provider)
+
+
+def uninstrument() -> None:
+    """Undo `instrument`: deliver what has been recorded, stop our threads and take every patch back."""
+    if "spanloom.startup" in sys.modules:
+        from spanloom import startup
+
+        startup.stop()
+        settings.use(settings.Settings.from_env())
 
 
 def start(provider: TracerProvider | None = None, *, libraries_too: bool = True) -> None:

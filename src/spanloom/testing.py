@@ -10,8 +10,9 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from spanloom import settings, startup
 from spanloom.core.errors import UserError
-from spanloom.core.recorder import Sweep, sweep
+from spanloom.core.recorder import Sweep
 from spanloom.processors.gate import Gate
+from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
 
@@ -23,7 +24,7 @@ class CapturedSpans:
 
     def all(self) -> list[SpanRecord]:
         """Every span that has ended, in order of start. A task that waits for its tools has not."""
-        sweep(Sweep.FLUSH)
+        runtime.sweep(Sweep.FLUSH)
         self._gate.worker.drain(Sweep.FLUSH)
         return sorted(self._records, key=lambda record: (record.start_ns, -record.end_ns))
 

@@ -10,7 +10,7 @@ from opentelemetry import baggage, context, trace
 
 import spanloom
 from spanloom.core import guard
-from spanloom.instrumentation import driver
+from spanloom.runtime import runtime
 from support.clients import HI, MODEL, openai_client
 from support.provider import chat
 
@@ -244,7 +244,7 @@ def test_the_current_span_takes_what_the_application_adds(spans):
 
 
 def test_everything_is_harmless_while_inactive(monkeypatch):
-    monkeypatch.setattr(driver, "recorder", None)
+    monkeypatch.setattr(runtime, "recorder", None)
     before = context.get_current()
     assert len(tracer.new_trace()) == 32
     with spanloom.context(user_id="u"), tracer.span("x", "agent_step", input_snapshot="y") as span:

@@ -24,7 +24,7 @@ def alive():
 def test_nothing_is_kept_for_each_call(spans, configure, monkeypatch, name, mode):
     configure(**MODES[mode])
     # A few open tasks, in place of thousands.
-    monkeypatch.setattr(import_module("spanloom.instrumentation.tasks.registry"), "_MAX_OPEN_BYTES", 20_000)
+    monkeypatch.setattr(import_module("spanloom.runtime.open_tasks"), "_MAX_OPEN_BYTES", 20_000)
     step = WORKLOADS[name]()
 
     def after(numbers):

@@ -80,7 +80,7 @@ def test_client_and_server_share_a_trace_and_count_a_call_once(transport, spans)
 
 
 def test_a_server_counts_the_calls_of_a_client_that_does_not(spans, monkeypatch):
-    monkeypatch.setattr("spanloom.instrumentation.driver.recorder", None)
+    monkeypatch.setattr("spanloom.runtime.runtime.recorder", None)
     with Receiver() as receiver, over_stdio({**receiver.env, "SPANLOOM_SNAPSHOT_RATE": "1"}) as server:
         use(server)
     assert outcomes(receiver.spans) == [("look_up", "success", None), ("refund", "failed", None)]

@@ -17,10 +17,10 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 import spanloom
 from spanloom.backends.encoding import encode_request
 from spanloom.core.bounded import weigh
-from spanloom.instrumentation import driver
 from spanloom.processors.engine.sdk_spans import DISTRO, from_readable, weigh_span
 from spanloom.processors.gate import Gate
 from spanloom.processors.recorder import GateRecorder
+from spanloom.runtime import runtime
 
 ours = spanloom.get_tracer()
 
@@ -39,7 +39,7 @@ def recording(monkeypatch, *processors, **options):
     provider, exporter = TracerProvider(shutdown_on_exit=False, **options), InMemorySpanExporter()
     for processor in (*processors, SimpleSpanProcessor(exporter)):
         provider.add_span_processor(processor)
-    monkeypatch.setattr(driver, "recorder", GateRecorder(Gate.install(provider)))
+    monkeypatch.setattr(runtime, "recorder", GateRecorder(Gate.install(provider)))
     return provider, exporter
 
 

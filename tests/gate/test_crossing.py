@@ -9,7 +9,6 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import spanloom
-from spanloom.instrumentation import driver
 from spanloom.processors.classify import Classify
 from spanloom.processors.exceptions import WithholdExceptionText
 from spanloom.processors.gate import Gate
@@ -17,6 +16,7 @@ from spanloom.processors.limits import Limit
 from spanloom.processors.recorder import GateRecorder
 from spanloom.processors.redaction import Redact
 from spanloom.processors.render import Render
+from spanloom.runtime import runtime
 
 TEXT = "write to ann@example.com"
 
@@ -36,7 +36,7 @@ def exported(monkeypatch, configure):
         gate = Gate([kind() for kind in kinds], [sink := Mock()])
         provider = TracerProvider(active_span_processor=gate, shutdown_on_exit=False)
         provider.add_span_processor(SimpleSpanProcessor(exporter := InMemorySpanExporter()))
-        monkeypatch.setattr(driver, "recorder", GateRecorder(Gate.install(provider)))
+        monkeypatch.setattr(runtime, "recorder", GateRecorder(Gate.install(provider)))
         with pytest.raises(ValueError), spanloom.get_tracer().span("ours", input_snapshot=TEXT):
             raise ValueError(TEXT)
         if Classify in kinds:  # without it, another library's attributes never become content

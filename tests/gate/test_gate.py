@@ -12,13 +12,13 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 import spanloom
 from spanloom.core import guard
-from spanloom.instrumentation import driver
 from spanloom.instrumentation.plain import PlainRecorder
 from spanloom.processors import redaction
 from spanloom.processors.gate import Gate
 from spanloom.processors.limits import Limit
 from spanloom.processors.recorder import GateRecorder
 from spanloom.processors.redaction import Redact
+from spanloom.runtime import runtime
 
 tracer = spanloom.get_tracer()
 
@@ -33,8 +33,8 @@ def test_an_exporter_from_before_the_gate_and_one_from_after_get_only_clean_span
     configure(snapshot_rate=1)
     provider, before = exporting()
     old_tracer = provider.get_tracer("app")
-    monkeypatch.setattr(driver, "recorder", GateRecorder(Gate.install(provider)))
-    assert Gate.install(provider).worker is driver.recorder.worker
+    monkeypatch.setattr(runtime, "recorder", GateRecorder(Gate.install(provider)))
+    assert Gate.install(provider).worker is runtime.recorder.worker
     provider.add_span_processor(SimpleSpanProcessor(after := InMemorySpanExporter()))
 
     with old_tracer.start_as_current_span("mail a@example.com"), tracer.span("ours", input_snapshot="b@example.com"):
@@ -54,7 +54,7 @@ def test_the_application_s_processor_can_enrich_our_spans(monkeypatch):
 
     provider, exporter = exporting()
     provider.add_span_processor(Enrich())
-    monkeypatch.setattr(driver, "recorder", GateRecorder(Gate.install(provider)))
+    monkeypatch.setattr(runtime, "recorder", GateRecorder(Gate.install(provider)))
     tracer.end_span(tracer.start_span("ours"))
     assert exporter.get_finished_spans()[0].attributes["app.seen"] == "ours from spanloom"
 
@@ -86,7 +86,7 @@ def test_unsampled_spans_reach_the_stages_but_no_exporter(monkeypatch):
     provider, exporter = exporting(
         sampler=ALWAYS_OFF, active_span_processor=Gate([lambda record: seen.append(record.name)])
     )
-    monkeypatch.setattr(driver, "recorder", GateRecorder(Gate.install(provider)))
+    monkeypatch.setattr(runtime, "recorder", GateRecorder(Gate.install(provider)))
     with tracer.span("unsampled"):
         assert not trace.get_current_span().get_span_context().trace_flags.sampled
     assert (seen, exporter.get_finished_spans()) == (["unsampled"], ())
@@ -95,7 +95,7 @@ def test_unsampled_spans_reach_the_stages_but_no_exporter(monkeypatch):
 def test_with_no_gate_there_is_no_content(monkeypatch, configure):
     configure(snapshot_rate=1)
     provider, exporter = exporting()
-    monkeypatch.setattr(driver, "recorder", PlainRecorder(provider, redaction.current().attributes))
+    monkeypatch.setattr(runtime, "recorder", PlainRecorder(provider, redaction.current().attributes))
     with pytest.raises(ValueError), spanloom.context(user_id="a@example.com"):
         spanloom.tool("lookup")(lambda order: int(order))("private")
     result, tool = exporter.get_finished_spans()

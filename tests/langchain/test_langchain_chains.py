@@ -15,8 +15,8 @@ from langchain_core.runnables.history import RunnableWithMessageHistory
 from langchain_core.tracers import LangChainTracer
 from opentelemetry import context, trace
 
-from spanloom.instrumentation import driver
 from spanloom.instrumentation.graphs.runs import open_runs
+from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
 from support.runnables import STYLES, ChatScripted, every_style, gathered, outline, statuses
 
@@ -180,7 +180,7 @@ def test_the_application_sees_the_same_events_and_handlers(spans, monkeypatch, c
         return [(each["event"], each["name"], each["metadata"]) for each in events], seen, result, capsys.readouterr()
 
     traced = observe()
-    monkeypatch.setattr(driver, "recorder", None)
+    monkeypatch.setattr(runtime, "recorder", None)
     assert traced == observe()
 
 
@@ -220,5 +220,5 @@ def test_langsmith_gets_the_same_runs(spans, monkeypatch, run):
 
     traced = observe()
     assert len(spans.of_type("llm_call")) == 1 and len({span.trace_id for span in spans.all()}) == 1
-    monkeypatch.setattr(driver, "recorder", None)
+    monkeypatch.setattr(runtime, "recorder", None)
     assert traced == observe() != []

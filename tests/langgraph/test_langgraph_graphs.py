@@ -17,8 +17,8 @@ from langgraph.prebuilt import InjectedState, ToolNode
 from langgraph.types import Command, Send
 from opentelemetry import context, trace
 
-from spanloom.instrumentation import driver
 from spanloom.instrumentation.graphs.runs import open_runs
+from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
 from support import provider
 from support.runnables import ChatScripted, agent_of, asks, every_style, gathered, loaded, outline, statuses
@@ -279,7 +279,7 @@ def test_the_application_sees_the_same_stream(spans, monkeypatch):
         return [(each["event"], each["name"], each["tags"], sorted(each["metadata"])) for each in events], tokens
 
     traced = observe()
-    monkeypatch.setattr(driver, "recorder", None)
+    monkeypatch.setattr(runtime, "recorder", None)
     assert traced == observe()
 
 

@@ -16,8 +16,8 @@ from opentelemetry import trace
 
 import spanloom
 from spanloom.core import guard
-from spanloom.core.recorder import Sweep, sweep
-from spanloom.instrumentation import tasks
+from spanloom.core.recorder import Sweep
+from spanloom.runtime import runtime
 from support.clients import CLAUDE, MODEL, anthropic_client, function_tools, openai_client
 from support.provider import ToolCall, chat, chat_stream, error, message, response
 
@@ -199,9 +199,9 @@ def test_a_retry_after_a_back_off_belongs_to_the_task(spans, provider, fails, ba
     talk = Conversation(provider).ask().run_tools() if fails == "second" else Conversation(provider)
     with pytest.raises(openai.RateLimitError):
         talk.ask()
-    for loop in tasks.registry.waiting:
+    for loop in runtime.tasks.waiting:
         loop.touched -= back_off
-    sweep(Sweep.DUE)
+    runtime.sweep(Sweep.DUE)
     talk.ask()
     assert [task.attributes["spanloom.status"] for task in spans.named("invoke_agent")] == statuses
 
@@ -329,7 +329,7 @@ def test_unrelated_work_does_not_join_an_abandoned_task(spans, provider):
     provider.queue(chat(tool_calls=[search_call()]))
     Conversation(provider).ask()
     spanloom.retriever("kb")(lambda query: [])("something else")
-    sweep(Sweep.EXIT)
+    runtime.sweep(Sweep.EXIT)
     assert spans.named("retrieval kb")[0].parent_id == 0
 
 
@@ -346,27 +346,27 @@ def test_an_abandoned_task_ends_by_itself(spans, configure, provider):
     provider.queue(chat(tool_calls=[search_call()]))
     Conversation(provider).ask()
     time.sleep(0.02)
-    sweep(Sweep.DUE)
+    runtime.sweep(Sweep.DUE)
     (task,) = spans.named("invoke_agent")
     assert (task.attributes["spanloom.status"], task.attributes["spanloom.task.outcome"]) == ("cancelled", "abandoned")
     assert task.end_ns == spans.of_type("llm_call")[0].end_ns
-    assert not tasks.registry.waiting
+    assert not runtime.tasks.waiting
 
 
 def test_open_tasks_are_bounded_in_bytes(spans, provider, monkeypatch):
-    monkeypatch.setattr(sys.modules["spanloom.instrumentation.tasks.registry"], "_MAX_OPEN_BYTES", 30_000)
+    monkeypatch.setattr(sys.modules["spanloom.runtime.open_tasks"], "_MAX_OPEN_BYTES", 30_000)
     provider.default = chat(tool_calls=[search_call(query="x" * 10_000)])
     before = guard.losses["inferred task", "too many open"]
     for number in range(6):
         Conversation(provider, f"Question {number}").ask()
-    assert len(tasks.registry.waiting) == 2
+    assert len(runtime.tasks.waiting) == 2
     assert len(spans.named("invoke_agent")) == guard.losses["inferred task", "too many open"] - before == 4
 
 
 @pytest.mark.parametrize("large", ["tools", "question", "arguments", "documents"])
 def test_what_open_tasks_keep_alive_stays_within_their_budget(spans, configure, provider, monkeypatch, large):
     configure(snapshot_rate=1)
-    monkeypatch.setattr(sys.modules["spanloom.instrumentation.tasks.registry"], "_MAX_OPEN_BYTES", budget := 500_000)
+    monkeypatch.setattr(sys.modules["spanloom.runtime.open_tasks"], "_MAX_OPEN_BYTES", budget := 500_000)
     client, search = openai_client(provider), spanloom.retriever("kb")(lambda query, text: [text])
 
     def ask(number):
@@ -394,8 +394,8 @@ def test_what_open_tasks_keep_alive_stays_within_their_budget(spans, configure, 
         for number in range(1, 20):
             ask(number)
         while_open = traced_bytes()
-        assert tasks.registry.waiting
-        sweep(Sweep.EXIT)
+        assert runtime.tasks.waiting
+        runtime.sweep(Sweep.EXIT)
         assert while_open - traced_bytes() < 1.2 * budget
     finally:
         tracemalloc.stop()

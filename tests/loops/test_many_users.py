@@ -16,7 +16,8 @@ import pytest
 from opentelemetry import trace
 
 import spanloom
-from spanloom.core.recorder import Sweep, sweep
+from spanloom.core.recorder import Sweep
+from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
 from support.clients import MODEL, function_tools, http
 from support.provider import ToolCall, chat
@@ -187,7 +188,7 @@ def test_no_span_id_or_snapshot_crosses_over(spans, configure, tmp_path, schedul
         talks = {user: conversation(user, service, client, random.Random(rng.random())) for user in USERS}
         jobs = [lambda each=each, service=service: advance(*each, service) for each in talks.items()]
         contextvars.Context().run(schedule, jobs, rng)
-        sweep(Sweep.EXIT)
+        runtime.sweep(Sweep.EXIT)
 
         traces, model_calls = defaultdict(list), Counter()
         for span in spans.all():

@@ -72,7 +72,8 @@ def as_tasks(runs):
 
 @pytest.mark.parametrize("replay", [on_threads, as_tasks])
 def test_each_user_turn_is_one_right_trace(spans, runs, replay):
-    from spanloom.core.recorder import Sweep, sweep
+    from spanloom.core.recorder import Sweep
+    from spanloom.runtime import runtime
 
     expected = defaultdict(lambda: ([], Counter()))
     for number, run in enumerate(runs):
@@ -86,7 +87,7 @@ def test_each_user_turn_is_one_right_trace(spans, runs, replay):
                 expected[turn][1][message["name"], message["content"].startswith("Error")] += 1
 
     replay(runs)
-    sweep(Sweep.EXIT)
+    runtime.sweep(Sweep.EXIT)
 
     found, run_of, tasks = defaultdict(lambda: ([], Counter())), {}, []
     for span in spans.all():

@@ -17,6 +17,7 @@ from spanloom.core import guard
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.adapters import openai as adapter
 from spanloom.instrumentation.formats import fields
+from spanloom.runtime import runtime
 from support.clients import CLAUDE, HI, MODEL, anthropic_client, openai_client
 from support.provider import Reply, chat, chat_stream, error, message, message_stream, response, response_stream, sse
 
@@ -304,7 +305,7 @@ def test_the_request_is_the_same_as_without_tracing(provider, monkeypatch):
 
     quiet = {}
     traced = both()
-    monkeypatch.setattr(driver, "recorder", None)
+    monkeypatch.setattr(runtime, "recorder", None)
     quiet = {"open_telemetry": False} if hasattr(anthropic.Anthropic, "open_telemetry") else {}
     assert traced == both()
     assert json.loads(traced[0][0])["messages"] == HI

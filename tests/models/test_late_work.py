@@ -13,9 +13,9 @@ from opentelemetry import trace
 
 import spanloom
 from spanloom.core import guard
-from spanloom.core.recorder import Sweep, sweep
-from spanloom.instrumentation import tasks
+from spanloom.core.recorder import Sweep
 from spanloom.instrumentation.tasks.loop import Loop
+from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
 from support.clients import HI, MODEL, function_tools, openai_client
 from support.launch import launch
@@ -57,9 +57,9 @@ def test_a_flush_in_the_middle_of_a_call_leaves_its_task_whole(spans, provider, 
     original = getattr(Loop, name)
 
     def between_flushes(*arguments):
-        sweep(Sweep.FLUSH)
+        runtime.sweep(Sweep.FLUSH)
         original(*arguments)
-        sweep(Sweep.FLUSH)
+        runtime.sweep(Sweep.FLUSH)
 
     monkeypatch.setattr(Loop, name, between_flushes)
     tool_loop(provider, "look")
@@ -73,7 +73,7 @@ def test_the_garbage_collector_takes_no_lock(spans, provider):
     cycle = [create(model=MODEL, messages=HI, stream=True, tools=function_tools("look"))]
     cycle += cycle, next(cycle[0])
     del cycle
-    with tasks.registry.lock:
+    with runtime.tasks.lock:
         collector = threading.Thread(target=gc.collect)
         collector.start()
         collector.join(10)
@@ -96,7 +96,7 @@ def test_calls_without_a_prompt_leave_no_chain(spans, provider):
     for _ in range(3):
         client.embeddings.create(model="m", input=["a", "b"])
     assert len(spans.all()) == 3
-    last = tasks.latest.get()
+    last = runtime.tasks.latest.get()
     assert last.after is None and last.before.after is None and last.before.before is None
 
 

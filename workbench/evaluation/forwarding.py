@@ -56,9 +56,9 @@ def _backends(setting: str) -> tuple[list["Sink"], list["Outbox"]]:
 def _send_events(spans: list[SpanRecord], outboxes: list["Outbox"]) -> None:
     from opentelemetry.sdk.resources import Resource
 
+    from spanloom.backends.logs import OutboxProcessor
     from spanloom.processors.engine.otel import sdk_logs
     from spanloom.processors.logs.events import Events
-    from spanloom.processors.logs.export import OutboxProcessor
 
     emitters: dict[int, Events] = {}
     for span in spans:

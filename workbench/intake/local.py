@@ -8,11 +8,12 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from spanloom.backends.destination import Destination
-from spanloom.backends.forks import ForkFence
 from spanloom.backends.sinks import OtlpSink
 from spanloom.backends.transport import Outcome, Reply, untraced
 from spanloom.core.errors import UserError
 from spanloom.core.guard import lost
+from spanloom.runtime import runtime
+from spanloom.runtime.forks import ForkFence
 from spanloom.semconv.record import SpanRecord
 from spanloom.settings import is_url
 from spanloom.workbench.store.connection import StoreBusy
@@ -33,7 +34,7 @@ class LocalSink(OtlpSink):
             self._database = Database(Path(address).absolute(), _PATIENCE, _report)
         name = self._database.name
         super().__init__(Destination("local", "traces", url=name if is_url(address) else Path(name).as_uri()))
-        self._fence = ForkFence(5.0)
+        self._fence = ForkFence(runtime.forks, 5.0)
         self._opener: int | None = None
         self.outbox.export = self._export
 

@@ -13,11 +13,11 @@ from spanloom.core.guard import contained
 from spanloom.core.patching import Function, patch
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.adapters.langchain import turns
+from spanloom.instrumentation.agents import start_task
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.graphs import runs, state
 from spanloom.instrumentation.graphs.runs import RUN_KEY, OpenRun, open_runs
 from spanloom.instrumentation.hooks import Watch, watch, watch_family
-from spanloom.instrumentation.tasks import start_task
 from spanloom.semconv.operation import Operation
 
 _FORMATTERS = frozenset({"BasePromptTemplate", "BaseLLMOutputParser", "RunnablePassthrough", "RunnablePick"})

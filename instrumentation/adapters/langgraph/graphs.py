@@ -9,11 +9,11 @@ from spanloom.core import labels
 from spanloom.core.guard import contained
 from spanloom.instrumentation import driver, events, failures
 from spanloom.instrumentation.adapters.langgraph.pauses import Pauses
+from spanloom.instrumentation.agents import start_task
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.graphs import runs, state
 from spanloom.instrumentation.graphs.runtime import ids_in_runtime
 from spanloom.instrumentation.hooks import Watch, watch
-from spanloom.instrumentation.tasks import start_task
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
 

@@ -10,10 +10,10 @@ from spanloom.core.keys import keyed_hash
 from spanloom.core.recorder import DECLINED
 from spanloom.instrumentation import driver, events
 from spanloom.instrumentation.adapters.openai_agents import traces
+from spanloom.instrumentation.agents import start_task
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.graphs.runtime import ids_in_runtime
 from spanloom.instrumentation.hooks import Hook
-from spanloom.instrumentation.tasks import start_task
 from spanloom.semconv.operation import Operation
 
 _RUN_KEY = create_key("spanloom-agents-run")

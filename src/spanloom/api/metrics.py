@@ -1,7 +1,6 @@
 """The application's own counters, gauges, histograms and timers."""
 
 import math
-import os
 import re
 import threading
 import time
@@ -12,12 +11,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
 from typing import Any, SupportsFloat, TypedDict
-from weakref import WeakSet
 
 from opentelemetry import metrics
 
 from spanloom.core.errors import UserError
 from spanloom.core.guard import lost, warn_once
+from spanloom.runtime import runtime
 
 Labels = Mapping[str, str | bool | int | float]
 
@@ -71,7 +70,6 @@ class _Timer:
 
 
 _timers: ContextVar[tuple[_Timer, ...]] = ContextVar("spanloom-timers", default=())
-_collectors: "WeakSet[MetricsCollector]" = WeakSet()
 
 
 class MetricsCollector:
@@ -85,7 +83,7 @@ class MetricsCollector:
         self._meter = metrics.get_meter(name, meter_provider=meter_provider)
         self._instruments: dict[tuple[str, str], Any] = {}
         self._start()
-        _collectors.add(self)
+        runtime.forks.in_child(self._start)
 
     def _start(self) -> None:
         self._lock = threading.RLock()
@@ -157,12 +155,3 @@ class MetricsCollector:
 def _number(value: SupportsFloat) -> float:
     """A Decimal or a NumPy number as one that exporters can encode."""
     return value + 0 if isinstance(value, int) else float(value)
-
-
-def _after_fork() -> None:
-    for collector in _collectors:
-        collector._start()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -10,7 +10,8 @@ from opentelemetry.context import get_current
 from spanloom.api.span import one_of
 from spanloom.core import labels
 from spanloom.core.guard import contained
-from spanloom.instrumentation import driver, events, memory, tasks
+from spanloom.instrumentation import driver, events, memory
+from spanloom.instrumentation.tasks.parenting import task_context
 from spanloom.semconv.operation import Operation
 from spanloom.semconv.types import FAILURE_MODES, MEMORY_READ, FailureMode
 
@@ -75,7 +76,7 @@ def evaluation(
     """Record a score or label for the current task. The explanation is content."""
     op = Operation(type="evaluation", name=f"evaluation {name}", evaluation_name=name, evaluation_source=source)
     op.evaluation_label, op.evaluation_score = label and labels.phrase(label), None if score is None else float(score)
-    call = driver.start(op, tasks.task_context())
+    call = driver.start(op, task_context())
     op.evaluation_explanation = call.keep(explanation)
     call.end(end_ns=call.start_ns)
 
@@ -84,7 +85,7 @@ def evaluation(
 def error(exception: BaseException) -> None:
     """Record an exception that the application handled."""
     op = Operation(type="error", name=f"error {type(exception).__name__}")
-    call = driver.start(op, tasks.task_context())
+    call = driver.start(op, task_context())
     call.end(exception, call.start_ns)
 
 
@@ -92,7 +93,7 @@ def error(exception: BaseException) -> None:
 def memory_write(store: str, key: str, value: Any, *, source: str | None = None, reason: str | None = None) -> None:
     """Record that a value was remembered, where it came from and why."""
     fields = {"memory_source": source and labels.phrase(source), "memory_reason": reason and labels.phrase(reason)}
-    call = memory.start_memory("upsert_memory", store, tasks.task_context(), memory_record_id=key, **fields)
+    call = memory.start_memory("upsert_memory", store, task_context(), memory_record_id=key, **fields)
     memory.end_memory(call, [(store, key, value)])
 
 
@@ -123,6 +124,6 @@ def intent(label: str) -> None:
 def _task() -> Operation | None:
     if driver.is_active():
         with contained:
-            call = driver.call_in(tasks.task_context() or get_current())
+            call = driver.call_in(task_context() or get_current())
             return call.task.root.op if call and call.task and call.task.root else None
     return None

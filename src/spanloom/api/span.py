@@ -13,10 +13,11 @@ from opentelemetry.context import Context
 from spanloom.core.errors import UserError
 from spanloom.core.frozen import Frozen
 from spanloom.core.guard import contained, lost
-from spanloom.instrumentation import driver, tasks, tools
+from spanloom.instrumentation import driver, tools
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.graphs.runs import note_answer
 from spanloom.instrumentation.retrieval import Document, Retrieval
+from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
 from spanloom.semconv.types import SPAN_TYPES, STATUSES, SpanType, Status
@@ -132,7 +133,7 @@ class Span:
                 lost("span end", "never ended")
                 self._describe(call)
                 size = sum([len(value.data) for value in vars(call.op).values() if type(value) is Frozen])
-                tasks.registry.postpone(partial(call.end, GeneratorExit(), time_ns()), size, in_finaliser=True)
+                runtime.postpone(partial(call.end, GeneratorExit(), time_ns()), size, in_finaliser=True)
 
 
 def as_document(item: Any) -> Document:

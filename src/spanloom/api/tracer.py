@@ -11,6 +11,7 @@ from spanloom import settings
 from spanloom.api.span import Span, one_of
 from spanloom.core.recorder import IDS_KEY, SPAN_KEY, TRACE_KEY, ids_in
 from spanloom.instrumentation import driver
+from spanloom.runtime import runtime
 from spanloom.semconv.types import STATUSES, SpanType, Status
 
 
@@ -20,9 +21,9 @@ class Tracer:
 
         `ids` are those of `context`, and hold until the next call.
         """
-        if driver.recorder is None:
+        if runtime.recorder is None:
             return secrets.token_hex(16)
-        trace_id, now = driver.recorder.new_trace_id(), get_current()
+        trace_id, now = runtime.recorder.new_trace_id(), get_current()
         pinned: Any = now.get(TRACE_KEY)
         around = pinned[1] if pinned else ids_in(now)
         kept = {key: value for key, value in now.items() if key not in (SPAN_KEY, driver.CALL_KEY)}
@@ -85,7 +86,7 @@ def context(
 ) -> Iterator[None]:
     """Give these ids to every span and log record in a block. `propagate` also puts them into outgoing baggage."""
     given = driver.correlation_ids(locals())
-    if driver.recorder is None:
+    if runtime.recorder is None:
         yield
         return
     ids = {**ids_in(get_current()), **given}

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from spanloom.backends import messages
 from spanloom.backends.destination import Destination, number
-from spanloom.backends.forks import reset_in_children
 from spanloom.backends.transport import Outcome, Reply, Transport
 from spanloom.core.guard import contained, losses, lost, warn_once
+from spanloom.runtime import runtime
 from spanloom.semconv.record import SpanRecord
 
 QUEUE_BYTES = 64 * 2**20
@@ -64,7 +64,7 @@ class Outbox:
         self._closed = False
         self._transport = Transport(destination) if destination.url else None
         self.reset()
-        reset_in_children(self)
+        runtime.forks.in_child(self.reset)
 
     def reset(self) -> None:
         """Start empty, as a forked child must: what is queued is the parent's to send."""

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from spanloom import settings
 from spanloom.backends.drawing import Node, draw, take_rows
-from spanloom.backends.forks import reset_in_children
 from spanloom.core.guard import contained
+from spanloom.runtime import runtime
 from spanloom.semconv.record import SpanRecord
 
 MAX_HELD = 10_000
@@ -29,7 +29,7 @@ class _Trace:
 class TreeSink:
     def __init__(self) -> None:
         self.reset()
-        reset_in_children(self)
+        runtime.forks.in_child(self.reset)
 
     def reset(self) -> None:
         self._lock = allocate_lock()

@@ -11,12 +11,14 @@ from types import ClassMethodDescriptorType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from wrapt import FunctionWrapper, apply_patch, resolve_path
+from wrapt import FunctionWrapper, apply_patch, register_post_import_hook, resolve_path
 
 from spanloom.core.guard import contained, warn_once
 
 Function = Callable[..., Any]
 Wrap = Callable[[Function], Function]
+_INHERITED = object()
+_REPLACED = "_spanloom_replaced"
 
 
 @dataclass(eq=False)
@@ -24,11 +26,12 @@ class _Patch:
     owner: Any
     name: str
     key: object
-    before: Any  # None if the owner only inherited it
+    before: Any
     after: Any
 
 
 _applied: WeakKeyDictionary[_Patch, None] = WeakKeyDictionary()  # oldest first; each lives as long as its wrapper
+_awaited: dict[tuple[str, object], Function] = {}
 
 
 def patch(owner: Any, name: str, wrap: Wrap, *, optional: bool = False, key: object = None) -> None:
@@ -53,18 +56,49 @@ def patch(owner: Any, name: str, wrap: Wrap, *, optional: bool = False, key: obj
         if isinstance(found, classmethod | ClassMethodDescriptorType):
             kind, original = classmethod, _unbound(found)
         wrapper: Any = functools.wraps(original)(wrap(original))
-        done = _Patch(owner, name, key, vars(owner).get(name), kind(wrapper) if kind else wrapper)
+        done = _Patch(owner, name, key, vars(owner).get(name, _INHERITED), kind(wrapper) if kind else wrapper)
         wrapper.__spanloom__ = (*earlier, done)
         apply_patch(owner, name, done.after)
         _applied[done] = None
 
 
+def replace(owner: Any, name: str, value: Any) -> None:
+    """Set an attribute of one object, until `undo`."""
+    done = _Patch(owner, name, None, vars(owner).get(name, _INHERITED), value)
+    _keep(owner, [*vars(owner).get(_REPLACED, ()), done])
+    setattr(owner, name, value)
+    _applied[done] = None
+
+
+def _keep(owner: Any, replaced: list[_Patch]) -> None:
+    """On the object itself, so that they do not keep it alive."""
+    vars(owner)[_REPLACED] = replaced
+    if not replaced:
+        del vars(owner)[_REPLACED]
+
+
+def when_imported(module: str, then: Callable[[Any], object], key: object) -> None:
+    """Pass `module` to `then` once it has loaded, unless `undo` comes first. The same `key` is taken once."""
+
+    def hook(loaded: object) -> None:
+        if _awaited.get((module, key)) is hook:
+            with contained:
+                then(loaded)
+
+    if _awaited.setdefault((module, key), hook) is hook:
+        register_post_import_hook(hook, module)
+
+
 def undo(owner: Any = None) -> None:
     """Take back every patch, or those of one owner. One that somebody else has wrapped since must stay in place."""
+    if owner is None:
+        _awaited.clear()
     for done in reversed(list(_applied)):
-        if (owner is None or done.owner is owner) and vars(done.owner).get(done.name) is done.after:
+        if (owner is None or done.owner is owner) and vars(done.owner).get(done.name, _INHERITED) is done.after:
             del _applied[done]
-            if done.before is None:
+            if kept := vars(done.owner).get(_REPLACED):
+                _keep(done.owner, [each for each in kept if each is not done])
+            if done.before is _INHERITED:
                 delattr(done.owner, done.name)
             else:
                 apply_patch(done.owner, done.name, done.before)

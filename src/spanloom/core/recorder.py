@@ -1,7 +1,6 @@
 """Where instrumentation meets the gate. Neither imports the other."""
 
-from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import Protocol, cast
 
@@ -9,7 +8,6 @@ from opentelemetry.context import Context, create_key
 from opentelemetry.trace import INVALID_SPAN, Span, set_span_in_context
 
 from spanloom import settings
-from spanloom.core.guard import contained
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
 
@@ -52,38 +50,7 @@ class Recorder(Protocol):
         """Whether this span's content may be needed. If not, it is not even copied."""
 
 
-installed: set[str] = set()
-"""The adapters at work. Another vendor's spans for the same libraries are copies."""
-foreign_tools: deque[tuple[int, object, int]] = deque(maxlen=1024)
-"""Trace id, tool name and start of the latest tool spans that others emitted. No span is inferred for these calls."""
-implied_contexts: list[Callable[[], Context | None]] = []
-"""Each may name the task that the running code serves, where no span is current: a hand-written loop's tools."""
-
-
 class Sweep(IntEnum):
     DUE = 0  # end what has timed out
     FLUSH = 1  # also what is finished and only waits for more evidence
     EXIT = 2  # end everything
-
-
-sweepers: list[Callable[[Sweep], None]] = []
-"""Owners of spans that end by themselves. The gate calls them before each batch, at a flush and at exit."""
-
-
-before_end: list[Callable[[int, str | None], None]] = []
-"""Told the id and any error of an application's span before it is recorded, so that tasks inside it can end first."""
-
-
-catch_ups: list[Callable[[], None]] = []
-"""Each finishes at once the calls that it has left for the next sweep."""
-
-
-def ending(span_id: int, error_type: str | None) -> None:
-    for listener in before_end:
-        listener(span_id, error_type)
-
-
-def sweep(level: Sweep) -> None:
-    for sweeper in sweepers:
-        with contained:
-            sweeper(level)

@@ -7,10 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from wrapt import register_post_import_hook
-
 from spanloom.core.guard import contained
-from spanloom.core.patching import Function, patch
+from spanloom.core.patching import Function, patch, when_imported
 
 _restarts: list[Callable[[], None]] = []
 _patched = False
@@ -19,7 +17,7 @@ _patched = False
 def prepare(reader_class: type) -> None:
     """Call it before a reader is made."""
     patch(reader_class, "_at_fork_reinit", _after_gevent_s_hook, optional=True)
-    register_post_import_hook(lambda monkey: patch(monkey, "patch_thread", _mending), "gevent.monkey")
+    when_imported("gevent.monkey", lambda monkey: patch(monkey, "patch_thread", _mending), key=prepare)
 
 
 def _after_gevent_s_hook(restart: Function) -> Function:
@@ -44,7 +42,7 @@ def _mending(patch_thread: Function) -> Function:
                 _renew_pool_lock()
                 hooks = getattr(sys.modules.get("gevent.threading"), "_ForkHooks", None)
                 patch(hooks, "_stop_running_greenlets_in_child", _without_native_threads, optional=True)
-                os.register_at_fork(after_in_child=_in_child)
+                os.register_at_fork(after_in_child=_in_child)  # not the runtime's hook: this must follow gevent's
         return result
 
     return wrapper

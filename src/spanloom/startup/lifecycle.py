@@ -13,6 +13,8 @@ from functools import wraps
 from typing import Any, NoReturn
 
 from spanloom.core.guard import contained
+from spanloom.core.patching import replace
+from spanloom.runtime import runtime
 
 EXIT_SECONDS = 10.0  # only against a deadlock: the gate bounds its own wait for backends
 _SERVERLESS = (
@@ -22,7 +24,7 @@ _SERVERLESS = (
     "FC_FUNCTION_NAME",  # Alibaba Function Compute
     "SCF_FUNCTIONNAME",  # Tencent Serverless Cloud Function
 )
-_set_handler, _get_handler, _exit = _signal.signal, _signal.getsignal, os._exit
+_set_handler, _get_handler = _signal.signal, _signal.getsignal
 
 
 def is_serverless() -> bool:
@@ -63,11 +65,44 @@ def _signals_held() -> Iterator[list[int]]:
             _set_handler(number, handler)
 
 
-class _Ending:
+class Ending:
+    """Calls `shutdown` once as this process, or any forked from it, ends."""
+
     def __init__(self, flush: Callable[[float], object], shutdown: Callable[[], object]) -> None:
         self.flush, self.shutdown = flush, shutdown
         self._forking: set[int] = set()
         self._begin()
+        self._watch_exit_now()
+        if hasattr(os, "fork"):
+            runtime.forks.in_child(self._in_child, self._hold_sigterm)
+            _stand_in_for_default(self.on_sigterm)
+
+    def come_first(self) -> None:
+        """Exit hooks run latest first. After a provider's own, traces and metrics would each wait for the backend."""
+        atexit.unregister(self.at_exit)
+        atexit.register(self.at_exit)
+
+    def withdraw(self) -> None:
+        self._finished = True
+        atexit.unregister(self.at_exit)
+        if _get_handler(signal.SIGTERM) == self.on_sigterm:
+            with suppress(ValueError):  # only the main thread may; the handler then ends the process all the same
+                _set_handler(signal.SIGTERM, _signal.SIG_DFL)
+
+    def _watch_exit_now(self) -> None:
+        exit_ = os._exit
+
+        @wraps(exit_, assigned=("__name__", "__qualname__", "__doc__"))
+        def exit_now(status: int) -> NoReturn:
+            try:
+                self.finish()  # signals held meanwhile are dropped: without us, they would have found no process
+            except BaseException:  # from a handler that ran just before the signals were held
+                self.finish()
+            finally:
+                exit_(status)
+
+        exit_now.__module__ = "os"  # so that it still pickles as `os._exit`
+        replace(os, "_exit", exit_now)
 
     def _begin(self) -> None:
         self._pid = os.getpid()
@@ -103,19 +138,20 @@ class _Ending:
             _set_handler(signal.SIGTERM, _signal.SIG_DFL)
             os.kill(os.getpid(), signal.SIGTERM)
 
-    def before_fork(self) -> None:
+    def _hold_sigterm(self) -> Callable[[], None]:
         """Python forgets a handled signal that reaches a child just after the fork, so hold it until then."""
         if signal.SIGTERM not in signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM]):
             self._forking.add(get_ident())
+        return self._release_sigterm
 
-    def after_fork(self) -> None:
+    def _release_sigterm(self) -> None:
         if get_ident() in self._forking:
             self._forking.remove(get_ident())
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
 
-    def in_child(self) -> None:
-        self.after_fork()
+    def _in_child(self) -> None:
         self._begin()
+        self._release_sigterm()
 
 
 def _stand_in_for_default(handler: Callable[[int, Any], None]) -> None:
@@ -136,38 +172,5 @@ def _stand_in_for_default(handler: Callable[[int, Any], None]) -> None:
     except ValueError:  # only the main thread may set a handler
         return
     # `signal` looks these up at each call, so this also reaches `from signal import signal`.
-    _signal.signal = set_handler
-    _signal.getsignal = lambda number, /: seen(_get_handler(number))
-
-
-_ending: _Ending | None = None
-
-
-def install(flush: Callable[[float], object], shutdown: Callable[[], object]) -> None:
-    """Call `shutdown` once as this process, or any forked from it, ends. A later call replaces the callables."""
-    global _ending
-    if _ending:
-        _ending.flush, _ending.shutdown = flush, shutdown
-        # Exit hooks run last first, and a provider made since the first call has one that shuts it down.
-        atexit.unregister(_ending.at_exit)
-        atexit.register(_ending.at_exit)
-        return
-    ending = _ending = _Ending(flush, shutdown)
-    atexit.register(ending.at_exit)
-
-    @wraps(_exit, assigned=("__name__", "__qualname__", "__doc__"))
-    def exit_now(status: int) -> NoReturn:
-        try:
-            ending.finish()  # signals held meanwhile are dropped: without us, they would have found no process
-        except BaseException:  # from a handler that ran just before the signals were held
-            ending.finish()
-        finally:
-            _exit(status)
-
-    exit_now.__module__ = "os"  # so that it still pickles as `os._exit`
-    os._exit = exit_now
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(
-            before=ending.before_fork, after_in_parent=ending.after_fork, after_in_child=ending.in_child
-        )
-        _stand_in_for_default(ending.on_sigterm)
+    replace(_signal, "signal", set_handler)
+    replace(_signal, "getsignal", lambda number, /: seen(_get_handler(number)))

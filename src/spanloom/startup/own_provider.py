@@ -9,7 +9,6 @@ from opentelemetry.trace import Tracer
 
 from spanloom.processors.engine.sampling import configured_sampler, plugin
 from spanloom.processors.engine.sdk_spans import DISTRO
-from spanloom.processors.gate import Gate
 from spanloom.processors.recorder import PrivateIdGenerator
 
 
@@ -21,7 +20,6 @@ class OwnProvider(TracerProvider):
         super().__init__(
             sampler=configured_sampler(),
             resource=Resource.create(DISTRO),
-            active_span_processor=Gate(),
             id_generator=generator(),
             shutdown_on_exit=False,  # `lifecycle` does it, within a deadline
         )

@@ -1,7 +1,6 @@
 """Sets up metrics and logs beside the traces, or joins the providers that exist."""
 
 import atexit
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -13,60 +12,59 @@ from opentelemetry import metrics
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import Resource
-from wrapt import wrap_function_wrapper
 
 from spanloom import backends, settings
 from spanloom.backends.destination import Signal, number, variable
+from spanloom.backends.logs import OutboxProcessor
+from spanloom.backends.metrics import OutboxExporter
 from spanloom.backends.outbox import Outbox
 from spanloom.core.guard import contained, lost, warn_once
 from spanloom.core.recorder import Sweep
 from spanloom.core.sink import Stage
+from spanloom.instrumentation.hooks import Hook, watch
 from spanloom.processors.engine import otel
 from spanloom.processors.engine.otel import logs, sdk_logs
 from spanloom.processors.engine.worker import GRACE, side_by_side
 from spanloom.processors.logs import bridge
 from spanloom.processors.logs import gate as log_gate
 from spanloom.processors.logs.events import Events
-from spanloom.processors.logs.export import OutboxProcessor
 from spanloom.processors.metrics import join as meters
-from spanloom.processors.metrics.export import OutboxExporter
 from spanloom.processors.metrics.stage import SpanMetrics
+from spanloom.runtime import runtime
 
 
 class Signals:
     """Deadlines are on the `time.monotonic` clock. Flush and close the gate first, so that its last spans count."""
 
-    def __init__(self, resource: Resource, ids_for: log_gate.IdsFor, settle: Callable[[Sweep], None]) -> None:
-        """Once in a process. `ids_for` gives the ids that a trace has learned, and `settle` passes on waiting spans."""
-        self._settle = settle
+    def __init__(self, resource: Resource, made: set[object], settle: Callable[[Sweep], None]) -> None:
+        """`made` holds the providers that Spanloom has made in this process, and `settle` passes on waiting spans."""
+        self._made, self._settle = made, settle
         self._outboxes: list[Outbox] = []
         self._installed_readers: list[MetricReader] = []
         self._own_readers: dict[MetricReader, Outbox] = {}
+        self._log_processors: list[Any] = []
         self._set_later: list[MeterProvider] = []
-        self._owns_logs = False
-        self._totals = totals = SpanMetrics()
-        self._meters = self._start_metrics(resource, totals)
-        self._loggers = self._start_logs(resource, ids_for)
-        self.stages: list[Stage] = [totals, Events(self._loggers)]
+        self._totals = SpanMetrics()
+        self._meters = self._start_metrics(resource)
+        self._loggers = self._start_logs(resource)
+        self.stages: list[Stage] = [self._totals, Events(self._loggers)]
         # A provider that the application builds for itself is redacted too.
         after_init(MeterProvider, lambda provider: meters.join(provider, None))
-        after_init(sdk_logs.LoggerProvider, lambda provider: log_gate.join(provider, ids_for))
+        after_init(sdk_logs.LoggerProvider, log_gate.join)
 
-    def _start_metrics(self, resource: Resource, totals: SpanMetrics) -> MeterProvider:
+    def _start_metrics(self, resource: Resource) -> MeterProvider:
         provider = metrics.get_meter_provider()
         if not isinstance(provider, MeterProvider):
             vacant = otel.is_placeholder(provider)
-            provider = MeterProvider(self._readers(), _of_this_process(resource), shutdown_on_exit=False)
-            if hasattr(os, "register_at_fork"):
-                os.register_at_fork(after_in_child=partial(otel.forget_parent, provider))
-            meters.join(provider, totals)
+            self._made.add(provider := MeterProvider((), _of_this_process(resource), shutdown_on_exit=False))
+            runtime.forks.in_child(partial(otel.forget_parent, provider))
             if vacant:
                 metrics.set_meter_provider(provider)
-                otel.allow_another_provider(metrics, self._join_later_meters)
-        else:
-            for reader in () if otel.readers_of(provider) else self._readers():
-                otel.add_reader(provider, reader)
-            meters.join(provider, totals)
+        if metrics.get_meter_provider() in self._made:
+            otel.allow_another_provider(metrics, self._join_later_meters)
+        for reader in () if otel.readers_of(provider) else self._readers():
+            otel.add_reader(provider, reader)
+        meters.join(provider, self._totals)
         return provider
 
     def _join_later_meters(self) -> None:
@@ -93,28 +91,25 @@ class Signals:
         self._own_readers = {periodic(OutboxExporter(outbox)): outbox for outbox in self._open("metrics")}
         return [*self._own_readers, *self._installed_readers]
 
-    def _start_logs(self, resource: Resource, ids_for: log_gate.IdsFor) -> sdk_logs.LoggerProvider:
+    def _start_logs(self, resource: Resource) -> sdk_logs.LoggerProvider:
         provider = logs.get_logger_provider()
-        export_logs = settings.current().export_logs
-        if isinstance(provider, sdk_logs.LoggerProvider):
-            log_gate.join(provider, ids_for)
-        else:
+        if not isinstance(provider, sdk_logs.LoggerProvider):
             vacant = otel.is_placeholder(provider)
-            provider = otel.uncut_logger_provider(resource)
-            log_gate.join(provider, ids_for, sdk_logs.LogRecordLimits())
-            self._owns_logs = True
+            self._made.add(provider := otel.uncut_logger_provider(resource))
             if vacant:
                 logs.set_logger_provider(provider)
                 otel.allow_another_provider(logs, lambda: None)
-            # Only here does the variable show the user's wish: the stock distro sets it for everyone.
-            if not variable("SPANLOOM_EXPORT_LOGS") and variable("OTEL_LOGS_EXPORTER").lower() not in ("", "none"):
-                export_logs = True
+        is_ours = provider in self._made
+        log_gate.join(provider, sdk_logs.LogRecordLimits() if is_ours else None)
         if not otel.log_processors(provider):
-            for outbox in self._open("logs"):
-                provider.add_log_record_processor(OutboxProcessor(outbox))
-            for exporter in _installed("logs"):
-                provider.add_log_record_processor(otel.batch_log_processor(exporter))
-        bridge.install(provider if export_logs else None)
+            self._log_processors += map(OutboxProcessor, self._open("logs"))
+            self._log_processors += map(otel.batch_log_processor, _installed("logs"))
+        for processor in self._log_processors:
+            provider.add_log_record_processor(processor)
+        # Only on our provider does the variable show the user's wish: the stock distro sets it for everyone.
+        named = is_ours and variable("OTEL_LOGS_EXPORTER").lower() not in ("", "none")
+        is_wanted = settings.current().export_logs or (named and not variable("SPANLOOM_EXPORT_LOGS"))
+        bridge.install(provider if is_wanted else None)
         return provider
 
     def _open(self, signal: Signal) -> list[Outbox]:
@@ -142,10 +137,23 @@ class Signals:
         """What belongs to the application is only flushed; it shuts that down itself."""
         ours = self._installed_readers
         last_calls = [reader.shutdown if reader in ours else reader.collect for reader in self._pushing_readers()]
-        last_logs = partial(otel.shut_down, self._loggers) if self._owns_logs else self._loggers.force_flush
+        last_logs = partial(otel.shut_down, self._loggers) if self._loggers in self._made else self._loggers.force_flush
         if not _call([*last_calls, last_logs], deadline):
             lost("metrics or logs", "not ready before exit")
         for outbox in self._outboxes:  # each has its own thread, so one that hangs holds up no other's data
+            outbox.close(deadline)
+
+    def withdraw(self, deadline: float) -> None:
+        """Deliver what is left, and take our readers and processors out of the providers."""
+        if metrics.get_meter_provider() in self._made:
+            otel.allow_another_provider(metrics, lambda: None)
+        atexit.unregister(self._settle)
+        for processor in self._log_processors:
+            otel.remove_log_processor(self._loggers, processor)
+        readers = (*self._own_readers, *self._installed_readers)  # each collects once more as it is shut down
+        jobs = [partial(otel.remove_reader, self._meters, reader) for reader in readers]
+        side_by_side([*jobs, *(processor.shutdown for processor in self._log_processors)], deadline - GRACE)
+        for outbox in self._outboxes:
             outbox.close(deadline)
 
 
@@ -178,9 +186,9 @@ def _of_this_process(resource: Resource) -> Resource:
 
 
 def after_init(kind: Any, then: Callable[[Any], object]) -> None:
-    def init(wrapped: Callable[..., None], instance: object, args: Any, kwargs: Any) -> None:
-        wrapped(*args, **kwargs)
-        with contained:
+    def init(instance: object, /, *args: Any, **kwargs: Any) -> Hook:
+        _, error = yield None
+        if error is None:
             then(instance)
 
-    wrap_function_wrapper(kind, "__init__", init)
+    watch(kind, "__init__", init)

@@ -13,8 +13,9 @@ from google.rpc.status_pb2 import Status
 
 from spanloom.backends import messages
 from spanloom.backends.destination import USER_AGENT, Destination, split_url, variable
-from spanloom.backends.forks import ForkFence
 from spanloom.backends.transport.reply import Outcome, Reply, Send
+from spanloom.runtime import runtime
+from spanloom.runtime.forks import ForkFence
 
 _SERVICES = {"traces": "trace.v1.TraceService", "metrics": "metrics.v1.MetricsService", "logs": "logs.v1.LogsService"}
 _RETRYABLE = "CANCELLED,DEADLINE_EXCEEDED,ABORTED,OUT_OF_RANGE,UNAVAILABLE,DATA_LOSS"
@@ -31,7 +32,7 @@ _TOO_LARGE = re.compile(r"larger than|message exceeds|too large|batch size \(\d+
 
 def connector(to: Destination) -> Callable[[Any], Send]:
     # gRPC cannot prepare for a fork in mid-call, and says so on standard error.
-    return partial(_connect, to, ForkFence(1.0))
+    return partial(_connect, to, ForkFence(runtime.forks, 1.0))
 
 
 def _connect(to: Destination, fence: ForkFence, credentials: Any) -> Send:

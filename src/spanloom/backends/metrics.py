@@ -2,17 +2,15 @@
 
 import os
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
 from opentelemetry.sdk.metrics import Counter, Histogram, ObservableCounter
 from opentelemetry.sdk.metrics.export import AggregationTemporality, MetricExporter, MetricExportResult, MetricsData
 from opentelemetry.sdk.metrics.view import Aggregation, ExponentialBucketHistogramAggregation
 
+from spanloom.backends.outbox import Outbox
 from spanloom.core.guard import contained, warn_once
-
-if TYPE_CHECKING:
-    from spanloom.backends.outbox import Outbox
 
 _PREFERENCE = "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE"
 _AGGREGATION = "OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION"
@@ -24,7 +22,7 @@ _DELTA_INSTRUMENTS: dict[str, tuple[type, ...]] = {
 
 
 class OutboxExporter(MetricExporter):
-    def __init__(self, outbox: "Outbox") -> None:
+    def __init__(self, outbox: Outbox) -> None:
         preference = "delta" if outbox.destination.delta else os.environ.get(_PREFERENCE, "").strip().lower()
         if preference and preference not in _DELTA_INSTRUMENTS:
             warn_once(

@@ -1,19 +1,17 @@
 """Log records over OTLP, through a backend's outbox, which batches them and is bounded in bytes."""
 
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opentelemetry.sdk.resources import Resource
 
+from spanloom.backends.outbox import Outbox
 from spanloom.core.guard import contained
 from spanloom.processors.engine.otel import log_encoder, sdk_logs
 
-if TYPE_CHECKING:
-    from spanloom.backends.outbox import Outbox
-
 
 class OutboxProcessor(sdk_logs.LogRecordProcessor):
-    def __init__(self, outbox: "Outbox") -> None:
+    def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
         self._encode = log_encoder().encode_logs
 

@@ -1,0 +1,103 @@
+"""A retrieval's documents, and the evidence of what became of each."""
+
+import json
+import re
+from collections.abc import Callable, Set
+from typing import Any, NamedTuple
+
+from spanloom.core import labels
+from spanloom.core.frozen import dumps
+from spanloom.core.keys import keyed_hash
+from spanloom.instrumentation.tasks.task import Call
+
+_OVERHEAD = 2048  # bytes that a held span takes besides its documents
+_UNESCAPED = re.compile(r"""[^"'\\\x00-\x1f]+""")
+_SENTENCE = re.compile(r"[^.!?。！？\n]+")
+_SHORTEST_QUOTE = 30  # bytes, so that ten Chinese characters count too
+
+
+class Document(NamedTuple):
+    id: Any = None
+    score: Any = None
+    source: Any = None
+    text: str | None = None
+
+
+class Retrieved:
+    """What a search has found. Its span is held back until a task has answered, or none has come."""
+
+    size = _OVERHEAD
+    """About how many bytes it holds."""
+    contested = False
+    """Its documents were in a task that it was not shown to belong to, so they say nothing of the next."""
+    grown: Callable[[], None] | None = None
+    """While it waits for a task: tells whoever keeps it within a budget that it holds more."""
+
+    def __init__(self, call: Call, query: str | None, end_ns: int = 0) -> None:
+        self.call, self.query, self.end_ns = call, query, end_ns
+        self.documents: list[Document] = []
+        self._in_prompt: set[int] | None = None  # None until a later prompt is seen
+
+    def documents_in(self, text: bytes, known: Set[int] = frozenset()) -> set[int]:
+        """The positions of the documents that are in some JSON."""
+        return {n for n, document in enumerate(self.documents) if n in known or _appears(document, text)}
+
+    def look_in(self, prompt: bytes) -> None:
+        self._in_prompt = self.documents_in(prompt, self._in_prompt or frozenset())
+
+    def give_up_waiting(self) -> None:
+        """No task came for it."""
+        self.grown = None
+        if self.end_ns and not self.call.ended:
+            self.release(None)
+
+    def release(self, answer: str | None) -> bool:
+        """End the span with what is known by now, and say whether a document reached a prompt."""
+        op, seen = self.call.op, self._in_prompt
+        rows = [
+            present(
+                id=keyed_hash(document.id) if document.id == document.text else labels.locator(document.id),
+                rank=n + 1,
+                score=document.score,
+                source=document.source and labels.locator(document.source),
+                in_prompt=None if seen is None else n in seen,
+                cited=None if seen is None or answer is None else n in seen and _cited(document, n + 1, answer),
+            )
+            for n, document in enumerate(self.documents)
+        ]
+        op.documents = dumps(rows).decode()
+        if seen is not None:
+            op.documents_in_prompt = len(seen)
+            op.documents_cited = None if answer is None else sum(row["cited"] for row in rows)
+        self.documents, self.query, self.grown = [], None, None
+        self.call.end(end_ns=self.end_ns)
+        return bool(seen)
+
+
+def present(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _appears(document: Document, prompt: bytes) -> bool:
+    # The longest early stretch that no quoting changes: prompts hold documents cut short, and as JSON or a repr.
+    probe = max(_UNESCAPED.findall((document.text or document.id)[:400]), key=len, default="").strip()[:160]
+    if len(probe) < (1 if document.text else 4):
+        return False
+    if probe.encode("utf-8", "replace") in prompt:
+        return True
+    return not probe.isascii() and json.dumps(probe)[1:-1].replace("\\", "\\\\").encode() in prompt
+
+
+def _cited(document: Document, rank: int, answer: str) -> bool:
+    """Whether the answer names a document by id, source or rank in brackets, or quotes a sentence of it."""
+    if f"[{document.id}]" in answer or (f"[{rank}]" in answer and not document.id.isdigit()):
+        return True
+    for name in (document.id, document.source, (document.source or "").rpartition("/")[2]):
+        if not name or len(name) <= 3 or name not in answer:
+            continue
+        # A plain word, such as "refunds", names a document only in brackets.
+        whole = rf"\[{name}\]" if name.isalpha() else rf"(?<![A-Za-z0-9_-]){re.escape(name)}(?![A-Za-z0-9_-])"
+        if re.search(whole, answer):
+            return True
+    quoted = filter(answer.__contains__, map(str.strip, _SENTENCE.findall(document.text or "")))
+    return any(len(sentence.encode("utf-8", "replace")) >= _SHORTEST_QUOTE for sentence in quoted)
