@@ -208,7 +208,9 @@ def replayed(runs: list[dict[str, Any]]) -> list[SpanRecord]:
                 "message": message,
                 "finish_reason": "tool_calls" if message.get("tool_calls") else "stop",
             }
-            return httpx2.Response(200, json={"id": "replay", "model": "gpt-4o", "choices": [choice]})
+            # The runs record no usage, so a token is taken for four bytes.
+            usage = {"prompt_tokens": len(request.content) // 4, "completion_tokens": len(json.dumps(message)) // 4}
+            return httpx2.Response(200, json={"model": "gpt-4o", "choices": [choice], "usage": usage})
 
         client = openai.OpenAI(api_key="replay", http_client=httpx2.Client(transport=httpx2.MockTransport(reply)))
         for number, run in enumerate(runs):

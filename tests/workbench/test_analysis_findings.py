@@ -54,13 +54,8 @@ HEALTHY = {
     "three orders": lambda: Run().tools("look_up_order", "1", "2", "3").chat(),
     "three orders, searched": lambda: Run().tools("search_orders", "1", "2", "3").chat(),
     "two questions": lambda: Run().search("a", "abc").search("b", "cde").chat(),
-    "three cited hops": lambda: (
-        Run()
-        .search("a", "ab", documents_cited=1)
-        .search("b", "cd", documents_cited=1)
-        .search("c", "ef", documents_cited=1)
-    ),
-    "searches asked for at once": lambda: Run().chat().tools("web_search", "a", "b", "c", thinks=False).chat(),
+    "three hops": lambda: Run().search("a", "ab").search("b", "cd").search("c", "ef"),
+    "four different searches": lambda: Run().tools("web_search", "a", "b", "c", "d").chat(),
     "read after write": lambda: (
         Run().tool("get", "1").tool("set", "2", side_effect=True, tool_approval="approved").tool("get", "1")
     ),
@@ -98,8 +93,6 @@ FAULTY = {
         ["repeated_call"],
     ),
     "reworded, same documents": (lambda: Run().search("a", "abc").search("b", "abd"), ["repeated_call"]),
-    "reworded thrice": (lambda: Run().search("a", "ab").search("b", "cd").search("c", "ef"), ["repeated_call"]),
-    "reworded, tool only": (lambda: Run().tools("search_knowledge_base", "a", "b", "c"), ["repeated_call"]),
     "cycle": (cycle, ["loop", "repeated_call", "repeated_call"]),
     "ping-pong": (ping_pong, ["loop"]),
     "failing tool": (lambda: Run().tool("get", "1", **BROKEN), ["tool_failure"]),
@@ -151,7 +144,7 @@ def test_each_fault_is_found_with_its_spans_and_lowers_the_score(store, case):
         (Run(status="failed", error_type="GraphRecursionError").chat(), "loop", None),
         (Run(status="failed", error_type="KeyError").tools("get", "1", "1"), "task_failure", None),
         (Run(status="failed", error_type="KeyError").tool("get", "1", **BROKEN).tool("get", "2"), "task_failure", None),
-        (Run(status="failed", error_type="outcome").tools("web_search", "a", "b", "c"), "repeated_call", None),
+        (Run(status="failed", error_type="outcome").tools("web_search", "a", "b", "a"), "repeated_call", None),
         (Run(task_outcome="failure").search("a", "").chat(), "empty_retrieval", "retrieval"),
     ],
 )

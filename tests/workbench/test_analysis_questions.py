@@ -84,7 +84,6 @@ def test_each_incident_of_the_example_week_is_flagged_and_explained(week):
         "security": "globex",
     }
     assert [evidence.subject for evidence in causes["security"].evidence] == ["prompt_injection"]
-    assert (flagged["tokens"].ongoing, flagged["latency"].ongoing) == (True, False)
     last_day = {anomaly.metric for anomaly in anomalies(week, Filter(since=END - DAY))}
     assert "failures" in last_day
     assert "latency" not in last_day

@@ -73,7 +73,7 @@ def test_two_runs_are_worded_as_two_runs(client, cli):
     assert cli("compare").out.startswith("One task is too few to tell v2 from v1.\n  v1: 1 task,")
     (cause,) = cli("explain", "--json").json["causes"]
     assert (cause["name"], cause["change"]) == ("v2", "-67%")
-    assert "spanloom compare" in cause["next_step"]  # not how to mend the repeats, which have gone
+    assert cause["next_step"].startswith("Compare")  # not how to mend the repeats, which have gone
 
 
 def test_an_agents_own_total_counts_only_where_it_shows_no_model_calls(client, cli):

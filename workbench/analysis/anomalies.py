@@ -41,7 +41,12 @@ class Anomaly:
     value: float
     expected: float
     tasks: int
-    ongoing: bool  # it lasts to the end of the data
+    ongoing: bool  # it lasts until now
+    ended: bool  # neither is true of one that lasts to the end of an earlier period
+
+    @property
+    def state(self) -> str:
+        return "ongoing" if self.ongoing else "ended" if self.ended else "to the period's end"
 
     @property
     def message(self) -> str:
@@ -71,14 +76,15 @@ def anomalies_in(line: Timeline) -> list[Anomaly]:
     cells = line.history + line.cells
     span = cells[-1].end_ns - cells[0].start_ns
     # Whole days show a small, lasting shift free of the daily rhythm; hours show a spike, and when it began.
-    widths = {max(3 * HOUR, line.step_ns), max(DAY, line.step_ns)} if span >= 2 * DAY else {line.step_ns * 6}
+    step = line.step_ns
+    widths = {max(3 * HOUR, step), max(DAY, step)} if span >= 2 * DAY else {6 * step, 24 * step}
     scales = [_windows(cells, width) for width in sorted(widths)]
     found = []
     for metric in (*(METRICS[name] for name in _WATCHED), _VOLUME):
         flagged = [list(_flagged(metric, windows, span >= 2 * DAY)) for windows in scales]
-        found += [_anomaly(metric, run, cells) for run in _runs(metric, flagged)]
+        found += [_anomaly(metric, run, line) for run in _runs(metric, flagged)]
     recent = [anomaly for anomaly in found if anomaly.until > line.cells[0].start_ns]
-    return sorted(recent, key=lambda anomaly: (not anomaly.ongoing, -anomaly.since))
+    return sorted(recent, key=lambda anomaly: (anomaly.ended, -anomaly.since))
 
 
 def _windows(cells: list[Cell], width: int) -> list[Cell]:
@@ -172,13 +178,14 @@ def _runs(metric: Metric, scales: list[list[tuple[Cell, float]]]) -> list[list[t
     return runs
 
 
-def _anomaly(metric: Metric, run: list[tuple[Cell, float]], cells: list[Cell]) -> Anomaly:
+def _anomaly(metric: Metric, run: list[tuple[Cell, float]], line: Timeline) -> Anomaly:
     whole = merged([window for window, _ in run])
     if metric is _VOLUME:
         value, expected = float(whole.tasks), sum(usual for _, usual in run)
     else:
         value = whole[metric.name].mean
         expected = sum(usual * window[metric.name].count for window, usual in run) / whole[metric.name].count
-    ongoing = sum(cell.tasks for cell in cells if cell.start_ns >= whole.end_ns) < _MIN_TASKS
-    period = whole.start_ns, whole.end_ns
-    return Anomaly(metric.name, metric.label, metric.unit, *period, value, expected, whole.tasks, ongoing)
+    later = sum(cell.tasks for cell in line.history + line.cells if cell.start_ns >= whole.end_ns)
+    ended = later >= _MIN_TASKS or line.silent_since is not None
+    figures = whole.start_ns, whole.end_ns, value, expected, whole.tasks
+    return Anomaly(metric.name, metric.label, metric.unit, *figures, not (ended or line.goes_on), ended)

@@ -1,244 +1,229 @@
-"""Finds the traits that account for a change in a metric's mean.
+"""Finds what accounts for the change in a metric's mean between two periods.
 
-Each task is measured against what its workflow and tenant used to take. The trait whose tasks best account for the
-excess is the first cause. Its effect is taken out, and the search runs again on what is left.
+A release that can be told from everything else is a cause by its own effect. The rest of the change goes to whichever
+segment, tool, model or entangled release accounts for most of it, with the causes so far held equal.
 """
 
-import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from spanloom.workbench.analysis.cohort import RELEASES, SEGMENTS, Cohort, Trait, Usage
-from spanloom.workbench.analysis.intervals import Sample, mean_difference, rate_difference
+import numpy as np
+
+from spanloom.workbench.analysis.cohort import SEGMENTS, SIZES, Cohort, Family, Trait, Usage
+from spanloom.workbench.analysis.contrast import Contrast, contrast
+from spanloom.workbench.analysis.effects import EVERYTHING, Effect, Incident, Release
+from spanloom.workbench.analysis.intervals import Sample, rate_difference
 from spanloom.workbench.analysis.metrics import ADDS_UP, FEW_TASKS, Metric
+from spanloom.workbench.analysis.strata import BASELINE, CANDIDATE, Codes, Floats, Mask, among, totals
 
-How = Literal["new", "changed", "mix", "volume", "everywhere"]
-EVERYTHING = Trait("all", "")
+How = Literal["new", "changed", "mix", "volume", "everywhere", "incident"]
 CONFIDENCE = 0.998  # high, since dozens of traits are tried
+_OF_A_RELEASE = 0.995  # about what `compare` asks of each row
 _BEYOND_DOUBT = 0.99999  # asked of a cause when the metric as a whole did not clearly move
-_ROUNDS = 3
-_MAX_TRAITS, _MAX_WORKFLOWS = 200, 30
-_FEW = 5
-_SHRINKAGE = 10  # tasks; a small group's history counts for little
-# Where two traits cover the same tasks, the data cannot choose. Then a release is likelier than a segment that changed
-# by itself, and a tool is suspect mainly if its own calls changed.
-_PRIOR = {"prompt_version": 1.0, "model": 0.9, "agent_version": 0.8, "tool": 0.45, "retrieval": 0.45, "all": 0.4}
-_SEGMENT_PRIOR, _OWN_CALLS, _OWN_MODEL_CALLS = 0.7, 3.0, 1.1
-_CONTROLLED, _IN_PART, _NO_RELEASE = 1.5, 0.85, 0.68  # factors on those
+_ROUNDS, _MOST_RELEASES, _MOST_SEGMENTS = 3, 8, 20
+# Where two traits cover the same tasks, the data cannot choose. Then a release is likelier than a change that left no
+# trace, and a tool is suspect mainly if its own calls changed.
+_PRIOR = {"prompt_version": 1.3, "model": 1.2, "agent_version": 1.1, "tool": 0.7, "all": 0.9}
+_SEGMENT_PRIOR, _OWN_CALLS, _OWN_MODEL_CALLS, _NO_RELEASE = 0.85, 3.0, 1.5, 0.68
 
 
-@dataclass
+@dataclass(eq=False)
 class Suspect:
     trait: Trait
     how: How
-    tasks: set[int]  # in the later period
-    peers: set[int]  # in the earlier one: what they are measured against
-    workflow: str | None = None  # if the effect is confined to one
+    tasks: Mask  # in the later period
+    peers: Mask  # what they are measured against
     effect: float = 0.0  # on the mean of all tasks
     certain: bool = True
-    prior: float = 1.0
-    controls: set[int] = field(default_factory=set)  # later tasks that lack the trait but could have had it
-    parts: list["Suspect"] = field(default_factory=list)  # a release in each workflow that runs it
+    replaced: Trait | None = None
+    own: Effect | None = None  # of a release
+    incident: Incident | None = None
+
+    @property
+    def raises(self) -> bool:
+        """Whether its tasks have more of the metric than their peers."""
+        return (self.incident.excess if self.incident else self.effect) > 0
 
 
-class _Excess:
-    """How far each task of both periods is from what its workflow and tenant took in the earlier one."""
+@dataclass
+class Periods:
+    """A metric in two periods of a cohort."""
 
-    def __init__(self, before: Cohort, after: Cohort, old: Iterable[float], new: Iterable[float]) -> None:
-        self.old, self.new, self.rows = list(old), list(new), after.rows
-        for dimension in (None, "workflow", "tenant"):
-            sums: defaultdict[Any, float] = defaultdict(float)
-            keys = [row[dimension] if dimension else None for row in before.rows]
-            for key, value in zip(keys, self.old, strict=True):
-                sums[key] += value
-            usual = {key: sums[key] / (n + _SHRINKAGE * bool(dimension)) for key, n in Counter(keys).items()}
-            self.old = [value - usual[key] for key, value in zip(keys, self.old, strict=True)]
-            later = (usual.get(row[dimension] if dimension else None, 0.0) for row in after.rows)
-            self.new = [value - expected for expected, value in zip(later, self.new, strict=True)]
+    cohort: Cohort
+    metric: Metric
+    before: Mask  # the tasks that have a value
+    after: Mask
 
-    def samples(self, suspect: Suspect) -> tuple[Sample, Sample]:
-        return _sample(self.old, suspect.peers), _sample(self.new, suspect.tasks)
+    @property
+    def values(self) -> Floats:
+        return self.cohort.values[self.metric.measure]
 
-    def shift(self, suspect: Suspect) -> float:
-        old, new = self.samples(suspect)
-        return new.mean - old.mean
-
-    def take_out(self, suspect: Suspect) -> float:
-        """Its effect on the mean. It differs by workflow, and what is left of it must not pass for a second cause."""
-        effect = self.shift(suspect) * len(suspect.tasks) / len(self.new)
-        usual, by_workflow = _sample(self.old, suspect.peers).mean, defaultdict(list)
-        for task in suspect.tasks:
-            by_workflow[self.rows[task]["workflow"]].append(task)
-        for tasks in by_workflow.values():
-            shift = _sample(self.new, tasks).mean - usual
-            for task in tasks:
-                self.new[task] -= shift
-        return effect
+    def between(self, peers: Mask, tasks: Mask, *held: Codes) -> Contrast | None:
+        """Among tasks that agree in `held`."""
+        if not (peers.any() and tasks.any()):
+            return None
+        rows, side = peers | tasks, np.where(tasks, CANDIDATE, BASELINE)
+        data = self.cohort.observed(self.values, side, rows, self.metric)
+        found = contrast(data, data.strata(codes[rows] for codes in held))
+        return found and replace(found, balance=among(rows, found.balance))
 
 
-def _sample(values: list[float], tasks: Iterable[int]) -> Sample:
-    return Sample.of(map(values.__getitem__, tasks))
-
-
-def _differ(old: Sample, new: Sample, confidence: float = CONFIDENCE) -> bool:
-    interval = mean_difference(old, new, confidence)
-    return interval is not None and interval.excludes_zero
-
-
-def attribute(before: Cohort, after: Cohort, metric: Metric) -> list[Suspect]:
-    exact = _Excess(before, after, before.values, after.values)
-    # Square roots tame the heavy tails for the tests; effects are reported in the metric's own unit.
-    roots = ([math.copysign(abs(value) ** 0.5, value) for value in cohort.values] for cohort in (before, after))
-    tamed = _Excess(before, after, *roots)
-    suspects = list(_suspects(before, after, metric, exact))
-    moved = _differ(Sample.of(before.values), Sample.of(after.values), 0.95)
-    found: list[Suspect] = []
+def attribute(periods: Periods, moved: bool) -> list[Suspect]:
+    """`moved` says that the mean as a whole clearly did."""
+    releases = list(_releases(periods))
+    clear = [each for each in releases if each.own and each.own.delta.verdict != "unclear"]
+    found = [each for each in clear if each.own and not each.own.rivals]
+    for suspect in found:
+        suspect.certain = True
+    passing = max((each.own.incidents for each in found if each.own), key=len, default=[])
+    found += [_passing(periods, incident) for incident in passing]
+    suspects = [each for each in clear if each not in found] + list(_unrecorded(periods))
     for _ in range(_ROUNDS):
-        scored = [(*_best_reading(suspect, tamed), at) for at, suspect in enumerate(suspects)]
-        score, culprit, at = max(scored, key=lambda each: each[0])
-        if not score:
+        if not (culprit := _likeliest(periods, suspects, found, CONFIDENCE, moved)):
             break
-        del suspects[at]
         found.append(culprit)
-        culprit.certain = moved or _differ(*tamed.samples(culprit), _BEYOND_DOUBT)
-        tamed.take_out(culprit)
-        culprit.effect = exact.take_out(culprit)
-        if not suspects:
-            break
-    if not found and min(len(before.rows), len(after.rows)) < FEW_TASKS:
-        releases = [suspect for suspect in suspects if suspect.how == "new"]
-        found = _guess(releases, exact, lambda each: each.prior * exact.shift(each) ** 2 * len(each.tasks))
-    if not found and moved:
-        found = _guess(suspects, exact, lambda each: _score(each, tamed, 0.95))
-    return found + [mix for dimension in ("workflow", "tenant") for mix in _mix(before, after, dimension)]
+    if not found and min(periods.before.sum(), periods.after.sum()) < FEW_TASKS:
+        found = sorted(releases, key=lambda each: -_prior(periods, each) * abs(each.effect))[:1]
+    if not found and moved and (culprit := _likeliest(periods, releases + suspects, [], 0.95, False)):
+        found = [culprit]
+    return found + [mix for dimension in ("workflow", "tenant") for mix in _mix(periods, dimension)]
 
 
-def _best_reading(suspect: Suspect, excess: _Excess) -> tuple[float, Suspect]:
-    """A release may act on some workflows and not on others. If on just one, the cause is narrowed to it."""
-    whole = _score(suspect, excess)
-    moved = [(score, part) for part in suspect.parts if (score := _score(part, excess))]
-    if (apart := sum(score for score, _ in moved)) <= whole:
-        return whole, suspect
-    return apart, moved[0][1] if len(moved) == 1 else suspect
+def _releases(periods: Periods) -> Iterator[Suspect]:
+    """Each with the effect that `compare` gives it, over the share of the tasks that it took over."""
+    cohort = periods.cohort
+    steps = [step for family in cohort.families for step in _steps(periods, family)]
+    for gain, old, new in sorted(steps, reverse=True)[:_MOST_RELEASES]:
+        release = Release(cohort, new.dimension, old.label, new.label)
+        tasks, peers = release.candidate & periods.after, release.baseline & periods.before
+        if tasks.any() and peers.any():
+            own = release.effect(periods.metric, _OF_A_RELEASE)
+            yield Suspect(new, "new", tasks, peers, gain * (own.delta.after - own.delta.before), False, old, own)
 
 
-def _score(suspect: Suspect, excess: _Excess, confidence: float = CONFIDENCE) -> float:
-    """The variance that it explains, by its prior; 0 if that could be chance, or tasks without it moved too."""
-    old, new = excess.samples(suspect)
-    if not _differ(old, new, confidence):
-        return 0.0
-    shift, weight = new.mean - old.mean, suspect.prior
-    if len(suspect.controls) >= _FEW:
-        controls = _sample(excess.new, suspect.controls)
-        if _differ(controls, new, 0.99) and (new.mean - controls.mean) / shift > 0.4:
-            weight *= _CONTROLLED if suspect.trait.dimension != "workflow" else 1  # workflows differ anyway
-        elif (controls.mean - old.mean) / shift > 0.5 and _differ(old, controls, 0.9):
-            return 0.0
-    return weight * shift**2 * new.count
+def _steps(periods: Periods, family: Family) -> Iterator[tuple[float, Trait, Trait]]:
+    """The share of the later tasks that a version took over, the one that lost most to it, and the version."""
+    workflows, width = periods.cohort.codes["workflow"], len(family.traits) + 2
+    was, now = (
+        totals(period, workflows * width + family.codes, (workflows.max() + 1) * width).reshape(-1, width)[:, 1:-1]
+        for period in (periods.before, periods.after)
+    )
+    shared = (was.sum(1) > 0) & (now.sum(1) > 0)
+    if shared.any():
+        was, now = was[shared], now[shared]
+    else:  # the workflows were renamed too
+        was, now = was.sum(0, keepdims=True), now.sum(0, keepdims=True)
+    gains = now - was * now.sum(1, keepdims=True) / np.maximum(was.sum(1, keepdims=True), 1)
+    for at, trait in enumerate(family.traits):
+        gain = float(gains[:, at].sum())
+        if gain > (3 * np.sqrt(now[:, at].sum()) if was[:, at].any() else 0):
+            lost = gains[gains[:, at] > 0].sum(0)
+            if lost.min() < 0:
+                yield gain / int(periods.after.sum()), family.traits[lost.argmin()], trait
 
 
-def _guess(suspects: list[Suspect], excess: _Excess, score: Callable[[Suspect], float]) -> list[Suspect]:
-    """Where nothing is certain, for want of tasks, the likeliest is still worth naming."""
-    likeliest = max(suspects, key=score, default=None)
-    if not (likeliest and score(likeliest)):
-        return []
-    likeliest.effect, likeliest.certain = excess.take_out(likeliest), False
-    return [likeliest]
+def _passing(periods: Periods, incident: Incident) -> Suspect:
+    """An incident that was set apart from a release. One in the earlier period pulls the other way."""
+    cohort, known = periods.cohort, periods.before | periods.after
+    share = incident.tasks[periods.after].mean() - incident.tasks[periods.before].mean()
+    tasks, peers = known & incident.tasks, known & ~incident.tasks & cohort.members.get(incident.scope, known)
+    whole = Suspect(incident.scope, "incident", tasks, peers, float(share * incident.excess), incident=incident)
+    callers = (
+        replace(whole, trait=t, tasks=tasks & cohort.members[t], peers=peers & cohort.members[t]) for t in cohort.called
+    )
+    return next((each for each in callers if _own_calls_explain(periods, each)), whole)
 
 
-def _suspects(before: Cohort, after: Cohort, metric: Metric, excess: _Excess) -> Iterator[Suspect]:
-    earlier, later = set(range(len(before.rows))), set(range(len(after.rows)))
-    yield Suspect(EVERYTHING, "everywhere", later, earlier, prior=_PRIOR["all"])
-    traits = sorted(after.members, key=lambda trait: -len(after.members[trait]))[:_MAX_TRAITS]
-    for trait in traits:
-        if trait.dimension in SEGMENTS and (tasks := set(after.members[trait])) != later:
-            same = set(before.members.get(trait, ()))
-            peers = same if len(same) >= _FEW else earlier
-            yield Suspect(trait, "changed", tasks, peers, prior=_SEGMENT_PRIOR, controls=later - tasks)
-    versions = [_version(trait, before, after) for trait in traits if trait.dimension not in SEGMENTS]
-    released: defaultdict[tuple[str, str], set[int]] = defaultdict(set)
-    for suspect in versions:
-        released[suspect.trait.family] |= suspect.tasks if suspect.how == "new" else set()
-    for suspect in versions:
-        dimension, new = suspect.trait.dimension, suspect.how == "new"
-        suspect.controls -= released[suspect.trait.family]
-        if dimension not in RELEASES and _own_calls_explain(suspect, before, after, metric, excess):
-            # A model's calls are all that a task does, so they change with every prompt too.
-            suspect.prior = (_OWN_MODEL_CALLS if dimension == "model" else _OWN_CALLS) * (1 if new else _NO_RELEASE)
-        elif not new:
+def _unrecorded(periods: Periods) -> Iterator[Suspect]:
+    """Where something may have changed with no new version."""
+    cohort = periods.cohort
+    yield Suspect(EVERYTHING, "everywhere", periods.after, periods.before)
+    segments = [t for name in SEGMENTS for t in [t for t in cohort.members if t.dimension == name][:_MOST_SEGMENTS]]
+    for trait in (*segments, *cohort.called):
+        own = cohort.members[trait]
+        suspect = Suspect(trait, "changed", own & periods.after, own & periods.before)
+        if trait.dimension in SEGMENTS:
+            if trait.name and not own[periods.after].all():
+                yield suspect
+        elif _own_calls_explain(periods, suspect):
+            yield suspect
+
+
+def _likeliest(
+    periods: Periods, suspects: list[Suspect], found: list[Suspect], confidence: float, moved: bool
+) -> Suspect | None:
+    """The one that accounts for the most variance, by its prior, among the tasks that no cause has touched yet."""
+    free = ~np.any([np.zeros(len(periods.cohort), bool), *(each.tasks for each in found)], 0)
+    held = [periods.cohort.codes[name] for name in ("workflow", "tenant")]
+    best, culprit = 0.0, None
+    for suspect in suspects:
+        tasks, peers = suspect.tasks & free, suspect.peers & free
+        if not (
+            shift := periods.between(peers, tasks, *held) or (periods.between(peers, tasks) if suspect.own else None)
+        ):
             continue
-        if new and dimension in ("model", *RELEASES):
-            suspect.parts = _by_workflow(suspect, before, after)
-        yield suspect
+        size = shift.change / (shift.before if periods.metric.unit in SIZES and shift.before else 1)
+        score = _prior(periods, suspect) * size**2 * tasks.sum() if shift.is_clear(confidence) else 0.0
+        if score > best:
+            best, culprit = score, replace(suspect, tasks=tasks)
+            culprit.certain = (moved and confidence >= CONFIDENCE) or shift.is_clear(_BEYOND_DOUBT)
+            if not suspect.own:
+                culprit.effect = float(shift.change * tasks.sum() / periods.after.sum())
+    return culprit
 
 
-def _version(trait: Trait, before: Cohort, after: Cohort) -> Suspect:
-    """It is new if it gained on its alternatives in the workflows that use it."""
-    tasks = set(after.members[trait])
-    workflows = after.workflows_of(tasks)
-    old_kin, new_kin = (cohort.by_family[trait.family] & cohort.running(workflows) for cohort in (before, after))
-    same = old_kin.intersection(before.members.get(trait, ()))
-    suspect = Suspect(trait, "changed", tasks, same, prior=_PRIOR[trait.dimension], controls=new_kin - tasks)
-    if len(tasks) / len(new_kin) > 1.5 * len(same) / max(1, len(old_kin)):
-        suspect.how = "new"
-        suspect.peers = (old_kin - same) or before.running(workflows) or set(range(len(before.rows)))
-    return suspect
+def _prior(periods: Periods, suspect: Suspect) -> float:
+    dimension = suspect.trait.dimension
+    if suspect.trait in periods.cohort.called and _own_calls_explain(periods, suspect):
+        # A model's calls are all that a task does, so they change with every prompt too.
+        return (_OWN_MODEL_CALLS if dimension == "model" else _OWN_CALLS) * (1 if suspect.own else _NO_RELEASE)
+    return _PRIOR.get(dimension, _SEGMENT_PRIOR)
 
 
-def _by_workflow(whole: Suspect, before: Cohort, after: Cohort) -> list[Suspect]:
-    names = sorted(filter(None, after.workflows_of(whole.tasks)))
-    parts = []
-    for name in names if 1 < len(names) <= _MAX_WORKFLOWS else ():
-        was, now = before.running({name}), after.running({name})
-        part = Suspect(whole.trait, "new", whole.tasks & now, whole.peers & was or whole.peers, name)
-        part.prior, part.controls = whole.prior * _IN_PART, whole.controls & now
-        parts.append(part)
-    return parts
-
-
-def _own_calls_explain(suspect: Suspect, before: Cohort, after: Cohort, metric: Metric, excess: _Excess) -> bool:
+def _own_calls_explain(periods: Periods, suspect: Suspect) -> bool:
     """Whether each call of this model or tool got worse, or better, by enough to account for half the shift."""
-    old, new = before.used(suspect.trait, suspect.peers, any_version=True), after.used(suspect.trait)
-    shift = excess.shift(suspect) * len(suspect.tasks)
-    if not (old.calls and shift):
+    cohort, metric, trait = periods.cohort, periods.metric, suspect.trait
+    old, new = cohort.usage([suspect.replaced or trait], suspect.peers), cohort.usage([trait], suspect.tasks)
+    if not (old.calls and new.calls):
+        return False
+    shift = (periods.values[suspect.tasks].mean() - periods.values[suspect.peers].mean()) * suspect.tasks.sum()
+    if not shift:
         return False
 
     def added(measure: str) -> float:
         return float(getattr(new, measure) - getattr(old, measure) / old.calls * new.calls)
 
     if metric.name == "latency":
-        return added("seconds") / shift > 0.5
+        return bool(added("seconds") / shift > 0.5)
     if metric.name in ADDS_UP:
-        return _size_explains(suspect.trait, old, new, added("size"), shift, metric, before)
-    failing = rate_difference(
-        Sample.of_hits(old.failures, old.calls), Sample.of_hits(new.failures, new.calls), CONFIDENCE
-    )
+        return _size_explains(periods, trait, old, new, added("size"), shift)
+    was, now = (Sample.of_hits(int(used.failures), int(used.calls)) for used in (old, new))
+    failing = rate_difference(was, now, CONFIDENCE)
     worse = -shift if metric.higher_is_better else shift
-    return failing is not None and failing.excludes_zero and added("failures") / worse > 0.5
+    return failing is not None and failing.excludes_zero and bool(added("failures") / worse > 0.5)
 
 
-def _size_explains(
-    trait: Trait, old: Usage, new: Usage, added: float, shift: float, metric: Metric, before: Cohort
-) -> bool:
+def _size_explains(periods: Periods, trait: Trait, old: Usage, new: Usage, added: float, shift: float) -> bool:
+    is_cost = periods.metric.name == "cost"
     if trait.dimension == "model":
-        return metric.name == "cost" and bool(old.size) and (new.cost - old.cost / old.size * new.size) / shift > 0.5
-    models = before.used(Trait("model", ""), any_version=True)
-    per_token = models.cost / models.size if metric.name == "cost" and models.size else 1.0
+        return bool(is_cost and old.size and (new.cost - old.cost / old.size * new.size) / shift > 0.5)
+    models = periods.cohort.usage(periods.cohort.kin(Trait("model", "")), periods.before)
+    per_token = models.cost / models.size if is_cost and models.size else 1.0
     # A token is about four bytes, and a result is sent again with each later step.
-    return abs(added) > 0.2 * (new.size - added) and added / 4 * per_token / shift > 0.15
+    return bool(abs(added) > 0.2 * (new.size - added) and added / 4 * per_token / shift > 0.15)
 
 
-def _mix(before: Cohort, after: Cohort, dimension: str) -> list[Suspect]:
-    """The segment whose growing share of the tasks moved the mean most."""
-    whole, found = Sample.of(before.values), []
-    for trait, tasks in after.members.items():
-        if trait.dimension == dimension and (peers := before.members.get(trait)):
-            own = _sample(before.values, peers)
-            shares = Sample.of_hits(own.count, whole.count), Sample.of_hits(len(tasks), len(after.rows))
-            growth = rate_difference(*shares, CONFIDENCE)
-            if growth and growth.low > 0 and _differ(whole - own, own):
-                effect = growth.value * (own.mean - (whole - own).mean)
-                found.append(Suspect(trait, "mix", set(tasks), set(peers), effect=effect))
+def _mix(periods: Periods, dimension: str) -> list[Suspect]:
+    """The segment whose growing share of the conversations moved the mean most."""
+    cohort, before, after, found = periods.cohort, periods.before, periods.after, []
+    for trait in [trait for trait in cohort.members if trait.dimension == dimension][:_MOST_SEGMENTS]:
+        own = cohort.members[trait]
+        was, now = (Sample.of_hits(cohort.conversations(own & p), cohort.conversations(p)) for p in (before, after))
+        if (growth := rate_difference(was, now, CONFIDENCE)) and growth.low > 0:
+            period = before if was.total > 1 else after  # a newcomer is measured beside the others of its time
+            gap = periods.between(~own & period, own & period)
+            if gap and gap.is_clear(CONFIDENCE):
+                effect = float(own[after].mean() - own[before].mean()) * gap.change
+                found.append(Suspect(trait, "mix", own & after, own & before, effect))
     return sorted(found, key=lambda suspect: -abs(suspect.effect))[:1]

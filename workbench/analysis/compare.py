@@ -1,15 +1,21 @@
 """One prompt, model, tool or agent version against another."""
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from spanloom.core.errors import UserError
-from spanloom.workbench.analysis.dimensions import VERSIONED, dimension_named
-from spanloom.workbench.analysis.intervals import Sample, rate_difference
-from spanloom.workbench.analysis.metrics import METRICS, Delta, Metric, delta
+from spanloom.workbench.analysis.cohort import Cohort
+from spanloom.workbench.analysis.dimensions import whatever_the_outcome
+from spanloom.workbench.analysis.effects import Effect, Release
+from spanloom.workbench.analysis.metrics import METRICS, Delta, Metric, score_metric
+from spanloom.workbench.analysis.periods import sampled
+from spanloom.workbench.analysis.strata import Floats, on_one_thread
+from spanloom.workbench.analysis.versions import Version, choose
 from spanloom.workbench.store.core import Store
-from spanloom.workbench.store.measures import OF_CALLS
+from spanloom.workbench.store.measures import OF_CALLS, SCORE
 from spanloom.workbench.store.queries import samples
 from spanloom.workbench.store.search import Filter
 from spanloom.workbench.store.times import counted
@@ -20,21 +26,7 @@ _COMPARED = [
 ]
 _CALL_FAILURES = Metric("call_failures", "tasks in which it failed", "rate")
 _CALL_SECONDS = Metric("call_seconds", "time per call", "seconds")
-_LISTED = 12
-
-
-@dataclass(frozen=True)
-class Version:
-    by: str  # prompt_version, agent_version, model or tool
-    name: str  # for a tool, `tool@version`
-    tasks: int
-    since: int
-    until: int
-    workflows: frozenset[str | None] = field(repr=False)
-
-    @property
-    def tool(self) -> str:
-        return self.name.rpartition("@")[0] if self.by == "tool" else ""
+_FALSE_ALARMS = 0.05  # in any row of a comparison, so each row gets a share of it
 
 
 @dataclass(frozen=True)
@@ -46,133 +38,126 @@ class Side:
 
 
 @dataclass(frozen=True)
+class Row(Delta):
+    entangled_with: list[str]
+    """If there is any, the figures are of all these changes together, and there is no verdict."""
+
+    @property
+    def reading(self) -> str:
+        return "no verdict" if self.entangled_with else self.verdict.replace("unclear", "no clear change")
+
+
+@dataclass(frozen=True)
 class Comparison:
     by: str
     baseline: Side
     candidate: Side
-    deltas: list[Delta]
+    deltas: list[Row]
     verdict: str
     notes: list[str]
+    versions: list[str]  # all of this kind, in order of first use
 
 
-def versions(store: Store, wanted: Filter, by: str) -> list[Version]:
-    """In order of first use."""
-    by = dimension_named(by, VERSIONED)
-    parts = defaultdict(list)
-    for key, *part in samples.versions(store, wanted, by):
-        parts[key].append(part)
-    found = []
-    for key, part in parts.items():
-        workflows, counts, firsts, lasts = zip(*part, strict=True)
-        found.append(Version(by, key, sum(counts), min(firsts), max(lasts), frozenset(workflows)))
-    return sorted(found, key=lambda version: (version.since, version.name))
-
-
+@on_one_thread()
 def compare(
     store: Store, wanted: Filter, baseline: str | None = None, candidate: str | None = None, by: str | None = None
 ) -> Comparison:
     """Without names: the newest version against the one before it. With one name: that against the one before it."""
-    old, new = _choose(store, wanted, [name for name in (baseline, candidate) if name], by)
-    metrics = [*_COMPARED, *((_CALL_FAILURES, _CALL_SECONDS) if old.by in OF_CALLS else ())]
-    measures = [metric.measure for metric in metrics]
-    sides = [
-        {row[0]: row for row in samples.of_version(store, wanted, old.by, version.name, measures)}
-        for version in (old, new)
-    ]
-    notes = []
-    if both := sides[0].keys() & sides[1].keys():
-        notes.append(f"Left out for using both: {counted(len(both), 'task')}.")
-    shared = old.workflows & new.workflows
-    if shared and old.workflows != new.workflows:
-        notes.append(
-            f"Only the workflows that ran both are compared: {', '.join(sorted(each or '-' for each in shared))}."
-        )
-    kept = [
-        [row for task, row in side.items() if task not in both and (not shared or row[2] in shared)] for side in sides
-    ]
-    if not all(kept):
-        raise UserError(f"there is nothing to compare: no task used {(new if kept[0] else old).name} without the other")
-    columns_of = [list(zip(*rows, strict=True)) for rows in kept]
-    found = [
-        delta(metric, *(Sample.of(value for value in side[at] if value is not None) for side in columns_of))
-        for at, metric in enumerate(metrics, 4)
-    ]
-    deltas = [*filter(None, found), *_scores(store, *(set(side[0]) for side in columns_of))]
-    first, second = (
-        Side(version.name, len(side[0]), min(side[1]), max(side[1]))
-        for version, side in zip((old, new), columns_of, strict=True)
+    wanted, notes = whatever_the_outcome(wanted, keep_completed=True)
+    old, new, known = choose(store, wanted, [name for name in (baseline, candidate) if name], by)
+    release = Release(_cohort(store, wanted, old, new), old.by, old.name, new.name)
+    if not (release.baseline.any() and release.candidate.any()):
+        lacking = new if release.baseline.any() else old
+        raise UserError(f"there is nothing to compare: no task used {lacking.name} without the other")
+    sides = {f"of {old.name}": release.baseline, f"of {new.name}": release.candidate}
+    measured, partial = {}, {}
+    for metric, values in _measures(release, old.by):
+        if reason := release.cohort.shortfall(metric, sides):
+            partial[metric.label] = reason
+        elif all(not np.isnan(values[side]).all() for side in sides.values()):
+            measured[metric] = values
+    confidence = 1 - _FALSE_ALARMS / len(measured)
+    effects = [release.effect(metric, confidence, values) for metric, values in measured.items()]
+    return Comparison(
+        old.by,
+        baseline=Side(old.name, old.tasks, old.since, old.until),
+        candidate=Side(new.name, new.tasks, new.since, new.until),
+        deltas=[_row(effect) for effect in effects],
+        verdict=" ".join(_verdict(old, new, effects, partial)),
+        notes=[*notes, *_notes(release, old, new, effects)],
+        versions=[version.name for version in known],
     )
-    for at, dimension in ((2, "workflow"), (3, "tenant")):
-        notes += _imbalance(dimension, columns_of[0][at], columns_of[1][at])
-    if first.until < second.since or second.until < first.since:
-        notes.append("They did not run at the same time, so whatever else changed in between is counted too.")
-    return Comparison(old.by, first, second, deltas, _verdict(first, second, deltas), notes)
 
 
-def _choose(store: Store, wanted: Filter, names: list[str], by: str | None) -> tuple[Version, Version]:
-    seen: list[Version] = []
-    for dimension in [by] if by else VERSIONED:
-        known = [each for each in versions(store, wanted, dimension) if each.tool in ("", wanted.tool or each.tool)]
-        seen += known
-        if len(names) == 2:
-            olds, news = (_called(store, known, name) for name in names)
-            pairs = [(old, new) for old in olds for new in news if old != new and old.tool == new.tool]
-            if len(pairs) > 1:
-                choices = "; ".join(f"{old.name} {new.name}" for old, new in pairs[:_LISTED])
-                raise UserError(f"{' and '.join(names)} could mean several pairs; choose from {choices}")
-            if pairs:
-                return pairs[0]
-            continue
-        for new in reversed(_called(store, known, names[0]) if names else known):
-            for old in reversed(known[: known.index(new)]):
-                if old.tool == new.tool and old.workflows & new.workflows:
-                    return old, new
-    listed = ", ".join(version.name for version in sorted(seen, key=lambda version: -version.tasks)[:_LISTED])
-    asked = f"{' and '.join(names)} are not two versions of one thing" if names[1:] else "no version has an earlier one"
-    if names and not names[1:]:
-        asked = f"{names[0]} is not a version with an earlier one"
-    raise UserError(f"there is nothing to compare: {asked}; the tasks have {listed or 'no versions'}")
+def _cohort(store: Store, wanted: Filter, *pair: Version) -> Cohort:
+    """A sample of each version's tasks, so that a small canary is read whole, and of the others in that time."""
+    wanted = replace(wanted, since=min(each.since for each in pair), until=max(each.until for each in pair) + 1)
+    tasks = samples.having(store, wanted, sampled(store.count(wanted)))
+    for version in pair:
+        tasks += samples.of_version(store, wanted, sampled(version.tasks), version.by, version.name)
+    return Cohort(store, tasks, _COMPARED)
 
 
-def _called(store: Store, known: list[Version], name: str) -> list[Version]:
-    """By its full name; or a tool's by its version alone, and a model's by the name that was asked for."""
-    if exact := [
-        version for version in known if name in (version.name, version.tool and version.name.rpartition("@")[2])
-    ]:
-        return exact
-    if not known or known[0].by != "model":
-        return []
-    answered = samples.models_answering(store, name)
-    return [version for version in known if version.name in answered]
+def _measures(release: Release, by: str) -> Iterator[tuple[Metric, Floats]]:
+    cohort = release.cohort
+    yield from ((metric, cohort.values[metric.measure]) for metric in _COMPARED)
+    if by in OF_CALLS:
+        calls, failures, seconds, *_ = cohort.usage_by_task(release.traits).T
+        calls[calls == 0] = np.nan
+        yield _CALL_FAILURES, np.ceil(failures / calls)
+        yield _CALL_SECONDS, seconds / calls
+    for name, values in cohort.values.items():
+        if name.startswith(SCORE):
+            passes = np.isin(values[~np.isnan(values)], (0, 1)).all()
+            yield replace(score_metric(name.removeprefix(SCORE)), unit="rate" if passes else "score"), values
 
 
-def _scores(store: Store, old: set[int], new: set[int]) -> list[Delta]:
-    values: defaultdict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
-    for task, name, score in samples.scores(store, sorted(old | new)):
-        values[name][task in new].append(score)
-    found = []
-    for name, sides in sorted(values.items()):
-        passes = {*sides[0], *sides[1]} <= {0, 1}
-        metric = Metric(name, f"{name} score", "rate" if passes else "score", higher_is_better=True)
-        found.append(delta(metric, *map(Sample.of, sides)))
-    return list(filter(None, found))
+def _row(effect: Effect) -> Row:
+    delta = replace(effect.delta, verdict="unclear") if effect.rivals else effect.delta
+    return Row(**vars(delta), entangled_with=[str(rival) for rival in effect.rivals])
 
 
-def _imbalance(dimension: str, old: tuple[Any, ...], new: tuple[Any, ...]) -> list[str]:
-    counts = Counter(old), Counter(new)
-    name = max(counts[0] | counts[1], key=lambda each: abs(counts[0][each] / len(old) - counts[1][each] / len(new)))
-    was, now = (Sample.of_hits(count[name], count.total()) for count in counts)
-    gap = rate_difference(was, now, 0.999)
-    if not (gap and gap.excludes_zero and abs(gap.value) > 0.1):
-        return []
-    return [f"Their traffic differs: {dimension} {name} is {was.mean:.0%} against {now.mean:.0%}. Try --{dimension}."]
+def _judged(effects: list[Effect]) -> str:
+    labels = {word: [e.delta.label for e in effects if e.delta.verdict == word] for word in ("worse", "better")}
+    return "; and ".join(f"{word} in {', '.join(found)}" for word, found in labels.items() if found)
 
 
-def _verdict(old: Side, new: Side, deltas: list[Delta]) -> str:
-    labels = {word: [each.label for each in deltas if each.verdict == word] for word in ("worse", "better")}
-    parts = [f"{word} in {', '.join(found)}" for word, found in labels.items() if found]
-    if parts:
-        return f"Against {old.name}, {new.name} is {'; and '.join(parts)}."
-    if min(old.tasks, new.tasks) < 2:
-        return f"One task is too few to tell {new.name} from {old.name}."
-    return f"{new.name} does not clearly differ from {old.name} on {old.tasks:,} and {new.tasks:,} tasks."
+def _verdict(baseline: Version, candidate: Version, effects: list[Effect], partial: dict[str, str]) -> Iterator[str]:
+    old, new = baseline.name, candidate.name
+    by_rivals: defaultdict[str, list[Effect]] = defaultdict(list)
+    for effect in effects:
+        by_rivals[" and ".join(map(str, effect.rivals))].append(effect)
+    own = by_rivals.pop("", [])
+    if judged := _judged(own):
+        yield f"Against {old}, {new} is {judged}."
+    elif own and not any(effect.delta.interval for effect in own):
+        unit = "task" if 1 in (baseline.tasks, candidate.tasks) else "conversation"
+        yield f"One {unit} is too few to tell {new} from {old}."
+    elif own:
+        yield f"{new} does not clearly differ from {old}{' in what can be judged' * bool(by_rivals or partial)}."
+    for rivals, open_ in by_rivals.items():
+        on = "" if len(open_) == len(effects) else f" on {', '.join(effect.delta.label for effect in open_)}"
+        together = (
+            f"Together they are {judged}" if (judged := _judged(open_)) else "Together they change nothing clearly"
+        )
+        yield f"No verdict{on}: the step from {old} to {new} cannot be told from {rivals}. {together}."
+    for label, reason in partial.items():
+        yield f"No verdict on {label}: {reason}."
+
+
+def _notes(release: Release, old: Version, new: Version, effects: list[Effect]) -> Iterator[str]:
+    others = "".join(f"; {each.what}" for each in release.others)
+    if own := [effect for effect in effects if not effect.rivals]:
+        yield f"Held equal: the mix of workflows and tenants{others}."
+        if (compared := max((effect.balance[release.candidate] > 0).mean() for effect in own)) < 0.9:
+            yield f"Only {compared:.0%} of the tasks of {new.name} have like tasks of {old.name} to be compared with."
+    for effect in own:
+        yield from (f"Set apart as an incident: {incident}." for incident in effect.incidents[:1])
+    if release.both.any():
+        yield "Tasks that used both versions are left out."
+    if old.until < new.since or new.until < old.since:
+        yield "They ran at different times, so an unrecorded change that came with the later one counts as its own."
+    sizes = (
+        counted(release.cohort.conversations(side), "conversation") for side in (release.baseline, release.candidate)
+    )
+    yield f"The sample is {' against '.join(sizes)}. The intervals hold all together 95 times in 100."

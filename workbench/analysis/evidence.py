@@ -1,12 +1,15 @@
 """What the tasks of a cause do differently from those before them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from spanloom.workbench.analysis.attribution import CONFIDENCE, Suspect
-from spanloom.workbench.analysis.cohort import Cohort, Trait, Usage
+import numpy as np
+
+from spanloom.workbench.analysis.attribution import CONFIDENCE, Periods, Suspect
+from spanloom.workbench.analysis.cohort import Trait, Usage
 from spanloom.workbench.analysis.intervals import Sample, rate_difference
 from spanloom.workbench.analysis.metrics import ADDS_UP, FEW_TASKS, Metric, Unit, show
+from spanloom.workbench.analysis.strata import Floats, Mask
 from spanloom.workbench.store.detection.kinds import KINDS
 
 
@@ -17,40 +20,48 @@ class Evidence:
     message: str
 
 
-def evidence_for(suspect: Suspect, earlier: Cohort, later: Cohort, metric: Metric) -> Iterator[Evidence]:
-    """What these tasks do differently: findings first, then the calls that changed most."""
-    tasks = suspect.tasks
-    peers = suspect.peers & earlier.running(later.workflows_of(tasks)) or suspect.peers
-    few = min(len(tasks), len(peers)) < FEW_TASKS
-    worse = (suspect.effect > 0) != metric.higher_is_better
+def evidence_for(suspect: Suspect, periods: Periods, findings: Mapping[tuple[str, str], Mask]) -> Iterator[Evidence]:
+    """Findings first, then the calls that changed most. `findings` has the tasks of each kind and subject."""
+    cohort, metric = periods.cohort, periods.metric
+    # What another change did is no evidence, so the tasks weigh as they did in the estimate.
+    peers, tasks = _weights(suspect, periods)
+    counts = round(peers.sum()), round(tasks.sum())
+    worse = suspect.raises != metric.higher_is_better
     ranked: list[tuple[float, Evidence]] = []
     security = metric.name == "security"  # nothing that the agent calls explains an attack on it
-    confidence = CONFIDENCE if suspect.certain else 0.95
-    for key in sorted(
-        key for key in {*earlier.findings, *later.findings} if key[0] == "security_event" or not security
-    ):
-        was, now = len(peers & earlier.findings[key]), len(tasks & later.findings[key])
-        rise = rate_difference(Sample.of_hits(was, len(peers)), Sample.of_hits(now, len(tasks)), confidence)
-        if rise and (rise.value > 0) == worse and (rise.excludes_zero or (few and abs(rise.value) >= 0.3)):
-            shares = f"in {now / len(tasks):.0%} of these tasks, against {was / len(peers):.0%} before"
-            ranked.append((abs(rise.value), Evidence(*key, f"{KINDS[key[0]].title} ({key[0]}): {key[1]}, {shares}")))
+    for (kind, subject), having in sorted(findings.items()):
+        was, now = (Sample.of_hits(round(side[having].sum()), round(side.sum())) for side in (peers, tasks))
+        rise = rate_difference(was, now, CONFIDENCE if suspect.certain else 0.95)
+        if not rise or (rise.value > 0) != worse or (security and kind != "security_event"):
+            continue
+        if rise.excludes_zero or (min(counts) < FEW_TASKS and abs(rise.value) >= 0.3):
+            shares = f"in {now.mean:.0%} of these tasks, against {was.mean:.0%} before"
+            ranked.append(
+                (abs(rise.value), Evidence(kind, subject, f"{KINDS[kind].title} ({kind}): {subject}, {shares}"))
+            )
     yield from (evidence for _, evidence in sorted(ranked, key=lambda each: -each[0])[:2])
     if security:
         return
     ranked = []
-    for trait in {trait.family: trait for trait in later.usage}.values():
-        ranked += _call_changes(
-            trait, earlier.used(trait, peers, True), later.used(trait, tasks, True), peers, tasks, metric
-        )
+    for kin in dict.fromkeys(tuple(cohort.kin(trait)) for trait in cohort.called):
+        ranked += _call_changes(kin[0], cohort.usage(kin, peers), cohort.usage(kin, tasks), *counts, metric)
     yield from (evidence for _, evidence in sorted(ranked, key=lambda each: -each[0])[:3])
 
 
+def _weights(suspect: Suspect, periods: Periods) -> list[Floats]:
+    """Of the peers and of the tasks. Each side's add up to its number."""
+    sides = suspect.peers, suspect.tasks
+    found = suspect.own or periods.between(*sides, periods.cohort.codes["workflow"])
+    weights = [np.maximum(sign * found.balance, 0) for sign in (-1, 1)] if found else [1.0 * side for side in sides]
+    return [each / each.sum() * np.count_nonzero(each) for each in weights]
+
+
 def _call_changes(
-    trait: Trait, old: Usage, new: Usage, peers: set[int], tasks: set[int], metric: Metric
+    trait: Trait, old: Usage, new: Usage, peers: int, tasks: int, metric: Metric
 ) -> Iterator[tuple[float, Evidence]]:
-    subject = trait.family[1] or "the model"
+    subject = "the model" if trait.dimension == "model" else trait.name
     measures: list[tuple[str, str, Unit, float, float]] = [
-        ("calls", "calls per task", "count", old.calls / len(peers), new.calls / len(tasks))
+        ("calls", "calls per task", "count", old.calls / peers, new.calls / tasks)
     ]
     if old.calls and new.calls:
         if metric.name == "latency":

@@ -2,33 +2,25 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from spanloom.core.errors import UserError
-from spanloom.workbench.analysis import cohort
-from spanloom.workbench.analysis.attribution import EVERYTHING, How, Suspect, attribute
-from spanloom.workbench.analysis.cohort import Cohort, Trait
-from spanloom.workbench.analysis.evidence import Evidence, evidence_for
-from spanloom.workbench.analysis.intervals import Sample
-from spanloom.workbench.analysis.metrics import (
-    ADDS_UP,
-    FEW_TASKS,
-    Delta,
-    Metric,
-    Unit,
-    delta,
-    metric_named,
-    show,
-    show_change,
-)
-from spanloom.workbench.analysis.periods import Period, latest_periods, period_before, period_of
-from spanloom.workbench.analysis.timeline import HOUR
+from spanloom.workbench.analysis.attribution import Periods, Suspect, attribute
+from spanloom.workbench.analysis.causes import Cause, described
+from spanloom.workbench.analysis.cohort import Cohort
+from spanloom.workbench.analysis.dimensions import whatever_the_outcome
+from spanloom.workbench.analysis.effects import EVERYTHING
+from spanloom.workbench.analysis.intervals import Interval, Sample
+from spanloom.workbench.analysis.metrics import ADDS_UP, FEW_TASKS, Delta, Metric, Unit, metric_named, show, show_change
+from spanloom.workbench.analysis.periods import Period, chosen_periods, sampled
+from spanloom.workbench.analysis.strata import on_one_thread
+from spanloom.workbench.analysis.timeline import DAY, HOUR
 from spanloom.workbench.store.core import Store
-from spanloom.workbench.store.detection.kinds import KINDS
 from spanloom.workbench.store.queries import samples
-from spanloom.workbench.store.queries.timeline import extent
 from spanloom.workbench.store.search import Filter
 
 _NEGLIGIBLE = 0.03  # of the earlier mean
-_EXAMPLES = 3
+_OF_ONLY = {"failed": "failures", "tool_failures": "tool_failures", "security": "security", "findings": "trajectory"}
 
 
 @dataclass(frozen=True)
@@ -47,23 +39,6 @@ class Factor:
 
 
 @dataclass(frozen=True)
-class Cause:
-    dimension: str  # prompt_version, agent_version, model, tool, retrieval, tenant, workflow, service or all
-    name: str
-    version: str
-    how: How
-    workflow: str | None
-    message: str
-    effect: float  # on the mean per task; for volume, on the total as if spread over the earlier tasks
-    change: str  # that effect, as in "+27%"
-    share_of_tasks: float
-    certain: bool  # False if there are too few tasks to rule out chance
-    evidence: list[Evidence]
-    examples: list[str]  # refs of tasks
-    next_step: str
-
-
-@dataclass(frozen=True)
 class Explanation:
     headline: str
     before: Period
@@ -72,45 +47,79 @@ class Explanation:
     factors: list[Factor]
     causes: list[Cause]  # the largest first
     notes: list[str]
+    tasks: dict[str, str]  # the filter that both periods share, as a query
 
 
-def explain(store: Store, wanted: Filter, name: str = "tokens", baseline: Filter | None = None) -> Explanation:
+@on_one_thread()
+def explain(store: Store, wanted: Filter, name: str | None = None, baseline: Filter | None = None) -> Explanation:
     """`wanted.since` starts the later period, and the times of `baseline` bound the earlier. Both have defaults."""
-    metric = metric_named(store, name)
-    before, after = _periods(store, wanted, metric, baseline)
-    (old, old_steps, old_gaps), (new, new_steps, new_gaps) = (
-        _sums(store, p.of(wanted), metric) for p in (before, after)
-    )
-    if not (mean := delta(metric, old, new)):
-        raise UserError(f"no task from {after if old.count else before} has a value for {metric.label}")
-    notes = []
-    # Steady traffic is compared by the hour; batches of runs as they are.
+    metric = metric_named(store, name or _asked_about(wanted))
+    wanted, notes = whatever_the_outcome(wanted, keep_completed=metric.unit != "rate")
+    before, after = chosen_periods(store, wanted, metric, baseline)
+    sums = [samples.summed(store, period.of(wanted), metric.measure) for period in (before, after)]
+    old, new = (Sample(*row[:3]) for row in sums)
+    cohort = _cohort(store, wanted, metric, {before: old.count, after: new.count})
+    earlier, later = ((cohort.time_ns >= p.since) & (cohort.time_ns < p.until) for p in (before, after))
+    if reason := cohort.shortfall(metric, {"before": earlier, "after": later}):
+        raise UserError(f"{metric.label} cannot be compared: {reason}")
+    known = ~np.isnan(cohort.values.get(metric.measure, np.full(len(cohort), np.nan)))
+    periods = Periods(cohort, metric, earlier & known & ~later, later & known)
+    if not (periods.before.any() and periods.after.any()):
+        lacking = after if periods.before.any() else before
+        raise UserError(f"no task from {lacking} alone has a value for {metric.label}")
+    mean = _mean(periods, old, new)
+    # Steady traffic is compared by the day; batches of runs as they are.
     batches = min(before.length, after.length) < HOUR
-    scale = 1.0 if batches or abs(after.length / before.length - 1) < 0.02 else after.length / before.length
-    if scale != 1 and name in ADDS_UP:
-        notes.append("The periods differ in length, so the earlier volume is scaled to the later period.")
-    if name in ADDS_UP and abs(new_gaps - old_gaps) > 0.02:
-        lacking = "usage" if name == "tokens" else "usage or a price"
-        notes.append(
-            f"Model calls without {lacking}, which are not counted, went from {old_gaps:.0%} to {new_gaps:.0%}."
-        )
-    factors = []
-    if name in ADDS_UP:
+    by_day = not batches and abs(after.length / before.length - 1) >= 0.02
+    suspects, factors = attribute(periods, mean.verdict != "unclear"), []
+    if metric.name in ADDS_UP:
         label = "tasks" if (old.count, new.count) == (before.tasks, after.tasks) else "metered tasks"
-        factors.append(Factor("volume", label, "count", old.count * scale, new.count))
-    if name in (*ADDS_UP, "latency") and old_steps and new_steps:
+        was, now = (each.count * (DAY / p.length if by_day else 1) for each, p in ((old, before), (new, after)))
+        factors.append(Factor("volume", label + " a day" * by_day, "count", was, now))
+        suspects += _volume(periods, now / was - 1, old.mean)
+    if metric.name in (*ADDS_UP, "latency") and (old_steps := sums[0][3]) and (new_steps := sums[1][3]):
+        sizes = old.total / old_steps, new.total / new_steps
         factors.append(Factor("steps", "steps per task", "count", old_steps / old.count, new_steps / new.count))
-        factors.append(Factor("size", f"{name} per step", metric.unit, old.total / old_steps, new.total / new_steps))
-    earlier, later = (cohort.load(store, wanted, period, metric) for period in (before, after))
-    suspects = attribute(earlier, later, metric) if earlier.rows and later.rows else []
-    if name in ADDS_UP and later.rows:
-        suspects += _volume(earlier, later, old, new, scale)
+        factors.append(Factor("size", f"{metric.name} per step", metric.unit, *sizes))
     suspects = [each for each in suspects if abs(each.effect) > _NEGLIGIBLE * abs(old.mean)]
     _rank(suspects, mean, batches)
-    causes = [_cause(suspect, earlier, later, metric, old.mean) for suspect in suspects]
+    window = replace(wanted, since=min(before.since, after.since), until=max(before.until, after.until))
+    headline = _headline(metric, mean)
+    if metric.name in ADDS_UP:
+        headline += _totals(metric, old.total, new.total, (before, after) if by_day else None)
+    causes = described(store, window, suspects, periods)
     return Explanation(
-        _headline(metric, mean, old.total * scale, new.total), before, after, mean, factors, causes, notes
+        headline, before, after, mean, factors, causes, notes, replace(wanted, since=None, until=None).query
     )
+
+
+def _asked_about(wanted: Filter) -> str:
+    """Someone who was looking at failed tasks wants to know why there are more of them."""
+    if wanted.status == "failed" or wanted.failure_mode:
+        return "failures"
+    return _OF_ONLY.get(wanted.only or "", "trajectory" if wanted.finding else "tokens")
+
+
+def _cohort(store: Store, wanted: Filter, metric: Metric, known: dict[Period, int]) -> Cohort:
+    """All tasks are sampled, for what they lack and what they ran on. If few have a value, so are those."""
+    tasks = []
+    for period, count in known.items():
+        tasks += samples.having(store, period.of(wanted), sampled(period.tasks))
+        if sampled(count) > 2 * sampled(period.tasks) and metric.name not in ADDS_UP:
+            tasks += samples.having(store, period.of(wanted), sampled(count), metric.measure)
+    return Cohort(store, tasks, [metric])
+
+
+def _mean(periods: Periods, old: Sample, new: Sample) -> Delta:
+    """The means of all tasks, with the margin that the sample's conversations give."""
+    metric, change, shift = periods.metric, new.mean - old.mean, periods.between(periods.before, periods.after)
+    found = Delta(metric.name, metric.label, metric.unit, old.mean, new.mean, old.count, new.count, None, "unclear")
+    if not (shift and (margin := shift.interval(0.95))):
+        return found
+    interval = Interval(change, change + margin.low - margin.value, change + margin.high - margin.value)
+    if not (interval.excludes_zero and margin.value * change > 0):
+        return replace(found, interval=interval)
+    return replace(found, interval=interval, verdict="better" if (change > 0) == metric.higher_is_better else "worse")
 
 
 def _rank(suspects: list[Suspect], mean: Delta, batches: bool) -> None:
@@ -128,120 +137,34 @@ def _rank(suspects: list[Suspect], mean: Delta, batches: bool) -> None:
     suspects.sort(key=order)
 
 
-def _periods(store: Store, wanted: Filter, metric: Metric, baseline: Filter | None) -> tuple[Period, Period]:
-    given = baseline if baseline and (baseline.since is not None or baseline.until is not None) else None
-    since = wanted.since if wanted.since is not None or not given else given.until
-    if since is None and not given:
-        if periods := latest_periods(store, wanted, metric):
-            return periods
-        raise UserError("there are not two periods to compare: fewer than two tasks match")
-    if since is None:
-        raise UserError("say where the baseline ends, with --since or --baseline-until")
-    if (wanted.until is not None and wanted.until <= since) or not (
-        held := extent(store, replace(wanted, since=since))
-    ):
-        raise UserError("no task matches in the later period")
-    after = period_of(store, wanted, since, held[1])
-    if not given:
-        before = period_before(store, wanted, after)
-    elif (until := since if given.until is None else given.until) > (given.since or 0):
-        held = extent(store, replace(wanted, since=given.since, until=until))
-        before = period_of(store, wanted, *held) if held else None
-    else:
-        raise UserError("the baseline must start before it ends")
-    if not before:
-        raise UserError("no task matches in the earlier period; choose a later --since, or leave it out")
-    return before, after
-
-
-def _sums(store: Store, wanted: Filter, metric: Metric) -> tuple[Sample, float, float]:
-    """The metric, the steps of the tasks that have it, and the share of model calls that it leaves out."""
-    row = samples.summed(store, wanted, metric.measure)
-    return Sample(*row[:3]), row[3], row[4]
-
-
-def _headline(metric: Metric, mean: Delta, old_total: float, new_total: float) -> str:
+def _headline(metric: Metric, mean: Delta) -> str:
     means = f"{show(mean.before, metric.unit)} to {show(mean.after, metric.unit)}"
     label = metric.label[0].upper() + metric.label[1:]
     few = min(mean.before_count, mean.after_count) < FEW_TASKS
     if mean.before == mean.after or (mean.verdict == "unclear" and not few):
-        text = f"{label} did not clearly change ({means})."
-    else:
-        text = f"{label} {'rose' if mean.after > mean.before else 'fell'} {mean.change.lstrip('+-')}, from {means}."
-    if metric.name in ADDS_UP:
-        totals = f"{show(old_total, metric.unit)} to {show(new_total, metric.unit)}"
-        text += f" The total went from {totals} ({show_change(old_total, new_total, metric.unit)})."
-    return text
+        return f"{label} did not clearly change ({means})."
+    return f"{label} {'rose' if mean.after > mean.before else 'fell'} {mean.change.lstrip('+-')}, from {means}."
 
 
-def _volume(earlier: Cohort, later: Cohort, old: Sample, new: Sample, scale: float) -> list[Suspect]:
+def _totals(metric: Metric, old: float, new: float, unequal: tuple[Period, Period] | None) -> str:
+    was, now = show(old, metric.unit), show(new, metric.unit)
+    if unequal:
+        return f" The total was {was} in {unequal[0].duration}, and then {now} in {unequal[1].duration}."
+    return f" The total went from {was} to {now} ({show_change(old, new, metric.unit)})."
+
+
+def _volume(periods: Periods, growth: float, usual: float) -> list[Suspect]:
     """More or fewer tasks than chance gives, and the segment that brought most of them."""
-    expected = old.count * scale
-    added = new.count - expected
-    if abs(added) < max(0.1 * expected, 3 * (new.count + expected * scale) ** 0.5):
+    cohort, before, after = periods.cohort, periods.before, periods.after
+    chance = 3 * np.sqrt(sum(1 / cohort.conversations(period) for period in (before, after)))
+    if abs(np.log1p(growth)) < max(0.1, chance):
         return []
-    suspect = Suspect(EVERYTHING, "volume", set(), set(), effect=added / expected * old.mean)
-    best = 0.3
-    for trait in sorted({*earlier.members, *later.members}):
-        if trait.dimension in ("tenant", "workflow"):
-            tasks = later.members.get(trait, [])
-            was = len(earlier.members.get(trait, ())) / max(1, len(earlier.rows))
-            beyond_its_share = (len(tasks) / len(later.rows) * new.count - was * expected) / added - was
+    nothing = np.zeros_like(after)
+    suspect, best = Suspect(EVERYTHING, "volume", nothing, nothing, growth * usual), 0.3
+    for trait, tasks in cohort.members.items():
+        if trait.dimension in ("tenant", "workflow") and trait.name:
+            was = tasks[before].mean()
+            beyond_its_share = (tasks[after].mean() * (1 + growth) - was) / growth - was
             if beyond_its_share > best:
-                best, suspect.trait, suspect.tasks = beyond_its_share, trait, set(tasks)
+                best, suspect.trait, suspect.tasks = beyond_its_share, trait, tasks & after
     return [suspect]
-
-
-def _cause(suspect: Suspect, earlier: Cohort, later: Cohort, metric: Metric, usual: float) -> Cause:
-    trait, share = suspect.trait, len(suspect.tasks) / len(later.rows)
-    evidence = list(evidence_for(suspect, earlier, later, metric)) if suspect.how not in ("mix", "volume") else []
-    worse = (suspect.effect > 0) != metric.higher_is_better  # a finding that got rarer needs no next step
-    finding = next((each for each in evidence if each.kind in KINDS and worse), None)
-    typical = suspect.tasks & later.findings[finding.kind, finding.subject] if finding else suspect.tasks
-    worst = sorted(typical or suspect.tasks, key=later.values.__getitem__, reverse=suspect.effect > 0)[:_EXAMPLES]
-    return Cause(
-        *trait,
-        how=suspect.how,
-        workflow=suspect.workflow,
-        message=_describe(suspect, earlier, share),
-        effect=suspect.effect,
-        change=show_change(usual, usual + suspect.effect, metric.unit),
-        share_of_tasks=share,
-        certain=suspect.certain,
-        evidence=evidence,
-        examples=[f"{later.rows[task]['trace_id']}.{later.rows[task]['id']}" for task in worst],
-        next_step=KINDS[finding.kind].next_step if finding else _next_step(suspect),
-    )
-
-
-def _named(trait: Trait) -> str:
-    version = f" version {trait.version}" if trait.version and trait.version != trait.name else ""
-    return f"{trait.dimension.replace('_', ' ')} {trait.name}{version}"
-
-
-def _describe(suspect: Suspect, earlier: Cohort, share: float) -> str:
-    trait, named = suspect.trait, _named(suspect.trait)
-    if suspect.how == "volume":
-        return (
-            f"{'more' if suspect.effect > 0 else 'fewer'} tasks{'' if trait == EVERYTHING else f', mostly of {named}'}"
-        )
-    if suspect.how == "everywhere":
-        return "a change across all tasks, which no version, model, tool or tenant accounts for"
-    if suspect.how == "mix":
-        return f"{named} went from {len(suspect.peers) / len(earlier.rows):.0%} to {share:.0%} of the tasks"
-    if suspect.how == "changed":
-        return f"{named} ({share:.0%} of the tasks)"
-    kin = (other for other in earlier.members if other.family == trait.family and other != trait)
-    counts = {other: len(suspect.peers.intersection(earlier.members[other])) for other in kin}
-    replaced = max(filter(counts.get, counts), key=counts.__getitem__, default=None)
-    instead = f", in place of {replaced.version or replaced.name}" if replaced else ", which is new"
-    where = f" in workflow {suspect.workflow}" if suspect.workflow else ""
-    return f"{named}{where}{instead} ({share:.0%} of the tasks)"
-
-
-def _next_step(suspect: Suspect) -> str:
-    if suspect.how == "new":
-        return f"Run `spanloom compare --by {suspect.trait.dimension}` before you keep it or roll it back."
-    if suspect.how in ("mix", "volume"):
-        return "The traffic changed, not the agent. Check that it is expected."
-    return "Read the examples, and look for a change that the traces do not record."

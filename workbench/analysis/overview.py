@@ -37,16 +37,17 @@ class Overview:
     total: Point
     series: list[Point]  # of equal length, with no gaps
     anomalies: list[Anomaly]
+    silent_since: int | None  # the last task's start, if traffic has stopped
 
 
 def overview(store: Store, wanted: Filter, points: int = 60) -> Overview | None:
     """None if no task matches. The series has at most `points` points."""
     line = timeline(store, wanted)
-    if not (cells := line.cells):
+    if not (cells := line.cells + line.gap):
         return None
     each = -(-len(cells) // points)
     series = [_point(cells[at : at + each]) for at in range(0, len(cells), each)]
-    return Overview(_point(cells), series, anomalies_in(line))
+    return Overview(_point(cells), series, anomalies_in(line), line.silent_since)
 
 
 def _point(cells: list[Cell]) -> Point:

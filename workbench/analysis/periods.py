@@ -1,19 +1,22 @@
 """Chooses the two periods to compare. They follow the data, not the clock."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
+from spanloom.core.errors import UserError
 from spanloom.workbench.analysis.intervals import Sample
 from spanloom.workbench.analysis.metrics import FEW_TASKS, Metric
 from spanloom.workbench.analysis.timeline import DAY, HOUR
+from spanloom.workbench.store.connection import Row
 from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.queries import samples
 from spanloom.workbench.store.queries.timeline import extent
 from spanloom.workbench.store.search import Filter
 from spanloom.workbench.store.times import counted, format_time
 
-MAX_SAMPLE = 15_000
+MAX_SAMPLE = 6000
 _LOOK_BACK = 28 * DAY
 _SIGMAS = 5.0  # high, since the best of many splits is tested
 _CANDIDATES = 2000
@@ -30,9 +33,8 @@ class Period:
         return self.until - self.since
 
     @property
-    def share(self) -> float:
-        """Of its tasks, that makes a sample of about `MAX_SAMPLE`."""
-        return MAX_SAMPLE / max(self.tasks, MAX_SAMPLE)
+    def duration(self) -> str:
+        return f"{self.length / DAY:.1f} days" if self.length >= 2 * DAY - HOUR else f"{self.length / HOUR:.1f} hours"
 
     def of(self, wanted: Filter) -> Filter:
         return replace(wanted, since=self.since, until=self.until)
@@ -41,8 +43,41 @@ class Period:
         return f"{format_time(self.since)} to {format_time(self.until)} ({counted(self.tasks, 'task')})"
 
 
+def sampled(tasks: int) -> float:
+    """The share of so many that makes a sample of about `MAX_SAMPLE`."""
+    return MAX_SAMPLE / max(tasks, MAX_SAMPLE)
+
+
 def period_of(store: Store, wanted: Filter, since: int, until: int) -> Period:
+    since, until = since - since % 1000, until + -until % 1000  # whole microseconds, which a link can name
     return Period(since, until, store.count(replace(wanted, since=since, until=until)))
+
+
+def chosen_periods(store: Store, wanted: Filter, metric: Metric, baseline: Filter | None) -> tuple[Period, Period]:
+    """`wanted.since` starts the later period, and the times of `baseline` bound the earlier."""
+    given = baseline if baseline and (baseline.since is not None or baseline.until is not None) else None
+    since = wanted.since if wanted.since is not None or not given else given.until
+    if since is None and not given:
+        if periods := latest_periods(store, wanted, metric):
+            return periods
+        raise UserError("there are not two periods to compare: fewer than two tasks match")
+    if since is None:
+        raise UserError("say where the baseline ends, with --since or --baseline-until")
+    if (wanted.until is not None and wanted.until <= since) or not (
+        held := extent(store, replace(wanted, since=since))
+    ):
+        raise UserError("no task matches in the later period")
+    after = period_of(store, wanted, since, held[1])
+    if not given:
+        before = period_before(store, wanted, after)
+    elif (until := since if given.until is None else given.until) > (given.since or 0):
+        held = extent(store, replace(wanted, since=given.since, until=until))
+        before = period_of(store, wanted, *held) if held else None
+    else:
+        raise UserError("the baseline must start before it ends")
+    if not before:
+        raise UserError("no task matches in the earlier period; choose a later --since, or leave it out")
+    return before, after
 
 
 def period_before(store: Store, wanted: Filter, after: Period, floor: int = 0) -> Period | None:
@@ -66,15 +101,23 @@ def latest_periods(store: Store, wanted: Filter, metric: Metric | None = None) -
     if recent.since > first:  # a batch from long ago may be all that there is to compare with
         earlier = store.find(replace(wanted, until=recent.since), limit=1, offset=min(recent.tasks, MAX_SAMPLE))
         recent = period_of(store, wanted, earlier[0].start_ns if earlier else first, end)
-    rows = samples.in_time(store, recent.of(wanted), recent.share, metric.measure if metric else None)
+    rows = samples.in_time(store, recent.of(wanted), sampled(recent.tasks // 2), metric.measure if metric else None)
     if len({row[0] for row in rows}) < 2:
         return None
-    known = [(row[0], row[1]) for row in rows if row[1] is not None]
-    shifts = _shifts(known)
+    shifts = _shifts(_by_conversation(rows))
     split = shifts[-1] if shifts else _boundary([(row[0], row[2]) for row in rows], end)
     after = period_of(store, wanted, split, end)
     before = period_before(store, wanted, after, shifts[-2] if len(shifts) > 1 else wanted.since or 0)
     return (before, after) if before else None
+
+
+def _by_conversation(tasks: list[Row]) -> list[tuple[int, float]]:
+    """When each began, and its mean. One that changes version or goes on another day counts again."""
+    turns: defaultdict[object, list[tuple[int, float]]] = defaultdict(list)
+    for time, value, version, conversation in tasks:
+        if value is not None:
+            turns[conversation, version, time // DAY].append((time, value))
+    return [(own[0][0], sum(value for _, value in own) / len(own)) for own in turns.values()]
 
 
 def _boundary(tasks: list[tuple[int, str | None]], end: int) -> int:

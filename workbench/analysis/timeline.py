@@ -1,8 +1,10 @@
 """Tasks summed over equal stretches of time: one pass that feeds the charts, the totals and the anomalies."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 from spanloom.workbench.analysis.intervals import Sample
 from spanloom.workbench.store.core import Store
@@ -15,6 +17,8 @@ HOUR, DAY = 3600 * SECOND, 86400 * SECOND
 _STEPS = [seconds * SECOND for seconds in (1, 5, 15, 60, 300, 900, 3600, 10800, 21600, 86400)]
 _MAX_CELLS = 200
 _HISTORY = 7  # periods, or days if that is less
+_LONGEST_GAP = 4  # times the period of the tasks; a chart with more of it would hide them
+_SHORT_PAUSE = 900 * SECOND
 
 
 @dataclass(slots=True)
@@ -34,6 +38,9 @@ class Timeline:
     step_ns: int
     history: list[Cell]  # before the period that was asked for
     cells: list[Cell]
+    gap: list[Cell] = field(default_factory=list)  # empty ones, from the last task to now or the period's end
+    silent_since: int | None = None  # the last task's start, if traffic has stopped
+    goes_on: bool = False  # there are tasks after the period
 
 
 def merged(cells: list[Cell]) -> Cell:
@@ -66,7 +73,19 @@ def timeline(store: Store, wanted: Filter) -> Timeline:
         reach = max(0, wanted.since - min(_HISTORY * DAY, _HISTORY * _MAX_CELLS * step))
         if earlier := extent(store, replace(wanted, since=reach, until=wanted.since)):
             history = _cells(store, wanted, earlier[0], wanted.since, step)
-    return Timeline(step, history, _cells(store, wanted, first, end, step))
+    cells, now = _cells(store, wanted, first, end, step), time.time_ns()
+    until = min(now, wanted.period[1])
+    starts = range(cells[-1].end_ns, until, step) if until - end <= _LONGEST_GAP * span else ()
+    goes_on = until < now and bool(store.find(replace(wanted, since=until, until=None), limit=1))
+    has_stopped = (until if goes_on else now) - end > _pause(history + cells)
+    gap = [Cell(start, start + step) for start in starts]
+    return Timeline(step, history, cells, gap, end - 1 if has_stopped else None, goes_on)
+
+
+def _pause(cells: list[Cell]) -> int:
+    """How long traffic may rest before it counts as stopped: twice as long as it ever has, and at most a day."""
+    busy = (cell.start_ns for cell in cells if cell.tasks)
+    return min(max([_SHORT_PAUSE, *(2 * (later - earlier) for earlier, later in pairwise(busy))]), DAY)
 
 
 def _cells(store: Store, wanted: Filter, since: int, until: int, step: int) -> list[Cell]:

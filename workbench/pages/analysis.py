@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from spanloom.core.errors import UserError
 from spanloom.workbench.access.routes import WebRequest
-from spanloom.workbench.analysis.compare import compare, versions
+from spanloom.workbench.analysis.compare import compare
 from spanloom.workbench.analysis.dimensions import DIMENSIONS, VERSIONED
 from spanloom.workbench.analysis.errors import quoting
 from spanloom.workbench.analysis.explain import explain
@@ -64,8 +64,8 @@ def stats_page(call: WebRequest) -> Response:
 def explain_page(call: WebRequest) -> Response:
     def values(wanted: Filter) -> dict[str, Any]:
         baseline = Filter.parse({edge: call.query.get(f"baseline_{edge}") for edge in ("since", "until")})
-        metric = metric_named(call.store, call.query.get("metric") or "tokens")
-        return _answer(lambda: explain(call.store, wanted, metric.name, baseline))
+        name = metric_named(call.store, typed).name if (typed := call.query.get("metric")) else None
+        return _answer(lambda: explain(call.store, wanted, name, baseline))
 
     return render_filtered(call, "explain.html", values, metrics=[*METRICS, *score_names(call.store)])
 
@@ -75,8 +75,7 @@ def compare_page(call: WebRequest) -> Response:
         old, new, by = (call.query.get(name, "").strip() or None for name in ("baseline", "candidate", "by"))
         if old and not new:
             raise UserError("name the candidate too, or leave the baseline empty")
-        answer = _answer(lambda: compare(call.store, wanted, old, new, by))
-        return answer | {"versions": versions(call.store, wanted, answer["found"].by) if "found" in answer else []}
+        return _answer(lambda: compare(call.store, wanted, old, new, by))
 
     return render_filtered(call, "compare.html", values, dimensions=VERSIONED)
 

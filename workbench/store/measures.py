@@ -67,8 +67,6 @@ _MEASURES = {
     "repeats": _rate(
         "tasks.findings > 0 AND EXISTS (SELECT 1 FROM findings f WHERE f.task = tasks.id AND f.kind = 'repeated_call')"
     ),
-    "call_failures": _rate("own.failures > 0"),
-    "call_seconds": "own.seconds / own.calls",
 }
 
 

@@ -35,7 +35,7 @@ COMMANDS = {
     "erase": "erase a user's or session's data",
     "audit": "list exports, shares, content views and erasures",
 }
-_WORKBENCH_PACKAGES = ("jinja2", "jsonschema", "starlette", "uvicorn")
+_WORKBENCH_PACKAGES = ("jinja2", "jsonschema", "numpy", "starlette", "threadpoolctl", "uvicorn")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -31,10 +31,9 @@ def run(args: argparse.Namespace) -> None:
         period = f"{format_time(side.since)} to {format_time(side.until)}"
         print(printable(f"  {side.name}: {counted(side.tasks, 'task')}, {period}"))
     print()
-    headings = (found.by.replace("_", " "), found.baseline.name, found.candidate.name, "change", "95% interval", "")
+    headings = (found.by.replace("_", " "), found.baseline.name, found.candidate.name, "change", "interval", "")
     rows = [
-        (d.label, show(d.before, d.unit), show(d.after, d.unit), d.change, d.margin, d.verdict.replace("unclear", ""))
-        for d in found.deltas
+        (d.label, show(d.before, d.unit), show(d.after, d.unit), d.change, d.margin, d.reading) for d in found.deltas
     ]
     options.print_table(headings, rows, right=headings[1:4])
     print("".join(f"\n{printable(note)}" for note in found.notes), end="\n" * bool(found.notes))

@@ -5,10 +5,11 @@ from dataclasses import asdict
 
 from spanloom.cli import options
 from spanloom.core.terminal import printable
-from spanloom.workbench.analysis.anomalies import Anomaly, anomalies
+from spanloom.workbench.analysis.anomalies import Anomaly, anomalies_in
 from spanloom.workbench.analysis.dimensions import DIMENSIONS
 from spanloom.workbench.analysis.metrics import Unit, show
 from spanloom.workbench.analysis.stats import Group, Stats, stats
+from spanloom.workbench.analysis.timeline import timeline
 from spanloom.workbench.store.measures import OF_CALLS
 from spanloom.workbench.store.times import counted, format_time
 
@@ -25,13 +26,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     wanted = options.wanted(args)
     with options.store(args) as store:
-        found, unusual = stats(store, wanted, args.by), anomalies(store, wanted)
+        found, line = stats(store, wanted, args.by), timeline(store, wanted)
+    unusual = anomalies_in(line)
     if args.json:
-        options.print_json((asdict(found) if found else {"total": None, "groups": []}) | {"anomalies": unusual})
+        figures = asdict(found) if found else {"total": None, "groups": []}
+        options.print_json(figures | {"anomalies": unusual, "silent_since": line.silent_since})
     elif not found:
         options.note("No task matches.")
     else:
         _print_groups(found) if found.by else _print_total(found)
+        if line.silent_since:
+            print(f"\nNo task has started since {format_time(line.silent_since)}.")
         _print_anomalies(unusual)
 
 

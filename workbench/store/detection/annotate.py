@@ -68,11 +68,10 @@ def _signs(task: Task, by_type: defaultdict[str, list[StoredSpan]]) -> list[Sign
     answers = [step for step in steps if step.attributes.get(A.STEP_KIND) == "answer"]
     last_word = (answers or chats)[-1:] if task.summary.status == "success" else []
     answer = next((span for span in last_word if actions and span.end_ns >= actions[-1].span.end_ns), None)
-    turns = sorted(span.start_ns for span in chats + steps)
     loops = list(repetition.loops(actions, by_type["stage_transition"]))
     return [
         *(loops or faults.step_limit(task.root or task.spans[0], task.summary.error_type)),
-        *repetition.repeats(actions, turns),
+        *repetition.repeats(actions),
         *faults.failures(by_type["llm_call"]),
         *faults.failures(by_type["rag_query"]),
         *faults.failures(by_type["tool_call"]),

@@ -1,7 +1,6 @@
 """Finds work that a task did over again: equal calls, reworded searches and loops."""
 
 import re
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -67,12 +66,12 @@ def actions_in(spans: list[StoredSpan]) -> list[Action]:
     return sorted(actions, key=lambda action: action.span.start_ns)
 
 
-def repeats(actions: list[Action], turns: list[int]) -> Iterator[Sign]:
-    """`turns` are the sorted times at which the agent thought again."""
+def repeats(actions: list[Action]) -> Iterator[Sign]:
+    """It takes equal arguments, or the same documents. Searches that merely follow one another may be research."""
     answered = [action for action in actions if action.span.status == "success"]
     if len({action.name for action in answered}) == len(answered):
         return
-    equal, reworded = list(_equal(answered)), [*_overlapping(answered), *_in_a_row(answered, turns)]
+    equal, reworded = list(_equal(answered)), list(_overlapping(answered))
     groups: defaultdict[str, dict[StoredSpan, None]] = defaultdict(dict)
     wasted: defaultdict[str, set[StoredSpan]] = defaultdict(set)
     for first, again in (*equal, *reworded):
@@ -116,18 +115,6 @@ def _overlapping(actions: list[Action]) -> Iterator[tuple[Action, Action]]:
             yield known[old[0]], action
         for key in documents:
             known.setdefault(key, action)
-
-
-def _in_a_row(actions: list[Action], turns: list[int]) -> Iterator[tuple[Action, Action]]:
-    """Searches that the agent made one after another. Those asked for at once, or all cited, are research."""
-    for _, group in groupby(actions, key=lambda action: action.name):
-        run = list(group)
-        if len(run) < _MANY or not all(action.is_search for action in run):
-            continue
-        rounds = len({bisect_right(turns, action.span.start_ns) for action in run}) if turns else len(run)
-        all_cited = all(any(each.number(A.DOCUMENTS_CITED) for each in action.retrievals) for action in run)
-        if rounds >= _MANY and not all_cited:
-            yield from ((run[0], action) for action in run[1:])
 
 
 def loops(actions: list[Action], handoffs: list[StoredSpan]) -> Iterator[Sign]:

@@ -8,6 +8,9 @@ from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.measures import CALL_VERSION, OF_CALLS, OF_TASKS, measure, sums, total, values_for
 from spanloom.workbench.store.search import Filter
 
+# Two tenants may use the same session id. A task without one is a conversation of its own.
+_CONVERSATION = "coalesce(tasks.session || '/' || coalesce(tasks.tenant, tasks.owner), CAST(tasks.id AS TEXT))"
+
 
 def _sampled(store: Store, wanted: Filter, share: float) -> tuple[str, dict[str, Any]]:
     """By a hash, since every nth task may be of one kind."""
@@ -17,36 +20,43 @@ def _sampled(store: Store, wanted: Filter, share: float) -> tuple[str, dict[str,
 
 
 def in_time(store: Store, wanted: Filter, share: float, name: str | None) -> list[Row]:
-    """The start, measure and prompt version of a share of the tasks, oldest first."""
+    """The start, measure, prompt version and conversation of a share of the tasks, oldest first."""
     where, values = _sampled(store, wanted, share)
     value = measure(name) if name else "NULL"
-    sql = f"SELECT tasks.start_ns, {value}, tasks.prompt_version FROM tasks WHERE {where} ORDER BY 1, tasks.id"
+    sql = f"""SELECT tasks.start_ns, {value}, tasks.prompt_version, {_CONVERSATION} FROM tasks WHERE {where}
+        ORDER BY 1, tasks.id"""
     return store.select(sql, **values, **values_for(name or ""))
 
 
-def measured(store: Store, wanted: Filter, share: float, name: str) -> list[dict[str, Any]]:
-    """The `id`, `trace_id`, dimensions and `value` of a share of the tasks that have the measure."""
+def having(store: Store, wanted: Filter, share: float, name: str | None = None) -> list[int]:
+    """The ids of a share of the tasks, or of those that have a measure."""
     where, values = _sampled(store, wanted, share)
-    columns = ", ".join(f"tasks.{column}" for column in ("id", "trace_id", *OF_TASKS))
-    sql = f"""SELECT {columns}, {measure(name)} AS value FROM tasks WHERE {where} AND ({measure(name)}) IS NOT NULL
-        ORDER BY tasks.start_ns, tasks.id"""
-    return store.records(sql, **values, **values_for(name))
+    known = f" AND ({measure(name)}) IS NOT NULL" if name else ""
+    sql = f"SELECT tasks.id FROM tasks WHERE {where}{known}"
+    return [task for (task,) in store.select(sql, **values, **values_for(name or ""))]
+
+
+def columns(store: Store, tasks: Sequence[int], names: Sequence[str]) -> dict[str, Sequence[Any]]:
+    """The `id`, `trace_id`, `start_ns`, `conversation`, dimensions and measures of tasks, oldest first."""
+    wanted = {name: f"tasks.{name}" for name in ("id", "trace_id", "start_ns", *OF_TASKS)}
+    wanted |= {"conversation": _CONVERSATION} | {name: measure(name) for name in names}
+    sql = f"SELECT {', '.join(wanted.values())} FROM tasks WHERE tasks.id IN :tasks ORDER BY +tasks.start_ns, tasks.id"
+    rows = store.select(sql, tasks=list(tasks))
+    return dict(zip(wanted, zip(*rows, strict=True), strict=True)) if rows else dict.fromkeys(wanted, ())
 
 
 def usage(store: Store, tasks: Sequence[int]) -> list[Row]:
-    """The task, kind, name and version of what tasks called; then its calls, failures, seconds, size and cost."""
-    sql = f"""SELECT own.task, own.kind, own.name, {CALL_VERSION}, calls, failures, seconds,
+    """The kind, name and version of what tasks called; then the task, its calls, failures, seconds, size and cost."""
+    sql = f"""SELECT own.kind, own.name, {CALL_VERSION}, own.task, calls, failures, seconds,
             coalesce(result_size, coalesce(input_tokens, 0) + coalesce(output_tokens, 0)), coalesce(cost, 0)
-        FROM calls own WHERE task IN :tasks AND kind != 'security' ORDER BY 1, 2, 3, own.version"""
+        FROM calls own WHERE task IN :tasks AND kind != 'security'"""
     return store.select(sql, tasks=list(tasks))
 
 
 def summed(store: Store, wanted: Filter, name: str) -> Row:
-    """The three sums of a measure, the steps of the tasks that have it, and the share of model calls that it lacks."""
-    where = store.where(wanted)
-    gaps = total("tasks.unpriced_calls" if name == "cost" else "tasks.unmetered_calls")
-    steps = total("tasks.steps", f"({measure(name)}) IS NOT NULL")
-    sql = f"SELECT {sums(name)}, {steps}, {gaps} / greatest(1, {total('tasks.steps')}) FROM tasks WHERE {where.sql}"
+    """The three sums of a measure, and the steps of the tasks that have it."""
+    where, steps = store.where(wanted), total("tasks.steps", f"({measure(name)}) IS NOT NULL")
+    sql = f"SELECT {sums(name)}, {steps} FROM tasks WHERE {where.sql}"
     return store.select(sql, **where.values, **values_for(name))[0]
 
 
@@ -67,12 +77,17 @@ def versions(store: Store, wanted: Filter, by: str) -> list[Row]:
     return [row for row in store.select(sql, **where.values) if row[0] is not None]
 
 
-def of_version(store: Store, wanted: Filter, by: str, version: str, names: Sequence[str]) -> list[Row]:
-    """The id, start, workflow, tenant and measures of the tasks that used a version."""
+def of_version(store: Store, wanted: Filter, share: float, by: str, version: str) -> list[int]:
+    """The ids of a share of the tasks that used a version."""
+    (source, name), (where, values) = _versioned(by), _sampled(store, wanted, share)
+    sql = f"SELECT tasks.id {source} WHERE {where} AND {name} = :compared"
+    return [task for (task,) in store.select(sql, **values, compared=version)]
+
+
+def first_use(store: Store, wanted: Filter, by: str, version: str) -> int | None:
     (source, name), where = _versioned(by), store.where(wanted)
-    sql = f"""SELECT tasks.id, tasks.start_ns, tasks.workflow, tasks.tenant, {", ".join(map(measure, names))}
-        {source} WHERE {where.sql} AND {name} = :compared"""
-    return store.select(sql, **where.values, compared=version)
+    sql = f"SELECT tasks.start_ns {source} WHERE {where.sql} AND {name} = :compared ORDER BY tasks.start_ns LIMIT 1"
+    return next((start for (start,) in store.select(sql, **where.values, compared=version)), None)
 
 
 def models_answering(store: Store, asked_for: str) -> set[str]:

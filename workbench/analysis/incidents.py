@@ -1,0 +1,113 @@
+"""What time does to a metric apart from any version: incidents, and the ordinary swings from hour to hour."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from spanloom.workbench.analysis.strata import (
+    Codes,
+    Floats,
+    Mask,
+    Observations,
+    covariance_of_bins,
+    crossed,
+    means,
+    totals,
+)
+from spanloom.workbench.analysis.timeline import HOUR
+
+_MOST = 4
+# All of these are squares of standard errors. Thousands of stretches are tried, so the bar is high.
+_CLEAR = 15.0
+_IN_ONE_SEGMENT, _FOR_THE_BETTER = 5.0, 6.0  # less is expected of such incidents, so more is asked
+_AS_GOOD = 3.0
+# How long a swing lasts, and how large it is beside the spread of tasks, with the chance of each size beforehand.
+_MEMORIES = (2 * HOUR, 12 * HOUR, 72 * HOUR)
+_SIZES = {0.0: 0.4, 0.03: 0.25, 0.06: 0.2, 0.12: 0.12, 0.25: 0.025, 0.5: 0.004, 1.0: 0.001, 3.0: 0.00001}
+
+
+@dataclass(frozen=True)
+class Stretch:
+    scope: int  # among those that were given
+    inside: Mask
+    edges: Mask  # the bins on either side, in which it may have begun or ended
+    excess: float  # for each task inside
+
+
+class _Deviations:
+    """How far each task is from its stratum's mean."""
+
+    def __init__(self, data: Observations, strata: Codes) -> None:
+        self.strata, self.bins, self.count = strata, data.bins, int(data.bins.max()) + 1
+        self.scale = data.scale(strata)
+        self.own = (data.values - means(data.values, strata)) / self.scale
+        sizes = np.bincount(strata)[strata]
+        unbiased = self.own * np.sqrt(sizes / np.maximum(sizes - 1, 1))
+        # A task's share of the variance of a sum, given that the tasks of a conversation move together.
+        noise = unbiased * totals(unbiased, data.conversation)[data.conversation]
+        self.variance = max(float(noise[sizes > 1].mean()) if sizes.max() > 1 else 0.0, 1e-12)
+        usual = np.maximum(means(noise, strata, self.variance, 10), self.variance / 2)
+        # Bernstein's variance: what was seen counts for a third, so a few huge tasks are no incident.
+        self.variances = (2 * usual + np.maximum(noise, 0)) / 3
+
+    def tests(self, scope: Mask) -> Floats:
+        """For the bins from each row up to each column: by how many standard errors they are off their level."""
+        bins, grid = self.bins[scope], np.zeros((self.count + 1, self.count + 1))
+        covariance = covariance_of_bins(self.strata[scope], bins, self.count, self.variances[scope])
+        grid[1:, 1:] = covariance.cumsum(0).cumsum(1)
+        variance = np.triu(grid.diagonal() + grid.diagonal()[:, None] - 2 * grid)
+        running = np.append(0, totals(self.own[scope], bins, self.count).cumsum())
+        errors = np.sqrt(np.where(variance > self.variance / 4, variance, np.inf))
+        return np.asarray((running - running[:, None]) / errors)
+
+    def excess(self, tasks: Mask) -> float:
+        centred = tasks - means(tasks, self.strata)
+        return float(centred @ (self.own * self.scale) / max(float(centred @ centred), 1e-9))
+
+
+def stretches(data: Observations, strata: Codes, scopes: Sequence[Mask], higher_is_better: bool) -> list[Stretch]:
+    """Where the metric left its level among tasks that are alike and on one side: a scan statistic, repeated."""
+    found: list[Stretch] = []
+    while len(found) < _MOST and (stretch := _clearest(data, strata, scopes, higher_is_better)):
+        found.append(stretch)
+        strata = crossed(strata, stretch.inside + 2 * stretch.edges)
+    return found
+
+
+def _clearest(data: Observations, strata: Codes, scopes: Sequence[Mask], higher_is_better: bool) -> Stretch | None:
+    deviations = _Deviations(data, crossed(strata, data.side))
+    tests = [deviations.tests(scope) for scope in scopes]
+    peaks = [(test**2).max() - _IN_ONE_SEGMENT * (not scope.all()) for test, scope in zip(tests, scopes, strict=True)]
+    at = int(np.argmax(peaks))
+    if peaks[at] < _CLEAR:
+        return None
+    scope, test = scopes[at], tests[at] ** 2 - _FOR_THE_BETTER * ((tests[at] > 0) == higher_is_better)
+    # A bad first day and a good rest of the week fit alike. Take the reading that leaves least for the version to do.
+    without_version = _Deviations(data, strata).tests(scope) ** 2
+    best = np.where(test >= test.max() - _AS_GOOD, test + without_version, -np.inf).argmax()
+    first, end = divmod(int(best), len(test))
+    inside = scope & (data.bins >= first) & (data.bins < end)
+    edges = scope & ((data.bins == first - 1) | (data.bins == end))
+    return Stretch(at, inside, edges, deviations.excess(inside))
+
+
+def swings(data: Observations, strata: Codes) -> Floats:
+    """The covariance of the bins' levels, over the variance of a task.
+
+    The level is taken for an Ornstein-Uhlenbeck process. Its size and memory are averaged over their posterior, since
+    a few days leave both in doubt.
+    """
+    deviations = _Deviations(data, crossed(strata, data.side))
+    information = covariance_of_bins(deviations.strata, data.bins, deviations.count)
+    sums = totals(deviations.own, data.bins) / np.sqrt(deviations.variance)
+    times = totals((data.time_ns - data.time_ns[0]).astype(float), data.bins) / np.bincount(data.bins)
+    kernels = np.exp(-np.abs(times - times[:, None]) / np.array(_MEMORIES)[:, None, None])
+    roots = np.linalg.cholesky(kernels + 1e-9 * np.eye(len(times)))
+    strengths, directions = np.linalg.eigh(roots.swapaxes(1, 2) @ information @ roots)
+    seen = np.einsum("mbd,mb->md", directions, sums @ roots) ** 2
+    variances = np.array(list(_SIZES))[:, None, None] ** 2
+    spread = 1 + variances * np.maximum(strengths, 0)
+    likelihood = (variances * seen / spread - np.log(spread)).sum(2) / 2
+    posterior = np.exp(likelihood - likelihood.max()) * np.array(list(_SIZES.values()))[:, None]
+    return np.asarray(np.einsum("sm,mab->ab", posterior * variances[:, 0] / posterior.sum(), kernels))
