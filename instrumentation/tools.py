@@ -9,7 +9,8 @@ from spanloom.core.keys import version_hash
 from spanloom.core.recorder import Ids
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.tasks.tool_calls import end_tool, tool_operation, tool_started
+from spanloom.instrumentation.tasks import tool_calls
+from spanloom.instrumentation.tasks.tool_calls import end_tool, tool_started
 
 __all__ = ["definition_version", "end_tool", "start_tool"]
 
@@ -29,5 +30,5 @@ def start_tool(
 ) -> Call:
     """Start an `execute_tool` span. `fields` are further `Operation` fields, such as `tool_call_id`."""
     arguments = parsed(arguments)
-    op = tool_operation(name, arguments, **fields)
+    op = tool_calls.tool_operation(name, arguments, **fields)
     return tool_started(driver.start(op, context, ids=ids, start_ns=start_ns, arguments=arguments), arguments)

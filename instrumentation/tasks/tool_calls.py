@@ -96,8 +96,8 @@ def inferred_call(request: ToolRequest) -> Call:
     if request.call is None:
         assert request.parent is not None
         arguments = parsed(request.arguments)
-        op = tool_operation(request.name, arguments)
-        op.inferred, op.tool_call_id, op.tool_version = True, request.id or None, request.version
+        op = tool_operation(request.name, arguments, inferred=True)
+        op.tool_call_id, op.tool_version = request.id or None, request.version
         op.shared_window = request.parallel or None
         request.call = tool_started(request.parent.child(op, request.asked_ns), arguments)
     return request.call

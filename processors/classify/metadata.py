@@ -8,6 +8,7 @@ from spanloom.core.frozen import dumps, parsed
 from spanloom.core.keys import keyed_hash, query_fingerprint, tool_fingerprint
 from spanloom.core.labels import locator
 from spanloom.processors.classify import tables as T
+from spanloom.processors.classify.labels import WITHHELD
 from spanloom.semconv import attributes as A
 from spanloom.semconv import providers
 from spanloom.semconv.record import ERROR, SpanRecord
@@ -49,7 +50,7 @@ def remove_usage(attributes: dict[str, Any]) -> None:
 def _model_call(attributes: dict[str, Any]) -> None:
     if A.RESPONSE_MODEL in attributes:
         attributes.setdefault(A.REQUEST_MODEL, attributes[A.RESPONSE_MODEL])
-    if isinstance(reason := attributes.get(A.FINISH_REASONS), str):
+    if isinstance(reason := attributes.get(A.FINISH_REASONS), str) and reason != WITHHELD:
         attributes[A.FINISH_REASONS] = (reason,)
     if isinstance(reply := attributes.get("output.value"), str) and (found := _RESPONSE_ID.search(reply)):
         attributes.setdefault(A.RESPONSE_ID, found[1])

@@ -13,8 +13,8 @@ from opentelemetry.context import get_value, set_value
 from wrapt import register_post_import_hook
 
 from spanloom.instrumentation import driver, replay
-from spanloom.instrumentation import tools as traced_tools
 from spanloom.instrumentation.retrieval import Retrieval
+from spanloom.instrumentation.tasks import tool_calls
 from spanloom.workbench.regression.replay import models, player, tools
 from spanloom.workbench.regression.replay.player import PLAYER_KEY, Player
 
@@ -42,7 +42,7 @@ def replaying(playing: Player) -> Iterator[None]:
 @functools.cache
 def _install() -> None:
     replay.choose = tools.decorated
-    _intercept(traced_tools, "start_tool", _check_tool)
+    _intercept(tool_calls, "tool_operation", _check_tool)
     _intercept(Retrieval, "__init__", lambda playing, args, _: tools.before_retrieval(playing, args[1]))
     sys.addaudithook(_keep_offline)
     for module, patch in _PATCHES.items():
