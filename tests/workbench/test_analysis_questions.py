@@ -16,6 +16,7 @@ from spanloom.workbench.analysis.timeline import DAY, HOUR
 from spanloom.workbench.example import generate
 from spanloom.workbench.example.traffic import traffic
 from spanloom.workbench.store.database import open_store
+from spanloom.workbench.store.model import has_failed
 from spanloom.workbench.store.search import Filter
 from support.launch import launch
 from support.workbench import refund_task, span
@@ -175,8 +176,8 @@ def test_stats_agree_with_the_tasks(week):
     for group in (found.total, *found.groups):
         own = [task for task in tasks if group.name in (None, task.tenant)]
         assert (group.tasks, group.tokens) == (len(own), sum(task.tokens or 0 for task in own))
-        assert group.success_rate == pytest.approx(statistics.fmean(task.status == "success" for task in own))
-        assert sum(group.failure_modes.values()) == group.failed == sum(task.status == "failed" for task in own)
+        assert group.completion_rate == pytest.approx(statistics.fmean(task.status == "success" for task in own))
+        assert sum(group.failure_modes.values()) == group.failed == sum(map(has_failed, own))
         assert group.latency["task"].p50 == pytest.approx(statistics.median_low(t.seconds for t in own), abs=1e-5)
     summary = overview(week, ALL)
     assert (summary.total.cost, summary.total.p95) == pytest.approx((found.total.cost, found.total.latency["task"].p95))
@@ -189,11 +190,6 @@ def test_a_model_is_charged_its_own_tokens_and_a_task_counts_once(store):
     store.add([*records, span("llm_call", "chat", root, request_model="big", input_tokens=7, output_tokens=1)])
     groups = {group.name: (group.tasks, group.tokens, group.cost) for group in stats(store, ALL, "model").groups}
     assert groups == {"gpt-4o-mini": (1, 330, 0.003), "big": (1, 8, None)}
-
-
-def test_a_version_has_its_regression_delta(week):
-    new = next(group for group in stats(week, ALL, "prompt").groups if group.name == "v7")
-    assert (new.baseline, {each.metric: each.verdict for each in new.deltas}["tokens"]) == ("v6", "worse")
 
 
 def test_compare_finds_the_harmful_release_and_clears_the_harmless(week):

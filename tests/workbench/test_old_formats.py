@@ -65,7 +65,10 @@ def test_the_commands_read_a_store_in_format_1(old_rows, store, cli):
 def test_show_gives_what_it_gave_in_format_1(old_rows, cli):
     for line in (FIXTURES / "store-1-shown.jsonl").read_text("utf-8").splitlines():
         shown = json.loads(line)
-        assert cli("show", shown["trace_id"], "--json").json == shown
+        now = cli("show", shown["trace_id"], "--json").json
+        added = [[task.pop(key) for key in ("result", "judged_by", "failed")] for task in now["tasks"]]
+        assert now == shown
+        assert shown["trace_id"] != REVIEWED or added == [["failure", "human", True]]
 
 
 def test_a_migrated_store_is_searched_stays_locked_and_forgets(old_rows, db, cli):

@@ -59,7 +59,7 @@ def test_one_task_is_no_error_on_any_page(client, store):
 @pytest.mark.parametrize(
     ("path", "cause"),
     [
-        ("/?since=yesterday", "'yesterday' is not a time"),
+        ("/?since=01/02/2027", "'01/02/2027' is not a time"),
         ("/tasks?sort=size", "cannot sort by 'size'"),
         ("/tasks?page=0", "'0' is not a page number"),
         ("/tasks?only=good", "choose from failed"),

@@ -7,6 +7,8 @@ from spanloom.workbench.analysis.anomalies import Anomaly, anomalies_in
 from spanloom.workbench.analysis.intervals import percentiles
 from spanloom.workbench.analysis.timeline import Cell, merged, timeline
 from spanloom.workbench.store.core import Store
+from spanloom.workbench.store.queries.conversations import success
+from spanloom.workbench.store.results import Success
 from spanloom.workbench.store.search import Filter
 
 
@@ -20,7 +22,7 @@ class Point:
     failed: int
     flagged: int  # tasks with a security event
     unpriced: int  # tasks whose cost lacks a call
-    success_rate: float | None
+    completion_rate: float | None
     tokens: float | None
     tokens_per_task: float | None
     cost: float | None
@@ -35,6 +37,7 @@ class Point:
 @dataclass(frozen=True)
 class Overview:
     total: Point
+    success: Success
     series: list[Point]  # of equal length, with no gaps
     anomalies: list[Anomaly]
     silent_since: int | None  # the last task's start, if traffic has stopped
@@ -47,7 +50,7 @@ def overview(store: Store, wanted: Filter, points: int = 60) -> Overview | None:
         return None
     each = -(-len(cells) // points)
     series = [_point(cells[at : at + each]) for at in range(0, len(cells), each)]
-    return Overview(_point(cells), series, anomalies_in(line), line.silent_since)
+    return Overview(_point(cells), success(store, wanted), series, anomalies_in(line), line.silent_since)
 
 
 def _point(cells: list[Cell]) -> Point:
@@ -70,7 +73,7 @@ def _point(cells: list[Cell]) -> Point:
         failed=int(whole["failures"].total),
         flagged=int(whole["security"].total),
         unpriced=int(whole["unpriced"].total),
-        success_rate=mean("success"),
+        completion_rate=mean("completion"),
         tokens=total("tokens"),
         tokens_per_task=mean("tokens"),
         cost=total("cost"),

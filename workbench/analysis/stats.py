@@ -1,21 +1,39 @@
 """Success, accuracy, retrieval quality, scores, cost, latency and failure modes, in all and by group."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import orjson
 
+from spanloom.core.errors import UserError
 from spanloom.workbench.analysis.dimensions import dimension_named
 from spanloom.workbench.analysis.intervals import Sample, percentile
 from spanloom.workbench.analysis.metrics import METRICS, Delta, delta
 from spanloom.workbench.analysis.periods import Period, latest_periods
 from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.queries.groups import PARTS, SUMMED, Groups
+from spanloom.workbench.store.results import Success
 from spanloom.workbench.store.search import Filter
 
-_TRACKED = [METRICS[name] for name in ("success", "tokens", "cost", "latency", "score", "checks", "trajectory")]
-_MEASURES = [metric.measure for metric in _TRACKED]
+_NAMES = ("success", "completion", "tokens", "cost", "latency", "score", "checks", "trajectory")
+_TRACKED = [METRICS[name] for name in _NAMES]
+VERSIONS = ("prompt_version", "agent_version")
+"""These groups have no deltas: `compare` says what a version changed."""
+SORTS: dict[str, Callable[["Group"], float | None]] = {
+    "tasks": lambda group: group.tasks,
+    "failed": lambda group: group.failed,
+    "success": lambda group: None if group.success_rate is None else -group.success_rate,
+    "completion": lambda group: None if group.completion_rate is None else -group.completion_rate,
+    "tokens": lambda group: group.tokens,
+    "tokens_per_task": lambda group: group.tokens_per_task,
+    "cost": lambda group: group.cost,
+    "cost_per_task": lambda group: group.cost_per_task,
+    "latency": lambda group: it.p95 if (it := group.latency.get("call") or group.latency.get("task")) else None,
+    "name": lambda group: 0,
+}
+"""The highest comes first."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +59,11 @@ class Group:
     tasks: int
     failed: int
     pending: int
-    success_rate: float | None  # of the tasks that have ended
+    completion_rate: float | None  # of the tasks that have ended, those that ran to their end
+    succeeded: int
+    judged: int  # conversations, and tasks that are in none
+    success_rate: float | None
+    success: Success
     steps_per_task: float
     tool_calls: int
     tool_failures: int
@@ -52,7 +74,7 @@ class Group:
     citation_rate: float | None  # tasks with documents in a prompt whose answer cites one
     trajectory_score: float | None
     security_events: int
-    tokens: int | None  # by model, its own tokens and cost
+    tokens: int | None  # by model, its own steps, tokens and cost
     input_tokens: int | None
     output_tokens: int | None
     cache_read_tokens: int | None
@@ -64,7 +86,6 @@ class Group:
     latency: dict[str, Latency]  # per task, over the tasks that have that part; `call` is one model or tool call
     scores: dict[str, Score] = field(default_factory=dict)
     failure_modes: dict[str, int] = field(default_factory=dict)
-    baseline: str | None = None  # the version that `deltas` are against; None for the period before
     deltas: list[Delta] = field(default_factory=list)
 
 
@@ -72,58 +93,47 @@ class Group:
 class Stats:
     by: str | None
     total: Group
-    groups: list[Group]  # the largest first
+    groups: list[Group]
     before: Period | None  # the periods of the regression deltas
     after: Period | None
 
 
-def stats(store: Store, wanted: Filter, by: str | None = None) -> Stats | None:
+def stats(store: Store, wanted: Filter, by: str | None = None, sort: str = "tasks") -> Stats | None:
     """None if no task matches."""
     by = dimension_named(by) if by else None
+    if not (rank := SORTS.get(sort.lower().replace("-", "_"))):
+        raise UserError(f"cannot sort by {sort!r}; choose from {', '.join(SORTS)}")
     if not store.find(wanted, limit=1):
         return None
     periods = latest_periods(store, wanted)
     (total,) = _groups(store, wanted, None, periods)
-    groups = _groups(store, wanted, by, periods) if by else []
+    groups = _groups(store, wanted, by, None if by in VERSIONS else periods) if by else []
+    groups.sort(key=lambda group: ((value := rank(group)) is None, -(value or 0), group.name or ""))
     return Stats(by, total, groups, *(periods or (None, None)))
 
 
 def _groups(store: Store, wanted: Filter, by: str | None, periods: tuple[Period, Period] | None) -> list[Group]:
     query = Groups(store, wanted, by)
-    groups = {key: _group(key, row) for key, row in query.figures().items()}
+    success = query.success()
+    groups = {key: _group(key, row, success.get(key, Success())) for key, row in query.figures().items()}
     scores: defaultdict[str | None, dict[str, Score]] = defaultdict(dict)
-    for key, name, count, mean in query.scores():
-        scores[key][name] = Score(count, mean)
+    for key, name, count, total in query.scores():
+        known = scores[key].get(name, Score(0, 0))
+        scores[key][name] = Score(known.count + count, (known.count * known.mean + total) / (known.count + count))
     modes: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
     for key, mode, count in query.failure_modes():
         modes[key][mode or "unknown"] = count
     for key, group in groups.items():
         group.scores, group.failure_modes = scores[key], dict(modes[key].most_common())
-    if by in ("prompt_version", "agent_version"):
-        _against_predecessors(query, groups)
-    elif periods:
-        sums = (Groups(store, period.of(wanted), by).sums(_MEASURES) for period in periods)
-        old, new = ({row[0]: _samples(row[1:]) for row in rows} for rows in sums)
+    if periods:
+        sums = (Groups(store, period.of(wanted), by).clusters(_NAMES) for period in periods)
+        old, new = ({row[0]: row[1:] for row in rows} for rows in sums)
         for key in old.keys() & new.keys() & groups.keys():
             groups[key].deltas = _deltas(old[key], new[key])
-    return sorted(groups.values(), key=lambda group: (-group.tasks, group.name or ""))
+    return list(groups.values())
 
 
-def _against_predecessors(query: Groups, groups: dict[str | None, Group]) -> None:
-    """Each version against the one that it replaced, in the workflows where it did."""
-    latest: dict[str | None, Any] = {}
-    successions: defaultdict[tuple[str, str], list[Any]] = defaultdict(list)
-    for row in sorted(query.sums_by_workflow(_MEASURES), key=lambda row: row[2]):
-        if previous := latest.get(row[1]):
-            successions[previous[0], row[0]].append((previous[3:], row[3:]))
-        latest[row[1]] = row
-    for (old, new), pairs in sorted(successions.items(), key=lambda each: len(each[1])):
-        sides = ([sum(column) for column in zip(*side, strict=True)] for side in zip(*pairs, strict=True))
-        if new in groups:  # it may have arrived since the last query
-            groups[new].baseline, groups[new].deltas = old, _deltas(*map(_samples, sides))
-
-
-def _group(key: str | None, row: dict[str, Any]) -> Group:
+def _group(key: str | None, row: dict[str, Any], success: Success) -> Group:
     counts = [row[name] for name in ("input_tokens", "output_tokens") if row[name] is not None]
     tokens = sum(counts) if counts else None
     latency = {part: _latency(row[f"of_{part}"], 1e6) for part in PARTS if row[f"of_{part}"]}
@@ -134,7 +144,11 @@ def _group(key: str | None, row: dict[str, Any]) -> Group:
         tasks=row["tasks"],
         failed=row["failed"],
         pending=row["tasks"] - row["ended"],
-        success_rate=_ratio(row["succeeded"], row["ended"]),
+        completion_rate=_ratio(row["completed"], row["ended"]),
+        succeeded=success.succeeded,
+        judged=success.judged,
+        success_rate=success.rate,
+        success=success,
         steps_per_task=row["steps"] / row["tasks"],
         tool_accuracy=_ratio(max(0, row["tool_calls"] - row["tool_failures"] - row["repeats"]), row["tool_calls"]),
         retrieval_hit_rate=_ratio((row["counted"] or 0) - row["empty_retrievals"], row["counted"]),
@@ -149,12 +163,27 @@ def _group(key: str | None, row: dict[str, Any]) -> Group:
     )
 
 
-def _samples(sums: Any) -> list[Sample]:
-    return [Sample(*sums[at : at + 3]) for at in range(0, len(sums), 3)]
+def _deltas(before: Sequence[float], after: Sequence[float]) -> list[Delta]:
+    found = []
+    for at, metric in enumerate(_TRACKED):
+        old, new = before[6 * at : 6 * at + 6], after[6 * at : 6 * at + 6]
+        if change := delta(metric, _independent(*old), _independent(*new)):
+            found.append(replace(change, before_count=int(old[0]), after_count=int(new[0])))
+    return found
 
 
-def _deltas(before: list[Sample], after: list[Sample]) -> list[Delta]:
-    return list(filter(None, map(delta, _TRACKED, before, after)))
+def _independent(n: float, y: float, squares: float, yy: float, yn: float, nn: float) -> Sample:
+    """As many independent values as these are worth, since the turns of a conversation are alike."""
+    if not n:
+        return Sample()
+    mean = y / n
+    within, between = squares - y * mean, yy - 2 * mean * yn + mean**2 * nn
+    clusters = n * n / nn
+    design_effect = (
+        between / within * clusters / (clusters - 1) if within > 1e-12 * squares and clusters > 1 else nn / n
+    )
+    count = max(1, round(n / max(1, design_effect)))
+    return Sample(count, y * count / n, squares * count / n)
 
 
 def _ratio(part: float | None, whole: float | None) -> float | None:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from spanloom.core.errors import UserError
 from spanloom.semconv.types import FailureMode
-from spanloom.workbench.store.model import LOW_SCORE
+from spanloom.workbench.store.results import LOW_SCORE
 
 PASS, FAIL, NOT_EVALUATED = "pass", "fail", "not evaluated"
 Source = Literal["code", "model", "human", "application"]

@@ -10,6 +10,7 @@ from spanloom.workbench.pages.render import render
 from spanloom.workbench.pages.wanted import page_number
 from spanloom.workbench.store.core import NotFound, Store
 from spanloom.workbench.store.model import Summary
+from spanloom.workbench.store.queries import conversations
 
 _PAGE = 25
 
@@ -24,9 +25,9 @@ class Entry:
 
 def session_page(call: WebRequest) -> Response:
     current = call.store.locate(call.params["ref"])
-    if current.session is None:
+    if not (conversation := conversations.of_task(call.store, current)):
         raise NotFound("this task has no session id")
-    tasks = call.store.session_of(current)
+    tasks = conversations.tasks_of(call.store, conversation)
     place = next((at for at, task in enumerate(tasks) if task.id == current.id), 0)
     pages = -(-len(tasks) // _PAGE)
     page = min(page_number(call), pages) if call.query.get("page") else place // _PAGE + 1
@@ -41,4 +42,4 @@ def session_page(call: WebRequest) -> Response:
 def neighbours(store: Store, task: Summary) -> dict[str, Summary]:
     """The tasks before and after it in its session."""
     sides = (("Previous", False), ("Next", True)) if task.session else ()
-    return {name: found for name, later in sides if (found := store.neighbour(task, later))}
+    return {name: found for name, later in sides if (found := conversations.neighbour(store, task, later))}

@@ -29,7 +29,8 @@ from spanloom.workbench.evaluation.online import standing
 from spanloom.workbench.evaluation.scores import FAIL, Result
 from spanloom.workbench.regression.deadline import Overdue, within
 from spanloom.workbench.regression.replay import MissingRecording, Player, Rules, replaying, tools
-from spanloom.workbench.store.model import LOW_SCORE, Task, tree
+from spanloom.workbench.store.model import Task, tree
+from spanloom.workbench.store.results import LOW_SCORE
 from spanloom.workbench.store.summarize import summarize
 
 Evaluate = Callable[[Task, Expected], list[Result]]

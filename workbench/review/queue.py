@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 from spanloom.workbench.store.core import EVERYTHING, Store
 from spanloom.workbench.store.listing import as_row
-from spanloom.workbench.store.model import LOW_SCORE, Summary, has_failed
+from spanloom.workbench.store.model import Summary, has_failed
 from spanloom.workbench.store.queries import reviews
+from spanloom.workbench.store.results import LOW_SCORE
 from spanloom.workbench.store.search import Filter
 
 
@@ -26,10 +27,12 @@ def entries(
 
 
 def entry(store: Store, summary: Summary) -> Entry:
-    reasons = ["failed"] * has_failed(summary) + ["security"] * bool(summary.security_events)
+    low = reviews.low_scores(store, summary.id)
+    is_named_below = summary.status != "failed" and any(source not in ("code", "human") for _, source in low)
+    reasons = ["failed"] * (has_failed(summary) and not is_named_below) + ["security"] * bool(summary.security_events)
     if summary.trajectory_score is not None and summary.trajectory_score < LOW_SCORE:
         reasons.append("low trajectory score")
-    for name, source in reviews.low_scores(store, summary.id):
+    for name, source in low:
         if source != "human":
             reasons.append(f"{name} (by a model)" if source == "model" else name)
     review = reviews.standing(store, summary.id)

@@ -1,7 +1,7 @@
 """What the store asks of a database engine.
 
 Queries are written once, in PostgreSQL's SQL as far as SQLite takes it too. Values are named, as in `:since`, and
-`IN :ids` takes a list of numbers or of hex ids. `CROSS JOIN ... ON` is a join whose order SQLite must keep.
+`IN :ids` takes a list of numbers or of texts. `CROSS JOIN ... ON` is a join whose order SQLite must keep.
 """
 
 from abc import ABC, abstractmethod

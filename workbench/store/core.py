@@ -33,11 +33,10 @@ _ORDERS = {
     "cost": "tasks.cost DESC NULLS LAST",
     "tokens": "tasks.tokens DESC NULLS LAST",
     "duration": "tasks.seconds DESC",
-    "score": "tasks.trajectory_score NULLS LAST",
+    "score": "tasks.lowest_score NULLS LAST, tasks.trajectory_score NULLS LAST",
+    "trajectory": "tasks.trajectory_score NULLS LAST",
 }
 _QUIET_NS_A_SPAN = 10**7
-# Two tenants may use the same session id.
-_SAME_SESSION = "tasks.session = :session AND tasks.owner = :owner AND tasks.tenant IS NOT DISTINCT FROM :tenant"
 
 
 class NotFound(UserError):
@@ -97,7 +96,7 @@ class Store:
 
     def where(self, wanted: Filter) -> Condition:
         self.settle()
-        return condition(self.connection, wanted)
+        return condition(self.connection, self.select, wanted)
 
     def summaries(self, clauses: str, /, **values: Any) -> list[Summary]:
         found = [Summary(**row) for row in self.records(f"SELECT {_SUMMARY} FROM tasks {clauses}", **values)]
@@ -219,17 +218,6 @@ class Store:
         spans = "SELECT task FROM spans WHERE trace_id = :trace AND span_id = :span"
         return self.summaries(f"WHERE id IN ({spans})", trace=trace_id, span=span_id)
 
-    def session_of(self, task: Summary) -> list[Summary]:
-        """The tasks of its session, oldest first."""
-        return self.summaries(f"WHERE {_SAME_SESSION} ORDER BY start_ns, id", **_session_key(task))
-
-    def neighbour(self, task: Summary, later: bool) -> Summary | None:
-        """The task after it in its session, or the one before."""
-        sign, order = (">", "ASC") if later else ("<", "DESC")
-        place = f"(+start_ns, id) {sign} (:start, :id) ORDER BY +start_ns {order}, id {order} LIMIT 1"
-        values = _session_key(task) | {"start": task.start_ns, "id": task.id}
-        return next(iter(self.summaries(f"WHERE {_SAME_SESSION} AND {place}", **values)), None)
-
     def last_change(self) -> int:
         return int(self.select("SELECT last_change FROM state")[0][0])
 
@@ -309,7 +297,3 @@ def _order(sort: str) -> str:
 
 def _ids(where: Condition, sort: str) -> str:
     return f"SELECT tasks.id FROM tasks WHERE {where.sql} {_order(sort)} LIMIT :most OFFSET :skip"
-
-
-def _session_key(task: Summary) -> dict[str, Any]:
-    return {"session": task.session, "owner": task.owner, "tenant": task.tenant}

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from spanloom.semconv.record import Event, Link, Scope, SpanRecord
-from spanloom.workbench.store import contents, rows, totals
+from spanloom.workbench.store import contents, conversation_rows, rows, totals
 from spanloom.workbench.store.connection import Connection, Counters
 from spanloom.workbench.store.contents import Piece, holder_of
 from spanloom.workbench.store.detection.annotate import described
@@ -102,7 +102,9 @@ def _move_spans(db: Connection, owner: str, spans: list[dict[str, Any]], counter
         del row["words"]
         task = Task(Summary(**row), tree(record for record, _ in members[number]))
         row["dated_ns"] = dated_ns(task, {record.span_id: date for record, date in members[number]})
-        for table, found in {"calls": summarize(task.spans)[1]["calls"], **described(task)}.items():
+        anew, of_task = summarize(task.spans)
+        row |= {"result": anew.summary.result, "judged_by": anew.summary.judged_by}
+        for table, found in {"calls": of_task["calls"], **described(task)}.items():
             derived[table] += [{"task": number, "owner": owner} | each for each in found]
         held[number].update(encoder.contents.piece(label_piece(text)) for text in labels(task))
     encoder.store(encoded, set().union(*held.values()), counters)
@@ -127,6 +129,7 @@ def _move_tasks(db: Connection, owner: str, tasks: dict[int, dict[str, Any]]) ->
     change = totals.Change(db, owner)
     change.put_in(tasks)
     change.save()
+    conversation_rows.refresh(db, owner, conversation_rows.sessions_of(db, tasks))
 
 
 def _insert(db: Connection, table: str, found: list[dict[str, Any]]) -> None:

@@ -3,17 +3,17 @@
 from dataclasses import fields
 from typing import Any
 
-from spanloom.workbench.store.model import StoredSpan, Summary, Task
+from spanloom.workbench.store.model import StoredSpan, Summary, Task, has_failed
 from spanloom.workbench.store.times import format_time
 
 _INTERNAL = ("id", "owner", "trace_id", "change", "changed_ns", "dated_ns")
 _SHOWN = [field.name for field in fields(Summary) if field.name not in _INTERNAL]
-COLUMNS = ["trace_id", "ref", "start", *_SHOWN]
+COLUMNS = ["trace_id", "ref", "start", *_SHOWN, "failed"]
 
 
 def as_row(summary: Summary) -> dict[str, Any]:
     known_by = {"trace_id": summary.trace_id, "ref": summary.ref, "start": format_time(summary.start_ns)}
-    return known_by | {name: getattr(summary, name) for name in _SHOWN}
+    return known_by | {name: getattr(summary, name) for name in _SHOWN} | {"failed": has_failed(summary)}
 
 
 def as_trace(tasks: list[Task], spans: list[StoredSpan]) -> dict[str, Any]:

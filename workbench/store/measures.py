@@ -1,10 +1,27 @@
 """The one definition in SQL of each figure and condition of a task. Other packages know them by name."""
 
-from spanloom.workbench.store.model import FAILED_OUTCOMES, LOW_SCORE
+from spanloom.semconv.types import STATUSES
+from spanloom.workbench.store.results import LOW_SCORE
 
-FAILED = f"(tasks.status = 'failed' OR tasks.outcome IS NOT NULL AND lower(tasks.outcome) IN {FAILED_OUTCOMES})"
-SUCCEEDED = f"(tasks.status = 'success' AND NOT {FAILED})"
+NONE = "(none)"
+"""In a filter, it stands for a value that is absent."""
+FAILED = "(tasks.status = 'failed' OR tasks.result IS NOT NULL AND tasks.result = 'failure')"
+COMPLETED = "tasks.status = 'success'"
 ENDED = "tasks.status != 'pending'"
+STATES = {status: f"tasks.status = '{status}' AND NOT {FAILED}" for status in STATUSES} | {"failed": FAILED}
+"""What `status` means in a filter. Each task is in one."""
+MEMBER = """tasks.session = c.session AND tasks.owner = c.owner
+    AND (c.shared = 0 OR c.tenant = coalesce(tasks.tenant, ''))"""
+"""That the task is in the row `c` of `conversations`."""
+SAID_OF = "o.session = c.session AND o.owner = c.owner AND (o.tenant = c.tenant OR o.tenant = '' AND c.shared = 0)"
+"""That the row `o` of `outcomes` is about `c`."""
+_OF_CONVERSATION = (
+    f"CASE WHEN tasks.session IS NULL THEN {{}} ELSE (SELECT {{}} FROM conversations c WHERE {MEMBER}) END"
+)
+RESULT = _OF_CONVERSATION.format("tasks.result", "c.result")
+"""That of the task's conversation. A task with no session is a conversation of its own, here and in the next."""
+CONVERSATION = _OF_CONVERSATION.format("CAST(tasks.id AS TEXT)", "c.owner || '/' || c.tenant || '/' || c.session")
+RESULTS = {"success": "{} = 'success'", "failure": "{} = 'failure'", "judged": "{} IS NOT NULL", NONE: "{} IS NULL"}
 # An evaluator that names its verdict is believed; a bare number is held to the pass mark.
 LOW = f"(lower(s.label) = 'fail' OR s.score < {LOW_SCORE} AND (s.label IS NULL OR s.source <> 'code'))"
 """Of the row `s` of `scores`."""
@@ -13,8 +30,10 @@ ONLY = {
     "findings": "tasks.findings > 0",
     "tool_failures": "tasks.tool_failures > 0",
     "security": "tasks.security_events > 0",
+    "completed": COMPLETED,
+    "root_cause": "tasks.root_cause IS NOT NULL",
 }
-"""What the overview counts, so that a number there leads to exactly those tasks."""
+"""What the pages count, so that a number there leads to exactly those tasks."""
 TAINTED = "tainted_memory"
 TAINTED_READ = f"""CROSS JOIN tasks w ON w.id = (
         SELECT m.task FROM memories m CROSS JOIN tasks writer ON writer.id = m.task
@@ -23,7 +42,7 @@ TAINTED_READ = f"""CROSS JOIN tasks w ON w.id = (
         ORDER BY m.time_ns DESC LIMIT 1
     )
     WHERE r.written = 0 AND w.id != r.task
-        AND ({FAILED.replace("tasks.", "w.")} OR w.security_events > 0 OR w.lowest_score < {LOW_SCORE})"""
+        AND ({FAILED.replace("tasks.", "w.")} OR w.security_events > 0)"""
 """Of the row `r` of `memories`. Its writer `w` can be flagged after the read, so this finding is never stored."""
 ERROR_GROUPS = """SELECT *, first_value(fingerprint) OVER (
         PARTITION BY kind, name, error_type, code, party, coalesce(pattern, fingerprint) ORDER BY first_ns, fingerprint
@@ -55,7 +74,8 @@ _MEASURES = {
     "cost": "tasks.cost",
     "latency": "tasks.seconds",
     "steps": "tasks.steps",
-    "success": _rate(SUCCEEDED, ENDED),
+    "success": _rate(f"{RESULT} = 'success'"),
+    "completion": _rate(COMPLETED, ENDED),
     "failures": _rate(FAILED, ENDED),
     "tool_failures": _rate(ONLY["tool_failures"]),
     "security": _rate(ONLY["security"]),
@@ -73,7 +93,9 @@ _MEASURES = {
 def measure(name: str) -> str:
     """Its value for a row of `tasks`; NULL where unknown. The query must be given `values_for(name)`."""
     if name.startswith(SCORE):
-        return "(SELECT avg(s.score) FROM scores s WHERE s.task = tasks.id AND s.name = :score)"
+        return f"""coalesce((SELECT avg(s.score) FROM scores s WHERE s.task = tasks.id AND s.name = :score), (
+            SELECT avg(o.score) FROM conversations c CROSS JOIN outcomes o ON {SAID_OF}
+            WHERE {MEMBER} AND o.name = :score))"""
     return _MEASURES[name]
 
 

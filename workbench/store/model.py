@@ -11,11 +11,10 @@ from spanloom.processors.classify.duplicates import copies
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import ERROR, SpanRecord
 from spanloom.semconv.types import SPAN_TYPES, STATUSES, SpanType, Status
+from spanloom.workbench.store.results import ResultName
 
 DEFAULT_TENANT = "default"
 """Owns what arrives without a token."""
-FAILED_OUTCOMES = ("failure", "failed", "fail", "error")
-LOW_SCORE = 0.5
 _MAX_NUMBER = 1e12  # far above any real count, and low enough that sums fit in 64 bits
 _CALLEE: dict[str, tuple[str, ...]] = {
     "llm_call": (A.REQUEST_MODEL, A.RESPONSE_MODEL),
@@ -38,6 +37,8 @@ class Summary:
     name: str
     status: Status
     outcome: str | None
+    result: ResultName | None = None  # None where nobody has said
+    judged_by: str | None = None  # the source of the result
     failure_mode: str | None
     error_type: str | None
     workflow: str | None
@@ -93,7 +94,36 @@ class Summary:
 
 def has_failed(summary: Summary) -> bool:
     """`measures.FAILED`, for a task in hand."""
-    return summary.status == "failed" or (summary.outcome or "").lower() in FAILED_OUTCOMES
+    return summary.status == "failed" or summary.result == "failure"
+
+
+def state_of(summary: Summary) -> str:
+    """A word for lists. A task that ran to its end has completed; only a verdict makes it a success."""
+    if has_failed(summary):
+        return "failed"
+    return summary.status if summary.status != "success" else "succeeded" if summary.result else "completed"
+
+
+@dataclass(slots=True)
+class Conversation:
+    """A row of `conversations`: the tasks that share a session id."""
+
+    session: str
+    owner: str
+    tenant: str | None
+    shared: int  # whether other tenants of its owner use the same id
+    user: str | None  # one of them, if there are several
+    start_ns: int
+    end_ns: int
+    tasks: int
+    result: ResultName | None
+    judged_by: str | None
+    risk: float | None
+    reasons: list[str]  # for the risk
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.session, self.owner, self.tenant or ""
 
 
 class StoredSpan:

@@ -78,6 +78,9 @@ def _translated(sql: str) -> str:
 
 def _bound(value: Any) -> Any:
     if type(value) is list:
+        if value and type(value[0]) is str:  # an array's text knows none of JSON's other escapes
+            escaped = (storable(each).replace("\\", "\\\\").replace('"', '\\"') for each in value)
+            return '{"' + '","'.join(escaped) + '"}'
         return f"{{{orjson.dumps(value).decode()[1:-1]}}}"
     return storable(value) if type(value) is str else value
 

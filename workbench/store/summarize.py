@@ -1,7 +1,7 @@
 """Reduces a task's spans to the rows that lists and statistics read."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -10,6 +10,7 @@ from spanloom.semconv import attributes as A
 from spanloom.semconv.types import Status
 from spanloom.workbench.store.grouping import Part, part_of
 from spanloom.workbench.store.model import StoredSpan, Summary, Task, counted_by_type
+from spanloom.workbench.store.results import Judgement, prevailing, result_of
 
 Row = dict[str, Any]
 _SEARCHED = (A.ERROR_TYPE, A.ERROR_CODE, A.INTENT, A.TOOL_NAME, A.RESPONSE_MODEL, A.SECURITY_KIND, A.EVALUATION_LABEL)
@@ -49,6 +50,7 @@ def summarize(spans: list[StoredSpan]) -> tuple[Task, dict[str, list[Row]]]:
     repeats = _repeats(tools, retrievals)
     scores = _scores(verdicts)
     checks = [row["label"] for row in scores if _is_check(row)]
+    result, judged_by = prevailing(_judgements(verdicts, named))
     asked_for = Counter(name for call in steps or models if (name := _model(call)))
     summary = Summary(
         trace_id=f"{named.record.trace_id:032x}",
@@ -59,6 +61,8 @@ def summarize(spans: list[StoredSpan]) -> tuple[Task, dict[str, list[Row]]]:
         name=around.name if around and not root and (ended or named.type != "agent_step") else named.name,
         status=status,
         outcome=_first([*verdicts, named], A.TASK_OUTCOME),
+        result=result,
+        judged_by=judged_by,
         failure_mode=_first([*verdicts, named, *failures] if root else verdicts + failures, A.FAILURE_MODE),
         error_type=_first(failures, A.ERROR_TYPE),
         workflow=_id(sources, A.WORKFLOW_ID) or _first([named], A.WORKFLOW_NAME) or _first([named], A.AGENT_NAME),
@@ -294,6 +298,19 @@ def _standing(evaluations: list[StoredSpan]) -> list[StoredSpan]:
     """The newest verdict of each name and source on each span: people's first, then the newest first."""
     newest = {(_question(span), span.record.parent_id): span for span in sorted(evaluations, key=lambda s: s.end_ns)}
     return sorted(newest.values(), key=lambda span: (span.text(A.EVALUATION_SOURCE) != "human", -span.end_ns))
+
+
+def _judgements(standing: list[StoredSpan], named: StoredSpan) -> Iterator[Judgement]:
+    for verdict in standing:
+        said = verdict.number(A.EVALUATION_SCORE), verdict.text(A.EVALUATION_LABEL), verdict.text(A.TASK_OUTCOME)
+        if result := result_of(*said):
+            yield Judgement(result, _question(verdict)[1])
+    # What `task_outcome()` declared stands until another outcome is posted. It is a success unless it says otherwise.
+    if (declared := named.text(A.TASK_OUTCOME)) and not _first(standing, A.TASK_OUTCOME):
+        if named.text(A.ERROR_TYPE) == "outcome" or result_of(None, None, declared) == "failure":
+            yield Judgement("failure", "application")
+        elif named.status == "success":
+            yield Judgement("success", "application")
 
 
 def _scores(standing: list[StoredSpan]) -> list[Row]:

@@ -7,7 +7,7 @@ from dataclasses import fields
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from spanloom.workbench.store import totals
+from spanloom.workbench.store import conversation_rows, totals
 from spanloom.workbench.store.connection import MAX_LABEL, Connection, Row, label, storable
 from spanloom.workbench.store.model import Summary
 from spanloom.workbench.store.tables import TABLES, going_with
@@ -64,6 +64,7 @@ def replace(
     """`heirs` names those of the outdated tasks that are no more, each with the task that absorbed it."""
     change = totals.Change(db, owner)
     change.take_out(outdated)
+    sessions = conversation_rows.sessions_of(db, outdated)
     _delete(db, outdated, going_with("spans"))
     for task, heir in heirs.items():
         if heir:
@@ -82,6 +83,7 @@ def replace(
         db.insert(table, ("task", "owner", *columns), values)
     change.put_in(tasks)
     change.save()
+    conversation_rows.refresh(db, owner, sessions | conversation_rows.sessions_of(db, tasks))
 
 
 def delete(db: Connection, owner: str, tasks: Collection[int]) -> None:

@@ -16,7 +16,7 @@ MINUTE = 60 * 10**9
 WIDTHS = (60 * MINUTE, 5 * MINUTE, MINUTE)
 SUMMED = (
     *("tokens", "cost", "latency", "score", "trajectory"),
-    *("success", "failures", "tool_failures", "security", "checks", "unpriced"),
+    *("completion", "failures", "tool_failures", "security", "checks", "unpriced"),
 )
 """Their order is stored."""
 _GROWTH = math.log(1.02)  # from one class of durations to the next, so that each is within 1% of its class

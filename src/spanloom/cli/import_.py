@@ -17,7 +17,8 @@ from spanloom.workbench.intake.remote import TEMPO_CUTOFF_NS, Jaeger, Tempo, kee
 from spanloom.workbench.intake.stages import Stages
 from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.model import DEFAULT_TENANT
-from spanloom.workbench.store.times import counted, format_time, parse_time
+from spanloom.workbench.store.search import Filter
+from spanloom.workbench.store.times import counted, format_time
 from spanloom.workbench.store.writer import Receipt
 
 _BATCH = 1000
@@ -110,7 +111,7 @@ def _pull(args: argparse.Namespace, report: Callable[[str], None]) -> Iterator[D
 
 
 def _search(source: Jaeger | Tempo, args: argparse.Namespace) -> Iterator[Decoded]:
-    since, until = parse_time(args.since or "24h"), parse_time(args.until or "now")
+    since, until = Filter.parse({"since": args.since or "24h", "until": args.until or "now"}).period
     if since > until:
         raise UserError("--since, which defaults to 24h, is later than --until")
     cutoff, outside = time.time_ns() - TEMPO_CUTOFF_NS, 0

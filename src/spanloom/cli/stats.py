@@ -1,23 +1,26 @@
 """`spanloom stats`: success, quality, cost and latency."""
 
 import argparse
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from spanloom.cli import options
 from spanloom.core.terminal import printable
 from spanloom.workbench.analysis.anomalies import Anomaly, anomalies_in
 from spanloom.workbench.analysis.dimensions import DIMENSIONS
 from spanloom.workbench.analysis.metrics import Unit, show
-from spanloom.workbench.analysis.stats import Group, Stats, stats
+from spanloom.workbench.analysis.stats import SORTS, VERSIONS, Group, Stats, stats
 from spanloom.workbench.analysis.timeline import timeline
-from spanloom.workbench.store.measures import OF_CALLS
+from spanloom.workbench.store.measures import NONE, OF_CALLS
 from spanloom.workbench.store.times import counted, format_time
 
-_SHOWN = 30
+_SHOWN = 100
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--by", metavar="GROUP", help=", ".join(DIMENSIONS))
+    parser.add_argument("--sort", default="tasks", metavar="FIGURE", help=f"largest or worst first: {', '.join(SORTS)}")
+    meaning = f"groups; default: {_SHOWN}, and all with --json; 0 is all"
+    parser.add_argument("--limit", type=options.whole_number, metavar="N", help=meaning)
     options.add_db(parser)
     options.add_json(parser)
     options.add_filters(parser)
@@ -26,8 +29,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     wanted = options.wanted(args)
     with options.store(args) as store:
-        found, line = stats(store, wanted, args.by), timeline(store, wanted)
+        found, line = stats(store, wanted, args.by, args.sort), timeline(store, wanted)
     unusual = anomalies_in(line)
+    limit = (0 if args.json else _SHOWN) if args.limit is None else args.limit
+    if found and 0 < limit < (groups := len(found.groups)):
+        found = replace(found, groups=found.groups[:limit])
+        options.note(f"These are the first {limit} of {groups:,} groups by {args.sort}; see --sort and --limit.")
     if args.json:
         figures = asdict(found) if found else {"total": None, "groups": []}
         options.print_json(figures | {"anomalies": unusual, "silent_since": line.silent_since})
@@ -54,8 +61,19 @@ def _modes(group: Group) -> str:
 
 def _regression(group: Group) -> str:
     clear = ", ".join(f"{each.metric} {each.change}" for each in group.deltas if each.verdict != "unclear")
-    against = f" against {group.baseline}" if group.baseline else ""
-    return f"{clear or 'no clear change'}{against}" if group.deltas else "-"
+    return (clear or "no clear change") if group.deltas else "-"
+
+
+def _success(group: Group) -> str:
+    return f"{_rate(group.success_rate)} ({group.succeeded:,} of {group.judged:,})" if group.judged else "-"
+
+
+def _judged(group: Group) -> str:
+    if not group.judged:
+        return "unknown: nothing has been judged; `spanloom feedback` loads outcomes"
+    kinds = {"conversation": group.success.conversations, "task": group.success.lone_tasks}
+    counts = [f"{it.succeeded:,} of {counted(it.judged, kind)}" for kind, it in kinds.items() if it.judged]
+    return f"{_rate(group.success_rate)} of what was judged: {' and '.join(counts)}"
 
 
 def _spent(whole: float | None, per_task: float | None, unit: Unit, lacking: int) -> str:
@@ -65,14 +83,15 @@ def _spent(whole: float | None, per_task: float | None, unit: Unit, lacking: int
 
 def _print_total(found: Stats) -> None:
     total = found.total
-    succeeded = "" if total.success_rate is None else f"{_rate(total.success_rate)} succeeded, "
+    completed = "" if total.completion_rate is None else f"{_rate(total.completion_rate)} completed, "
     calls = counted(total.tool_calls, "call")
     tasks = f"{total.tasks:,}" + (f" ({total.pending:,} pending)" if total.pending else "")
     documents = (
         f"{_rate(total.documents_used_rate)} of documents used, {_rate(total.citation_rate)} of answers cite one"
     )
     lines = {
-        "Tasks": f"{tasks}, {succeeded}{total.steps_per_task:.1f} steps each",
+        "Tasks": f"{tasks}, {completed}{total.failed:,} failed, {total.steps_per_task:.1f} steps each",
+        "Success": _judged(total),
         "Failure modes": _modes(total),
         "Tools": total.tool_calls and f"{calls}, {_rate(total.tool_accuracy)} accurate, {total.tool_failures:,} failed",
         "Retrievals": total.retrievals and f"{total.retrievals:,}, {_rate(total.retrieval_hit_rate)} hit; {documents}",
@@ -95,26 +114,24 @@ def _print_total(found: Stats) -> None:
 
 
 def _print_groups(found: Stats) -> None:
-    by, groups = found.by or "", found.groups[:_SHOWN]
-    headings = (by, "tasks", "success", "tool accuracy", "hit", "cited", "trajectory", "scores", "failure modes")
+    by, groups = found.by or "", found.groups
+    rates = ("completed", "tool accuracy", "hit", "cited")
+    headings: tuple[str, ...] = (by, "tasks", "success", *rates, "trajectory", "scores", "failure modes")
     rows: list[tuple[object, ...]] = [
         (
-            *(
-                g.name,
-                f"{g.tasks:,}",
-                *map(_rate, (g.success_rate, g.tool_accuracy, g.retrieval_hit_rate, g.citation_rate)),
-            ),
+            *(g.name or NONE, f"{g.tasks:,}", _success(g)),
+            *map(_rate, (g.completion_rate, g.tool_accuracy, g.retrieval_hit_rate, g.citation_rate)),
             *(show(g.trajectory_score, "score"), _scores(g) or None, _modes(g) or None),
         )
         for g in groups
     ]
-    options.print_table(headings, rows, right=headings[1:7])
+    options.print_table(headings, rows, right=headings[1:8])
     print()
     part = "call" if by in OF_CALLS else "task"
     headings = (by, "tokens", "per task", "cost", "per task", f"{part} p50", "p95", "p99", "regression delta")
     rows = [
         (
-            *(g.name, show(g.tokens, "count"), show(g.tokens_per_task, "count")),
+            *(g.name or NONE, show(g.tokens, "count"), show(g.tokens_per_task, "count")),
             show(g.cost, "usd") + "+" * bool(g.cost is not None and g.unpriced_calls),
             show(g.cost_per_task, "usd"),
             *(show(getattr(g.latency[part], rank), "seconds") for rank in ("p50", "p95", "p99")),
@@ -123,9 +140,9 @@ def _print_groups(found: Stats) -> None:
         for g in groups
     ]
     options.print_table(headings, rows, right=headings[1:8], limit=90)
-    if len(found.groups) > _SHOWN:
-        print(f"\nThese are the largest {_SHOWN} of {len(found.groups):,} groups; --json has all.")
-    if found.after and not by.endswith("_version"):
+    if by in VERSIONS:
+        print(f"\n`spanloom compare --by {by}` says what a version changed, with everything else held equal.")
+    elif found.after:
         print(f"\nThe delta is since {format_time(found.after.since)}, against the period before.")
 
 

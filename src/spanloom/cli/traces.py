@@ -5,7 +5,7 @@ import argparse
 from spanloom.cli import options
 from spanloom.workbench.analysis.metrics import show
 from spanloom.workbench.store.listing import COLUMNS, as_row
-from spanloom.workbench.store.model import Summary
+from spanloom.workbench.store.model import Summary, state_of
 from spanloom.workbench.store.search import SORTS
 from spanloom.workbench.store.times import format_time
 
@@ -40,5 +40,5 @@ def _line(task: Summary) -> tuple[object, ...]:
     # A + marks a sum that lacks a call.
     tokens = None if task.tokens is None else f"{task.tokens:,}{'+' * bool(task.unmetered_calls)}"
     cost = None if task.cost is None else f"{show(task.cost, 'usd')}{'+' * bool(task.unpriced_calls)}"
-    known_by = (task.trace_id, format_time(task.start_ns), task.status, task.name, task.prompt_version)
+    known_by = (task.trace_id, format_time(task.start_ns), state_of(task), task.name, task.prompt_version)
     return (*known_by, task.steps, tokens, cost, f"{task.seconds:.2f}")

@@ -8,7 +8,8 @@ from spanloom.semconv import attributes as A
 from spanloom.semconv.types import FAILURE_MODES, MEMORY_READ, MEMORY_WRITES, FailureMode
 from spanloom.workbench.store.detection import errors, faults, repetition
 from spanloom.workbench.store.detection.kinds import KINDS, Sign
-from spanloom.workbench.store.model import LOW_SCORE, StoredSpan, Summary, Task, counted_by_type, has_failed
+from spanloom.workbench.store.model import StoredSpan, Summary, Task, counted_by_type, has_failed
+from spanloom.workbench.store.results import result_of
 
 _MAX_FINDINGS = _MAX_SPANS = 50
 _FATAL = 0.5  # the least that a task loses by ending in an error
@@ -20,14 +21,15 @@ def annotate(task: Task) -> dict[str, list[dict[str, Any]]]:
     summary = task.summary
     by_type = counted_by_type(task.spans)
     signs = sorted(_signs(task, by_type), key=lambda sign: -sign.penalty)
-    failed = has_failed(summary)
-    if failed or (summary.lowest_score is not None and summary.lowest_score < LOW_SCORE):
+    if has_failed(summary):
+        # A low score or a label says nothing of how it failed, so alone it makes no finding and no mode.
+        stated = summary.status == "failed" or result_of(None, None, summary.outcome) == "failure"
         signs.sort(key=lambda sign: -_blame(sign, summary))
-        if failed and not (signs and _can_explain(signs[0], summary)):
+        if stated and not (signs and _can_explain(signs[0], summary)):
             signs.insert(0, _unexplained(task))
         if signs:
             summary.root_cause = signs[0].kind
-        if failed:
+        if stated:
             summary.failure_mode = summary.failure_mode or _mode(signs[0])
     del signs[_MAX_FINDINGS:]
     penalties = [sign.penalty for sign in signs]

@@ -5,7 +5,19 @@ from typing import Any
 
 from spanloom.workbench.store.connection import Row
 from spanloom.workbench.store.core import Store
-from spanloom.workbench.store.measures import ENDED, FAILED, OF_CALLS, OF_TASKS, SUCCEEDED, listed, sums, total
+from spanloom.workbench.store.measures import (
+    COMPLETED,
+    ENDED,
+    FAILED,
+    MEMBER,
+    OF_CALLS,
+    OF_TASKS,
+    SAID_OF,
+    listed,
+    measure,
+    total,
+)
+from spanloom.workbench.store.results import Judged, Success
 from spanloom.workbench.store.search import Filter
 
 SUMMED = (
@@ -14,13 +26,13 @@ SUMMED = (
 )
 PARTS = ("task", "model", "tool", "retrieval", "queue", "evaluation", "first_token")
 _KEYS = {name: f"tasks.{name}" for name in OF_TASKS} | dict.fromkeys(OF_CALLS, "own.name")
-_SAME_NAME = "c.task = own.task AND c.kind = own.kind AND c.name = own.name"
+_IN_CONVERSATIONS = f"conversations c CROSS JOIN tasks ON {MEMBER}"
 _REPEATS = "(SELECT sum(c.repeats) FROM calls c WHERE c.task = tasks.id AND c.kind = 'tool')"
 _FIGURES = {
     **{name: f"sum(tasks.{name})" for name in SUMMED},
     "tasks": "count(*)",
     "ended": f"count(*) FILTER (WHERE {ENDED})",
-    "succeeded": f"count(*) FILTER (WHERE {SUCCEEDED})",
+    "completed": f"count(*) FILTER (WHERE {COMPLETED})",
     "failed": f"count(*) FILTER (WHERE {FAILED})",
     "metered": "count(tasks.tokens)",
     "priced": "count(tasks.cost)",
@@ -36,54 +48,98 @@ _FIGURES = {
         for part in PARTS[1:]
     },
 }
+_UNMETERED = "own.input_tokens IS NULL AND own.output_tokens IS NULL"
 _OF_OWN_CALLS = {
-    "model": {name: name for name in ("input_tokens", "output_tokens", "cache_read_tokens", "cost", "unpriced_calls")},
-    "tool": {"tool_calls": "calls", "tool_failures": "failures", "repeats": "repeats"},
+    "model": {
+        **{name: f"sum(own.{name})" for name in SUMMED[:4]},
+        "unpriced_calls": "sum(own.unpriced_calls)",
+        "unmetered_calls": f"coalesce(sum(own.calls - own.failures) FILTER (WHERE {_UNMETERED}), 0)",
+        "steps": "sum(own.calls)",
+        "metered": f"count(DISTINCT own.task) FILTER (WHERE NOT ({_UNMETERED}))",
+        "priced": "count(DISTINCT own.task) FILTER (WHERE own.cost IS NOT NULL)",
+    },
+    "tool": {"tool_calls": "sum(own.calls)", "tool_failures": "sum(own.failures)", "repeats": "sum(own.repeats)"},
 }
 
 
 class Groups:
-    """Every row starts with its group's name, which is None where there is no dimension."""
+    """Every row starts with its group's name, which is None where there is no dimension.
+
+    A group's tasks are those that the filter gives with the group's name put in.
+    """
 
     def __init__(self, store: Store, wanted: Filter, by: str | None) -> None:
         self._store, self._where, self._by = store, store.where(wanted), by
-        self._key = _KEYS[by] if by else ""
+        self._key = _KEYS[by] if by else "CAST(NULL AS TEXT)"
+        self._own = (self._where.of_own or {}).get(by or "", "")
 
     def figures(self) -> dict[str | None, dict[str, Any]]:
         """`of_PART` lists microseconds, and `of_call` seconds. A model or tool has some figures of its own calls."""
         found = {key: dict(zip(_FIGURES, row, strict=True)) for key, *row in self._rows(", ".join(_FIGURES.values()))}
         if own := _OF_OWN_CALLS.get(self._by or ""):
-            columns = [*(f"sum(own.{column})" for column in own.values()), listed("trim(own.durations, '[]')")]
-            sql = f"""SELECT own.name, {", ".join(columns)} FROM tasks
-                CROSS JOIN calls own ON own.task = tasks.id AND own.kind = :kind WHERE {self._where.sql} GROUP BY 1"""
-            for key, *row in self._store.select(sql, **self._where.values, kind=self._by):
-                found.get(key, {}).update(zip((*own, "of_call"), row, strict=True))
+            own = own | {"of_call": listed("trim(own.durations, '[]')")}
+            sql = f"""SELECT own.name, {", ".join(own.values())} FROM tasks CROSS JOIN calls own
+                ON own.task = tasks.id AND own.kind = '{self._by}' WHERE {self._where.sql} AND {self._own} GROUP BY 1"""
+            for key, *row in self._select(sql):
+                found.get(key, {}).update(zip(own, row, strict=True))
         return found
 
+    def success(self) -> dict[str | None, Success]:
+        counts = "SELECT name, count(*) FILTER (WHERE result = 'success'), count(*) FROM ({}) judged GROUP BY 1".format
+        conversations = self._each("c.session, c.owner, c.tenant, c.result", _IN_CONVERSATIONS, "c.result IS NOT NULL")
+        tasks = self._each("tasks.id, tasks.result", "tasks", "tasks.session IS NULL AND tasks.result IS NOT NULL")
+        whole, lone = ({key: Judged(*row) for key, *row in self._select(counts(it))} for it in (conversations, tasks))
+        return {key: Success(whole.get(key, Judged()), lone.get(key, Judged())) for key in whole.keys() | lone.keys()}
+
     def scores(self) -> list[Row]:
-        """Each score's name, count and mean."""
-        join = "CROSS JOIN scores s ON s.task = tasks.id"
-        return self._rows("s.name, count(*), avg(s.score)", "s.name", join, "s.score IS NOT NULL")
+        """Each score's name, count and sum; once for tasks, and once for whole conversations."""
+        source = f"outcomes o CROSS JOIN conversations c ON {SAID_OF} CROSS JOIN tasks ON {MEMBER}"
+        whole = self._each("o.session, o.owner, o.tenant, o.source, o.name AS title, o.score", source, "o.score >= 0")
+        scored = "tasks CROSS JOIN scores s ON s.task = tasks.id"
+        return [
+            *self._rows("s.name, count(*), sum(s.score)", "s.name", scored, "s.score IS NOT NULL"),
+            *self._select(f"SELECT name, title, count(*), sum(score) FROM ({whole}) said GROUP BY 1, 2 ORDER BY 2"),
+        ]
 
     def failure_modes(self) -> list[Row]:
         """Each mode, which is None for failed tasks without one, and its count."""
         only = f"(tasks.failure_mode IS NOT NULL OR {FAILED})"
-        return self._rows(
-            "tasks.failure_mode, count(*)", "coalesce(tasks.failure_mode, ''), tasks.failure_mode", "", only
-        )
+        keys = "coalesce(tasks.failure_mode, ''), tasks.failure_mode"
+        return self._rows("tasks.failure_mode, count(*)", keys, only=only)
 
-    def sums(self, names: Sequence[str]) -> list[Row]:
-        return self._rows(sums(*names))
+    def clusters(self, names: Sequence[str]) -> list[Row]:
+        """Six sums for each measure. With y the total of a conversation's n values: of n, y, the values' squares, yy,
+        yn and nn. Success has one value for a conversation, however many tasks it has."""
+        inner: list[str] = []
+        outer: list[str] = []
+        for at, name in enumerate(names):
+            value = f"CAST({measure(name)} AS DOUBLE PRECISION)"
+            if name == "success":
+                each = (f"CAST(max({value}) IS NOT NULL AS INTEGER)", f"max({value})", f"max({value})")
+            else:
+                each = (f"count({value})", f"sum({value})", f"sum({value} * {value})")
+            n, y, squares = f"n{at}", f"y{at}", f"q{at}"
+            inner += [f"{sql} AS {column}" for sql, column in zip(each, (n, y, squares), strict=True)]
+            outer += map(total, (n, y, squares, f"{y} * {y}", f"{y} * {n}", f"{n} * {n}"))
+        conversation = "tasks.owner, tasks.session, CASE WHEN tasks.session IS NULL THEN tasks.id END"
+        sql = f"SELECT {self._key} AS name, {', '.join(inner)} {self._from('tasks')} GROUP BY 1, {conversation}"
+        return self._select(f"SELECT name, {', '.join(outer)} FROM ({sql}) clusters GROUP BY 1")
 
-    def sums_by_workflow(self, names: Sequence[str]) -> list[Row]:
-        """The workflow and its first start, then the sums."""
-        columns = f"tasks.workflow, min(tasks.start_ns), {sums(*names)}"
-        return self._rows(columns, "tasks.workflow", only=f"{self._key} IS NOT NULL")
-
-    def _rows(self, columns: str, more: str = "", join: str = "", only: str = "1 = 1") -> list[Row]:
+    def _from(self, source: str, only: str = "1 = 1") -> str:
         if self._by in OF_CALLS:  # one row for each task and name, though a task may have called several versions
-            join = f"CROSS JOIN calls own ON own.task = tasks.id AND own.kind = '{self._by}' {join}"
-            only += f" AND NOT EXISTS (SELECT 1 FROM calls c WHERE {_SAME_NAME} AND c.version < own.version)"
-        sql = f"SELECT {self._key or 'NULL'}, {columns} FROM tasks {join} WHERE {self._where.sql} AND {only}"
-        keys = ", ".join(filter(None, (self._key, more)))
-        return self._store.select(f"{sql} GROUP BY {keys} ORDER BY {keys}" if keys else sql, **self._where.values)
+            source += f" CROSS JOIN calls own ON own.task = tasks.id AND own.kind = '{self._by}'"
+            lower = "k.task = own.task AND k.kind = own.kind AND k.name = own.name AND k.version < own.version"
+            only += f""" AND {self._own}
+                AND NOT EXISTS (SELECT 1 FROM calls k WHERE {lower} AND {self._own.replace("own.", "k.")})"""
+        return f"FROM {source} WHERE {self._where.sql} AND {only}"
+
+    def _each(self, columns: str, source: str, only: str) -> str:
+        return f"SELECT DISTINCT {self._key} AS name, {columns} {self._from(source, only)}"
+
+    def _rows(self, columns: str, more: str = "", source: str = "tasks", only: str = "1 = 1") -> list[Row]:
+        sql = f"SELECT {self._key}, {columns} {self._from(source, only)}"
+        keys = ", ".join(filter(None, (self._by and self._key, more)))
+        return self._select(f"{sql} GROUP BY {keys} ORDER BY {keys}" if keys else sql)
+
+    def _select(self, sql: str) -> list[Row]:
+        return self._store.select(sql, **self._where.values)

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from spanloom.core.frozen import dumps
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
-from spanloom.workbench.store import contents, pieces, rows
+from spanloom.workbench.store import contents, conversation_rows, pieces, rows
 from spanloom.workbench.store.connection import label
 from spanloom.workbench.store.core import Store
+from spanloom.workbench.store.measures import MEMBER, SAID_OF
 from spanloom.workbench.store.queries import deletion
 from spanloom.workbench.store.rows import SpanRow
 from spanloom.workbench.store.search import alias
-from spanloom.workbench.store.tables import going_with
 from spanloom.workbench.store.words import terms_of, texts_in
 
 _STEP = 2000
@@ -148,14 +148,18 @@ def erase_conversations(
 ) -> None:
     """What is kept of the id's conversations as a whole. Call it while their tasks are still there."""
     db, tasks = store.connection, [place.task for place in places if place.task]
-    narrowed = ":own IN ('', owner) AND (:tenant IN ('', owner, tenant))"
+    values = {"tasks": tasks, "ids": list(map(label, forms)), "own": store.tenant or "", "tenant": tenant or ""}
+    about = f"SELECT 1 FROM conversations c CROSS JOIN tasks ON {MEMBER} WHERE tasks.id IN :tasks AND {SAID_OF}"
+    named = f"o.{kind} IN :ids AND :own IN ('', o.owner) AND :tenant IN ('', o.owner, o.tenant)"
+    doomed = f"outcomes AS o WHERE {named} OR EXISTS ({about})"
     with store.transaction():
-        for table in going_with("session"):
-            ours = f"SELECT 1 FROM tasks WHERE id IN :tasks AND session = {table}.session AND owner = {table}.owner"
-            db.execute(f"DELETE FROM {table} WHERE EXISTS ({ours})", tasks=tasks)
-            for form in forms:
-                sql = f"DELETE FROM {table} WHERE {table}.{kind} = :id AND {narrowed}"
-                db.execute(sql, id=label(form), own=store.tenant or "", tenant=tenant or "")
+        touched = db.rows(f"SELECT DISTINCT o.owner, o.session FROM {doomed}", **values)
+        db.execute(f"DELETE FROM {doomed}", **values)
+        for owner in {owner for owner, _ in touched}:
+            conversation_rows.refresh(db, owner, [session for whose, session in touched if whose == owner])
+        # A risk, with its reasons, rests on the tasks too.
+        ours = f"SELECT 1 FROM tasks WHERE tasks.id IN :tasks AND {MEMBER}"
+        db.execute(f"UPDATE conversations AS c SET risk = NULL, reasons = NULL WHERE EXISTS ({ours})", tasks=tasks)
         deletion.note_deletion(store)
 
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from spanloom.workbench.store.core import Store, most
 from spanloom.workbench.store.measures import FAILED, LOW
-from spanloom.workbench.store.model import LOW_SCORE, Summary
+from spanloom.workbench.store.model import Summary
+from spanloom.workbench.store.results import LOW_SCORE
 from spanloom.workbench.store.search import Filter
 
 _FLAGGED = (

@@ -12,12 +12,13 @@ CREATE INDEX tasks_of_prompt ON tasks (prompt_version, start_ns) WHERE prompt_ve
 CREATE INDEX tasks_of_agent ON tasks (agent_version, start_ns) WHERE agent_version IS NOT NULL;
 CREATE INDEX tasks_unsuccessful ON tasks (status, start_ns) WHERE status != 'success';
 CREATE INDEX tasks_with_mode ON tasks (failure_mode, start_ns) WHERE failure_mode IS NOT NULL;
-CREATE INDEX tasks_maybe_failed ON tasks (start_ns, id) WHERE status = 'failed' OR outcome IS NOT NULL;
+CREATE INDEX tasks_failed ON tasks (start_ns, id) WHERE status = 'failed' OR result = 'failure';
 CREATE INDEX tasks_with_events ON tasks (start_ns) WHERE security_events > 0;
 CREATE INDEX tasks_with_failing_tools ON tasks (start_ns) WHERE tool_failures > 0;
 CREATE INDEX tasks_by_cost ON tasks (cost DESC NULLS LAST, id DESC);
 CREATE INDEX tasks_by_tokens ON tasks (tokens DESC NULLS LAST, id DESC);
 CREATE INDEX tasks_by_seconds ON tasks (seconds DESC, id DESC);
-CREATE INDEX tasks_by_score ON tasks (trajectory_score, id DESC);
+CREATE INDEX tasks_by_score ON tasks (lowest_score, trajectory_score, id DESC);
+CREATE INDEX tasks_by_trajectory ON tasks (trajectory_score, id DESC);
 CREATE INDEX calls_by_name ON calls (name);
 CREATE INDEX calls_by_version ON calls (version) WHERE version != '';

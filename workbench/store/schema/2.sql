@@ -88,6 +88,8 @@ CREATE TABLE tasks (
     name TEXT NOT NULL,
     status TEXT NOT NULL,
     outcome TEXT,
+    result TEXT,  -- see results.py
+    judged_by TEXT,
     failure_mode TEXT,
     error_type TEXT,
     workflow TEXT,
@@ -139,6 +141,7 @@ CREATE INDEX tasks_of_trace ON tasks (trace_id);
 CREATE INDEX tasks_of_session ON tasks (session, start_ns) WHERE session IS NOT NULL;
 CREATE INDEX tasks_of_user ON tasks ("user", start_ns) WHERE "user" IS NOT NULL;
 CREATE INDEX tasks_in_time ON tasks (start_ns, id);
+CREATE INDEX tasks_judged_alone ON tasks (start_ns) WHERE session IS NULL AND result IS NOT NULL;
 CREATE INDEX tasks_changed ON tasks (change);
 CREATE INDEX tasks_dated ON tasks (has_content, dated_ns);
 
@@ -235,12 +238,14 @@ CREATE TABLE conversations (
     session TEXT NOT NULL,
     owner TEXT NOT NULL,
     tenant TEXT NOT NULL,
+    shared INTEGER NOT NULL,  -- whether several tenants of the owner use this session id
     "user" TEXT,
     start_ns BIGINT NOT NULL,
     end_ns BIGINT NOT NULL,
     dated_ns BIGINT NOT NULL,
     tasks INTEGER NOT NULL,
     result TEXT,
+    judged_by TEXT,
     risk DOUBLE PRECISION,
     reasons TEXT,  -- JSON
     features TEXT,  -- JSON
