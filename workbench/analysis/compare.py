@@ -21,7 +21,8 @@ from spanloom.workbench.store.search import Filter
 from spanloom.workbench.store.times import counted
 
 _COMPARED = [
-    *(METRICS[name] for name in ("success", "tokens", "cost", "latency", "steps", "tool_failures", "trajectory")),
+    *(METRICS[name] for name in ("success", "completion", "tokens", "cost", "latency", "steps")),
+    *(METRICS[name] for name in ("tool_failures", "trajectory")),
     Metric("repeats", "tasks with a repeated call", "rate"),
 ]
 _CALL_FAILURES = Metric("call_failures", "tasks in which it failed", "rate")
