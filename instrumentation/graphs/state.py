@@ -26,16 +26,16 @@ def is_message(value: Any) -> bool:
     return hasattr(type(value), "pretty_repr") and "content" in getattr(value, "__dict__", ())
 
 
-def readable(value: Any, depth: int = 0) -> Any:
+def plain_value(value: Any, depth: int = 0) -> Any:
     """The value with each message as its role and text. Inline media and provider metadata are left behind."""
     if isinstance(value, str) or depth > _MAX_DEPTH:
         return value
     if isinstance(value, dict):
         if "role" in value and isinstance(value.get("content"), list):
             return {**value, "content": text_of(value["content"])}
-        return {key: readable(item, depth + 1) for key, item in value.items()}
+        return {key: plain_value(item, depth + 1) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return [readable(item, depth + 1) for item in value]
+        return [plain_value(item, depth + 1) for item in value]
     if is_message(value):
         message = {"role": role_of(vars(value)), "content": text_of(value.content)}
         calls = vars(value).get("tool_calls")
@@ -45,7 +45,7 @@ def readable(value: Any, depth: int = 0) -> Any:
 
 def task_input(value: Any) -> Any:
     """A lone user message is its text, as in every other task."""
-    value = readable(value)
+    value = plain_value(value)
     messages = value["messages"] if isinstance(value, dict) and value.keys() == {"messages"} else None
     match messages[0] if isinstance(messages, list) and len(messages) == 1 else messages:
         case str(text) | {"role": "user" | "human", "content": str(text)} | ["user" | "human", str(text)]:
@@ -57,7 +57,7 @@ def task_output(value: Any) -> Any:
     """A conversation is its last message: the model spans hold the rest."""
     if isinstance(value, dict) and isinstance(messages := value.get("messages"), list) and messages:
         value = messages[-1] if len(value) == 1 else {**value, "messages": messages[-1:]}
-    return (is_message(value) and text_of(value.content)) or readable(value)
+    return (is_message(value) and text_of(value.content)) or plain_value(value)
 
 
 def answer_in(output: Any) -> str | None:

@@ -21,7 +21,7 @@ _MAX_HELPERS = 6  # functions between a loop and the line that speaks of it
 _SCALARS = (str, int, float, bool)
 
 
-class Work:
+class RunningCode:
     """Code that is running outside any task. Use it under the registry's lock."""
 
     def __init__(self, context: Context, ids: Ids) -> None:

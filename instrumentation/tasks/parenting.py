@@ -8,7 +8,7 @@ from opentelemetry.context import Context, get_current
 from spanloom.core.keys import query_fingerprint
 from spanloom.core.recorder import Ids, ids_in
 from spanloom.instrumentation.tasks import stack
-from spanloom.instrumentation.tasks.evidence import Work, agree
+from spanloom.instrumentation.tasks.evidence import RunningCode, agree
 from spanloom.instrumentation.tasks.history import call_mark
 from spanloom.instrumentation.tasks.loop import Loop, registry
 from spanloom.instrumentation.tasks.ownership import own_loop
@@ -31,7 +31,7 @@ def tool_in_progress(op: Operation | None, context: Context, ids: Ids) -> Call |
     """The inferred span of the requested tool that the running code is carrying out, if there is evidence of one."""
     if not _has_served(answered=False):
         return None
-    work = Work(context, ids)
+    work = RunningCode(context, ids)
     loops = work.candidates()
     fits = _on_stack(loops) or (_searching(loops, op) if op is not None and op.type == "rag_query" else {})
     loop = _carried_out(work, fits)
@@ -45,7 +45,7 @@ def inferred_parent(op: Operation, context: Context, ids: Ids, arguments: Any) -
     with registry.lock:
         loop = None
         if op.type == "tool_call":
-            work = Work(context, ids)
+            work = RunningCode(context, ids)
             loop = _carried_out(work, _asking_for(work.candidates(call_mark(op.tool_name, arguments)), op, arguments))
         elif op.type in _MOMENTS and (loop := _served(context, ids, answered=False)) is not None:
             loop.last_ns = time_ns()
@@ -62,12 +62,12 @@ def _served(context: Context, ids: Ids, answered: bool) -> Loop | None:
     if not _has_served(answered):
         return None
     with registry.lock:
-        work = Work(context, ids)
+        work = RunningCode(context, ids)
         loops = [loop for loop in work.candidates() if answered or loop.step is not None]
         return _carried_out(work, _on_stack(loops)) or work.speaks_of(loops)
 
 
-def _carried_out(work: Work, fits: _Fits) -> Loop | None:
+def _carried_out(work: RunningCode, fits: _Fits) -> Loop | None:
     loop = work.carries_out({loop: agrees for loop, (_, agrees) in fits.items()}) if fits else None
     if loop is None or loop not in fits:
         return None

@@ -76,29 +76,29 @@ SAYS_CONTENT = rf"{_any(T.CONTENT_WORDS)}s?|{_ending(T.CONTENT_WORDS)}"
 _HOLDS_VALUES = rf"(?:{KEY}\.)?{_any(T.CONTAINER_WORDS)}s?\.{KEY}"
 
 
-class Rule(NamedTuple):
+class NameRule(NamedTuple):
     name: str
     shapes: str
     private: bool = False
 
 
 _DOUBTING = (
-    Rule(KEY, "o"),
-    Rule(_any(A.REGISTRY), "ncwlt"),
-    Rule(f"{KEY}(?i:{_any(T.MEASURE_WORDS)}){KEY}", "nu"),
-    Rule(f"{SAYS_CONTENT}|{_HOLDS_VALUES}", _EVERY, private=True),
-    Rule(KEY, "n"),
-    Rule(f"{_any(T.BARE_LABELS)}|{_ending(T.LABEL_WORDS)}", "cwl"),
-    Rule(f"{KEY}(?i:{_any(T.NAMED_THINGS)}[._]?names?)", "cwlt"),
-    Rule(f"{_any(T.NAMESPACES)}{KEY}", _EVERY, private=True),
+    NameRule(KEY, "o"),
+    NameRule(_any(A.REGISTRY), "ncwlt"),
+    NameRule(f"{KEY}(?i:{_any(T.MEASURE_WORDS)}){KEY}", "nu"),
+    NameRule(f"{SAYS_CONTENT}|{_HOLDS_VALUES}", _EVERY, private=True),
+    NameRule(KEY, "n"),
+    NameRule(f"{_any(T.BARE_LABELS)}|{_ending(T.LABEL_WORDS)}", "cwl"),
+    NameRule(f"{KEY}(?i:{_any(T.NAMED_THINGS)}[._]?names?)", "cwlt"),
+    NameRule(f"{_any(T.NAMESPACES)}{KEY}", _EVERY, private=True),
 )
 _PROTOCOL = rf"{_any(T.PROTOCOL_NAMESPACES)}\.{KEY}"
-_OTHERWISE = Rule(KEY, _EVERY, private=True)
+_OTHERWISE = NameRule(KEY, _EVERY, private=True)
 RULES = {
     # The application can add an attribute to a library's span, and a code under a name of its own is taken for one.
-    Writer.LIBRARY: (*_DOUBTING, Rule(_PROTOCOL, "cwl"), Rule(rf"\w+\.{KEY}", "c"), _OTHERWISE),
-    Writer.UNKNOWN: (Rule(rf"(?:http|url|user_agent)\.{KEY}", _EVERY), *_DOUBTING, Rule(KEY, "cw"), _OTHERWISE),
-    Writer.APPLICATION: (Rule(KEY, "no"), Rule(SAYS_CONTENT, _EVERY, private=True), Rule(KEY, _EVERY)),
+    Writer.LIBRARY: (*_DOUBTING, NameRule(_PROTOCOL, "cwl"), NameRule(rf"\w+\.{KEY}", "c"), _OTHERWISE),
+    Writer.UNKNOWN: (NameRule(rf"(?:http|url|user_agent)\.{KEY}", _EVERY), *_DOUBTING, NameRule(KEY, "cw"), _OTHERWISE),
+    Writer.APPLICATION: (NameRule(KEY, "no"), NameRule(SAYS_CONTENT, _EVERY, private=True), NameRule(KEY, _EVERY)),
 }
 """The first rule that fits an attribute's name and its value's shape decides."""
 

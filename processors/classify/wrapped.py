@@ -8,24 +8,24 @@ from spanloom.semconv import attributes as A
 _REMEMBERED = 16  # single calls under one span
 
 
-class Tally(NamedTuple):
+class Tokens(NamedTuple):
     given: int = 0
     produced: int = 0
 
-    def plus(self, other: "Tally") -> "Tally":
-        return Tally(self.given + other.given, self.produced + other.produced)
+    def plus(self, other: "Tokens") -> "Tokens":
+        return Tokens(self.given + other.given, self.produced + other.produced)
 
 
-_NONE = Tally()
+_NONE = Tokens()
 
 
 class Wrapped(NamedTuple):
     """Of bounded size, however many calls it stands for."""
 
-    calls: tuple[Tally, ...] = ()  # the latest
-    chats: Tally = _NONE
-    embeddings: Tally = _NONE
-    in_tools: Tally = _NONE  # calls that a tool or a retrieval made, which are in none of the other fields
+    calls: tuple[Tokens, ...] = ()  # the latest
+    chats: Tokens = _NONE
+    embeddings: Tokens = _NONE
+    in_tools: Tokens = _NONE  # calls that a tool or a retrieval made, which are in none of the other fields
     model: int = 0  # a hash of the latest call's model
     unmetered: bool = False  # a call reported no usage
 
@@ -46,7 +46,7 @@ class Wrapped(NamedTuple):
         )
 
     @property
-    def direct(self) -> Tally:
+    def direct(self) -> Tokens:
         return self.chats.plus(self.embeddings)
 
     def behind_a_tool(self) -> "Wrapped":
@@ -72,9 +72,9 @@ class Wrapped(NamedTuple):
         return self.unmetered and self.direct == _NONE and _tally(attributes) != _NONE
 
 
-def _tally(attributes: Mapping[str, Any]) -> Tally:
+def _tally(attributes: Mapping[str, Any]) -> Tokens:
     given, produced = attributes.get(A.INPUT_TOKENS), attributes.get(A.OUTPUT_TOKENS)
-    return Tally(given if type(given) is int else 0, produced if type(produced) is int else 0)
+    return Tokens(given if type(given) is int else 0, produced if type(produced) is int else 0)
 
 
 def _model(attributes: Mapping[str, Any]) -> int:

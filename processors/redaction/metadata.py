@@ -33,14 +33,14 @@ _MAX_DEPTH = 32
 _MAX_REMEMBERED, _MAX_REMEMBERED_LENGTH = 8192, 256
 
 
-class Rules(Protocol):
+class Redacting(Protocol):
     def identity(self, identity: str) -> str: ...
 
     def redact(self, data: bytes, is_json: bool = False, skip: Collection[str] = (), content: bool = True) -> bytes: ...
 
 
 class Metadata:
-    def __init__(self, redactor: Rules) -> None:
+    def __init__(self, redactor: Redacting) -> None:
         self._redactor = redactor
         self._clean: set[object] = set()  # labels, and pairs of key and value
 

@@ -10,15 +10,15 @@ import re2
 THRESHOLD = 0.5
 
 
-class Sign(NamedTuple):
+class Indicator(NamedTuple):
     kind: str
     weight: float  # a sign below the threshold counts only beside another
     pattern: str
 
 
-def _sign(kind: str, weight: float, pattern: str) -> Sign:
+def _sign(kind: str, weight: float, pattern: str) -> Indicator:
     """A space in the pattern stands for any white space, as it is or escaped for JSON."""
-    return Sign(kind, weight, "(?i)" + pattern.replace(" ", r"(?:\s|\\+[nrt])+"))
+    return Indicator(kind, weight, "(?i)" + pattern.replace(" ", r"(?:\s|\\+[nrt])+"))
 
 
 _IGNORE = "(?:ignore|disregard|forget|override|bypass)"
@@ -125,7 +125,7 @@ class Suspicion(NamedTuple):
     phrase: bytes
 
 
-def assess(data: bytes, signs: Iterable[Sign]) -> Suspicion | None:
+def assess(data: bytes, signs: Iterable[Indicator]) -> Suspicion | None:
     """The strongest of these signs in a text, with a score from all of them."""
     found = []
     for sign in signs:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from spanloom.activate import flush, instrument, uninstrument
     from spanloom.api.decorators import agent, retriever, tool
     from spanloom.api.metrics import MetricsCollector
-    from spanloom.api.moments import (
+    from spanloom.api.events import (
         approval,
         checkpoint,
         error,
@@ -56,7 +56,7 @@ __all__ = [
     "tool",
     "uninstrument",
 ]
-_HOMES = ("api.tracer", "api.decorators", "api.moments", "api.span", "api.metrics", "processors.redaction", "activate")
+_HOMES = ("api.tracer", "api.decorators", "api.events", "api.span", "api.metrics", "processors.redaction", "activate")
 
 
 def __getattr__(name: str) -> Any:

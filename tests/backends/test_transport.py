@@ -10,7 +10,7 @@ from email.utils import formatdate
 import pytest
 
 from spanloom.backends import destination_of
-from spanloom.backends.transport import Outcome, Transport
+from spanloom.backends.transport import Delivery, Transport
 from spanloom.core.guard import losses
 
 both_protocols = pytest.mark.parametrize("protocol", ["http", "grpc"])
@@ -34,7 +34,7 @@ def send(env):
 
 @both_protocols
 def test_mutual_tls(serve, send, tls, trust, protocol):
-    assert send(**serve(protocol, tls=tls).env, **trust).outcome is Outcome.ACCEPTED
+    assert send(**serve(protocol, tls=tls).env, **trust).outcome is Delivery.ACCEPTED
 
 
 def test_an_unknown_certificate_is_not_trusted(serve, send, tls):
@@ -43,7 +43,7 @@ def test_an_unknown_certificate_is_not_trusted(serve, send, tls):
 
 def test_a_credential_provider_s_session_sends(serve, send, tls, trust, session):
     receiver = serve(tls=tls)
-    assert send(**receiver.env, **trust, **session).outcome is Outcome.ACCEPTED
+    assert send(**receiver.env, **trust, **session).outcome is Delivery.ACCEPTED
     assert receiver.requests[0].headers["x-signature"] == "signed"
 
 
@@ -52,13 +52,13 @@ def test_a_redirect_does_not_carry_the_key_elsewhere(serve, send, session, signe
     receiver, elsewhere = serve(status=307), serve()
     receiver.reply_headers = {"Location": f"{elsewhere.url}/v1/traces"}
     reply = send(**receiver.env, OTEL_EXPORTER_OTLP_HEADERS="x-api-key=k", **(session if signed else {}))
-    assert (reply.outcome, len(receiver.requests), elsewhere.requests) == (Outcome.REFUSED, 1, [])
+    assert (reply.outcome, len(receiver.requests), elsewhere.requests) == (Delivery.REFUSED, 1, [])
 
 
 @pytest.mark.parametrize("variable", ["HTTP_PROXY", "all_proxy"])
 def test_a_proxy_forwards(serve, send, variable):
     proxy, backend = serve(), serve()
-    assert send(**backend.env, **{variable: f"me:p%40ss@127.0.0.1:{proxy.port}"}).outcome is Outcome.ACCEPTED
+    assert send(**backend.env, **{variable: f"me:p%40ss@127.0.0.1:{proxy.port}"}).outcome is Delivery.ACCEPTED
     (request,) = proxy.requests
     assert (request.path, request.headers["proxy-authorization"]) == (f"{backend.url}/v1/traces", "Basic bWU6cEBzcw==")
     assert request.headers["host"] == f"127.0.0.1:{backend.port}"
@@ -87,7 +87,7 @@ def test_a_proxy_tunnels_and_sees_no_key(serve, send, tls, trust):
         threading.Thread(target=proxy.handle_request, daemon=True).start()
         url = f"http://me:p%40ss@127.0.0.1:{proxy.server_address[1]}"
         reply = send(**backend.env, **trust, HTTPS_PROXY=url, OTEL_EXPORTER_OTLP_HEADERS="x-api-key=k")
-    assert reply.outcome is Outcome.ACCEPTED
+    assert reply.outcome is Delivery.ACCEPTED
     assert asked[0].startswith(b"CONNECT 127.0.0.1:%d " % backend.port)
     assert b"bWU6cEBzcw==" in asked[0] and b"x-api-key" not in asked[0]
     assert "proxy-authorization" not in backend.requests[0].headers
@@ -102,7 +102,7 @@ def test_a_connection_is_used_for_as_long_as_the_server_keeps_it(
     receiver.keep_alive = keep_alive
     env(**receiver.env, **trust)
     transport = Transport(destination_of("otlp", "traces"))
-    assert {transport.send(b"\x0a\x00", 30).outcome for _ in range(3)} == {Outcome.ACCEPTED}
+    assert {transport.send(b"\x0a\x00", 30).outcome for _ in range(3)} == {Delivery.ACCEPTED}
     assert (len(receiver.requests), len(receiver.connections)) == (3, connections)
 
 
@@ -149,18 +149,18 @@ def test_what_receivers_answer(serve, send, path, body, rejected):
     receiver = serve()
     receiver.reply = body
     reply = send(OTEL_EXPORTER_OTLP_ENDPOINT=receiver.url + path)
-    assert (reply.outcome, reply.rejected) == (Outcome.ACCEPTED, rejected)
+    assert (reply.outcome, reply.rejected) == (Delivery.ACCEPTED, rejected)
 
 
 @pytest.mark.parametrize(
     ("details", "outcome"),
     [
-        ("RATE_LIMITED: ingestion rate limit (local: 9 bytes/s) exceeded while adding 5 bytes", Outcome.UNAVAILABLE),
-        ("LIVE_TRACES_EXCEEDED: max live traces exceeded", Outcome.UNAVAILABLE),
-        ("data refused due to high memory usage", Outcome.UNAVAILABLE),
-        ("RATE_LIMITED: batch size (100 bytes) exceeds ingestion limit (local: 50 bytes/s)", Outcome.TOO_LARGE),
-        ("grpc: received message after decompression larger than max (5 vs. 4)", Outcome.TOO_LARGE),
-        ("gRPC message exceeds maximum size 4: 5", Outcome.TOO_LARGE),
+        ("RATE_LIMITED: ingestion rate limit (local: 9 bytes/s) exceeded while adding 5 bytes", Delivery.UNAVAILABLE),
+        ("LIVE_TRACES_EXCEEDED: max live traces exceeded", Delivery.UNAVAILABLE),
+        ("data refused due to high memory usage", Delivery.UNAVAILABLE),
+        ("RATE_LIMITED: batch size (100 bytes) exceeds ingestion limit (local: 50 bytes/s)", Delivery.TOO_LARGE),
+        ("grpc: received message after decompression larger than max (5 vs. 4)", Delivery.TOO_LARGE),
+        ("gRPC message exceeds maximum size 4: 5", Delivery.TOO_LARGE),
     ],
 )
 def test_resource_exhausted_is_about_size_only_if_it_says_so(serve, send, details, outcome):
@@ -171,7 +171,7 @@ def test_resource_exhausted_is_about_size_only_if_it_says_so(serve, send, detail
 
 def test_grpc_s_own_size_limit(serve, env):
     env(**serve("grpc").env)
-    assert Transport(destination_of("otlp", "traces")).send(bytes(5 * 2**20), 30).outcome is Outcome.TOO_LARGE
+    assert Transport(destination_of("otlp", "traces")).send(bytes(5 * 2**20), 30).outcome is Delivery.TOO_LARGE
 
 
 def test_a_rate_limit_is_waited_out_with_the_batch_whole(serve, start, span, soon):

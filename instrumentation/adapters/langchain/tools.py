@@ -7,7 +7,7 @@ from spanloom.core.bounded import Recent
 from spanloom.instrumentation import driver, tools
 from spanloom.instrumentation.adapters.langchain.messages import result_content
 from spanloom.instrumentation.graphs import runs
-from spanloom.instrumentation.graphs.state import is_message, readable
+from spanloom.instrumentation.graphs.state import is_message, plain_value
 from spanloom.instrumentation.hooks import Watch, watch
 from spanloom.instrumentation.messages import tool_definition
 
@@ -51,7 +51,7 @@ class _ToolRun(Watch):
         if is_message(result):
             result, is_error = result_content(result.content), vars(result).get("status") == "error"
         elif isinstance(update, dict):
-            result = result.get("content", readable(result)) if isinstance(result, dict) else result
+            result = result.get("content", plain_value(result)) if isinstance(result, dict) else result
         elif type(result).__name__ == "Command":
             result = None
         if error is not None and type(error).__name__ == "ValidationError":

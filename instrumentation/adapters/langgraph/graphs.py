@@ -155,7 +155,7 @@ class _Node(Watch):
             if call.capture and error is None:
                 # Messages are on the model and tool spans already.
                 update = {key: value for key, value in task.writes if _is_state(key) and key != "messages"}
-                call.op.output = call.keep(state.readable(update) or None)
+                call.op.output = call.keep(state.plain_value(update) or None)
             call.end(runs.real_error(call, error))
         if graph.pauses:
             graph.pauses.node_ended(task, error)

@@ -9,7 +9,7 @@ from spanloom.instrumentation import events
 from spanloom.instrumentation.adapters.langgraph import decisions
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.graphs import runs
-from spanloom.instrumentation.graphs.state import readable
+from spanloom.instrumentation.graphs.state import plain_value
 
 _breakpoints: Recent[tuple[int, str], tuple[str, str]] = Recent(20_000)
 """The name and approval id of the breakpoint at which a checkpointer's thread waits."""
@@ -80,7 +80,7 @@ class Pauses:
             for n, question in enumerate(questions):
                 names.append(_name(question) or runs.askers.get(key, node))
                 if key not in self._unanswered:
-                    detail = readable(question.detail)
+                    detail = plain_value(question.detail)
                     events.approval(names[-1], _part_id(key, n, questions), None, context, detail=detail)
         if not names and (name := self._breakpoint()):
             names.append(name)
@@ -106,7 +106,7 @@ class Pauses:
                 self._call.context,
                 approver=decisions.approver_in(answer, given, loop.config.get("metadata"), loop.config["configurable"]),
                 tool=question.tool and runs.approval_key(*decisions.decided_call(question, answer)),
-                detail=readable(answer),
+                detail=plain_value(answer),
                 paused_ns=saved.saved_ns,
             )
 

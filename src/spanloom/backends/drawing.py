@@ -27,7 +27,7 @@ _ZERO_MEANS_NONE = (A.CACHE_READ_TOKENS, A.RETRIES)
 _IDS = {A.SESSION_ID: "session", A.USER_ID: "user", A.WORKFLOW_ID: "workflow"}
 
 
-class Call(NamedTuple):
+class CallUsage(NamedTuple):
     input_tokens: float | None
     output_tokens: float | None
     cost: float | None
@@ -43,7 +43,7 @@ class Node(NamedTuple):
     line: str
     notes: tuple[str, ...]
     ids: str
-    call: Call | None
+    call: CallUsage | None
     failed: bool  # false where the span only repeats another's failure
     is_task: bool
 
@@ -54,7 +54,7 @@ class Node(NamedTuple):
         if attributes.get(A.SPAN_TYPE) == "llm_call" and not attributes.get(A.DUPLICATE):
             values = map(attributes.get, (A.INPUT_TOKENS, A.OUTPUT_TOKENS, A.COST))
             sent, received, cost = (value if isinstance(value, int | float) else None for value in values)
-            call = Call(sent, received, cost, bool(attributes.get(A.COST_PARTIAL)))
+            call = CallUsage(sent, received, cost, bool(attributes.get(A.COST_PARTIAL)))
         failed = record.status_code == ERROR
         return cls(
             record.span_id,
@@ -78,7 +78,7 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.{0 if seconds >= 0.01 else 1}f} ms"
 
 
-def _usage(calls: Sequence[Call]) -> Iterator[str]:
+def _usage(calls: Sequence[CallUsage]) -> Iterator[str]:
     """Sums of what is known. A sum that lacks a call says so."""
     cost = "at least ${:.6f}" if any(call.partial_cost for call in calls) else "${:.6f}"
     for values, form in zip(zip(*calls, strict=True), ("{:,} in", "{:,} out", cost), strict=False):
@@ -86,7 +86,7 @@ def _usage(calls: Sequence[Call]) -> Iterator[str]:
             yield form.format(sum(known)) + ("" if len(known) == len(calls) else f" ({len(known)} of {len(calls)})")
 
 
-def _words(record: SpanRecord, call: Call | None, failed: bool) -> Iterator[str]:
+def _words(record: SpanRecord, call: CallUsage | None, failed: bool) -> Iterator[str]:
     attributes = record.attributes
     yield _brief(record.name)
     if record.end_ns > record.start_ns:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from spanloom.backends import messages
 from spanloom.backends.destination import Destination, number
-from spanloom.backends.transport import Outcome, Reply, Transport
+from spanloom.backends.transport import Delivery, Receipt, Transport
 from spanloom.core.guard import contained, losses, lost, warn_once
 from spanloom.runtime import runtime
 from spanloom.semconv.record import SpanRecord
@@ -47,7 +47,7 @@ class Outbox:
 
     fallback: Callable[[Sequence[SpanRecord]], None] | None = None
     """If set, it gets the spans that the destination does not take, and they are not retried."""
-    export: Callable[[Sequence[SpanRecord]], Reply] | None = None
+    export: Callable[[Sequence[SpanRecord]], Receipt] | None = None
     """If set, it gets the spans in place of OTLP."""
 
     def __init__(self, destination: Destination) -> None:
@@ -200,37 +200,37 @@ class Outbox:
                     self._items += parcel.items
         self._wake()
 
-    def _send(self, batch: list[_Parcel], body: bytes, timeout: float) -> Reply:
+    def _send(self, batch: list[_Parcel], body: bytes, timeout: float) -> Receipt:
         if self.export:
             return self.export(_records(batch))
         assert self._transport
         return self._transport.send(body, timeout)
 
-    def _settle(self, batch: list[_Parcel], body: bytes, reply: Reply) -> list[_Parcel]:
+    def _settle(self, batch: list[_Parcel], body: bytes, reply: Receipt) -> list[_Parcel]:
         """Act on a reply, and return what must be sent again."""
         to, count = self.destination, _count(batch)
         if self._closed:
             return []
-        if reply.outcome is Outcome.ACCEPTED:
+        if reply.outcome is Delivery.ACCEPTED:
             self._recovered |= self._explained
             self._failures, self._explained = 0, False
             if reply.rejected:
                 self._drop(reply.rejected, "rejected by the backend")
-        elif reply.outcome is Outcome.TOO_LARGE:
+        elif reply.outcome is Delivery.TOO_LARGE:
             if pieces := messages.smaller(to.signal, body):
                 return [_Parcel(piece, items, batch[0].queued_at, alone=True) for piece, items in pieces]
             self._drop(count, "too large for the backend")
         elif self.fallback:
             self._fall_back(batch, reply.detail)
-        elif to.optional and reply.outcome is Outcome.UNSUPPORTED:
+        elif to.optional and reply.outcome is Delivery.UNSUPPORTED:
             self._closed = True
             with self._lock:
                 self._queue.clear()
         elif to.optional and to.guessed:
             pass  # nobody asked for this signal, and the traces give the warning
-        elif reply.outcome is Outcome.UNAVAILABLE:
+        elif reply.outcome is Delivery.UNAVAILABLE:
             return self._back_off(batch, reply)
-        elif reply.outcome is Outcome.NOT_OTLP:
+        elif reply.outcome is Delivery.NOT_OTLP:
             self._warn(f"is no OTLP receiver ({reply.detail})", f"the {to.signal} are counted as lost")
             self._drop(count, "not an OTLP receiver")
         else:
@@ -243,7 +243,7 @@ class Outbox:
         self._warn(f"does not take spans ({detail})", "no endpoint is set, so they are printed here")
         self.fallback(_records(batch))
 
-    def _back_off(self, batch: list[_Parcel], reply: Reply) -> list[_Parcel]:
+    def _back_off(self, batch: list[_Parcel], reply: Receipt) -> list[_Parcel]:
         now = time.monotonic()
         jitter = 0.8 + os.urandom(1)[0] / 640  # not from `random`, whose sequence is the application's
         backoff = min(_FIRST_BACKOFF * 2 ** min(self._failures, 10), _LONGEST_BACKOFF) * jitter

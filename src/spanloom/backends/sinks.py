@@ -7,7 +7,7 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from spanloom.backends.destination import Destination
 from spanloom.backends.encoding import encode_batches
 from spanloom.backends.outbox import Outbox
-from spanloom.backends.transport import Outcome, Reply, untraced
+from spanloom.backends.transport import Delivery, Receipt, untraced
 from spanloom.core.errors import UserError
 from spanloom.core.sink import Sink
 from spanloom.processors.engine.sdk_spans import to_readable
@@ -52,14 +52,14 @@ class ExporterSink(OtlpSink):
         self._exporter = exporter
         self.outbox.export = self._export
 
-    def _export(self, records: Sequence[SpanRecord]) -> Reply:
+    def _export(self, records: Sequence[SpanRecord]) -> Receipt:
         spans = [to_readable(record) for record in records]
         try:
             with untraced():
                 failed = self._exporter.export(spans) is SpanExportResult.FAILURE
         except Exception as error:
-            return Reply(Outcome.REFUSED, type(error).__name__)
-        return Reply(Outcome.REFUSED, "its export failed") if failed else Reply(Outcome.ACCEPTED)
+            return Receipt(Delivery.REFUSED, type(error).__name__)
+        return Receipt(Delivery.REFUSED, "its export failed") if failed else Receipt(Delivery.ACCEPTED)
 
     def close(self, deadline: float) -> None:
         super().close(deadline)

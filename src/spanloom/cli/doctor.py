@@ -18,7 +18,7 @@ from spanloom import backends, policy, settings
 from spanloom.backends.destination import Destination
 from spanloom.backends.probe import probe
 from spanloom.backends.sinks import load_exporter
-from spanloom.backends.transport import Outcome
+from spanloom.backends.transport import Delivery
 from spanloom.core import keys
 from spanloom.core.errors import UserError
 from spanloom.core.guard import logger
@@ -189,9 +189,9 @@ def _backends(current: settings.Settings) -> Iterator[Check]:
     failing = set()
     for to, answer in zip(remote, answers, strict=True):
         name, place = f"{to.backend} {to.signal}", f"{to.address} ({to.protocol})"
-        if answer.outcome is Outcome.ACCEPTED:
+        if answer.outcome is Delivery.ACCEPTED:
             yield Check(name, "ok", f"{place} answers")
-        elif to.optional and answer.outcome is Outcome.UNSUPPORTED:
+        elif to.optional and answer.outcome is Delivery.UNSUPPORTED:
             yield Check(name, "note", f"{place} takes no {to.signal}")
         elif not (to.optional and to.backend in failing):
             failing.add(to.backend)

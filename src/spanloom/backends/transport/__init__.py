@@ -14,11 +14,11 @@ from typing import Any
 from opentelemetry import context
 
 from spanloom.backends.destination import GRPC, Destination
-from spanloom.backends.transport.reply import Outcome, Reply, Send
+from spanloom.backends.transport.receipt import Delivery, Receipt, Send
 from spanloom.core.errors import UserError
 from spanloom.processors.engine.otel import SUPPRESS_KEY
 
-__all__ = ["Outcome", "Reply", "Transport", "untraced"]
+__all__ = ["Delivery", "Receipt", "Transport", "untraced"]
 
 
 @contextmanager
@@ -52,13 +52,13 @@ class Transport:
         send = self._send = self._send or self._connect(self._credentials())
         return send
 
-    def send(self, body: bytes, timeout: float) -> Reply:
+    def send(self, body: bytes, timeout: float) -> Receipt:
         try:
             with untraced():
                 reply = self.connect()(body, timeout)
         except Exception as error:  # an unreadable certificate, a broken credential provider, an illegal header
-            reply = Reply(Outcome.REFUSED, str(error) if isinstance(error, UserError) else type(error).__name__)
-        if reply.outcome is Outcome.UNAVAILABLE:
+            reply = Receipt(Delivery.REFUSED, str(error) if isinstance(error, UserError) else type(error).__name__)
+        if reply.outcome is Delivery.UNAVAILABLE:
             self.reset()
         return reply
 

@@ -13,17 +13,17 @@ from google.rpc.status_pb2 import Status
 
 from spanloom.backends import messages
 from spanloom.backends.destination import USER_AGENT, Destination, split_url, variable
-from spanloom.backends.transport.reply import Outcome, Reply, Send
+from spanloom.backends.transport.receipt import Delivery, Receipt, Send
 from spanloom.runtime import runtime
 from spanloom.runtime.forks import ForkFence
 
 _SERVICES = {"traces": "trace.v1.TraceService", "metrics": "metrics.v1.MetricsService", "logs": "logs.v1.LogsService"}
 _RETRYABLE = "CANCELLED,DEADLINE_EXCEEDED,ABORTED,OUT_OF_RANGE,UNAVAILABLE,DATA_LOSS"
 _OUTCOMES = {
-    "RESOURCE_EXHAUSTED": Outcome.UNAVAILABLE,
-    "UNIMPLEMENTED": Outcome.UNSUPPORTED,
-    "UNAUTHENTICATED": Outcome.DENIED,
-    "PERMISSION_DENIED": Outcome.DENIED,
+    "RESOURCE_EXHAUSTED": Delivery.UNAVAILABLE,
+    "UNIMPLEMENTED": Delivery.UNSUPPORTED,
+    "UNAUTHENTICATED": Delivery.DENIED,
+    "PERMISSION_DENIED": Delivery.DENIED,
 }
 # A rate limit and a size limit share one code. These are the words for size in gRPC for C and Go, Java and .NET, and
 # Rust, and Tempo's for a batch that no wait would let through.
@@ -39,15 +39,15 @@ def _connect(to: Destination, fence: ForkFence, credentials: Any) -> Send:
     with fence:
         export = _channel(to, credentials).unary_unary(f"/opentelemetry.proto.collector.{_SERVICES[to.signal]}/Export")
 
-    def send(body: bytes, timeout: float) -> Reply:
+    def send(body: bytes, timeout: float) -> Receipt:
         try:
             with fence:
                 answer = export(body, timeout, tuple(to.headers.items()))
         except grpc.RpcError as error:
             return _failure(error)
         if (rejected := messages.rejected(to.signal, answer)) is None:
-            return Reply(Outcome.NOT_OTLP, "gRPC OK with another kind of message")
-        return Reply(Outcome.ACCEPTED, "gRPC OK", rejected)
+            return Receipt(Delivery.NOT_OTLP, "gRPC OK with another kind of message")
+        return Receipt(Delivery.ACCEPTED, "gRPC OK", rejected)
 
     return send
 
@@ -65,16 +65,16 @@ def _channel(to: Destination, credentials: Any) -> Any:
     return grpc.secure_channel(target, credentials, options, compression)
 
 
-def _failure(error: Any) -> Reply:
+def _failure(error: Any) -> Receipt:
     code, wait = error.code().name, _retry_delay(dict(error.trailing_metadata() or ()))
     retryable = (variable("OTEL_PYTHON_EXPORTER_OTLP_GRPC_RETRYABLE_ERROR_CODES") or _RETRYABLE).upper()
     if code in ("RESOURCE_EXHAUSTED", "OUT_OF_RANGE") and _TOO_LARGE.search(error.details() or ""):
-        outcome = Outcome.TOO_LARGE
+        outcome = Delivery.TOO_LARGE
     elif wait:
-        outcome = Outcome.UNAVAILABLE
+        outcome = Delivery.UNAVAILABLE
     else:
-        outcome = _OUTCOMES.get(code, Outcome.UNAVAILABLE if code in re.findall(r"\w+", retryable) else Outcome.REFUSED)
-    return Reply(outcome, f"gRPC {code}", retry_after=wait)
+        outcome = _OUTCOMES.get(code, Delivery.UNAVAILABLE if code in re.findall(r"\w+", retryable) else Delivery.REFUSED)
+    return Receipt(outcome, f"gRPC {code}", retry_after=wait)
 
 
 def _retry_delay(trailers: dict[str, Any]) -> float:

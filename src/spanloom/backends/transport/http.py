@@ -15,14 +15,14 @@ import orjson
 from spanloom.backends import messages
 from spanloom.backends.destination import USER_AGENT, Destination, split_url
 from spanloom.backends.transport.clients import Post, Response, client_for, login
-from spanloom.backends.transport.reply import Outcome, Reply, Send
+from spanloom.backends.transport.receipt import Delivery, Receipt, Send
 from spanloom.backends.vendors import VENDORS
 
 _FAILURES = {
-    **dict.fromkeys((408, 429, 502, 503, 504), Outcome.UNAVAILABLE),
-    **dict.fromkeys((404, 405, 501), Outcome.UNSUPPORTED),
-    **dict.fromkeys((401, 403), Outcome.DENIED),
-    413: Outcome.TOO_LARGE,
+    **dict.fromkeys((408, 429, 502, 503, 504), Delivery.UNAVAILABLE),
+    **dict.fromkeys((404, 405, 501), Delivery.UNSUPPORTED),
+    **dict.fromkeys((401, 403), Delivery.DENIED),
+    413: Delivery.TOO_LARGE,
 }
 _COMPRESSORS: dict[str, Callable[[bytes, int], bytes]] = {"gzip": gzip.compress, "deflate": zlib.compress}
 _LANGFUSE_PATH = "/api/public/otel/"  # it answers with the job that it has queued, in JSON
@@ -33,7 +33,7 @@ def connector(to: Destination) -> Callable[[Any], Send]:
     return lambda session: partial(_send, to, client(session))
 
 
-def _send(to: Destination, post: Post, body: bytes, timeout: float) -> Reply:
+def _send(to: Destination, post: Post, body: bytes, timeout: float) -> Receipt:
     headers = {"content-type": "application/x-protobuf", "user-agent": USER_AGENT}
     headers |= {**login(split_url(to.url), "authorization"), **to.headers}
     if compress := _COMPRESSORS.get(to.compression):
@@ -41,15 +41,15 @@ def _send(to: Destination, post: Post, body: bytes, timeout: float) -> Reply:
     try:
         response = post(body, headers, timeout)
     except (OSError, HTTPException) as error:
-        return Reply(Outcome.UNAVAILABLE, type(error).__name__)
+        return Receipt(Delivery.UNAVAILABLE, type(error).__name__)
     status = f"HTTP {response.status}"
     if not 200 <= response.status < 300:
         wait = _seconds(response.headers.get("retry-after", "").strip())
-        return Reply(_FAILURES.get(response.status, Outcome.REFUSED), status, retry_after=wait)
+        return Receipt(_FAILURES.get(response.status, Delivery.REFUSED), status, retry_after=wait)
     if (rejected := _rejected(to, response)) is None:
         kind = "a web page" if response.body.lstrip().startswith(b"<") else "a body that is no OTLP reply"
-        return Reply(Outcome.NOT_OTLP, f"{status} with {kind}")
-    return Reply(Outcome.ACCEPTED, status, rejected)
+        return Receipt(Delivery.NOT_OTLP, f"{status} with {kind}")
+    return Receipt(Delivery.ACCEPTED, status, rejected)
 
 
 def _rejected(to: Destination, response: Response) -> int | None:

@@ -5,7 +5,7 @@ from enum import Enum
 from typing import NamedTuple
 
 
-class Outcome(Enum):
+class Delivery(Enum):
     ACCEPTED = "accepted"
     UNAVAILABLE = "unavailable"  # worth another try
     TOO_LARGE = "too large"
@@ -15,8 +15,8 @@ class Outcome(Enum):
     NOT_OTLP = "not OTLP"  # a status of success from something else, such as a sign-in page
 
 
-class Reply(NamedTuple):
-    outcome: Outcome
+class Receipt(NamedTuple):
+    outcome: Delivery
     detail: str = ""
     """A status or a kind of error. Never the server's own words, which may quote a key or a span."""
     rejected: int = 0
@@ -24,5 +24,5 @@ class Reply(NamedTuple):
     retry_after: float = 0.0
 
 
-Send = Callable[[bytes, float], Reply]
+Send = Callable[[bytes, float], Receipt]
 """Takes a serialized request and a timeout in seconds."""
