@@ -3,16 +3,12 @@
 from typing import Any
 
 from opentelemetry.context import Context
-from opentelemetry.trace import SpanContext
 
-from spanloom.core.bounded import Recent
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
 from spanloom.runtime import runtime
 from spanloom.semconv.operation import Operation
 from spanloom.semconv.types import Status
-
-_pauses: Recent[str, tuple[SpanContext, int]] = Recent(20_000)
 
 
 def approval(
@@ -36,10 +32,10 @@ def approval(
     call = driver.start(op, context)
     if decision is None:
         op.input = call.keep(detail)
-        _pauses.put(approval_id, (call.span.get_span_context(), call.start_ns))
+        runtime.pauses.put(approval_id, (call.span.get_span_context(), call.start_ns))
     else:
         op.output = call.keep(detail)
-        if pause := _pauses.pop(approval_id, None):
+        if pause := runtime.pauses.pop(approval_id, None):
             call.link(pause[0], "pause")
             paused_ns = pause[1]
         if paused_ns:

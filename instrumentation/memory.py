@@ -4,19 +4,17 @@ from collections.abc import Iterable
 from typing import Any
 
 from opentelemetry.context import Context
-from opentelemetry.trace import SpanContext
 
 from spanloom.core import labels
-from spanloom.core.bounded import Recent
 from spanloom.core.frozen import dumps
 from spanloom.core.keys import keyed_hash
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
+from spanloom.runtime import runtime
 from spanloom.semconv.operation import Operation
 from spanloom.semconv.types import MEMORY_READ
 
 _MAX_RECORDS = 100
-_writes: Recent[str, SpanContext] = Recent(20_000)
 
 
 def start_memory(
@@ -46,7 +44,7 @@ def end_memory(call: Call, records: Iterable[tuple[str, str, Any]] = (), error: 
         op.memory_records = call.keep([{"id": key, "content": value} for _, key, value in found] or None)
         for version in op.memory_versions or ():
             if op.operation != MEMORY_READ:
-                _writes.put(version, call.span.get_span_context())
-            elif write := _writes.get(version):
+                runtime.memory_writes.put(version, call.span.get_span_context())
+            elif write := runtime.memory_writes.get(version):
                 call.link(write, "write")
     call.end(error)

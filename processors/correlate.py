@@ -7,27 +7,23 @@ from opentelemetry import baggage
 from opentelemetry.context import Context
 
 from spanloom import settings
-from spanloom.core.bounded import Recent
 from spanloom.core.recorder import DECLINED, Ids
+from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
 
 _NAMES = tuple(A.CORRELATION.values())
 _PERSONAL = (A.USER_ID, A.SESSION_ID, A.TENANT_ID)
-_TRACES = 10_000
-# None marks an id on which the trace's spans disagree, as in a batch job that serves many users.
-_known: Recent[int, dict[str, Any]] = Recent(_TRACES)
-_claimed: Recent[int, Ids] = Recent(_TRACES)
 
 
 def learn(trace_id: int, attributes: Mapping[str, Any]) -> None:
-    known = _known.get(trace_id)
+    known = runtime.traces.ids.get(trace_id)
     if attributes.get(A.SNAPSHOT) == DECLINED[A.SNAPSHOT]:  # the spans around a run hold its input and output too
-        known = _known.put(trace_id, {**(known or {}), **DECLINED})
+        known = runtime.traces.ids.put(trace_id, {**(known or {}), **DECLINED})
     for name in _NAMES:
         if name in attributes:
             if known is None:
-                known = _known.put(trace_id, {})
+                known = runtime.traces.ids.put(trace_id, {})
             if known.setdefault(name, attributes[name]) != attributes[name] and name in A.IDENTITIES:
                 known[name] = None
                 if name in (A.USER_ID, A.TENANT_ID):  # what only one of two people has said is not the other's
@@ -37,11 +33,11 @@ def learn(trace_id: int, attributes: Mapping[str, Any]) -> None:
 def read_baggage(trace_id: int, context: Context) -> None:
     """Note ids from incoming baggage. Anyone can send those, so they are added only after the snapshot decision."""
     if settings.current().propagate_ids and (entries := baggage.get_all(context)):
-        _claimed.put(trace_id, {name: str(entries[name]) for name in _NAMES if name in entries})
+        runtime.traces.claimed_ids.put(trace_id, {name: str(entries[name]) for name in _NAMES if name in entries})
 
 
 def ids_for(trace_id: int) -> Ids:
-    return {name: value for name, value in tuple(_known.get(trace_id, {}).items()) if value is not None}
+    return {name: value for name, value in tuple(runtime.traces.ids.get(trace_id, {}).items()) if value is not None}
 
 
 class Correlate:
@@ -51,7 +47,7 @@ class Correlate:
             if A.CONVERSATION_ID in attributes:
                 attributes.setdefault(A.SESSION_ID, attributes[A.CONVERSATION_ID])
             learn(record.trace_id, attributes)
-        if record.trace_id in _known:
+        if record.trace_id in runtime.traces.ids:
             _fill(attributes, ids_for(record.trace_id))
         if A.SESSION_ID in attributes:
             attributes[A.CONVERSATION_ID] = attributes[A.SESSION_ID]
@@ -59,7 +55,7 @@ class Correlate:
 
 class AddClaimedIds:
     def __call__(self, record: SpanRecord) -> None:
-        if _claimed and (ids := _claimed.get(record.trace_id)):
+        if ids := runtime.traces.claimed_ids.get(record.trace_id):
             _fill(record.attributes, ids)
             if A.SESSION_ID in ids:
                 record.attributes.setdefault(A.CONVERSATION_ID, ids[A.SESSION_ID])

@@ -7,15 +7,16 @@ from spanloom.core.recorder import Sweep
 from spanloom.core.sink import Stage
 from spanloom.processors.classify import Classify
 from spanloom.processors.correlate import AddClaimedIds, Correlate
-from spanloom.processors.derive import Derive
 from spanloom.processors.errors import DescribeError
 from spanloom.processors.exceptions import WithholdExceptionText
+from spanloom.processors.failure_modes import name_failure_mode
 from spanloom.processors.limits import Limit
 from spanloom.processors.redaction import Redact
 from spanloom.processors.render import Render
 from spanloom.processors.security import SecurityEvents
 from spanloom.processors.snapshots import DecideSnapshot
 from spanloom.processors.tool_risk import ToolRisk
+from spanloom.processors.usage import settle_usage
 from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
@@ -23,11 +24,12 @@ from spanloom.semconv.record import SpanRecord
 
 def default_stages() -> list[Stage]:
     return [
-        Classify(runtime.adapters),
+        Classify(runtime.adapters, runtime.traces),
         Correlate(),
         WithholdExceptionText(),
         DescribeError(),
-        Derive(),
+        settle_usage,
+        name_failure_mode,
         SecurityEvents(),
         ToolRisk(),
         DecideSnapshot(),
@@ -40,7 +42,16 @@ def default_stages() -> list[Stage]:
 
 def intake_stages() -> list[Stage]:
     """For spans that arrive over OTLP. Their sender has decided on content, so what it sent is kept, redacted."""
-    return [Classify(keep_names=True), DescribeError(), Derive(), ToolRisk(), Render(), Redact(), Limit()]
+    return [
+        Classify(keep_names=True),
+        DescribeError(),
+        settle_usage,
+        name_failure_mode,
+        ToolRisk(),
+        Render(),
+        Redact(),
+        Limit(),
+    ]
 
 
 def run(stages: Sequence[Stage], records: list[SpanRecord], level: Sweep | None = None) -> list[SpanRecord]:

@@ -14,12 +14,13 @@ from spanloom.core.frozen import Frozen
 from spanloom.core.guard import contained
 from spanloom.core.recorder import SPAN_KEY, TRACE_KEY, Ids
 from spanloom.processors import correlate, snapshots
-from spanloom.processors.classify import covered, note_start
+from spanloom.processors.classify import note_start
 from spanloom.processors.engine import otel
 from spanloom.processors.engine.light_span import SAMPLED, LightSpan
 from spanloom.processors.engine.sampling import unwrapped
 from spanloom.processors.engine.worker import SPAN_BYTES
 from spanloom.processors.gate import Gate
+from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
 
@@ -56,7 +57,7 @@ class GateRecorder:
         elif parent is not None and (above := parent.get_span_context()).is_valid:
             span = LightSpan(op, ids, above.trace_id, span_id, int(above.trace_flags), start_ns)
             span.parent_id, span.remote_parent, span.trace_state = above.span_id, above.is_remote, above.trace_state
-            covered.put(above.span_id, op.type)
+            runtime.traces.covered.put(above.span_id, op.type)
             self._gate.origins.note_agent_work(span.trace_id)
             note_start(span.span_id, parent)
             correlate.read_baggage(span.trace_id, context)

@@ -18,10 +18,10 @@ PARTS = {
 _RARE = A.COUNTS[5:]
 
 
-def settle(record: SpanRecord) -> None:
+def settle_usage(record: SpanRecord) -> None:
     attributes = record.attributes
     get = attributes.get
-    if get(A.RESPONSE_CACHED):  # its zeros are true
+    if get(A.SPAN_TYPE) != "llm_call" or get(A.RESPONSE_CACHED):  # a cached reply's zeros are true
         return
     if (counts := _usual_counts(attributes)) is None:
         _mend(attributes)

@@ -21,7 +21,7 @@ from generator.ottl import (
     replace,
     where,
 )
-from spanloom.processors import derive
+from spanloom.processors import failure_modes
 from spanloom.processors.classify import tables as T
 from spanloom.semconv import attributes as A
 from spanloom.semconv import providers
@@ -148,15 +148,15 @@ def _description() -> Iterator[str]:
 
 def _failure_mode() -> Iterator[str]:
     mode, words = attribute(A.FAILURE_MODE), 'span.cache["words"]'
-    applies = either([is_one_of(_TYPE, derive._MODE_OF_TYPE), f"{attribute(A.TASK)} != nil"])
+    applies = either([is_one_of(_TYPE, failure_modes.MODE_OF_TYPE), f"{attribute(A.TASK)} != nil"])
     yield where(f'set({words}, Concat([{_ERROR}, {attribute(A.ERROR_CODE)}], " "))', _IS_ERROR, applies)
     failed = f"{words} != nil"
     yield default(mode, '"permission"', failed, is_one_of(attribute(A.HTTP_STATUS), (401, 403)))
-    for name, pattern in derive._MODE_OF_ERROR:
+    for name, pattern in failure_modes.MODE_OF_ERROR:
         if name == "argument":  # outside a tool call, it was the reply that did not fit its schema
             yield default(mode, '"format"', failed, f'{_TYPE} != "tool_call"', matches(words, "Validation"))
         yield default(mode, literal(name), failed, matches(words, f"(?i){pattern.pattern}"))
-    yield from lookup(mode, _TYPE, dict(derive._MODE_OF_TYPE), failed)
+    yield from lookup(mode, _TYPE, dict(failure_modes.MODE_OF_TYPE), failed)
 
 
 def processor() -> dict[str, Any]:

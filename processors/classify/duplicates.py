@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 from spanloom.core.bounded import Recent
 from spanloom.core.same_call import COUNTED_MARK
 from spanloom.processors.classify import tables as T
+from spanloom.processors.classify.ancestry import work_of
 from spanloom.processors.classify.metadata import remove_usage
-from spanloom.processors.classify.places import LIMIT, Work, covered, places, work_of
 from spanloom.processors.classify.wrapped import Wrapped
+from spanloom.runtime.traces import LIMIT, TraceNotes, Work
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
 from spanloom.semconv.types import SpanType
@@ -38,8 +39,8 @@ _NOTHING = _Below()
 class Layers:
     """Remembers the calls that were counted. A span of ours keeps its call; among others, the first to end does."""
 
-    def __init__(self, traced: Container[str] = (), limit: int = LIMIT) -> None:
-        self._traced = traced
+    def __init__(self, notes: TraceNotes, traced: Container[str] = (), limit: int = LIMIT) -> None:
+        self._notes, self._traced = notes, traced
         self._below: Recent[tuple[int, int], _Below] = Recent(limit)
         self._by_id: Recent[int, _Seen] = Recent(limit)
 
@@ -62,7 +63,7 @@ class Layers:
         """Whether another layer counts this call. If not, this span does."""
         below = self._below.get((record.trace_id, record.span_id), _NOTHING)
         copy = self._in_rival_tree(record, kind) or (
-            kind in T.COUNTED and (_counted_above(record, kind) or self._counted_below(record, kind, below))
+            kind in T.COUNTED and (self._counted_above(record, kind) or self._counted_below(record, kind, below))
         )
         if copy and kind == "llm_call" and below.wrapped is None:  # the next layer out repeats that call too
             self._hand_up(record, None, Wrapped.of_call(record.attributes))
@@ -79,6 +80,12 @@ class Layers:
         library = T.RIVAL_SCOPES.get(record.scope.name)
         return library in self._traced and not (kind == "llm_call" and library in T.WITHOUT_MODEL_SPANS)
 
+    def _counted_above(self, record: SpanRecord, kind: SpanType) -> bool:
+        if kind == "tool_call" and f"{COUNTED_MARK}{record.parent_id:016x}" in record.trace_state:
+            return True
+        above = self._notes.ancestry.get(record.span_id)
+        return above is not None and above.inside is not None and above.inside.includes(_work(kind, record.attributes))
+
     def _counted_below(self, record: SpanRecord, kind: SpanType, below: _Below) -> bool:
         work, scope, _, _ = _seen(record, kind)
         inner, wrapped = below
@@ -90,7 +97,7 @@ class Layers:
         if inner is not None and inner.work.kind == kind:
             if inner.scope != scope and work.includes(inner.work):
                 return True
-        elif kind != "tool_call" and covered.get(record.span_id) == kind:
+        elif kind != "tool_call" and self._notes.covered.get(record.span_id) == kind:
             return True  # ours is still open: a stream, or a retrieval that waits for the answer
         # Caches and test servers repeat ids, so the two must also overlap in time.
         twin = None if (key := _identity(record, kind)) is None else self._by_id.get(key)
@@ -106,7 +113,7 @@ def copies(records: Sequence[SpanRecord]) -> set[int]:
     """The ids of the copies among one trace's classified spans, whatever their order and their clocks."""
     if all(record.scope.name == "spanloom" for record in records):
         return set()
-    layers, found = Layers(limit=len(records)), set()
+    layers, found = Layers(TraceNotes(), limit=len(records)), set()
     for record, outer in reversed(_parents_first(records)):
         kind = record.attributes.get(A.SPAN_TYPE, "custom")
         if record.scope.name == "spanloom":
@@ -147,13 +154,6 @@ def _sum(earlier: Wrapped | None, later: Wrapped | None) -> Wrapped | None:
 
 def _seen(record: SpanRecord, kind: SpanType) -> _Seen:
     return _Seen(_work(kind, record.attributes), hash(record.scope.name), record.start_ns, record.end_ns)
-
-
-def _counted_above(record: SpanRecord, kind: SpanType) -> bool:
-    if kind == "tool_call" and f"{COUNTED_MARK}{record.parent_id:016x}" in record.trace_state:
-        return True
-    place = places.get(record.span_id)
-    return place is not None and place.inside is not None and place.inside.includes(_work(kind, record.attributes))
 
 
 def _work(kind: SpanType, attributes: Mapping[str, Any]) -> Work:

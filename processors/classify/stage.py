@@ -7,9 +7,9 @@ from spanloom.processors.classify import tables as T
 from spanloom.processors.classify.duplicates import Layers, demote
 from spanloom.processors.classify.kinds import is_agent_span, kind_of, set_status
 from spanloom.processors.classify.labels import Writer
-from spanloom.processors.classify.places import places
 from spanloom.processors.classify.withhold import withhold_additions, withhold_attributes, withhold_names
 from spanloom.processors.classify.writers import writer_of
+from spanloom.runtime.traces import TraceNotes
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import ERROR, SpanRecord
 from spanloom.semconv.types import SPAN_TYPES, SpanType
@@ -18,19 +18,21 @@ from spanloom.semconv.types import SPAN_TYPES, SpanType
 class Classify:
     """Types a span, renames its attributes and moves its content to `record.content`. A second pass changes nothing.
 
-    Give it spans in the order in which they ended. `traced` names the adapters that are at work in this process.
+    Give it spans in the order in which they ended. `traced` names the adapters that are at work in this process,
+    and `notes` holds what was noted as its spans started.
     With `keep_names`, for spans whose sender has decided what may leave, names and labels are not doubted.
     """
 
-    def __init__(self, traced: Container[str] = (), keep_names: bool = False) -> None:
-        self._layers = Layers(traced)
+    def __init__(self, traced: Container[str] = (), notes: TraceNotes | None = None, keep_names: bool = False) -> None:
+        notes = notes or TraceNotes()
+        self._layers, self._ancestry = Layers(notes, traced), notes.ancestry
         self._keep_names = keep_names
 
     def __call__(self, record: SpanRecord, /) -> None:
         if record.native:
             if record.library_keys or record.author:
                 withhold_additions(record)
-            if places:  # only where another instrumentation is at work
+            if self._ancestry:  # only where another instrumentation is at work
                 self._place_native(record)
             return
         attributes = record.attributes
@@ -68,18 +70,17 @@ class Classify:
             return
         if self._layers.is_copy(record, kind):
             demote(record)
-        elif kind == "agent_step" and record.attributes.get(A.OPERATION) != "create_agent" and _outermost(record):
+        elif kind == "agent_step" and record.attributes.get(A.OPERATION) != "create_agent" and self._outermost(record):
             record.attributes[A.TASK] = True
 
     def _place_native(self, record: SpanRecord) -> None:
         self._layers.note(record, record.attributes[A.SPAN_TYPE])
-        if A.TASK in record.attributes and (place := places.get(record.span_id)) and place.in_task:
+        if A.TASK in record.attributes and (above := self._ancestry.get(record.span_id)) and above.in_task:
             del record.attributes[A.TASK]
 
-
-def _outermost(record: SpanRecord) -> bool:
-    place = places.get(record.span_id)
-    return not record.parent_id or (place is not None and not place.in_task)
+    def _outermost(self, record: SpanRecord) -> bool:
+        above = self._ancestry.get(record.span_id)
+        return not record.parent_id or (above is not None and not above.in_task)
 
 
 def _set_operation(record: SpanRecord) -> SpanType:

@@ -11,7 +11,6 @@ from spanloom.version import __version__ as __version__
 if TYPE_CHECKING:
     from spanloom.activate import flush, instrument, uninstrument
     from spanloom.api.decorators import agent, retriever, tool
-    from spanloom.api.metrics import MetricsCollector
     from spanloom.api.events import (
         approval,
         checkpoint,
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
         stage_transition,
         task_outcome,
     )
+    from spanloom.api.metrics import MetricsCollector
     from spanloom.api.span import Span
     from spanloom.api.tracer import Tracer, context, get_tracer
     from spanloom.instrumentation.retrieval import Document

@@ -8,7 +8,8 @@ from collector.traffic import CHAT, send, span
 from spanloom.processors.classify import Classify
 from spanloom.processors.classify import tables as T
 from spanloom.processors.classify.labels import WITHHELD
-from spanloom.processors.derive import Derive
+from spanloom.processors.failure_modes import name_failure_mode
+from spanloom.processors.usage import settle_usage
 from spanloom.semconv import attributes as A
 from spanloom.semconv import providers
 from spanloom.semconv.types import SPAN_TYPES
@@ -69,7 +70,8 @@ def test_the_gateway_and_the_sdk_agree(pipe):
         record, result = as_record(each), arrived[each.span_id.hex()]
         source = dict(record.attributes)
         Classify()(record)
-        Derive()(record)
+        settle_usage(record)
+        name_failure_mode(record)
         assert comparable(result.attributes) == comparable(record.attributes), source
         assert (result.name, result.status_code) == (record.name, record.status_code), source
     assert {each.attributes[A.SPAN_TYPE] for each in arrived.values()} == set(SPAN_TYPES)

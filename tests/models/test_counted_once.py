@@ -7,7 +7,7 @@ import pytest
 
 from spanloom.processors.classify import Classify
 from spanloom.processors.classify.duplicates import copies, demote
-from spanloom.processors.derive import Derive
+from spanloom.processors.usage import settle_usage
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import Scope, SpanRecord
 
@@ -45,7 +45,7 @@ def through_the_gate(records):
     classify = Classify()
     for record in records:
         classify(record)
-        Derive()(record)
+        settle_usage(record)
     return records
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from spanloom.backends.destination import Destination
 from spanloom.backends.sinks import OtlpSink
-from spanloom.backends.transport import Outcome, Reply, untraced
+from spanloom.backends.transport import Delivery, Receipt, untraced
 from spanloom.core.errors import UserError
 from spanloom.core.guard import lost
 from spanloom.runtime import runtime
@@ -38,23 +38,23 @@ class LocalSink(OtlpSink):
         self._opener: int | None = None
         self.outbox.export = self._export
 
-    def _export(self, records: Sequence[SpanRecord]) -> Reply:
+    def _export(self, records: Sequence[SpanRecord]) -> Receipt:
         deadline = time.monotonic() + _TRY_FOR
-        while (reply := self._write(records)).outcome is Outcome.UNAVAILABLE and time.monotonic() < deadline:
+        while (reply := self._write(records)).outcome is Delivery.UNAVAILABLE and time.monotonic() < deadline:
             time.sleep(0.005)
         return reply
 
-    def _write(self, records: Sequence[SpanRecord]) -> Reply:
+    def _write(self, records: Sequence[SpanRecord]) -> Receipt:
         try:
             with self._opened() as store:
                 refused = store.add(records).refused
         except StoreBusy as error:
-            return Reply(Outcome.UNAVAILABLE, str(error))
+            return Receipt(Delivery.UNAVAILABLE, str(error))
         except (UserError, OSError) as error:
-            return Reply(Outcome.REFUSED, str(error))
+            return Receipt(Delivery.REFUSED, str(error))
         for reason, count in refused.items():
             lost("span", reason, count)
-        return Reply(Outcome.ACCEPTED)
+        return Receipt(Delivery.ACCEPTED)
 
     @contextmanager
     def _opened(self) -> Iterator[Store]:

@@ -6,11 +6,14 @@ from typing import Any, Protocol, TypeVar
 from weakref import ref
 
 from opentelemetry.context import Context
+from opentelemetry.trace import SpanContext
 
+from spanloom.core.bounded import Recent
 from spanloom.core.guard import contained
 from spanloom.core.recorder import Recorder, Sweep
 from spanloom.runtime.forks import Forks
 from spanloom.runtime.open_tasks import OpenTasks
+from spanloom.runtime.traces import TraceNotes
 
 
 class Unfinished(Protocol):
@@ -52,6 +55,10 @@ class Runtime:
         self.calls: OpenWork[Unfinished] = OpenWork()
         self.streams: OpenWork[Stream] = OpenWork()
         self.postponed: deque[Callable[[], None]] = deque()
+        self.traces = TraceNotes()
+        self.pauses: Recent[str, tuple[SpanContext, int]] = Recent(20_000)
+        """By approval id, the span and time of each pause, for its resume to link to."""
+        self.memory_writes: Recent[str, SpanContext] = Recent(20_000)
         self.adapters: set[str] = set()
         """Those at work. Another vendor's spans for the same libraries are copies."""
         self.foreign_tools: deque[tuple[int, object, int]] = deque(maxlen=1024)

@@ -73,7 +73,9 @@ def _failure(error: Any) -> Receipt:
     elif wait:
         outcome = Delivery.UNAVAILABLE
     else:
-        outcome = _OUTCOMES.get(code, Delivery.UNAVAILABLE if code in re.findall(r"\w+", retryable) else Delivery.REFUSED)
+        outcome = _OUTCOMES.get(
+            code, Delivery.UNAVAILABLE if code in re.findall(r"\w+", retryable) else Delivery.REFUSED
+        )
     return Receipt(outcome, f"gRPC {code}", retry_after=wait)
 
 
