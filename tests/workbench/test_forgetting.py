@@ -6,7 +6,7 @@ import time
 import pytest
 
 from spanloom.semconv import attributes as A
-from spanloom.workbench.access import endpoints
+from spanloom.workbench.access import endpoints, retention
 from spanloom.workbench.intake.ingest import ingest
 from spanloom.workbench.store.queries import reviews
 from spanloom.workbench.store.search import Filter
@@ -109,6 +109,21 @@ def test_a_server_applies_each_tenants_own_period(aged, store, db, cli):
     with serving(db, endpoints.JOBS):
         wait_until(lambda: store.count() == 2)
     assert [(task.owner, task.session) for task in store.find()] == [("default", "recent-session"), ("acme", None)]
+
+
+def test_a_server_leaves_no_expired_word_in_a_store_too_large_to_rewrite_each_time(aged, store, db, cli, monkeypatch):
+    cli("retention", "--metadata", "90d", "--apply")
+    expiring = refund_task(start=-10 * DAY, say="zebra")
+    for record in expiring:
+        record.resource = {"host.name": "giraffe"}
+    store.add(expiring)
+    cli("retention", "--metadata", "7d")
+    monkeypatch.setattr(store.connection, "scrub_is_quick", lambda: False)
+    store.in_background = True
+    assert retention.apply(store)["task"] == 2
+    left = stored_bytes(db)
+    assert [mark for mark in (b"zebra", b"giraffe", b"iddling", b"recent") if mark in left] == [b"recent"]
+    assert store.count(Filter(text="recent")) == 1 and store.select("SELECT 1 FROM state WHERE scrub_due > 0")
 
 
 @pytest.mark.parametrize(

@@ -97,6 +97,27 @@ def test_erasure_takes_nothing_from_a_task_that_arrives_meanwhile(db, store):
     assert len(texts) == store.count(Filter(text="people")) == 30
 
 
+def test_erasures_at_once_leave_no_word_in_the_index_even_after_one_was_cut_short(db, store, postgres):
+    for user in ("zebra", "giraffe", "horse"):
+        store.add(refund_task(say=f"{user}s", user_id=user))
+    store.connection.execute("CREATE INDEX words_searched_ccnew ON words USING gin (words)")
+
+    def in_the_indexes():
+        postgres.administer("CHECKPOINT")
+        files = store.select("SELECT pg_relation_filepath(oid) FROM pg_class WHERE relname LIKE 'words_searched%'")
+        held = b"".join((postgres.folder / "data" / file).read_bytes() for (file,) in files)
+        return [word for word in ("zebras", "giraffes", "horses") if word.encode() in held]
+
+    def erased(user):
+        with open_store(db) as own:
+            return erase(own, "user", user).tasks
+
+    assert len(in_the_indexes()) == 3
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(erased, ("zebra", "giraffe"))) == [1, 1]
+    assert in_the_indexes() == ["horses"] and store.count(Filter(text="horses")) == 1
+
+
 def test_while_the_database_is_down_intake_says_503_and_then_recovers(db, postgres, client, cli, caplog):
     secret = cli("token", "create", "--role", "admin").out.strip()
     assert send(client, refund_task(), secret).status_code == 200

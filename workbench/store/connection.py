@@ -96,8 +96,8 @@ class Connection(ABC):
         """Let the engine plan for the rows that it has now."""
 
     @abstractmethod
-    def scrub(self) -> None:
-        """Remove what deleted rows left behind, as far as the engine can."""
+    def scrub(self, thoroughly: bool = True) -> None:
+        """Remove what deleted rows left behind, as far as the engine can; or as far as it can without much work."""
 
     @abstractmethod
     def scrub_is_quick(self) -> bool: ...

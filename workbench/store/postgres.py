@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -184,9 +185,23 @@ class PostgresConnection(Connection):
     def analyze(self) -> None:
         self.execute(f"ANALYZE words, {', '.join(TABLES)}")
 
-    def scrub(self) -> None:
+    def scrub(self, thoroughly: bool = True) -> None:
         """Removes dead rows, and samples of them from the statistics. Free space and the log are the server's."""
-        self.execute(f"VACUUM (ANALYZE, INDEX_CLEANUP ON) words, {', '.join(TABLES)}")
+        while thoroughly:
+            with self.claim("scrub") as is_ours:  # waiting for a lock instead would deadlock with its holder's REINDEX
+                if is_ours:
+                    return self._vacuum()
+            time.sleep(0.1)
+
+    def _vacuum(self) -> None:
+        try:
+            self.execute(f"VACUUM (ANALYZE, INDEX_CLEANUP ON) words, {', '.join(TABLES)}")
+            # A GIN index never lets go of a word, even with no row left. An interrupted rebuild leaves one of these.
+            for leftover in ("ccnew", "ccold"):
+                self.execute(f"DROP INDEX CONCURRENTLY IF EXISTS words_searched_{leftover}")
+            self.execute("REINDEX INDEX CONCURRENTLY words_searched")
+        except StoreBusy as error:
+            raise StoreBusy(f"the rows are deleted, but their words may still be in an index: {error}") from None
 
     def scrub_is_quick(self) -> bool:
         return bool(self.value("SELECT pg_relation_size('spans') < :most", most=QUICK_BYTES))

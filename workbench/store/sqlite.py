@@ -140,7 +140,8 @@ class SqliteConnection(Connection):
         self.insert("words", ("rowid", "text"), pieces)
 
     def unindex_words(self, pieces: list[int]) -> None:
-        """Left to `scrub`, which reads from the index which words to delete. Till then they lead to no task."""
+        """Left to `scrub`. Till then their words lead to no task."""
+        self.insert("deleted_pieces", ("piece",), zip(pieces))
 
     def spelled(self, term: Term) -> str:
         return " ".join(f'"{word}"{"*" * is_prefix}' for word, is_prefix in term)
@@ -157,18 +158,33 @@ class SqliteConnection(Connection):
     def analyze(self) -> None:
         """Its queries are written to need no statistics."""
 
-    def scrub(self) -> None:
+    def scrub(self, thoroughly: bool = True) -> None:
         """Deleting overwrites rows, but not the copies that SQLite left behind when it moved them between pages."""
-        with self.writing():
-            self.execute("CREATE VIRTUAL TABLE IF NOT EXISTS temp.postings USING fts5vocab(main, words, instance)")
-            self.execute(
-                "INSERT INTO words (words, rowid, text) SELECT 'delete', doc, group_concat(term, ' ') FROM postings"
-                " WHERE doc NOT IN (SELECT id FROM pieces) GROUP BY doc ORDER BY doc"
-            )
-            self.execute("INSERT INTO words (words) VALUES ('optimize')")
-        self.execute("VACUUM")
+        if self.value("SELECT 1 FROM deleted_pieces LIMIT 1"):
+            self._purge_words()
+        if thoroughly:
+            self.execute("VACUUM")
         if self.value("PRAGMA wal_checkpoint(TRUNCATE)"):
             raise StoreBusy(f"the rows are deleted, but a reader keeps old pages in {self.name}-wal; run this again")
+
+    def _purge_words(self) -> None:
+        """The index deletes only the words that it is told. Finding those is slow, so writers go on meanwhile."""
+        self.execute("CREATE VIRTUAL TABLE IF NOT EXISTS temp.postings USING fts5vocab(main, words, instance)")
+        with self.reading():
+            ids = [piece for (piece,) in self.rows("SELECT piece FROM deleted_pieces")]
+            self.execute("DROP TABLE IF EXISTS temp.stale")
+            self.execute(
+                "CREATE TEMP TABLE stale AS SELECT doc, group_concat(term, ' ') AS text FROM postings"
+                " WHERE doc IN (SELECT piece FROM deleted_pieces) GROUP BY doc"
+            )
+        with self.writing():
+            self.execute(
+                "INSERT INTO words (words, rowid, text) SELECT 'delete', doc, text FROM stale"
+                " WHERE doc IN (SELECT piece FROM deleted_pieces) ORDER BY doc"  # unless another process just has
+            )
+            self.execute("INSERT INTO words (words) VALUES ('optimize')")
+            self.execute("DELETE FROM deleted_pieces WHERE piece IN :ids", ids=ids)
+            self.execute("DROP TABLE stale")
 
     def scrub_is_quick(self) -> bool:
         return self._path.stat().st_size < QUICK_BYTES

@@ -104,16 +104,17 @@ def note_deletion(store: Store) -> None:
 
 
 def scrub(store: Store, at_once: bool) -> None:
-    """Remove what deleted rows left behind. Unless `at_once`, a large store has that done once a day."""
+    """Remove what deleted rows left behind. Unless `at_once`, a large store has the slow part once a day."""
     db = store.connection
     ((due, last_ns),) = db.rows("SELECT scrub_due, scrubbed_ns FROM state")
-    if not due or not (at_once or db.scrub_is_quick() or time.time_ns() - last_ns > _DAY_NS):
+    if not due:
         return
     _drop_unused_layouts(store)
-    db.scrub()
-    with store.transaction():
-        sql = "UPDATE state SET scrub_due = greatest(0, scrub_due - :done), scrubbed_ns = :now"
-        db.execute(sql, done=due, now=time.time_ns())
+    db.scrub(thoroughly := at_once or db.scrub_is_quick() or time.time_ns() - last_ns > _DAY_NS)
+    if thoroughly:
+        with store.transaction():
+            sql = "UPDATE state SET scrub_due = greatest(0, scrub_due - :done), scrubbed_ns = :now"
+            db.execute(sql, done=due, now=time.time_ns())
 
 
 def _drop_unused_layouts(store: Store) -> None:
