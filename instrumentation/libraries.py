@@ -6,6 +6,7 @@ from typing import NamedTuple
 from spanloom import settings
 from spanloom.core.guard import contained
 from spanloom.core.patching import when_imported
+from spanloom.instrumentation.http.sdks import SDKS, SEAMS
 from spanloom.runtime import runtime
 
 
@@ -30,8 +31,11 @@ LIBRARIES = (
 
 
 def enabled() -> list[Library]:
-    disabled = settings.current().disabled_libraries
-    return [each for each in LIBRARIES if not disabled & {each.name, f"spanloom_{each.name}", "spanloom", "*"}]
+    return [each for each in LIBRARIES if _is_enabled(each.name)]
+
+
+def _is_enabled(name: str) -> bool:
+    return not settings.current().disabled_libraries & {name, f"spanloom_{name}", "spanloom", "*"}
 
 
 def watch_imports() -> None:
@@ -43,6 +47,20 @@ def watch_imports() -> None:
         else:
             _when_imported(library.module, adapter)
     _when_imported("concurrent.futures.thread", "spanloom.instrumentation.pools")
+    # Not by a client's own name: users give that to silence its stock instrumentor.
+    if _is_enabled("models"):
+        _watch_the_wire()
+
+
+def _watch_the_wire() -> None:
+    package = "spanloom.instrumentation.http"
+    for module, seam in SEAMS.items():
+        patch_part(module, f"{package}.clients", f"{seam}.install")
+    for module in SDKS:
+        patch_part(module, package, "sdk_hooks.install")
+    for library in LIBRARIES:
+        if library.name in ("openai", "anthropic") and not _is_enabled(library.name):
+            patch_part(library.module, package, "sdk_hooks.mute")
 
 
 def patch_part(module: str, adapter: str, target: str) -> None:

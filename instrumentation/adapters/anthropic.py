@@ -1,4 +1,4 @@
-"""The anthropic SDK, on its own API, Bedrock, Vertex AI and Foundry."""
+"""The anthropic SDK. The tap reads its calls; this shows it retries and exceptions, and stills the SDK's own span."""
 
 import sys
 from typing import Any
@@ -7,27 +7,21 @@ from opentelemetry import trace
 
 from spanloom.core.guard import contained
 from spanloom.core.patching import Function, patch
-from spanloom.instrumentation import clients, driver
-from spanloom.instrumentation.formats.anthropic_messages import AnthropicMessages
-from spanloom.semconv.providers import provider_at
+from spanloom.instrumentation.http import sdk_hooks
+from spanloom.instrumentation.http.attempts import SdkCall
+from spanloom.runtime import runtime
 
-ENDPOINTS = dict.fromkeys(("/v1/messages", "/v1/messages?beta=true"), AnthropicMessages())
+_TRACED = ("/v1/messages", "/v1/messages?beta=true")
 
 
 def install() -> None:
     base_client = sys.modules["anthropic._base_client"]
-    clients.install(base_client, clients.Sdk(ENDPOINTS, _provider))
+    sdk_hooks.watch_stainless(base_client, _begin)
     patch(base_client, "start_api_call_span", _unless_traced, optional=True)
 
 
-def _provider(client: Any) -> str:
-    kinds = " ".join(kind.__name__ for kind in type(client).__mro__)
-    if "Bedrock" in kinds:
-        return "aws.bedrock"
-    if "Vertex" in kinds:
-        return "gcp.vertex_ai"
-    url = client._base_url
-    return "anthropic" if "Foundry" in kinds else provider_at(url.host, url.port) or "anthropic"
+def _begin(client: Any, cast_to: Any, options: Any, *args: Any, **kwargs: Any) -> SdkCall:
+    return sdk_hooks.stainless_call("anthropic", client, options)
 
 
 def _unless_traced(start_span: Function) -> Function:
@@ -36,7 +30,7 @@ def _unless_traced(start_span: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         with contained:
             tracer, _, options = args[:3]
-            if driver.is_active() and options.url in ENDPOINTS:
+            if runtime.recorder is not None and options.url in _TRACED:
                 shared = getattr(trace.get_tracer_provider(), "_active_span_processor", None)
                 if getattr(tracer, "span_processor", shared) is shared:
                     return None

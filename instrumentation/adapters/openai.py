@@ -1,25 +1,21 @@
-"""The openai SDK, and every server that speaks its API."""
+"""The openai SDK. The tap reads its calls; this shows it retries and exceptions, and asks for a stream's usage."""
 
 import sys
+from typing import Any
 
-from spanloom.instrumentation import clients
-from spanloom.instrumentation.formats import openai_chat as chat
-from spanloom.instrumentation.formats import openai_completions as completions
-from spanloom.instrumentation.formats import openai_embeddings as embeddings
-from spanloom.instrumentation.formats import openai_responses as responses
-from spanloom.instrumentation.formats import openai_servers as providers
-from spanloom.instrumentation.http import stream_usage
-
-ENDPOINTS = {
-    "/chat/completions": chat.OpenAIChat(),
-    "/completions": completions.OpenAICompletions(),
-    "/embeddings": embeddings.OpenAIEmbeddings(),
-    "/responses": responses.OpenAIResponses(),
-    "/responses?beta=true": responses.OpenAIResponses(),
-    "/responses/compact": responses.OpenAIResponses(),
-    "/responses/compact?beta=true": responses.OpenAIResponses(),
-}
+from spanloom import settings
+from spanloom.core.guard import contained
+from spanloom.instrumentation.http import sdk_hooks, stream_usage
+from spanloom.instrumentation.http.attempts import SdkCall
 
 
 def install() -> None:
-    clients.install(sys.modules["openai._base_client"], clients.Sdk(ENDPOINTS, providers.of_client, stream_usage.ask))
+    sdk_hooks.watch_stainless(sys.modules["openai._base_client"], _begin)
+
+
+def _begin(client: Any, cast_to: Any, options: Any, *args: Any, **kwargs: Any) -> SdkCall:
+    call = sdk_hooks.stainless_call("openai", client, options)
+    if not call.reads_whole and settings.current().stream_usage:
+        with contained:
+            call.sieve = stream_usage.ask(options, client._base_url.host)
+    return call

@@ -82,7 +82,7 @@ class WireFormat:
     """A method and the end of a path, such as `POST /models/{model}:generateContent`."""
     provider: ClassVar[str]
     """Who is taken to answer at a host that the table of providers lacks."""
-    reply_keys: ClassVar[tuple[str, ...]]
+    reply_keys: ClassVar[tuple[str, ...]] = ()
     """Every real reply has one of these. A gateway's own JSON with status 200 does not. With none, any will do."""
     assembler: ClassVar[type[Assembler] | None] = None
     json_lines: ClassVar[bool] = False

@@ -1,23 +1,23 @@
-"""One HTTP exchange with a model provider, read from the JSON that is sent and received.
+"""One model call over HTTP, with all its attempts, read from what is sent and received.
 
 Code that runs between an SDK's own calls finds the CPU's caches cold, and takes three times as long as in a batch. So
 where nothing waits for the outcome of a call, only its span is opened on the spot: the rest is left to the gate's
-thread. The SDK has made a private copy of the request by then, which the application cannot change.
+thread. The request is a private copy, which the application cannot change.
 """
 
+from collections.abc import Callable
 from functools import partial
 from threading import get_ident
 from time import time_ns
-from typing import Any
+from typing import Any, NamedTuple
 
-from opentelemetry.context import attach, get_current
+from opentelemetry.context import Context
 
-from spanloom.core.guard import contained
+from spanloom.core.guard import contained, warn_once
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.formats import fields
-from spanloom.instrumentation.formats.base import Recording, WireFormat, WireRequest, WireResponse
+from spanloom.instrumentation.formats.base import Headers, Json, Recording, WireFormat, WireRequest, WireResponse, loads
 from spanloom.instrumentation.http.received import Received
-from spanloom.instrumentation.http.tap import Sieve, Tap
 from spanloom.instrumentation.messages import Prompt
 from spanloom.instrumentation.models import ModelCall
 from spanloom.instrumentation.retrieval import EmbeddedQuery
@@ -25,150 +25,205 @@ from spanloom.instrumentation.tasks.joining import reserve
 from spanloom.runtime import runtime
 from spanloom.semconv.operation import Operation
 
-Server = tuple[str, str | None, int | None]
-"""Provider, host and port."""
 _LARGE = 2**15  # bytes
-# Where a schema can stand. The SDKs do not copy one, so the application can still change it.
-_SCHEMA_KEYS = frozenset(("response_format", "text", "output_config", "output_format"))
+_NO_USAGE = (
+    "a stream came without its token counts, so it has no cost. Ask for them with stream_options="
+    '{"include_usage": True}; SPANLOOM_STREAM_USAGE=true does that for the openai SDK'
+)
+
+
+class Server(NamedTuple):
+    provider: str
+    host: str | None
+    port: int | None
+
+
+class Sent(NamedTuple):
+    """A request that a format has accepted."""
+
+    wire: WireFormat
+    request: WireRequest
+    server: Server
+    size: int
+    unread: bool = False
+
+
+class Outcome(NamedTuple):
+    """How an attempt ended."""
+
+    status: int  # 0 without a response
+    headers: Headers
+    reply: bytes | Json | Received | None
+    error: BaseException | None
+    end_ns: int
 
 
 class Exchange:
-    """`with exchange:` makes the model span current while the SDK sends the request, and then reads the outcome."""
+    """The span of one call: opened for a request, and filled from an outcome."""
 
-    __slots__ = (
-        "_headers",
-        "_model",
-        "_place",
-        "_request",
-        "_server",
-        "_size",
-        "_token",
-        "_wire",
-        "call",
-        "response",
-        "sieve",
-    )
+    __slots__ = ("_place", "_recording", "call", "sending", "sent")
 
-    def __init__(self, wire: WireFormat, request: WireRequest, server: Server, is_private: bool) -> None:
-        self._wire, self._request, self._server, body = wire, request, server, request.body
-        self.response: Any = None
-        self.sieve: Sieve | None = None
-        self._model: Recording | None = None
-        context = get_current()
-        can_wait = is_private and _SCHEMA_KEYS.isdisjoint(body) and wire.stands_alone(request)
-        self._place = reserve(context) if can_wait else None
+    def __init__(self, sent: Sent, context: Context) -> None:
+        wire, request = sent.wire, sent.request
+        self.sent = sent
+        self.sending = False
+        """True while an HTTP client is at work on it. A client beneath that one sends the same call."""
+        self._recording: Recording | None = None
+        self._place = reserve(context) if wire.stands_alone(request) else None
         if self._place is not None:
-            # `client.post` sends the application's own body, to whose messages it will soon add.
-            request.body = {key: value[:] if type(value) is list else value for key, value in body.items()}
             self.call = driver.start(Operation(type="llm_call", name="chat"), context, ids=wire.ids(request))
         else:
-            self._model = wire.start(*self._read_request(), request)
-            self.call = self._model.call
+            self._recording = wire.start(*self._read_request(), request)
+            self.call = self._recording.call
             self._keep_content()
         self.call.owner = self
 
-    def __enter__(self) -> None:
-        self._token = attach(self.call.context)
-
-    def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
-        driver.restore(self._token)
-        response, self.response, self._token = self.response, None, None  # type: ignore[assignment]
-        with contained:
-            body = None
-            if response is not None and response.status_code < 300:
-                streamed, self._headers = self._wire.streams(self._request), response.headers
-                sent = response.request.__dict__.get("_content")  # a redirected request has none
-                self._size = _LARGE if sent is None else len(sent)
-                # With an error, such as a reply that does not fit `parse`, the tokens were still billed.
-                body = response.__dict__.get("_content")
-                if error is None and (streamed or body is None):
-                    Tap(response, received := Received(self.call, self._wire, streamed), self._finish, self.sieve)
-                    if self.call.task is not None:
-                        self.call.task.stream = get_ident(), partial(self._note_if_whole, received)
-                    return
-            self._finish(body, error, time_ns())
-            return
-        self.call.end(error)
-
     def interrupt(self, error: BaseException) -> None:
-        self._conclude(None, error, time_ns())
+        self._conclude(Outcome(0, {}, None, error, time_ns()))
 
-    def _note_if_whole(self, received: Received) -> None:
+    def follow(self, headers: Headers, received: Received) -> None:
+        """Let the task look at a stream that is still open."""
+        if self.call.task is not None and isinstance(self._recording, ModelCall):
+            self.call.task.stream = get_ident(), partial(self._note_if_whole, self._recording, headers, received)
+
+    def _note_if_whole(self, model: ModelCall, headers: Headers, received: Received) -> None:
         with runtime.tasks.lock:  # a sweep may be finishing a stream that was dropped
-            if (
-                isinstance(self._model, ModelCall)
-                and not self.call.ended
-                and (body := received.whole_body()) is not None
-            ):
-                self._model.note(
-                    self._wire.read_reply(
-                        self.call, self._request, WireResponse(200, self._headers, body, received.size)
-                    ),
-                    received.last_ns,
-                )
+            if not self.call.ended and (body := received.whole_body()) is not None:
+                response = WireResponse(200, headers, body, received.size)
+                model.note(self.sent.wire.read_reply(self.call, self.sent.request, response), received.last_ns)
 
-    def _finish(self, reply: Any, error: BaseException | None, end_ns: int) -> None:
+    def finish(self, outcome: Outcome) -> None:
+        status, _, reply, error, _ = outcome
+        wire, size = self.sent.wire, self.sent.size
         # Holding on to a large request costs more than reading it now, unless its content is wanted anyway.
-        if (
-            self._place is not None
-            and error is None
-            and reply is not None
-            and (self._size < _LARGE or self.call.capture)
-        ):
-            streamed = type(reply) is Received
-            # A stream names the reason why it stopped, or repeats its output, in its last events.
-            ending = b"".join(reply.chunks[-4:])[-4096:] if streamed else reply
-            if not any(mark in ending for mark in self._wire.tool_call_marks):
-                size = sum(map(len, reply.chunks)) if streamed else len(reply)
-                if (
-                    size > _LARGE and not streamed and type(self._wire).parse is not WireFormat.parse
-                ):  # it keeps only a part
-                    reply, size = self._wire.parse(reply) or reply, _LARGE
-                runtime.postpone(partial(self._conclude, reply, None, end_ns), self._size + size)
+        if self._place is None or error is not None or status >= 300 or (size >= _LARGE and not self.call.capture):
+            self._conclude(outcome)
+            return
+        if type(reply) is Received:
+            ending, size = b"".join(reply.chunks[-4:])[-4096:], size + reply.size + sum(map(len, reply.chunks))
+        else:
+            ending = reply if type(reply) is bytes else b""
+            if len(ending) > _LARGE and type(wire).parse is not WireFormat.parse and (part := wire.parse(ending)):
+                outcome, ending = outcome._replace(reply=part), ending[:_LARGE]
+            size += len(ending)
+        for mark in wire.tool_call_marks:
+            if mark in ending:
+                self._conclude(outcome)
                 return
-        self._conclude(reply, error, end_ns)
+        runtime.postpone(partial(self._conclude, outcome), size)
 
-    def _conclude(self, reply: Any, error: BaseException | None, end_ns: int) -> None:
+    def _conclude(self, outcome: Outcome) -> None:
         call, said = self.call, None
         if call.ended:
             return
         with contained:
             if self._place is not None:
-                self._model = ModelCall.around(call, *self._read_request(), self._place)
+                self._recording = ModelCall.around(call, *self._read_request(), self._place)
                 self._keep_content()
         with contained:
-            size = len(reply) if type(reply) is bytes else 0
-            if type(received := reply) is Received:
-                reply, error, end_ns = received.outcome(error, end_ns)
-                size = received.size
-                if call.task is not None:
-                    call.task.stream = None
-            body = self._wire.parse(reply) if type(reply) is bytes else reply
-            if reply is not None:
-                response = WireResponse(200, self._headers, fields.as_dict(body), size)
-                said = self._wire.read_reply(call, self._request, response)
-                fields.drop_placeholder_usage(call.op, said)
-            if reply is not None and call.op.status == "success" and not self._wire.is_reply(response):
-                call.op.status, call.op.error_type = "failed", "invalid_response"
-            may_lead = call.parent is None and error is None and self._place is None
-            if may_lead and (query := self._wire.query(self._request)):
-                EmbeddedQuery(call, query, end_ns)
-                return
-        if self._model is not None:
-            self._model.finish(said, error, end_ns)
-        call.end(error, end_ns)
+            if outcome.status >= 300:
+                self._read_refusal(outcome)
+                if isinstance(outcome.error, GeneratorExit):  # its body was dropped unread
+                    outcome = outcome._replace(error=None)
+            else:
+                received = outcome.reply if type(outcome.reply) is Received else None
+                if received is not None:
+                    outcome = self._read_pieces(outcome, received)
+                said = self._read_reply(outcome, received)
+                may_lead = call.parent is None and outcome.error is None and self._place is None
+                if may_lead and (query := self.sent.wire.query(self.sent.request)):
+                    EmbeddedQuery(call, query, outcome.end_ns)
+                    return
+        if self._recording is not None:
+            self._recording.finish(said, outcome.error, outcome.end_ns)
+        call.end(outcome.error, outcome.end_ns)
 
     def _read_request(self) -> tuple[Operation, Prompt | None]:
-        op, prompt = self._wire.read_request(self._request)
-        provider, op.server_address, op.server_port = self._server
+        wire, request, server, _, unread = self.sent
+        op, prompt = wire.read_request(request)
+        provider, op.server_address, op.server_port = server
         op.client, op.provider = True, op.provider or provider
-        if op.request_model is None and (model := self._request.named.get("model")):
+        if op.request_model is None and (model := request.named.get("model")):
             op.request_model, op.name = model, f"{op.name} {model}"
-        if op.stream is None and self._wire.streams(self._request):
+        if op.stream is None and wire.streams(request):
             op.stream = True
+        if unread:
+            op.unread = ("request",)
         return op, prompt
 
     def _keep_content(self) -> None:
         if self.call.capture:
             with contained:
-                self._wire.keep_content(self.call, self._request)
+                self.sent.wire.keep_content(self.call, self.sent.request)
+
+    def _read_pieces(self, outcome: Outcome, received: Received) -> Outcome:
+        """The outcome with a body, and with its error only if that is the call's."""
+        call, op = self.call, self.call.op
+        body, complete = received.outcome()
+        if call.task is not None:
+            call.task.stream = None
+        if received.first_chunk_ns:
+            op.time_to_first_chunk = (received.first_chunk_ns - call.start_ns) / 1e9
+        if received.first_token_ns:
+            op.time_to_first_token = (received.first_token_ns - call.start_ns) / 1e9
+        if received.unread:
+            op.unread = (*(op.unread or ()), "response")
+        if complete:  # the reply had all arrived; what came after is not the call's
+            error = outcome.error if received.exhausted else None
+            return outcome._replace(reply=body, error=error, end_ns=received.last_ns if body else outcome.end_ns)
+        if outcome.error is None and not received.ended:
+            op.status = "cancelled"
+        elif outcome.error is None:
+            op.status, op.error_type = "failed", "incomplete_stream" if received.began else "invalid_response"
+        return outcome._replace(reply=body)
+
+    def _read_reply(self, outcome: Outcome, received: Received | None) -> Any:
+        """With an error, such as a reply that does not fit its schema, the tokens were still billed."""
+        (wire, request, *_), op = self.sent, self.call.op
+        if (response := response_of(outcome, wire.parse, received)) is None:
+            return None
+        said = wire.read_reply(self.call, request, response)
+        if op.type == "llm_call":
+            fields.drop_placeholder_usage(op, said)
+        if op.status == "success" and not wire.fetches and not wire.is_reply(response):
+            op.status, op.error_type = "failed", "invalid_response"
+        all_came = op.stream and op.status == "success" and received is not None and received.ended
+        if all_came and op.input_tokens is None and not op.unread and request.path.endswith("/completions"):
+            warn_once(_NO_USAGE, _NO_USAGE)
+        return said
+
+    def _read_refusal(self, outcome: Outcome) -> None:
+        op, reply = self.call.op, outcome.reply
+        data = reply.outcome()[0] if type(reply) is Received else reply
+        body = loads(data) if type(data) is bytes else data
+        body = fields.as_dict(body[0] if type(body) is list and body else body)
+        op.status, op.http_status = "failed", outcome.status
+        op.error_type = str(outcome.status)  # as for any HTTP client, unless an exception says more
+        op.error_code = self.sent.wire.error_code(WireResponse(outcome.status, outcome.headers, body, 0))
+        if self.call.capture and (error := body.get("error") or body.get("message") or body.get("detail")):
+            op.error_message = str(fields.as_dict(error).get("message") or error)
+
+
+def response_of(outcome: Outcome, parse: Callable[[bytes], Any], received: Received | None) -> WireResponse | None:
+    body = outcome.reply
+    if body is None:
+        return None
+    size = received.size if received is not None else len(body) if type(body) is bytes else 0
+    parsed = parse(body) if type(body) is bytes else body
+    return WireResponse(outcome.status, outcome.headers, fields.as_dict(parsed), size)
+
+
+class Fetch:
+    """A request for the outcome of an earlier call. Most are polls, so only the reply tells whether it has a span."""
+
+    def __init__(self, sent: Sent, context: Context) -> None:
+        self.sent, self._context = sent, context
+
+    def finish(self, outcome: Outcome) -> None:
+        received = outcome.reply if type(outcome.reply) is Received else None
+        if received is not None:
+            outcome = outcome._replace(reply=received.outcome()[0])
+        response = response_of(outcome, self.sent.wire.parse, received) if outcome.status < 300 else None
+        if response is not None and driver.is_active() and self.sent.wire.is_reply(response):
+            with driver.Attached(self._context):
+                Exchange(self.sent, self._context).finish(Outcome(200, outcome.headers, response.body, None, time_ns()))

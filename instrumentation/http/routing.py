@@ -1,45 +1,55 @@
 """Finds the wire formats that have a route for a method and a path."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from urllib.parse import unquote
 
 from spanloom.instrumentation.formats.base import WireFormat
 
 Routed = tuple[WireFormat, dict[str, str]]
 """A format, and what stood for the names in its route."""
-_NAME = re.compile(r"\\\{(\w+)\\\}")
 
 
 class Router:
     """Every request of the application comes here, so one that is no model call costs two look-ups in a dict."""
 
     def __init__(self, formats: Iterable[WireFormat]) -> None:
-        self._routes: dict[str, list[tuple[str, str, WireFormat]]] = {}
+        self._routes: dict[str, list[_Route]] = {}
         for wire in formats:
-            for route in wire.routes:
-                method, template = route.split()
-                folder, _, last = template.rpartition("/")
+            for line in wire.routes:
+                folder, _, last = line.rpartition("/")
                 word = folder.rpartition("/")[2] + "/" if last.endswith("}") else last.rpartition(":")[2]
-                self._routes.setdefault(word, []).append((method, template, wire))
+                self._routes.setdefault(word, []).append(_Route(line, wire))
 
-    def find(self, method: str, path: str) -> list[Routed]:
-        """The path is as it is sent, without the query."""
-        folder, _, last = path.rstrip("/").rpartition("/")
+    def find(self, method: str, path: str) -> Sequence[Routed]:
+        """The path is as it is sent, without the query. A whole URL will do."""
+        path = path.rstrip("/")
+        folder, _, last = path.rpartition("/")
         routes = self._routes.get(last.rpartition(":")[2]) or self._routes.get(folder.rpartition("/")[2] + "/")
         if routes is None:
-            return []
-        path, found = path.rstrip("/"), []
-        for wanted, template, wire in routes:
-            if wanted == method and (named := _match(template, path)) is not None:
-                found.append((wire, named))
-        return found
+            return ()
+        return [
+            (route.wire, named)
+            for route in routes
+            if route.start in path and route.method == method and (named := route.match(path)) is not None
+        ]
 
 
-def _match(template: str, path: str) -> dict[str, str] | None:
-    if "{" not in template:
-        return {} if path.endswith(template) else None
-    # A name may hold slashes, as an ARN does, unless it ends the path.
-    pattern = _NAME.sub(r"(?P<\1>.+)", re.escape(template))
-    match = re.fullmatch(".*" + re.sub(r"\.\+\)$", "[^/]+)", pattern), path)
-    return {name: unquote(value) for name, value in match.groupdict().items()} if match else None
+class _Route:
+    def __init__(self, line: str, wire: WireFormat) -> None:
+        self.method, self._template = line.split()
+        self.start, self._has_names, _ = self._template.partition("{")
+        self.wire = wire
+
+    def match(self, path: str) -> dict[str, str] | None:
+        if not self._has_names:
+            return {} if path.endswith(self.start) else None
+        found = self._pattern.fullmatch(path)
+        return {name: unquote(value) for name, value in found.groupdict().items()} if found else None
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        """A name may hold slashes, as an ARN does, unless it ends the path."""
+        pattern = re.sub(r"\\\{(\w+)\\\}$", r"(?P<\1>[^/]+)", re.escape(self._template))
+        return re.compile(".*" + re.sub(r"\\\{(\w+)\\\}", r"(?P<\1>.+)", pattern))

@@ -3,7 +3,6 @@
 import re
 from typing import Any
 
-from spanloom import settings
 from spanloom.instrumentation.formats.fields import as_dict, dicts
 from spanloom.instrumentation.http.sse import events
 
@@ -12,12 +11,12 @@ _USAGE = re.compile(rb'"usage"\s*:\s*\{')
 _LONGEST = 2**14  # bytes; an event that grows past this is not that chunk
 
 
-def ask(options: Any, provider: str) -> "WithoutUsage | None":
+def ask(options: Any, host: str) -> "WithoutUsage | None":
     body = options.json_data
-    if not settings.current().stream_usage or not options.url.endswith("/completions"):
+    if not (options.url.endswith("/completions") and as_dict(body).get("stream")):
         return None
     own, extra = as_dict(body.get("stream_options")), options.extra_json or {}
-    if "include_usage" in own or "include_usage" in as_dict(extra.get("stream_options")) or provider == "openrouter":
+    if "include_usage" in own or "include_usage" in as_dict(extra.get("stream_options")) or host == "openrouter.ai":
         return None  # the application has made its own choice, or gets the chunk unasked
     options.json_data = {**body, "stream_options": {**own, "include_usage": True}}
     return WithoutUsage()

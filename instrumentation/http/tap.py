@@ -1,162 +1,100 @@
-"""The one stream tap. It watches the bytes that the application reads from a response, beneath every SDK helper.
+"""Tells the model calls among an HTTP client's requests."""
 
-The application keeps the SDK's own objects. The tap holds a span but no context, and finishes exactly once: at the
-stream's end, on an error, when the response is closed or collected, or when the process exits.
-"""
-
-import weakref
-from collections.abc import AsyncGenerator, Callable, Iterator
-from functools import partial
-from itertools import chain, islice
-from time import time_ns
+from collections.abc import Sequence
 from typing import Any
+from urllib.parse import urlsplit
 
-from spanloom.core.guard import contained
-from spanloom.instrumentation.http.received import Received
-from spanloom.runtime import runtime
+from opentelemetry.context import get_current
 
-_BATCH = 2048  # chunks that are kept before they are parsed
-_HOOKS = ("iter_bytes", "aiter_bytes", "close", "aclose", "__getstate__")
-Finish = Callable[[Received, BaseException | None, int], None]
-Sieve = Callable[[bytes | None], bytes]
-"""Gives what the application may see of each chunk, and for None what it still holds at the end."""
+from spanloom.core.bounded import Recent
+from spanloom.instrumentation import driver
+from spanloom.instrumentation.formats.base import Headers, WireFormat, WireRequest
+from spanloom.instrumentation.formats.table import FORMATS
+from spanloom.instrumentation.http.attempts import Attempt, SdkCall, Seam, current_sdk_call
+from spanloom.instrumentation.http.bodies import read_body
+from spanloom.instrumentation.http.exchange import Exchange, Fetch, Sent, Server
+from spanloom.instrumentation.http.routing import Routed, Router
+from spanloom.semconv.providers import provider_at
+
+Address = tuple[str, str | None, int | None, str, str | None]
+"""Scheme, host, port, path and query."""
+_PORTS = {"https": 443, "http": 80}
+
+
+def address_of(url: str) -> Address:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port, parts.path, parts.query
 
 
 class Tap:
-    def __init__(self, response: Any, received: Received, finish: Finish, sieve: Sieve | None = None) -> None:
-        self._finish: Finish | None = finish
-        self._response = response
-        self._received = received
-        self._reader: Any = None
-        kind: Any = type(response)
+    """On one HTTP client. Its seam asks `find` about every request, and `begin` about those that have a route."""
 
-        def iter_bytes(*args: Any, **kwargs: Any) -> Iterator[bytes]:
-            chunks = self._read(kind.iter_bytes(response, *args, **kwargs))
-            return chunks if sieve is None else _sieved(chunks, sieve)
+    def __init__(self, seam: Seam) -> None:
+        self.find = Router(FORMATS).find
+        self._seam = seam
+        self._providers: Recent[tuple[str | None, int | None], str] = Recent(256)
 
-        def aiter_bytes(*args: Any, **kwargs: Any) -> AsyncGenerator[bytes, None]:
-            self._reader = kind.aiter_bytes(response, *args, **kwargs)
-            return _AsyncReader(self, self._reader) if sieve is None else _SievedReader(self, self._reader, sieve)
+    def find_url(self, method: str, url: str) -> Sequence[Routed]:
+        return self.find(method, url.partition("?")[0].partition("#")[0])
 
-        def close() -> Any:
-            self._closing()
-            return kind.close(response)
+    def begin(self, routed: Sequence[Routed], address: Address, headers: Headers, content: Any) -> Attempt | None:
+        """`content` is what `read_body` takes. None if this is no model call, or one that is already being read."""
+        context, sdk = get_current(), current_sdk_call.get()
+        above: Any = context.get(driver.CALL_KEY)
+        if sdk is not None and not sdk.is_open:
+            sdk = None
+        if sdk is not None and sdk.muted:
+            return None
+        is_inner = above is not None and type(above.owner) is Exchange and above.owner.sending
+        if is_inner and (sdk is None or sdk.call_above is not above):
+            return None
+        if (sent := self._accepted(routed, address, headers, content, sdk)) is None:
+            return None
+        if sent.wire.fetches:
+            return Attempt(Fetch(sent, context), self._seam, None)
+        holder = sdk and (sdk.outermost or sdk)
+        if holder is None or not holder.is_open:
+            return Attempt(Exchange(sent, context), self._seam, None)
+        holder.hold(attempt := Attempt(holder.exchange_for(sent, context), self._seam, sdk))
+        return attempt
 
-        def aclose() -> Any:
-            self._closing()
-            return kind.aclose(response)
-
-        def state() -> Any:
-            """A copy or a pickle of the response has no tap."""
-            return {name: value for name, value in kind.__getstate__(response).items() if name not in _HOOKS}
-
-        response.__dict__.update(
-            iter_bytes=iter_bytes, aiter_bytes=aiter_bytes, close=close, aclose=aclose, __getstate__=state
-        )
-        self._alive: weakref.ref[Any] = weakref.ref(self, runtime.streams.forget)
-        runtime.streams[self._alive] = None
-
-    def _read(self, reader: Iterator[bytes]) -> Iterator[bytes]:
-        self._reader, received = reader, self._received
-        keep, stamp = received.chunks.append, received.times.append
-        try:
-            for first in reader:
-                if received.chunks and self._finish is not None:
-                    received.digest()
-                for chunk in chain((first,), islice(reader, _BATCH)):  # the least work for each chunk
-                    stamp(time_ns())
-                    keep(chunk)
-                    yield chunk
-        except BaseException as error:
-            self.end(error)
-            raise
-        self.end(exhausted=True)
-
-    def _closing(self) -> None:
-        # The HTTP client closes a response from inside the read that ends or fails; that read says which it was.
-        reader, response = self._reader, self._response
-        if response is not None and not (getattr(reader, "gi_running", False) or getattr(reader, "ag_running", False)):
-            self.end(exhausted=reader is None and response.is_stream_consumed and not response.is_closed)
-
-    def end(self, error: BaseException | None = None, exhausted: bool = False, end_ns: int = 0) -> None:
-        finish, self._finish = self._finish, None
-        if finish is not None:
-            with contained:
-                runtime.streams.forget(self._alive)
-                for hook in _HOOKS:
-                    self._response.__dict__.pop(hook, None)
-                received = self._received
-                received.exhausted, received.watched = exhausted, self._reader is not None
-                self._reader = self._response = None
-                if self._alive() is not None:
-                    finish(received, error, end_ns or time_ns())
-                else:  # the garbage collector is ending it, long after it was last read
-                    job = partial(finish, received, error or GeneratorExit(), received.last_read_ns)
-                    runtime.postpone(job, sum(map(len, received.chunks)), in_finaliser=True)
-
-    def abandon(self) -> None:
-        """End it at the moment when it was last read."""
-        if self._finish is not None:
-            self.end(end_ns=self._received.last_read_ns)
-
-    __del__ = abandon
-
-    def disown(self) -> None:
-        self._finish = None
+    def _accepted(
+        self, routed: Sequence[Routed], address: Address, headers: Headers, content: Any, sdk: SdkCall | None
+    ) -> Sent | None:
+        scheme, host, port, path, query = address
+        known = sdk.body if sdk is not None and path.endswith(sdk.path) else None
+        body = known or read_body(content, headers)
+        if (provider := self._providers.get((host, port))) is None:
+            provider = self._providers.put((host, port), provider_at(host or "", port) or "")
+        for wire, named in routed:
+            if body is not None and wire.accepts(request := WireRequest(path, named, headers, body)):
+                break
+        else:
+            # A call that is malformed, or cannot be read, is still one where more than its body says so.
+            request = WireRequest(path, routed[0][1], headers, body or {})
+            providers = provider, sdk and sdk.provider
+            if (body is not None and "model" not in body) or (sure := _sure(routed, request, providers, body)) is None:
+                return None
+            wire, request.named = sure
+        server = Server(_provider(wire, provider, query, sdk), host or None, port or _PORTS.get(scheme))
+        size = len(content) if isinstance(content, bytes | str) else 0
+        return Sent(wire, request, server, size, body is None)
 
 
-class _AsyncReader(AsyncGenerator[bytes, None]):
-    """Not an async generator itself: the event loop would try to close it and the one inside at the same time."""
-
-    def __init__(self, tap: Tap, reader: AsyncGenerator[bytes, None]) -> None:
-        self._tap = tap
-        self._reader = reader
-
-    async def asend(self, value: None = None) -> bytes:
-        tap = self._tap
-        try:
-            chunk = await self._reader.__anext__()
-        except StopAsyncIteration:
-            tap.end(exhausted=True)
-            raise
-        except BaseException as error:
-            tap.end(error)
-            raise
-        if tap._finish is not None:
-            received = tap._received
-            if len(received.chunks) >= _BATCH:
-                received.digest()
-            received.times.append(time_ns())
-            received.chunks.append(chunk)
-        return chunk
-
-    __anext__ = asend
-
-    def athrow(self, *error: Any) -> Any:
-        self._tap.end()
-        return self._reader.athrow(*error)
-
-    def aclose(self) -> Any:
-        self._tap.end()
-        return self._reader.aclose()
+def _sure(routed: Sequence[Routed], request: WireRequest, providers: Sequence[object], body: object) -> Routed | None:
+    for each in routed:
+        if each[0].provider in providers:
+            return each
+    path, named = request.path, request.named
+    unmistakable = path.endswith("/chat/completions") or "model" in named or "anthropic-version" in request.headers
+    return routed[0] if body is None and unmistakable else None
 
 
-def _sieved(chunks: Iterator[bytes], sieve: Sieve) -> Iterator[bytes]:
-    yield from filter(None, map(sieve, chain(chunks, (None,))))
-
-
-class _SievedReader(_AsyncReader):
-    def __init__(self, tap: Tap, reader: AsyncGenerator[bytes, None], sieve: Sieve) -> None:
-        super().__init__(tap, reader)
-        self._sieve = sieve
-
-    async def asend(self, value: None = None) -> bytes:
-        try:
-            while not (passed := self._sieve(await super().asend())):
-                pass
-        except StopAsyncIteration:
-            if not (passed := self._sieve(None)):
-                raise
-        return passed
-
-    __anext__ = asend
+def _provider(wire: WireFormat, at_host: str, query: str | None, sdk: SdkCall | None) -> str:
+    if wire.provider == "anthropic" and at_host.startswith("azure."):
+        return wire.provider  # Foundry sells Claude at Anthropic's prices
+    if at_host or wire.provider != "openai":
+        return at_host or wire.provider
+    if query and "api-version=" in query:
+        return "azure.ai.openai"
+    return (sdk and sdk.provider) or wire.provider
