@@ -106,7 +106,7 @@ class Attempt(Watch):
             received.add(content)
             self._arrived(received, None, time_ns())
             return
-        reading = Reading(received, self._arrived)
+        reading = Reading(received, self._arrived, self._headers)
         self._reading = reading.alive
         self._seam.watch(response, reading, sieve)
         if streamed and type(self.exchange) is Exchange:

@@ -5,32 +5,54 @@ body's end, on an error, when the response is closed or collected, or when the p
 """
 
 import weakref
+import zlib
 from collections.abc import Callable
 from functools import partial
 from time import time_ns
 from typing import Any
 
 from spanloom.core.guard import contained
+from spanloom.instrumentation.formats.base import Headers
 from spanloom.instrumentation.http.received import Received
 from spanloom.runtime import runtime
 
 Finish = Callable[[Received, BaseException | None, int], None]
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+_STEP = 2**18  # bytes
 
 
 class Reading:
     """Only the response refers to it, so that it is collected with the response."""
 
     _is_collected = False
+    _inflater: Any = None
 
-    def __init__(self, received: Received, finish: Finish) -> None:
+    def __init__(self, received: Received, finish: Finish, headers: Headers) -> None:
         self._finish: Finish | None = finish
         self.received = received
+        self.is_compressed = headers.get("content-encoding", "identity") != "identity"
         self.alive: weakref.ref[Any] = weakref.ref(self, runtime.streams.forget)
         runtime.streams[self.alive] = None
 
     def take(self, chunk: bytes) -> None:
         if self._finish is not None:
             self.received.add(chunk)
+
+    def take_raw(self, chunk: bytes) -> None:
+        """Bytes as they were sent, which is how a proxy reads them. Of compressions, it knows gzip and deflate."""
+        if not self.is_compressed:
+            self.take(chunk)
+            return
+        self._inflater = inflater = self._inflater or zlib.decompressobj(_GZIP_OR_ZLIB)
+        try:
+            while (
+                self._finish is not None and not self.received.unread and (piece := inflater.decompress(chunk, _STEP))
+            ):
+                self.received.whole = False  # what the application holds may be a thousandth of it
+                self.take(piece)
+                chunk = inflater.unconsumed_tail
+        except zlib.error:
+            self.received.unread = True
 
     def end(self, error: BaseException | None = None, exhausted: bool = False, end_ns: int = 0) -> None:
         finish, self._finish = self._finish, None

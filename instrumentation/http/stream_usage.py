@@ -19,6 +19,8 @@ def ask(options: Any, host: str) -> "WithoutUsage | None":
     if "include_usage" in own or "include_usage" in as_dict(extra.get("stream_options")) or host == "openrouter.ai":
         return None  # the application has made its own choice, or gets the chunk unasked
     options.json_data = {**body, "stream_options": {**own, "include_usage": True}}
+    # The chunk could not be taken out of compressed bytes, which an application may read as they are.
+    options.headers = {"Accept-Encoding": "identity", **(options.headers or {})}
     return WithoutUsage()
 
 

@@ -48,6 +48,15 @@ def whole(api):
         return choices_in(reply.text().splitlines())
 
 
+def undecoded(api):
+    return choices_in(b"".join(api.create(**ASK, stream=True).response.iter_raw()).decode().splitlines())
+
+
+async def async_undecoded(api):
+    response = (await api.create(**ASK, stream=True)).response
+    return choices_in(b"".join([piece async for piece in response.aiter_raw()]).decode().splitlines())
+
+
 async def async_plain(api):
     return [chunk.choices async for chunk in await api.create(**ASK, stream=True)]
 
@@ -71,14 +80,18 @@ async def async_lines(api):
         return choices_in([line async for line in reply.iter_lines()])
 
 
+SYNC = [plain, helper, raw, lines, whole, undecoded]
+
+
 @pytest.mark.parametrize(
-    "style", [plain, helper, raw, lines, whole, async_plain, async_helper, async_raw, async_lines, async_whole]
+    "style", [*SYNC, async_plain, async_helper, async_raw, async_lines, async_whole, async_undecoded]
 )
 def test_the_chunk_is_counted_and_not_passed_on(spans, provider, style):
     asynchronous = style.__name__.startswith("async")
     seen = style(openai_client(provider, asynchronous).chat.completions)
     assert list(map(len, asyncio.run(seen) if asynchronous else seen)) == [1, 1, 1, 1]
     assert provider.requests[0].json["stream_options"] == {"include_usage": True}
+    assert provider.requests[0].headers["accept-encoding"] == "identity"
     (span,) = spans.of_type("llm_call")
     assert (span.attributes[A.INPUT_TOKENS], span.attributes[A.STATUS]) == (USAGE.input, "success")
 

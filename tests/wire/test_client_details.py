@@ -7,7 +7,9 @@ import io
 import json
 import tracemalloc
 import warnings
+import zlib
 from dataclasses import replace
+from itertools import islice
 
 import aiohttp
 import boto3
@@ -116,7 +118,7 @@ def test_aiohttp_s_options(spans, provider, url):
         gc.collect()
     assert not [each for each in said if "never awaited" in str(each.message)]
     first, second = (span.attributes for span in spans.all())
-    assert (first[A.STATUS], first[A.UNREAD], first[A.USAGE_MISSING]) == ("success", ("response",), True)
+    assert (first[A.STATUS], first[A.OUTPUT_TOKENS]) == ("success", 5)
     assert (second[A.ERROR_TYPE], second[A.HTTP_STATUS]) == ("ClientResponseError", 429)
 
 
@@ -136,6 +138,32 @@ def test_requests_ways(spans, provider, url, way):
     provider.queue(chat_stream())
     assert "[DONE]" in str(REQUESTS[way](url))
     assert tokens(spans) == [5]
+
+
+def raw_from_httpx(url):
+    with httpx.stream("POST", url, json=STREAM) as response:
+        return b"".join(response.iter_raw())
+
+
+@pytest.mark.parametrize("read", [raw_from_httpx, REQUESTS["raw"]])
+@pytest.mark.parametrize(
+    ("encoding", "pack"), [("identity", bytes), ("gzip", gzip.compress), ("deflate", zlib.compress)]
+)
+def test_a_proxy_that_passes_the_bytes_on_undecoded(spans, provider, url, read, encoding, pack):
+    data = pack("".join(chat_stream().body).encode())
+    provider.queue(Reply([data[:99], data[99:]], headers={"content-encoding": encoding}))
+    assert read(url) == data
+    assert tokens(spans) == [5]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "data"), [("br", b"\x8b\x02\x80"), ("gzip", gzip.compress(b"{" * 2**22))], ids=["br", "bomb"]
+)
+def test_undecoded_bytes_that_cannot_be_read(spans, provider, url, monkeypatch, encoding, data):
+    monkeypatch.setattr(received, "MOST_KEPT", 2**20)
+    provider.queue(Reply(data, headers={"content-encoding": encoding}))
+    assert REQUESTS["raw"](url) == data
+    assert (spans.all()[0].attributes[A.STATUS], spans.all()[0].attributes[A.UNREAD]) == ("success", ("response",))
 
 
 def test_a_response_of_requests_keeps_its_kind_and_closes_when_dropped(spans, provider, url):
@@ -180,10 +208,11 @@ def test_an_endless_stream_takes_bounded_memory(spans, monkeypatch, piece):
     with httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200, content=pieces))) as client:
         tracemalloc.start()
         with client.stream("POST", "http://127.0.0.1/v1/chat/completions", json=STREAM) as response:
-            size = sum(map(len, response.iter_bytes()))
-        peak = tracemalloc.get_traced_memory()[1]
+            size = sum(map(len, islice(chunks := response.iter_bytes(), 2999)))
+            held, peak = tracemalloc.get_traced_memory()
+            list(chunks)
         tracemalloc.stop()
-    assert peak < 8 * 2**20 < size / 3
+    assert held < 3 * 2**20 and peak < size / 2  # parsing a batch takes room for a moment
     assert spans.all()[0].attributes[A.UNREAD] == ("response",)
 
 

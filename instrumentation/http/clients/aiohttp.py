@@ -54,11 +54,9 @@ class AiohttpSeam:
         return content if type(content := response._body) is bytes else None
 
     def watch(self, response: Any, reading: Reading, sieve: Sieve | None) -> None:
-        is_encoded = response.headers.get("content-encoding", "identity") != "identity"
         # The parser counts compressed bytes apart only if it decompresses them.
-        is_compressed = is_encoded and getattr(response.content, "total_compressed_bytes", 0) is None
-        reading.received.unread = is_compressed
-        response.content = _Content(response.content, reading, is_compressed)
+        reading.is_compressed &= getattr(response.content, "total_compressed_bytes", 0) is None
+        response.content = _Content(response.content, reading)
 
 
 def _in_session(method: str, session: Any, /, url: Any, **_: Any) -> tuple[Any, Any, Any]:
@@ -119,9 +117,9 @@ def _iterates(name: str) -> Function:
 class _Content(ObjectProxy):  # type: ignore[type-arg]
     """Stands for a response's `StreamReader`, which has no room for hooks."""
 
-    def __init__(self, reader: Any, reading: Reading, is_compressed: bool) -> None:
+    def __init__(self, reader: Any, reading: Reading) -> None:
         super().__init__(reader)
-        self._self_reading, self._self_is_compressed = reading, is_compressed
+        self._self_reading = reading
 
     readany, readline, readuntil = _reads("readany"), _reads("readline"), _reads("readuntil")
     readexactly, readchunk = _reads("readexactly"), _reads("readchunk")
@@ -149,8 +147,8 @@ class _Content(ObjectProxy):  # type: ignore[type-arg]
 
     def _self_take(self, result: Any) -> Any:
         reading, data = self._self_reading, result[0] if type(result) is tuple else result
-        if data and not self._self_is_compressed:
-            reading.take(data)
+        if data:
+            reading.take_raw(data)
         if self.__wrapped__.at_eof():
             reading.end(exhausted=True)
         return result

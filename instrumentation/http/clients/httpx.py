@@ -1,6 +1,6 @@
 """httpx, and its fork httpx2."""
 
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -11,7 +11,8 @@ from spanloom.instrumentation.http.bodies import form_file
 from spanloom.instrumentation.http.reading import Reading
 from spanloom.instrumentation.http.tap import Tap
 
-_HOOKS = ("iter_bytes", "aiter_bytes", "read", "aread", "close", "aclose", "__getstate__")
+_HOOKS = ("iter_bytes", "aiter_bytes", "iter_raw", "aiter_raw", "read", "aread", "close", "aclose", "__getstate__")
+_Take = Callable[[bytes], None]
 
 
 class HttpxSeam:
@@ -60,12 +61,20 @@ class _Hooks:
         self._reader: Any = None
 
     def iter_bytes(self, *args: Any, **kwargs: Any) -> Iterator[bytes]:
-        chunks = self._watched(self._kind.iter_bytes(self._response, *args, **kwargs))
-        return chunks if self._sieve is None else _sieved(chunks, self._sieve)
+        return _sieved(
+            self._watched(self._kind.iter_bytes(self._response, *args, **kwargs), self.reading.take), self._sieve
+        )
 
     def aiter_bytes(self, *args: Any, **kwargs: Any) -> AsyncGenerator[bytes, None]:
-        self._reader = reader = self._kind.aiter_bytes(self._response, *args, **kwargs)
-        return _AsyncReader(self, reader) if self._sieve is None else _SievedReader(self, reader, self._sieve)
+        return self._async(self._kind.aiter_bytes(self._response, *args, **kwargs), self.reading.take, self._sieve)
+
+    def iter_raw(self, *args: Any, **kwargs: Any) -> Any:
+        reader = self._kind.iter_raw(self._response, *args, **kwargs)
+        return reader if self._is_reading else _sieved(self._watched(reader, self.reading.take_raw), self._raw_sieve)
+
+    def aiter_raw(self, *args: Any, **kwargs: Any) -> Any:
+        reader = self._kind.aiter_raw(self._response, *args, **kwargs)
+        return reader if self._is_reading else self._async(reader, self.reading.take_raw, self._raw_sieve)
 
     def read(self) -> Any:
         self.reading.received.whole = True
@@ -93,8 +102,21 @@ class _Hooks:
             self._response.__dict__.pop(name, None)
         self.reading.end(error, exhausted)
 
-    def _watched(self, reader: Iterator[bytes]) -> Iterator[bytes]:
-        self._reader, take = reader, self.reading.take
+    @property
+    def _is_reading(self) -> bool:
+        """Whether the caller is the client itself, from inside a read that is watched."""
+        return getattr(self._reader, "gi_running", False) or getattr(self._reader, "ag_running", False)
+
+    @property
+    def _raw_sieve(self) -> Sieve | None:
+        return None if self.reading.is_compressed else self._sieve
+
+    def _async(self, reader: Any, take: _Take, sieve: Sieve | None) -> AsyncGenerator[bytes, None]:
+        self._reader = reader
+        return _AsyncReader(self, reader, take) if sieve is None else _SievedReader(self, reader, take, sieve)
+
+    def _watched(self, reader: Iterator[bytes], take: _Take) -> Iterator[bytes]:
+        self._reader = reader
         try:
             for chunk in reader:
                 take(chunk)
@@ -106,18 +128,15 @@ class _Hooks:
 
     def _closing(self) -> None:
         # The client closes a response from inside the read that ends or fails; that read says which it was.
-        reader, response = self._reader, self._response
-        if not (getattr(reader, "gi_running", False) or getattr(reader, "ag_running", False)):
-            read_raw = reader is None and response.is_stream_consumed and not response.is_closed
-            self.reading.received.unread |= read_raw
-            self.end(exhausted=read_raw)
+        if not self._is_reading:
+            self.end()
 
 
 class _AsyncReader(AsyncGenerator[bytes, None]):
     """Not an async generator itself: the event loop would try to close it and the one inside at the same time."""
 
-    def __init__(self, hooks: _Hooks, reader: AsyncGenerator[bytes, None]) -> None:
-        self._hooks, self._reader, self._take = hooks, reader, hooks.reading.take
+    def __init__(self, hooks: _Hooks, reader: AsyncGenerator[bytes, None], take: _Take) -> None:
+        self._hooks, self._reader, self._take = hooks, reader, take
 
     async def asend(self, value: None = None) -> bytes:
         try:
@@ -142,13 +161,13 @@ class _AsyncReader(AsyncGenerator[bytes, None]):
         return self._reader.aclose()
 
 
-def _sieved(chunks: Iterator[bytes], sieve: Sieve) -> Iterator[bytes]:
-    yield from filter(None, map(sieve, chain(chunks, (None,))))
+def _sieved(chunks: Iterator[bytes], sieve: Sieve | None) -> Iterator[bytes]:
+    return chunks if sieve is None else (passed for passed in map(sieve, chain(chunks, (None,))) if passed)
 
 
 class _SievedReader(_AsyncReader):
-    def __init__(self, hooks: _Hooks, reader: AsyncGenerator[bytes, None], sieve: Sieve) -> None:
-        super().__init__(hooks, reader)
+    def __init__(self, hooks: _Hooks, reader: AsyncGenerator[bytes, None], take: _Take, sieve: Sieve) -> None:
+        super().__init__(hooks, reader, take)
         self._sieve = sieve
 
     async def asend(self, value: None = None) -> bytes:

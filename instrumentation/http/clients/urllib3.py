@@ -23,15 +23,15 @@ class Urllib3Seam:
 
     def watch(self, response: Any, reading: Reading, sieve: Sieve | None) -> None:
         kind = _Streamed if hasattr(response.raw, "stream") else _Raw  # an adapter may give a plain file
-        response.raw = kind(response.raw, reading, response.headers.get("content-encoding", "identity") != "identity")
+        response.raw = kind(response.raw, reading)
 
 
 class _Raw(ObjectProxy):  # type: ignore[type-arg]
     """A proxy, since hooks on the object itself would form a cycle, and keep a dropped response's socket open."""
 
-    def __init__(self, raw: Any, reading: Reading, is_compressed: bool) -> None:
+    def __init__(self, raw: Any, reading: Reading) -> None:
         super().__init__(raw)
-        self._self_reading, self._self_is_compressed = reading, is_compressed
+        self._self_reading = reading
 
     def read(self, amt: int | None = None, *args: Any, **kwargs: Any) -> Any:
         self._self_reading.received.whole = amt is None or amt < 0
@@ -73,10 +73,11 @@ class _Raw(ObjectProxy):  # type: ignore[type-arg]
         except BaseException as error:
             self._self_reading.end(error)
             raise
+        reading = self._self_reading
+        is_last = reading.received.whole or (amt and not data)
         self._self_take(data, args[0] if args else kwargs.get("decode_content"))
-        is_last = self._self_reading.received.whole or (amt and not data)
-        if is_last or (getattr(self.__wrapped__, "length_remaining", None) == 0 and not self._self_is_compressed):
-            self._self_reading.end(exhausted=True)
+        if is_last or (getattr(self.__wrapped__, "length_remaining", None) == 0 and not reading.is_compressed):
+            reading.end(exhausted=True)
         return data
 
     def _self_watched(self, chunks: Iterator[bytes], decoded: bool | None) -> Iterator[bytes]:
@@ -90,10 +91,11 @@ class _Raw(ObjectProxy):  # type: ignore[type-arg]
         self._self_reading.end(exhausted=True)
 
     def _self_take(self, data: bytes, decoded: bool | None) -> None:
-        if self._self_is_compressed and not (self.decode_content if decoded is None else decoded):
-            self._self_reading.received.unread = True
+        reading = self._self_reading
+        if reading.is_compressed and not (getattr(self, "decode_content", False) if decoded is None else decoded):
+            reading.take_raw(data)
         elif data:
-            self._self_reading.take(data)
+            reading.take(data)
 
 
 class _Streamed(_Raw):
