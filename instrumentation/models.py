@@ -27,7 +27,13 @@ class ModelCall:
     _noted = False
 
     def __init__(
-        self, op: Operation, prompt: Prompt | None, context: Context | None = None, *, ids: Ids | None = None
+        self,
+        op: Operation,
+        prompt: Prompt | None,
+        context: Context | None = None,
+        *,
+        ids: Ids | None = None,
+        start_ns: int = 0,
     ) -> None:
         context = get_current() if context is None else context
         self.claimed = False
@@ -36,8 +42,8 @@ class ModelCall:
         self._loop: Loop | None = None
         if prompt is not None:
             with contained:
-                self._loop, context = join(op, prompt, context, ids)
-        self.call = call = driver.start(op, context, ids=ids)
+                self._loop, context = join(op, prompt, context, ids, start_ns or time_ns())
+        self.call = call = driver.start(op, context, ids=ids, start_ns=start_ns)
         call.owner = self
         _count_once(call.parent)
         if prompt is not None:
@@ -48,7 +54,7 @@ class ModelCall:
                     _observe(call.task, call, prompt, settled=self._loop is not None)
 
     @classmethod
-    def for_request(cls, op: Operation, prompt: Prompt | None, ids: Ids | None) -> "ModelCall":
+    def for_request(cls, op: Operation, prompt: Prompt | None, ids: Ids | None, start_ns: int = 0) -> "ModelCall":
         """For an SDK's adapter: takes over the span of a framework that is making this request, or starts one."""
         context = get_current()
         outer = driver.call_in(context) if context else None
@@ -61,7 +67,7 @@ class ModelCall:
                 return model
             if outer.parent is not None:  # a further request of the same framework call is its sibling
                 context = outer.parent.context
-        model = cls(op, prompt, context, ids=ids)
+        model = cls(op, prompt, context, ids=ids, start_ns=start_ns)
         model.claimed = True
         return model
 

@@ -28,6 +28,8 @@ class WireRequest:
     headers: Headers
     body: Json
     """Empty if there is none, or it cannot be read. In a form, a file is `{"mime_type": ..., "size": ...}`."""
+    sent_ns: int = 0
+    """When it was sent, if its span is opened only after the reply."""
 
     def sent_by(self, *libraries: str) -> bool:
         """Whether the user agent names one of these, which are in lower case."""
@@ -113,7 +115,7 @@ class WireFormat:
 
     def start(self, op: Operation, prompt: Prompt | None, request: WireRequest) -> Recording:
         """Open the span of a request that does not stand alone. A rerank, for one, is no model call."""
-        return ModelCall.for_request(op, prompt, self.ids(request))
+        return ModelCall.for_request(op, prompt, self.ids(request), request.sent_ns)
 
     def streams(self, request: WireRequest) -> bool:
         return bool(request.body.get("stream"))

@@ -31,8 +31,9 @@ class _Ranking(Reply):
 
 
 class _Reranking:
-    def __init__(self, op: Operation, query: Any) -> None:
+    def __init__(self, op: Operation, query: Any, start_ns: int) -> None:
         known = {name: value for name, value in vars(op).items() if name not in ("type", "name")}
+        known["start_ns"] = start_ns
         self._retrieval = Retrieval(op.request_model or "rerank", query if type(query) is str else None, **known)
         self.call = self._retrieval.call
         if type(query) is str:  # or it would pass for a repeat of the search before it
@@ -75,7 +76,7 @@ class Rerank(WireFormat):
         return Operation(type="rag_query", name="rerank", request_model=model, retrieval_top_k=count(asked.top_k)), None
 
     def start(self, op: Operation, prompt: Prompt | None, request: WireRequest) -> Recording:
-        return _Reranking(op, self.asked(request.body).query)
+        return _Reranking(op, self.asked(request.body).query, request.sent_ns)
 
     def read_reply(self, call: Call, request: WireRequest, response: WireResponse) -> Reply | None:
         op, body = call.op, response.body

@@ -7,18 +7,19 @@ from contextvars import ContextVar
 from time import time_ns
 from typing import Any, Protocol
 
-from opentelemetry.context import Context, get_current
+from opentelemetry.context import Context, create_key, get_current, set_value
 
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.formats.base import Headers, Json
 from spanloom.instrumentation.hooks import Watch
-from spanloom.instrumentation.http.exchange import Exchange, Fetch, Outcome, Sent
+from spanloom.instrumentation.http.exchange import Exchange, Outcome, Sent, Unconfirmed
 from spanloom.instrumentation.http.reading import Reading
 from spanloom.instrumentation.http.received import Received
 
 Sieve = Callable[[bytes | None], bytes]
 """Gives what the application may see of each chunk, and for None what it still holds at the end."""
 _MEDIA = ("audio/", "image/", "video/")
+UNCONFIRMED_KEY = create_key("spanloom-unconfirmed")
 current_sdk_call: ContextVar[SdkCall | None] = ContextVar("spanloom-sdk-call", default=None)
 
 
@@ -43,15 +44,13 @@ class Attempt(Watch):
     _response: Any = None  # which the SDK is about to read
     _reading: Callable[[], Reading | None] | None = None
 
-    def __init__(self, exchange: Exchange | Fetch, seam: Seam, sdk: SdkCall | None) -> None:
+    def __init__(self, exchange: Exchange | Unconfirmed, seam: Seam, sdk: SdkCall | None) -> None:
         self.exchange, self._seam, self._sdk = exchange, seam, sdk
         self._is_held = sdk is not None
         self._is_over = False
         self._headers: Headers = {}
-        if type(exchange) is Exchange:
-            self.context, exchange.sending = exchange.call.context, True
-        else:
-            self.context = get_current()
+        exchange.sending = True
+        self.context = exchange.call.context if type(exchange) is Exchange else set_value(UNCONFIRMED_KEY, exchange)
 
     @property
     def failed(self) -> bool:
@@ -60,8 +59,7 @@ class Attempt(Watch):
     def finish(self, result: Any, error: BaseException | None) -> None:
         sdk, self._sdk = self._sdk, None
         del self.context
-        if type(self.exchange) is Exchange:
-            self.exchange.sending = False
+        self.exchange.sending = False
         if error is not None:
             if type(status := getattr(error, "__dict__", {}).get("status")) is int:  # aiohttp can raise for one
                 self.status = status

@@ -71,7 +71,8 @@ class Exchange:
         self._recording: Recording | None = None
         self._place = reserve(context) if wire.stands_alone(request) else None
         if self._place is not None:
-            self.call = driver.start(Operation(type="llm_call", name="chat"), context, ids=wire.ids(request))
+            op = Operation(type="llm_call", name="chat")
+            self.call = driver.start(op, context, ids=wire.ids(request), start_ns=request.sent_ns)
         else:
             self._recording = wire.start(*self._read_request(), request)
             self.call = self._recording.call
@@ -213,17 +214,21 @@ def response_of(outcome: Outcome, parse: Callable[[bytes], Any], received: Recei
     return WireResponse(outcome.status, outcome.headers, fields.as_dict(parsed), size)
 
 
-class Fetch:
-    """A request for the outcome of an earlier call. Most are polls, so only the reply tells whether it has a span."""
+class Unconfirmed:
+    """A request of which only the reply tells whether it has a span: a poll, or one that any chat application takes."""
 
-    def __init__(self, sent: Sent, context: Context) -> None:
-        self.sent, self._context = sent, context
+    sending = False
+
+    def __init__(self, sent: Sent, context: Context, confirm: Callable[[], object]) -> None:
+        self.sent, self._context, self._confirm = sent, context, confirm
+        sent.request.sent_ns = time_ns()
 
     def finish(self, outcome: Outcome) -> None:
-        received = outcome.reply if type(outcome.reply) is Received else None
-        if received is not None:
-            outcome = outcome._replace(reply=received.outcome()[0])
-        response = response_of(outcome, self.sent.wire.parse, received) if outcome.status < 300 else None
-        if response is not None and driver.is_active() and self.sent.wire.is_reply(response):
+        if not 0 < outcome.status < 300 or runtime.recorder is None:
+            return
+        wire, received = self.sent.wire, outcome.reply if type(outcome.reply) is Received else None
+        whole = outcome if received is None else outcome._replace(reply=received.outcome()[0])
+        if (response := response_of(whole, wire.parse, received)) is not None and wire.is_reply(response):
+            self._confirm()
             with driver.Attached(self._context):
-                Exchange(self.sent, self._context).finish(Outcome(200, outcome.headers, response.body, None, time_ns()))
+                Exchange(self.sent, self._context).finish(outcome)

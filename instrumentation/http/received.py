@@ -80,7 +80,9 @@ class Received:
         if self._framing is not None:
             self._assemble(self._framing.flush(), self.last_ns)
         assembler = self._assembler or self._kind()
-        assembler.feed(self._last_events or ())
+        if self._last_events:
+            assembler.feed(self._last_events)
+            self._last_events.clear()
         # Some servers give no finish reason.
         said_done = self._framing is not None and self._framing.closed and self.began
         complete = assembler.complete or said_done or (self.unread and self.exhausted)

@@ -1,6 +1,7 @@
 """Tells the model calls among an HTTP client's requests."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -10,9 +11,9 @@ from spanloom.core.bounded import Recent
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.formats.base import Headers, WireFormat, WireRequest
 from spanloom.instrumentation.formats.table import FORMATS
-from spanloom.instrumentation.http.attempts import Attempt, SdkCall, Seam, current_sdk_call
+from spanloom.instrumentation.http.attempts import UNCONFIRMED_KEY, Attempt, SdkCall, Seam, current_sdk_call
 from spanloom.instrumentation.http.bodies import read_body
-from spanloom.instrumentation.http.exchange import Exchange, Fetch, Sent, Server
+from spanloom.instrumentation.http.exchange import Exchange, Sent, Server, Unconfirmed
 from spanloom.instrumentation.http.routing import Routed, Router
 from spanloom.semconv.providers import provider_at
 
@@ -33,6 +34,7 @@ class Tap:
         self.find = Router(FORMATS).find
         self._seam = seam
         self._providers: Recent[tuple[str | None, int | None], str] = Recent(256)
+        self._confirmed: Recent[object, bool] = Recent(256)
 
     def find_url(self, method: str, url: str) -> Sequence[Routed]:
         return self.find(method, url.partition("?")[0].partition("#")[0])
@@ -50,13 +52,24 @@ class Tap:
             return None
         if (sent := self._accepted(routed, address, headers, content, sdk)) is None:
             return None
-        if sent.wire.fetches:
-            return Attempt(Fetch(sent, context), self._seam, None)
+        outer: Any = context.get(UNCONFIRMED_KEY)
+        if outer is not None and outer.sending and outer.sent.wire.routes == sent.wire.routes:
+            return None
+        if sent.wire.fetches or (sdk is None and self._is_doubtful(sent, address)):
+            return Attempt(
+                Unconfirmed(sent, context, partial(self._confirmed.put, address[:4], True)), self._seam, None
+            )
         holder = sdk and (sdk.outermost or sdk)
         if holder is None or not holder.is_open:
             return Attempt(Exchange(sent, context), self._seam, None)
         holder.hold(attempt := Attempt(holder.exchange_for(sent, context), self._seam, sdk))
         return attempt
+
+    def _is_doubtful(self, sent: Sent, address: Address) -> bool:
+        """Whether it may be for an application's own endpoint: neither the host nor an earlier reply says it is not."""
+        return not (
+            sent.wire.is_certain(sent.request) or self._providers.get(address[1:3]) or self._confirmed.get(address[:4])
+        )
 
     def _accepted(
         self, routed: Sequence[Routed], address: Address, headers: Headers, content: Any, sdk: SdkCall | None

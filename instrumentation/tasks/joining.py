@@ -7,7 +7,6 @@ runs, so the match also covers the conversation so far and the ids, and an ambig
 from __future__ import annotations
 
 from collections.abc import Hashable
-from time import time_ns
 
 from opentelemetry.context import Context
 from opentelemetry.trace import Span
@@ -35,7 +34,7 @@ _RANDOM_ID = 16  # characters; servers that count their tool calls give shorter 
 _TELLING_TURN = 40  # characters; "yes" and "Done." occur in many conversations
 
 
-def join(op: Operation, prompt: Prompt, context: Context, ids: Ids | None) -> tuple[Loop | None, Context]:
+def join(op: Operation, prompt: Prompt, context: Context, ids: Ids | None, at_ns: int) -> tuple[Loop | None, Context]:
     """The loop that a model call continues or begins, and the context to start it in. None inside a real task."""
     ambient = ambient_in(context)
     if not may_infer(ambient, context):
@@ -53,14 +52,14 @@ def join(op: Operation, prompt: Prompt, context: Context, ids: Ids | None) -> tu
         else:
             continues = False
         if loop is not None and continues:
-            loop.resume(answered, prompt, time_ns())
+            loop.resume(answered, prompt, at_ns)
             context = loop.context_for(ambient, context)
         elif loop is None and (tool := tool_in_progress(None, context, known)) is not None:
             return None, tool.context
         else:
             last, loop = loop, Loop(ambient, known)
-            _follow(loop, turn, last, answered, prompt)
-            context = _start_task(loop, turn, prompt, context)
+            _follow(loop, turn, last, answered, prompt, at_ns)
+            context = _start_task(loop, turn, prompt, context, at_ns)
         loop.busy = loop.root is not None  # before the lock is let go, or a sweep would end the task
         loop.request, loop.form, loop.forced = (turn.digest, turn.reply, prompt.previous), form, prompt.forced
         loop.conversation = None if op.previous_response_id else prompt.previous
@@ -101,7 +100,8 @@ def join_late(place: Loop, call: Call, prompt: Prompt | None) -> Loop | None:
     if turn.start > 1 or prompt.previous:
         earlier = last_turn(prompt, turn.start)
         with registry.lock:
-            _follow(loop, turn, _find(earlier, prompt, loop.ids, last and (last.before or last)), earlier, prompt)
+            before = _find(earlier, prompt, loop.ids, last and (last.before or last))
+            _follow(loop, turn, before, earlier, prompt, call.start_ns)
     loop.began(call)
     return loop
 
@@ -177,20 +177,20 @@ def _same_trace(loop: Loop, ambient: Span | None) -> bool:
     return ambient.get_span_context().trace_id == loop.span.get_span_context().trace_id
 
 
-def _follow(loop: Loop, turn: Turn, last: Loop | None, answered: Turn, prompt: Prompt) -> None:
+def _follow(loop: Loop, turn: Turn, last: Loop | None, answered: Turn, prompt: Prompt, at_ns: int) -> None:
     loop.take_turn(turn)
     if last is not None:
-        last.resume(answered, prompt, time_ns())
+        last.resume(answered, prompt, at_ns)
         last.close()
         loop.previous = last.span
 
 
-def _start_task(loop: Loop, turn: Turn, prompt: Prompt, context: Context) -> Context:
+def _start_task(loop: Loop, turn: Turn, prompt: Prompt, context: Context, at_ns: int) -> Context:
     op = loop.task_operation()
     loop.own(adopt(op, context, loop.ids, (prompt.messages, prompt.system), turn.text))
     if loop.root is None and (turn.results or prompt.tools):
         assert runtime.recorder is not None
-        loop.own(begin(runtime.recorder, op, context, loop.ids, call_in(context), time_ns()))
+        loop.own(begin(runtime.recorder, op, context, loop.ids, call_in(context), at_ns))
     if loop.root is None:
         loop.outer = own_loop(loop.ids, with_task=True)
         return context

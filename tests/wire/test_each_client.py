@@ -6,6 +6,7 @@ import gzip
 import json
 import logging
 import threading
+import time
 import zlib
 from dataclasses import replace
 
@@ -18,7 +19,8 @@ from spanloom.instrumentation.formats import fields
 from spanloom.instrumentation.http import bodies, received
 from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
-from support.clients import HI, MODEL
+from support import replies
+from support.clients import HI, MODEL, function_tools
 from support.http_clients import CLIENTS
 from support.provider import Reply, chat, chat_stream, error, sse
 
@@ -229,6 +231,9 @@ def test_no_key_in_a_snapshot(call, spans):
         ("/v1/messages", {"messages": [{"to": "ann", "text": "Hi"}]}),
         ("/api/chat", {"message": "Hi", "model": "fast"}),
         ("/api/chat", {"messages": HI}),
+        ("/api/chat", ASK),
+        ("/v2/chat", ASK),
+        ("/rerank", {"model": "fast", "query": "Hi", "documents": ["a"]}),
         ("/surveys/7/responses", {"input": "Very good"}),
         ("/search/completions", {"prompt": "re"}),
         ("/embeddings", b"not JSON"),
@@ -238,6 +243,29 @@ def test_no_key_in_a_snapshot(call, spans):
 def test_an_application_s_own_endpoint_is_no_model_call(call, spans, path, body):
     call(chat(), body, path=path)
     assert not spans.all()
+
+
+@pytest.mark.parametrize("reply", [error(500), sse([{"type": "text-delta", "delta": "Hi"}]), Reply(b'0:"Hi"\n')])
+def test_a_chat_application_that_takes_ollama_s_request(call, spans, reply):
+    call(reply, {**ASK, "tools": function_tools("search")}, in_pieces, "/api/chat")
+    assert not spans.all()
+
+
+def test_an_unknown_server_is_a_model_s_once_it_has_answered_as_one(call, spans, provider):
+    def answer(_):
+        answered.append(time.time_ns())
+        return replies.ollama_stream(WORDS)
+
+    answered = []
+    call(answer, {**ASK, "tools": function_tools("search")}, in_pieces, "/api/chat")
+    call(error(500), ASK, path="/api/chat")
+    first, second = spans.of_type("llm_call")
+    assert (first.attributes[A.OUTPUT_TOKENS], said(first.attributes), second.attributes[A.HTTP_STATUS]) == (
+        5,
+        WORDS,
+        500,
+    )
+    assert spans.of_type("agent_step")[0].start_ns <= first.start_ns < answered[0] < first.end_ns
 
 
 @pytest.mark.parametrize("data", [b'{"model": "m", "messages": [', gzip.compress(b"{}"), b'{"a": "%b"}' % (b"a" * 999)])
