@@ -31,7 +31,7 @@ def test_an_example_runs_with_and_without_the_launcher(tmp_path, source):
 
 
 def test_the_price_table_loads(tmp_path):
-    (table := tmp_path / "prices.toml").write_text(blocks("settings", "toml")[0])
+    (table := tmp_path / "prices.toml").write_text(blocks("costs", "toml")[0])
     assert list(read_table(table)) == ["qwen-plus*", "azure.ai.openai/gpt-4o"]
 
 

@@ -90,9 +90,7 @@ def _of_installed(root: Path, place: str) -> Author:
 
 def _of_distribution(info: Path) -> Author:
     name = _canonical(info.name.partition("-")[0])
-    # A library comes from an index, and an application from a folder or a file. So does all that conda builds.
-    is_local = '"file:' in _read(info / "direct_url.json") and "conda" not in _read(info / "INSTALLER")
-    if is_local or name == _canonical(os.environ.get("OTEL_SERVICE_NAME", "")):
+    if _is_application(name, info):
         return "application"
     if name.startswith(T.GENERAL_PURPOSE):
         return "library"
@@ -100,6 +98,17 @@ def _of_distribution(info: Path) -> Author:
     names = [name, *map(_canonical, _REQUIREMENT.findall(header))]
     said = " ".join((*names, *_SELF_DESCRIPTION.findall(header)))
     return "ai library" if re.search(T.ABOUT_MODELS, said) or any(map(_LIBRARY.match, names)) else "library"
+
+
+def _is_application(name: str, info: Path) -> bool:
+    if name == _canonical(os.environ.get("OTEL_SERVICE_NAME", "")):
+        return True
+    origin = _read(info / "direct_url.json")
+    if '"file:' not in origin or _LIBRARY.match(name) or "conda" in _read(info / "INSTALLER"):
+        return False  # conda builds everything from a folder
+    # An image often installs every library from a wheel file, so a file must also be what the command runs.
+    named = {_canonical(re.split(r"[.:]", os.path.basename(word))[0]) for word in sys.orig_argv}
+    return '"dir_info"' in origin or name in named
 
 
 def _canonical(name: str) -> str:

@@ -52,7 +52,8 @@ def install(site, name, metadata, origin=None):
     (info / "METADATA").write_text(f"Name: {name}\n{metadata}\n\nA long description may speak of AI.")
     (info / "RECORD").write_text(f"{name}/__init__.py,,\n")
     if origin:
-        (info / "direct_url.json").write_text(f'{{"url": "{origin}"}}')
+        kind = "archive_info" if origin.endswith(".whl") else "dir_info"
+        (info / "direct_url.json").write_text(f'{{"url": "{origin}", "{kind}": {{}}}}')
 
 
 @pytest.fixture
@@ -84,10 +85,17 @@ def exported(spans):
         ("Summary: Flows\nRequires-Dist: openai; extra == 'all'", None, "library"),
         ("Summary: Sends mail to a user agent", None, "library"),
         ("Summary: Our AI shop", "file:///srv/shop", "application"),
+        ("Summary: A framework for LLM apps", "file:///wheels/acme-1.0-py3-none-any.whl", "ai library"),
     ],
 )
 def test_a_distribution_is_known_by_its_own_description(installed, metadata, origin, author):
     assert authors.of_file(installed(metadata, origin).__file__) == author
+
+
+@pytest.mark.parametrize("command", ["/bin/uvicorn acme.web:app", "-m acme", "/bin/acme serve", "/bin/celery -A acme"])
+def test_an_application_from_a_wheel_file_is_known_by_the_command(installed, monkeypatch, command):
+    monkeypatch.setattr(sys, "orig_argv", ["python", *command.split()])
+    assert authors.of_file(installed("Requires-Dist: openai", "file:///acme.whl").__file__) == "application"
 
 
 def test_an_application_from_an_index_is_known_by_its_service_name(installed, monkeypatch):
