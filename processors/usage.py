@@ -7,6 +7,7 @@ from spanloom.core.frozen import parsed
 from spanloom.processors import prices
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import ERROR, SpanRecord
+from spanloom.semconv.types import FETCH
 
 TOO_MANY = 2**31 - 1
 """A count from here up is how a server writes -1, or "unknown"."""
@@ -16,6 +17,7 @@ PARTS = {
     A.CACHE_WRITE_TOKENS: (A.CACHE_WRITE_1H_TOKENS,),
 }
 _RARE = A.COUNTS[5:]
+_MEASURES = {A.AUDIO_SECONDS: ("audio_hours", 3600), A.CHARACTERS: ("input_mchars", 1e6)}
 
 
 def settle_usage(record: SpanRecord) -> None:
@@ -27,7 +29,7 @@ def settle_usage(record: SpanRecord) -> None:
         _mend(attributes)
         counts = [get(name, 0) for name in A.COUNTS]
     if not counts[0]:
-        if record.status_code != ERROR:
+        if not _add_measured_cost(record) and record.status_code != ERROR:
             attributes[A.USAGE_MISSING] = True
     elif A.OUTPUT_TOKENS not in attributes and get(A.OPERATION) != "embeddings":
         attributes[A.USAGE_MISSING] = True  # half a count would give half a cost
@@ -36,7 +38,7 @@ def settle_usage(record: SpanRecord) -> None:
             _add_cost(record, counts)
         elif record.native:
             attributes.pop(A.COST_PARTIAL, None)  # the provider's own figure covers everything
-        if counts[1] and record.native:
+        if counts[1] and record.native and get(A.OPERATION) != FETCH:
             # Hidden reasoning comes before the first token, so with it the whole call is generation time.
             seconds = record.seconds - (0 if counts[4] else get(A.TIME_TO_FIRST_TOKEN, 0))
             if seconds > 0:
@@ -81,15 +83,30 @@ def _mend(attributes: dict[str, Any]) -> None:
                 del attributes[part]
 
 
+def _tariff(record: SpanRecord) -> prices.Tariff | None:
+    get = record.attributes.get
+    requested, served = str(get(A.REQUEST_MODEL, "")), str(get(A.RESPONSE_MODEL, ""))
+    return prices.tariff(str(get(A.PROVIDER, "")), requested, served, str(get(A.SERVICE_TIER, "")), record.start_ns)
+
+
+def _add_measured_cost(record: SpanRecord) -> bool:
+    """For a call that is billed by the length of its audio or text, and has no tokens."""
+    for name, (unit, size) in _MEASURES.items():
+        amount: Any = record.attributes.get(name)
+        tariff = _tariff(record) if isinstance(amount, int | float) and 0 < amount < TOO_MANY else None
+        if tariff is not None and (usd := tariff.measured(unit, amount / size)) is not None:
+            record.attributes[A.COST] = usd
+            return True
+    return False
+
+
 def _add_cost(record: SpanRecord, counts: Sequence[int]) -> None:
     attributes = record.attributes
-    get = attributes.get
-    provider, tier = str(get(A.PROVIDER, "")), str(get(A.SERVICE_TIER, ""))
-    requested, served = str(get(A.REQUEST_MODEL, "")), str(get(A.RESPONSE_MODEL, ""))
-    if (price := prices.price(provider, requested, served, tier, record.start_ns, counts)) is None:
+    if (tariff := _tariff(record)) is None or (price := tariff.price(counts)) is None:
         return
     usd, partial = price
     if A.SIDE_CALLS in attributes and record.native:
+        provider, tier = str(attributes.get(A.PROVIDER, "")), str(attributes.get(A.SERVICE_TIER, ""))
         for model, *side in parsed(attributes[A.SIDE_CALLS]):
             more = prices.cost(provider, str(model), tier, record.start_ns, [count or 0 for count in side])
             usd, partial = round(usd + (more or 0), 12), partial or more is None

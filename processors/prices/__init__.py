@@ -10,23 +10,29 @@ from spanloom.processors.prices import names, own
 from spanloom.processors.prices.own import read_table
 from spanloom.processors.prices.tariff import Price, Rates, Tariff, Tokens
 
-__all__ = ["Price", "Tariff", "Tokens", "cost", "price", "read_table"]
+__all__ = ["Price", "Tariff", "Tokens", "cost", "read_table", "tariff"]
 
 _SLOT_NS = 30 * 60 * 10**9  # some prices change with the date or the time of day
 _LONGEST_NAMES = 1024  # together: they are kept as a cache's key
+# By a word in a model's name, the rates that the list gives only where they differ from their whole's.
+_IMPLIED = (
+    ("gemini", "input_audio_mtok", "input_mtok"),
+    ("tts", "output_audio_mtok", "output_mtok"),
+    ("gpt-image", "output_image_mtok", "output_mtok"),
+)
 
 
-def price(provider: str, requested: str, served: str, tier: str, at_ns: int, counts: Sequence[int]) -> Price | None:
-    """For counts in the order of `Tokens`; None if the price is unknown. A name that is unknown is empty."""
+def tariff(provider: str, requested: str, served: str, tier: str, at_ns: int) -> Tariff | None:
+    """None if the price is unknown. A name that is unknown is empty."""
     if len(provider) + len(requested) + len(served) + len(tier) > _LONGEST_NAMES:
         return None
-    tariff = _tariff(provider, requested, served, tier, at_ns // _SLOT_NS, settings.current().prices)
-    return None if tariff is None else tariff.price(counts)
+    return _tariff(provider, requested, served, tier, at_ns // _SLOT_NS, settings.current().prices)
 
 
 def cost(provider: str, model: str, tier: str | None, at_ns: int, counts: Sequence[int]) -> float | None:
     """US dollars for a call to one model, or None unless its whole price is known."""
-    usd, partial = price(provider, model, model, tier or "", at_ns, counts) or (None, False)
+    found = tariff(provider, model, model, tier or "", at_ns)
+    usd, partial = (found and found.price(counts)) or (None, False)
     return None if partial else usd
 
 
@@ -56,11 +62,10 @@ def _tariff(provider: str, requested: str, served: str, tier: str, slot: int, pa
 
 
 def _listed(rates: Rates | None, name: str, partial: bool) -> Tariff | None:
-    if rates is None or (rates and "input_mtok" not in rates):  # it is sold by the page or hour
+    if rates is None:
         return None
-    if "gemini" in name:  # it has a rate for audio only where that differs
-        rates = {"input_audio_mtok": rates.get("input_mtok", 0), **rates}
-    return Tariff(rates, partial)
+    implied = {part: rates[whole] for word, part, whole in _IMPLIED if word in name and whole in rates}
+    return Tariff({**implied, **rates}, partial)
 
 
 def _searches(seller: str, name: str) -> bool:

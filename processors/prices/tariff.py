@@ -47,9 +47,17 @@ class Tariff:
         self._request = rates.get("requests_kcount", 0) / 1e3
         self._unrated = [index for index, unit in enumerate(_UNITS) if unit in _DEARER and unit not in rates]
         self._partial = partial
+        self._rates = rates
 
-    def price(self, counts: Sequence[int]) -> Price:
-        """For counts in the order of `Tokens`."""
+    def measured(self, unit: str, amount: float) -> float | None:
+        """For a model that is sold by another unit than tokens, such as `audio_hours`."""
+        rate = self._rates.get(unit)
+        return round(rate * amount, 12) if isinstance(rate, float) else None
+
+    def price(self, counts: Sequence[int]) -> Price | None:
+        """For counts in the order of `Tokens`. None if the model is not sold by them."""
+        if self._rates and "input_mtok" not in self._rates:
+            return None
         added, partial = self._steps[bisect_left(self._thresholds, counts[0])], self._partial
         usd = self._request + sum(map(mul, counts, added))
         if any(counts[_RARE:]):

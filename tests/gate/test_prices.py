@@ -15,6 +15,11 @@ NS = int(AT.timestamp()) * 10**9
 USED = prices.Tokens(1000, 100)
 
 
+def price(provider, requested, served, tier, at_ns, counts):
+    tariff = prices.tariff(provider, requested, served, tier, at_ns)
+    return tariff and tariff.price(counts)
+
+
 def library(provider, model, tokens, at=AT, **context):
     usage = Usage(**{name: count for name, count in tokens._asdict().items() if count})
     found = calc_price(usage, model, provider_id=provider, genai_request_timestamp=at, price_context=context)
@@ -28,6 +33,9 @@ def test_every_listed_model_has_the_library_s_price(at):
         for model in seller.models:
             if model.is_match(model.id):
                 rates = listed.find(seller.id, model.id).rates("", at)
+                if rates and "input_mtok" not in rates:  # it is sold by the hour, page or character
+                    assert prices.Tariff(rates).price(tokens) is None
+                    continue
                 assert prices.Tariff(rates).price(tokens)[0] == library(seller.id, model.id, tokens, at), model.id
                 compared += 1
     assert compared > 2000
@@ -55,7 +63,7 @@ def test_any_counts_cost_what_the_library_says(model, plain, read, written, hour
         tokens = prices.Tokens(plain + read + written + hour, output, read, written + hour, output // 2, hour)
     tokens = tokens._replace(web_searches=output % 3, storage_searches=output % 2)
     provider, name, context = model
-    usd, _ = prices.price(provider, name, name, "".join(context.values()), NS, tokens)
+    usd, _ = price(provider, name, name, "".join(context.values()), NS, tokens)
     assert usd == library(provider, name, tokens, **context)
 
 
@@ -102,7 +110,7 @@ GLOBAL, REGIONAL = (f"{region}.anthropic.{SONNET}-v1:0" for region in ("global",
 )
 def test_the_model_that_answered_is_priced(provider, requested, served, priced_as):
     expected = priced_as and (library(*priced_as, USED), False)
-    assert prices.price(provider, requested, served, "", NS, USED) == expected
+    assert price(provider, requested, served, "", NS, USED) == expected
 
 
 @pytest.mark.parametrize(("provider", "tier"), [("openai", "scale"), ("azure.ai.openai", "priority")])
@@ -123,7 +131,7 @@ def test_a_tier_without_a_price_has_no_cost(provider, tier):
     ],
 )
 def test_a_cost_that_leaves_something_out_is_partial(provider, requested, served, more):
-    usd, partial = prices.price(provider, requested, served, "", NS, USED._replace(**more))
+    usd, partial = price(provider, requested, served, "", NS, USED._replace(**more))
     assert usd > 0 and partial
 
 
@@ -138,7 +146,7 @@ def test_a_cost_that_leaves_something_out_is_partial(provider, requested, served
 def test_the_user_s_price_is_for_the_model_that_it_names(configure, tmp_path, requested, served, usd):
     (table := tmp_path / "prices.toml").write_text("[gpt-4o]\ninput = 1\noutput = 0\n[house]\ninput = 2\noutput = 0")
     configure(prices=table)
-    assert prices.price("openai", requested, served, "", NS, USED) == (usd and (usd, False))
+    assert price("openai", requested, served, "", NS, USED) == (usd and (usd, False))
 
 
 @pytest.mark.parametrize(("start", "line_end"), [("", "\n"), ("\ufeff", "\r\n")])
