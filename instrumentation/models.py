@@ -19,6 +19,7 @@ from spanloom.instrumentation.tasks.loop import Loop
 from spanloom.instrumentation.tasks.task import Task, ToolRequest
 from spanloom.instrumentation.tasks.tool_calls import infer_tools
 from spanloom.semconv.operation import Operation
+from spanloom.semconv.types import CONVERSATIONS
 
 
 class ModelCall:
@@ -58,7 +59,7 @@ class ModelCall:
         """For an SDK's adapter: takes over the span of a framework that is making this request, or starts one."""
         context = get_current()
         outer = driver.call_in(context) if context else None
-        if outer is not None and outer.op.type == "llm_call" and outer.op.operation == op.operation:
+        if outer is not None and outer.op.type == "llm_call" and _is_same_kind(outer.op.operation, op.operation):
             model = outer.owner
             if isinstance(model, cls) and not model.claimed:
                 _merge(outer.op, op)
@@ -110,6 +111,10 @@ class ModelCall:
             if ends:  # before its task can: a serverless handler flushes there
                 call.end(end_ns=at_ns)
             loop.rest()
+
+
+def _is_same_kind(ours: str | None, theirs: str | None) -> bool:
+    return ours == theirs or (ours in CONVERSATIONS and theirs in CONVERSATIONS)
 
 
 def _count_once(outer: Call | None) -> None:

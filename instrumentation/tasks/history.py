@@ -28,8 +28,9 @@ def call_mark(name_or_id: Any, arguments: Any) -> int:
 
 
 def reply_keys(reply: Reply) -> list[int]:
-    """One for each tool call, since an application may put back only some of them."""
-    return [hash(call[:2]) for call in reply.calls[-16:]] or [text_key(reply.text.strip())]
+    """One for each tool call, since an application may put back only some of them. A name alone is no key."""
+    keys = [hash((key, name)) if key else call_mark(name, arguments) for key, name, arguments in reply.calls[-16:]]
+    return keys or [text_key(reply.text.strip())]
 
 
 def results_for(wanted: int, turn: Turn, prompt: Prompt) -> list[Part]:

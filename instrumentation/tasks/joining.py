@@ -144,7 +144,22 @@ def _find(turn: Turn, prompt: Prompt, ids: Ids, own: Loop | None) -> Loop | None
             twins = [loop for loop in twins if _got_reply(loop, turn, ids, is_own=loop is own and len(twins) == 1)]
         if twins:
             return twins[0] if len(twins) == 1 else _tell_apart(twins, turn, ids, None if loose else own)
-    return None
+    return _find_by_arguments(turn, ids, own)
+
+
+def _find_by_arguments(turn: Turn, ids: Ids, own: Loop | None) -> Loop | None:
+    """Clients give an id of their own to a tool call that came without one, and some drop the one that it came with."""
+    if turn.said is None or not turn.said.calls:
+        return None
+    call_id, name, arguments = turn.said.calls[-1]
+    mark = call_mark(name, arguments)
+    asking = {*registry.by_reply.get(mark, ()), *([own] if own is not None and mark in own.keys else ())}
+    twins = [
+        loop
+        for loop in asking
+        if loop.digest == turn.digest and loop.gave_ids != bool(call_id) and not conflict(loop.ids, ids)
+    ]
+    return twins[0] if len(twins) == 1 else _tell_apart(twins, turn, ids, own)
 
 
 def _got_reply(loop: Loop, turn: Turn, ids: Ids, is_own: bool = False) -> bool:

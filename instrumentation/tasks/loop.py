@@ -52,6 +52,7 @@ class Loop:
     busy = False  # a model call is under way, so no sweep may end the task
     forced = False  # the request forced one tool, which is how structured output is often asked for
     expects_tools = False
+    gave_ids = False  # the last reply's tool calls had them
     failed = False
     conversation: str | None = None
     text = ""
@@ -131,6 +132,7 @@ class Loop:
                 self.callers, self.asker = stack.positions(), stack.running_task()
             if reply is not None:
                 self.asked = tuple([call_mark(name, arguments) for _, name, arguments in calls[-16:]]) if calls else ()
+                self.gave_ids = bool(calls and calls[-1][0])
                 keys: list[Hashable] = [key for key in (call.op.response_id, self.conversation, *self.asked) if key]
                 for key in reply_keys(reply):
                     # The second is for an application that trims its history, or rewrites its system prompt.

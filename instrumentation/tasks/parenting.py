@@ -15,6 +15,7 @@ from spanloom.instrumentation.tasks.ownership import own_loop
 from spanloom.instrumentation.tasks.task import Call, ToolRequest
 from spanloom.instrumentation.tasks.tool_calls import find_request, inferred_call
 from spanloom.semconv.operation import Operation
+from spanloom.semconv.types import AIDS
 
 _MOMENTS = ("approval", "checkpoint", "stage_transition", "security_event")
 _Fits = dict[Loop, tuple[ToolRequest, bool | None]]
@@ -40,7 +41,7 @@ def tool_in_progress(op: Operation | None, context: Context, ids: Ids) -> Call |
 
 def inferred_parent(op: Operation, context: Context, ids: Ids, arguments: Any) -> Call | None:
     """The parent for an operation that runs while a loop waits for its tools."""
-    if op.inferred or (op.type == "llm_call" and op.operation != "embeddings"):
+    if op.inferred or (op.type == "llm_call" and op.operation not in AIDS):
         return None
     with registry.lock:
         loop = None

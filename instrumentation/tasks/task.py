@@ -17,6 +17,7 @@ from opentelemetry.trace import Span, SpanContext
 from spanloom import settings
 from spanloom.core.frozen import Frozen
 from spanloom.core.guard import contained, lost
+from spanloom.core.labels import UNKNOWN_TOOL
 from spanloom.core.recorder import IDS_KEY, SPAN_KEY, Ids, Recorder
 from spanloom.instrumentation import failures
 from spanloom.instrumentation.tasks.context import CALL_KEY, Attached, with_baggage
@@ -192,11 +193,9 @@ class Task:
         """These results are going back to the model. It returns those that no real span has covered."""
         answered = []
         for result in results:
-            for request in self.requests:
-                if not request.id or request.id == result.get("id"):
-                    if self.take(request) and not (runtime.foreign_tools and _traced_by_others(request)):
-                        answered.append((request, result))
-                    break
+            request = next((each for each in self.requests if _answers(result, each)), None)
+            if request and self.take(request) and not (runtime.foreign_tools and _traced_by_others(request)):
+                answered.append((request, result))
         return answered
 
     def adopt(self, retrieval: Evidence) -> None:
@@ -252,6 +251,13 @@ class Task:
         self.grown = None
         self.retrievals.clear()
         self.results.clear()
+
+
+def _answers(result: Mapping[str, Any], request: ToolRequest) -> bool:
+    """By id, or else by name. With neither, results come in the order of the requests."""
+    if request.id and result.get("id"):
+        return bool(request.id == result["id"])
+    return result.get("name") in (None, request.name) or request.name == UNKNOWN_TOOL
 
 
 def _traced_by_others(request: ToolRequest) -> bool:
