@@ -112,7 +112,7 @@ def output_message(parts: list[Part], finish_reason: Any) -> dict[str, Any]:
 
 
 def tool_definition(tool: dict[str, Any]) -> dict[str, Any]:
-    kind = tool.get("type") or "function"
+    kind = str(tool.get("type") or "function")
     inner = tool[kind] if isinstance(tool.get(kind), dict) else tool
     schema = inner.get("parameters") or inner.get("input_schema")
     named = {"type": kind, "name": inner.get("name") or kind, "description": inner.get("description")}

@@ -1,10 +1,9 @@
 """Puts a streamed message back together."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from spanloom.instrumentation.formats.base import Json
-from spanloom.instrumentation.formats.fields import as_dict
+from spanloom.instrumentation.formats.fields import as_dict, count
 
 # For each kind of delta, the key that holds its text, and the key of the block that the text adds up to.
 _DELTAS = {
@@ -20,20 +19,20 @@ class MessageAssembler:
         self.has_output = self.complete = False
         self._message: Json = {}
         self._usage: Json = {}
-        self._blocks: dict[Any, Json] = {}
-        self._pieces: dict[tuple[Any, str], list[str]] = {}
+        self._blocks: dict[int | None, Json] = {}
+        self._pieces: dict[tuple[int | None, str], list[str]] = {}
 
     def feed(self, events: Iterable[Json]) -> None:
         for event in events:
             kind = event.get("type")
             if kind == "content_block_delta":
                 delta = as_dict(event.get("delta"))
-                source, target = _DELTAS.get(delta.get("type", ""), ("", ""))
+                source, target = _DELTAS.get(str(delta.get("type")), ("", ""))
                 if (text := delta.get(source)) and type(text) is str:
                     self.has_output = True
-                    self._pieces.setdefault((event.get("index"), target), []).append(text)
+                    self._pieces.setdefault((count(event.get("index")), target), []).append(text)
             elif kind == "content_block_start":
-                block = self._blocks[event.get("index")] = {**as_dict(event.get("content_block"))}
+                block = self._blocks[count(event.get("index"))] = {**as_dict(event.get("content_block"))}
                 self.has_output |= "name" in block
             elif kind == "message_start":
                 self._message.update(as_dict(event.get("message")))

@@ -79,7 +79,8 @@ class Invoked(BedrockFormat):
         return True
 
     def is_reply(self, response: WireResponse) -> bool:
-        return bool(response.body)  # makers come and go, and the counts do not depend on knowing their keys
+        is_counted = _METRICS in response.body or _HEADERS[0] in response.headers  # whatever the maker's keys are
+        return is_counted or super().is_reply(response)
 
     def read_reply(self, call: Call, request: WireRequest, response: WireResponse) -> Reply | None:
         op, body, header = call.op, response.body, response.headers.get
@@ -165,6 +166,8 @@ class RerankOnBedrock(Invoked, Rerank):
 
 
 class _Embeddings(EmbeddingsFormat):
+    reply_keys = ("embedding", "embeddings", "embeddingsByType")
+
     def texts(self, body: Json) -> Any:
         return first_of(body, ("inputText", "texts")) or nested(body, "singleEmbeddingParams", "text", "value")
 
@@ -185,6 +188,8 @@ class EmbeddingsOnBedrock(Invoked, _Embeddings):
 
 
 class ImagesOnBedrock(Invoked, ImageFormat):
+    reply_keys = ("images", "artifacts", "finish_reasons")
+
     def has_shape(self, body: Json, model: str) -> bool:
         return "taskType" in body or "stability." in model
 

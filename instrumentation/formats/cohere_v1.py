@@ -15,6 +15,7 @@ from spanloom.instrumentation.formats.text_completion import TextCompletion
 from spanloom.instrumentation.messages import Dialect, Part, Prompt, Reply, tool_call_part, tool_result_part
 from spanloom.semconv import attributes as A
 
+_IDS = ("response_id", "generation_id")
 _ROLES = {"USER": "user", "CHATBOT": "assistant", "TOOL": "tool"}
 
 
@@ -69,7 +70,7 @@ class CohereV1Chat(CohereFormat, ConversationFormat):
         return type(request.body.get("message")) is str
 
     def is_reply(self, response: WireResponse) -> bool:
-        return "text" in response.body and "generation_id" in response.body
+        return "text" in response.body and first_of(response.body, _IDS) is not None
 
     def ids(self, request: WireRequest) -> Ids | None:
         return {A.SESSION_ID: kept} if (kept := _conversation(request.body)) else None
@@ -93,9 +94,7 @@ class CohereV1Chat(CohereFormat, ConversationFormat):
 
     def read_reply(self, call: Call, request: WireRequest, response: WireResponse) -> Reply | None:
         body = response.body
-        fields.copy_fields(
-            call.op, {"id": first_of(body, ("response_id", "generation_id"))}, {"id": ("response_id", str)}
-        )
+        fields.copy_fields(call.op, {"id": first_of(body, _IDS)}, {"id": ("response_id", str)})
         read_usage(call.op, body.get("meta"))
         if error := body.get("error"):
             fields.failed_in_body(call, error)

@@ -6,7 +6,7 @@ from typing import Any
 
 from spanloom.core.frozen import dumps, parsed
 from spanloom.instrumentation.formats.base import Json
-from spanloom.instrumentation.formats.fields import as_dict, dicts
+from spanloom.instrumentation.formats.fields import as_dict, count, dicts
 from spanloom.instrumentation.formats.openai_common import content_parts
 
 _TEXTS = frozenset(("content", "reasoning_content", "reasoning", "refusal"))
@@ -77,13 +77,13 @@ def _follows_whole(call: Json, name: str, arguments: Any) -> bool:
 class ChatAssembler:
     def __init__(self) -> None:
         self._fields: Json = {}
-        self._choices: defaultdict[Any, _Choice] = defaultdict(_Choice)
+        self._choices: defaultdict[int, _Choice] = defaultdict(_Choice)
 
     def feed(self, events: Iterable[Json]) -> None:
         for event in events:
             _merge(self._fields, event)
             for piece in dicts(event.get("choices")):
-                choice = self._choices[piece.get("index") or 0]
+                choice = self._choices[count(piece.get("index")) or 0]
                 choice.add(as_dict(piece.get("delta")) or {"content": piece.get("text")})
                 _merge(choice.fields, piece)
 

@@ -206,7 +206,7 @@ def _cohere_usage(usage):
     }
 
 
-def _functions(tool_calls):
+def functions(tool_calls):
     return [
         {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": json.dumps(call.arguments)}}
         for call in tool_calls
@@ -219,7 +219,7 @@ def cohere(text=None, *, tool_calls=(), usage=USAGE, finish_reason=None):
     if text := _text(text, tool_calls):
         message["content"] = [{"type": "text", "text": text}]
     if tool_calls:
-        message |= {"tool_plan": "I will look it up.", "tool_calls": _functions(tool_calls)}
+        message |= {"tool_plan": "I will look it up.", "tool_calls": functions(tool_calls)}
     reason = finish_reason or ("TOOL_CALL" if tool_calls else "COMPLETE")
     return {"id": _id("cohere-"), "message": message, "finish_reason": reason, "usage": _cohere_usage(usage)}
 
@@ -274,7 +274,7 @@ def dashscope(text=None, *, tool_calls=(), usage=USAGE, finish_reason=None):
     """A reply of DashScope's own API, with `result_format="message"`."""
     message = {"role": "assistant", "content": _text(text, tool_calls) or ""}
     if tool_calls:
-        message["tool_calls"] = [{**call, "index": index} for index, call in enumerate(_functions(tool_calls))]
+        message["tool_calls"] = [{**call, "index": index} for index, call in enumerate(functions(tool_calls))]
     choice = {"finish_reason": finish_reason or ("tool_calls" if tool_calls else "stop"), "message": message}
     return {
         "output": {"choices": [choice]},
