@@ -1,5 +1,6 @@
 """The Messages API."""
 
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from spanloom.core.frozen import dumps, parsed
@@ -7,7 +8,6 @@ from spanloom.core.recorder import Ids
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.formats import fields
-from spanloom.instrumentation.formats.anthropic_stream import MessageAssembler
 from spanloom.instrumentation.formats.base import Assembler, Json, WireRequest, WireResponse
 from spanloom.instrumentation.formats.conversation import ConversationFormat, answered, as_message
 from spanloom.instrumentation.formats.fields import as_dict, as_list, count, dicts, nested
@@ -28,6 +28,13 @@ from spanloom.semconv.operation import Operation
 
 _PARAMETERS: fields.Table = {**fields.SAMPLING, "stop_sequences": ("stop_sequences", tuple)}
 _REPLY: fields.Table = {"id": ("response_id", str), "model": ("response_model", str)}
+# For each kind of delta, the key that holds its text, and the key of the block that the text adds up to.
+_DELTAS = {
+    "text_delta": ("text", "text"),
+    "thinking_delta": ("thinking", "thinking"),
+    "input_json_delta": ("partial_json", "input"),
+    "compaction_delta": ("content", "content"),
+}
 
 
 def _role(message: Any) -> str:
@@ -96,6 +103,47 @@ def _usage(op: Operation, usage: Json) -> None:
         op.side_calls = dumps([[each.get("model") or op.response_model, *_counts(each)] for each in aside]).decode()
 
 
+class MessageAssembler:
+    def __init__(self) -> None:
+        self.has_output = self.complete = False
+        self._message: Json = {}
+        self._usage: Json = {}
+        self._blocks: dict[int | None, Json] = {}
+        self._pieces: dict[tuple[int | None, str], list[str]] = {}
+
+    def feed(self, events: Iterable[Json]) -> None:
+        for event in events:
+            kind = event.get("type")
+            if kind == "content_block_delta":
+                delta = as_dict(event.get("delta"))
+                source, target = _DELTAS.get(str(delta.get("type")), ("", ""))
+                if (text := delta.get(source)) and type(text) is str:
+                    self.has_output = True
+                    self._pieces.setdefault((count(event.get("index")), target), []).append(text)
+            elif kind == "content_block_start":
+                block = self._blocks[count(event.get("index"))] = {**as_dict(event.get("content_block"))}
+                self.has_output |= "name" in block
+            elif kind == "message_start":
+                self._message.update(as_dict(event.get("message")))
+                # Its output count is a placeholder; the real one comes at the end.
+                self._usage = {**as_dict(self._message.get("usage")), "output_tokens": None}
+            elif kind == "message_delta":
+                self._message.update(as_dict(event.get("delta")))
+                self._usage.update(
+                    {key: value for key, value in as_dict(event.get("usage")).items() if value is not None}
+                )
+                self.complete |= bool(self._message.get("stop_reason"))
+            elif kind == "message_stop":
+                self.complete = True
+            elif kind == "error":
+                self._message["error"], self.complete = event.get("error") or event, True
+
+    def body(self) -> Json:
+        for (index, key), pieces in self._pieces.items():
+            self._blocks.setdefault(index, {"type": "text"})[key] = "".join(pieces)
+        return {**self._message, "usage": self._usage, "content": list(self._blocks.values())}
+
+
 class AnthropicMessages(ConversationFormat):
     routes: ClassVar[tuple[str, ...]] = ("POST /messages",)
     provider = "anthropic"
@@ -139,3 +187,11 @@ class AnthropicMessages(ConversationFormat):
         if body.get("container"):  # code ran in it, which is billed by the hour
             op.cost_partial = True
         return answered(call, [(_blocks(body.get("content")), body.get("stop_reason"))])
+
+
+class ClaudeOnVertex(AnthropicMessages):
+    routes = ("POST /anthropic/models/{model}:rawPredict", "POST /anthropic/models/{model}:streamRawPredict")
+    provider = "gcp.vertex_ai"
+
+    def accepts(self, request: WireRequest) -> bool:
+        return request.named["model"] != "count-tokens" and type(request.body.get("messages")) is list

@@ -7,8 +7,7 @@ from typing import Any, ClassVar
 
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.formats import fields
-from spanloom.instrumentation.formats.anthropic_messages import AnthropicMessages
-from spanloom.instrumentation.formats.anthropic_stream import MessageAssembler
+from spanloom.instrumentation.formats.anthropic_messages import AnthropicMessages, MessageAssembler
 from spanloom.instrumentation.formats.base import Assembler, Json, WireRequest, WireResponse
 from spanloom.instrumentation.formats.bedrock import BedrockFormat, read_counts, read_service
 from spanloom.instrumentation.formats.bedrock_converse import Converse, ConverseAssembler
@@ -16,8 +15,7 @@ from spanloom.instrumentation.formats.cohere_v1 import CohereV1Assembler, Cohere
 from spanloom.instrumentation.formats.embeddings import EmbeddingsFormat, read_dimensions
 from spanloom.instrumentation.formats.fields import as_dict, count, dicts, first_of, nested
 from spanloom.instrumentation.formats.images import ImageFormat
-from spanloom.instrumentation.formats.openai_chat import OpenAIChat
-from spanloom.instrumentation.formats.openai_chat_stream import ChatAssembler
+from spanloom.instrumentation.formats.openai_chat import ChatAssembler, OpenAIChat
 from spanloom.instrumentation.formats.rerank import Rerank
 from spanloom.instrumentation.formats.text_completion import TextAssembler, TextCompletion
 from spanloom.instrumentation.messages import Reply

@@ -9,7 +9,7 @@ from spanloom.instrumentation.formats.base import Assembler, Json, WireRequest, 
 from spanloom.instrumentation.formats.conversation import ConversationFormat, answered, as_message
 from spanloom.instrumentation.formats.embeddings import EmbeddingsFormat, read_dimensions
 from spanloom.instrumentation.formats.fields import as_dict, as_list, count, dicts, first_of, nested
-from spanloom.instrumentation.formats.openai_chat_stream import ChatAssembler
+from spanloom.instrumentation.formats.openai_chat import ChatAssembler
 from spanloom.instrumentation.formats.openai_common import PARAMETERS
 from spanloom.instrumentation.messages import Dialect, Part, Prompt, Reply, media_part
 from spanloom.semconv.operation import Operation

@@ -1,5 +1,9 @@
 """Gemini's `generateContent`, on its own API and on Vertex AI."""
 
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
@@ -9,10 +13,20 @@ from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.formats import fields
 from spanloom.instrumentation.formats.base import Json, WireRequest, WireResponse
 from spanloom.instrumentation.formats.conversation import ConversationFormat, answered
-from spanloom.instrumentation.formats.fields import as_dict, count, dicts, total
-from spanloom.instrumentation.formats.gemini_parts import DIALECT, camel, listed, read_modalities, read_searches
-from spanloom.instrumentation.formats.gemini_stream import ContentAssembler, joined
-from spanloom.instrumentation.messages import Prompt, Reply
+from spanloom.instrumentation.formats.fields import as_dict, count, dicts
+from spanloom.instrumentation.formats.google import camel, listed, read_platform, read_searches, read_usage
+from spanloom.instrumentation.formats.parts import server_result_part
+from spanloom.instrumentation.messages import (
+    Dialect,
+    Part,
+    Prompt,
+    Reply,
+    media_part,
+    server_call_part,
+    text_part,
+    tool_call_part,
+    tool_result_part,
+)
 from spanloom.semconv.operation import Operation
 from spanloom.semconv.providers import FILTER_CODES
 
@@ -29,6 +43,125 @@ _CONFIG: fields.Table = {
 }
 _REPLY: fields.Table = {"responseId": ("response_id", str), "modelVersion": ("response_model", str)}
 _OUTPUT_TYPES = {"IMAGE": "image", "AUDIO": "speech"}
+_STEP = re.compile(r"\[(\d+)\]|\['([^']*)'\]|\.([^.\[]+)")
+_VALUES = ("stringValue", "numberValue", "boolValue")
+
+
+def _role(content: Any) -> str:
+    if type(content) is not dict:
+        return "system"
+    if content.get("role") in ("model", "assistant"):
+        return "assistant"
+    for part in listed(content.get("parts")):
+        if part.get("functionResponse") or part.get("function_response"):
+            return "tool"
+    return "system" if content.get("role") == "system" else "user"
+
+
+def _parts(content: Any) -> list[Part]:
+    parts: list[Part] = []
+    for given in listed(as_dict(content).get("parts")):
+        if (text := given.get("text")) is None:
+            parts += _other(camel(given))
+        elif text and type(text) is str:
+            parts.append(text_part(text, "reasoning" if given.get("thought") else "text"))
+    return parts
+
+
+def _other(part: Json) -> list[Part]:
+    get = part.get
+    if call := as_dict(get("functionCall")):
+        return [tool_call_part(call.get("id"), call.get("name"), call.get("args") or {})]
+    if result := as_dict(get("functionResponse")):
+        media = [_media(camel(each)) for each in listed(result.get("parts"))]
+        return [tool_result_part(result.get("id"), result.get("response"), name=result.get("name")), *media]
+    if get("inlineData") or get("fileData"):
+        return [_media(part)]
+    if call := camel(get("executableCode") or get("toolCall")):
+        return [server_call_part(call.get("id"), str(call.get("toolType") or "code_execution").lower(), call)]
+    if result := as_dict(get("codeExecutionResult") or get("toolResponse")):
+        return [server_result_part(result.get("id"), result)]
+    return []
+
+
+def _media(part: Json) -> Part:
+    given = camel(part.get("inlineData") or part.get("fileData"))
+    kind = str(mime_type := given.get("mimeType")).partition("/")[0]
+    modality = kind if kind in ("image", "audio", "video") else "document"
+    return media_part(modality, url=given.get("fileUri"), data=given.get("data"), mime_type=mime_type)
+
+
+DIALECT = Dialect(_role, _parts)
+
+
+class _Assembler:
+    """Each event is a reply with the next parts. Of anything else, the last value holds."""
+
+    def __init__(self) -> None:
+        self.has_output = False
+        self._fields: Json = {}
+        self._candidates: defaultdict[int, Json] = defaultdict(dict)
+        self._parts: defaultdict[int, list[Json]] = defaultdict(list)
+
+    def feed(self, events: Iterable[Json]) -> None:
+        for event in events:
+            usage = self._fields.get("usageMetadata")
+            self._fields.update(event)
+            if usage and "promptTokenCount" not in as_dict(event.get("usageMetadata")):
+                self._fields["usageMetadata"] = usage
+            for piece in dicts(event.get("candidates")):
+                index = count(piece.get("index")) or 0
+                self._candidates[index].update({key: value for key, value in piece.items() if value})
+                self._parts[index] += (parts := dicts(as_dict(piece.get("content")).get("parts")))
+                self.has_output = self.has_output or any(part.get("text", True) for part in parts)
+
+    @property
+    def complete(self) -> bool:
+        if self._fields.get("error") or as_dict(self._fields.get("promptFeedback")).get("blockReason"):
+            return True
+        return bool(self._candidates) and all("finishReason" in each for each in self._candidates.values())
+
+    def body(self) -> Json:
+        candidates = [
+            {**candidate, "content": {"parts": _joined(self._parts[index])}}
+            for index, candidate in sorted(self._candidates.items())
+        ]
+        return {**self._fields, "candidates": candidates or None}
+
+
+def _joined(pieces: list[Json]) -> list[Json]:
+    """Runs of text become one part, and so do the pieces of a call whose arguments were streamed."""
+    parts: list[Json] = []
+    call: Json | None = None
+    for is_thought, run in groupby(pieces, lambda it: bool(it.get("thought")) if type(it.get("text")) is str else None):
+        if is_thought is not None:
+            parts.append({"text": "".join([piece["text"] for piece in run]), "thought": is_thought})
+            continue
+        for piece in run:
+            given = as_dict(piece.get("functionCall"))
+            if given.get("name") and (given.get("willContinue") or "partialArgs" in given):
+                parts.append({"functionCall": (call := {"id": given.get("id"), "name": given["name"], "args": {}})})
+            elif given.get("name") or "functionCall" not in piece:
+                parts.append(piece)
+            for argument in dicts(given.get("partialArgs")) if call else ():
+                with suppress(LookupError, TypeError, AttributeError):  # a path that contradicts an earlier one
+                    _add(call, argument)
+    return parts
+
+
+def _add(holder: Any, argument: Json) -> None:
+    """Put a value at its JSON path in a call's `args`. The pieces of a string add up."""
+    key: Any = "args"
+    for number, quoted, name in _STEP.findall(argument["jsonPath"]):
+        if type(holder) is dict:
+            holder.setdefault(key, None)
+        holder[key] = inner = holder[key] or ([] if number else {})
+        holder, key = inner, int(number) if number else quoted or name
+        if key == len(holder) and number:
+            holder.append(None)
+    value = next((argument[kind] for kind in _VALUES if kind in argument), None)
+    before = holder[key] if type(holder) is list else holder.get(key)
+    holder[key] = before + (value or "") if type(before) is str else value
 
 
 class Gemini(ConversationFormat):
@@ -36,7 +169,7 @@ class Gemini(ConversationFormat):
     provider = "gcp.gemini"
     operation = "generate_content"
     reply_keys = ("candidates", "promptFeedback", "usageMetadata")
-    assembler = ContentAssembler
+    assembler = _Assembler
     tool_call_marks = (b'"functionCall"',)
 
     def accepts(self, request: WireRequest) -> bool:
@@ -90,21 +223,6 @@ class Gemini(ConversationFormat):
         return reply
 
 
-def read_platform(op: Operation, request: WireRequest) -> None:
-    if "/publishers/" in request.path or "/locations/" in request.path:
-        op.provider = "gcp.vertex_ai"
-
-
-def read_usage(op: Operation, usage: Json) -> None:
-    get = usage.get
-    op.input_tokens = total(get("promptTokenCount"), get("toolUsePromptTokenCount"))
-    op.output_tokens = total(get("candidatesTokenCount"), get("thoughtsTokenCount"))
-    op.cache_read_tokens, op.reasoning_tokens = count(get("cachedContentTokenCount")), count(get("thoughtsTokenCount"))
-    read_modalities(op, get("promptTokensDetails"), get("candidatesTokensDetails"), "tokenCount")
-    if type(tier := get("trafficType") or get("serviceTier")) is str and not tier.lower().endswith("unspecified"):
-        op.service_tier = tier.lower().removeprefix("on_demand_")
-
-
 def _read_grounding(op: Operation, grounding: Json) -> None:
     read_searches(op, len(set(fields.strings(grounding.get("webSearchQueries"))) - {""}))
     has_maps = any("maps" in chunk for chunk in dicts(grounding.get("groundingChunks")))
@@ -136,6 +254,6 @@ def _turns(contents: Any) -> list[Json]:
     for role, run in groupby(listed(contents), lambda content: content.get("role")):
         same = list(run)
         if role == "model" and len(same) > 1:
-            same = [{"role": role, "parts": joined([part for each in same for part in listed(each.get("parts"))])}]
+            same = [{"role": role, "parts": _joined([part for each in same for part in listed(each.get("parts"))])}]
         turns += same
     return turns

@@ -7,8 +7,7 @@ from spanloom.instrumentation.formats import fields
 from spanloom.instrumentation.formats.base import Json, WireRequest, WireResponse
 from spanloom.instrumentation.formats.embeddings import EmbeddingsFormat, read_dimensions
 from spanloom.instrumentation.formats.fields import as_dict, dicts
-from spanloom.instrumentation.formats.gemini import read_platform, read_usage
-from spanloom.instrumentation.formats.gemini_parts import listed
+from spanloom.instrumentation.formats.google import listed, read_platform, read_usage
 from spanloom.instrumentation.messages import Prompt
 from spanloom.semconv.operation import Operation
 

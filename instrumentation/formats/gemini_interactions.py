@@ -13,8 +13,7 @@ from spanloom.instrumentation.formats.background import BackgroundFormat, Fetch
 from spanloom.instrumentation.formats.base import Json, WireRequest
 from spanloom.instrumentation.formats.conversation import answered, as_message
 from spanloom.instrumentation.formats.fields import as_dict, count, dicts, total
-from spanloom.instrumentation.formats.gemini import read_platform
-from spanloom.instrumentation.formats.gemini_parts import listed, read_modalities, read_searches
+from spanloom.instrumentation.formats.google import listed, read_modalities, read_platform, read_searches
 from spanloom.instrumentation.formats.parts import result_of, server_result_part
 from spanloom.instrumentation.messages import (
     Dialect,

@@ -7,7 +7,7 @@ from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.formats import fields
 from spanloom.instrumentation.formats.base import Json, WireFormat, WireRequest, WireResponse
 from spanloom.instrumentation.formats.fields import as_dict, dicts, nested
-from spanloom.instrumentation.formats.gemini import read_platform
+from spanloom.instrumentation.formats.google import read_platform
 from spanloom.instrumentation.formats.openai_common import OpenAIFormat, content_parts, names_model, read_usage
 from spanloom.instrumentation.formats.parts import upload_parts
 from spanloom.instrumentation.messages import Prompt, Reply, media_part, output_message

@@ -1,7 +1,7 @@
 """Every wire format. Of those on one route, the first that accepts a request reads it."""
 
 from spanloom.instrumentation.formats import bedrock_invoke as invoke
-from spanloom.instrumentation.formats.anthropic_messages import AnthropicMessages
+from spanloom.instrumentation.formats.anthropic_messages import AnthropicMessages, ClaudeOnVertex
 from spanloom.instrumentation.formats.base import WireFormat
 from spanloom.instrumentation.formats.bedrock_converse import Converse
 from spanloom.instrumentation.formats.cohere import CohereChat, CohereEmbeddings
@@ -13,12 +13,11 @@ from spanloom.instrumentation.formats.gemini_interactions import FetchedInteract
 from spanloom.instrumentation.formats.images import Imagen, OpenAIImages
 from spanloom.instrumentation.formats.ollama import OllamaChat, OllamaEmbeddings, OllamaGenerate
 from spanloom.instrumentation.formats.openai_audio import OpenAISpeech, OpenAITranscription
-from spanloom.instrumentation.formats.openai_chat import OpenAIChat
+from spanloom.instrumentation.formats.openai_chat import ChatOnVertex, OpenAIChat
 from spanloom.instrumentation.formats.openai_completions import OpenAICompletions
 from spanloom.instrumentation.formats.openai_embeddings import OpenAIEmbeddings
 from spanloom.instrumentation.formats.openai_responses import FetchedResponse, OpenAIResponses
 from spanloom.instrumentation.formats.rerank import BedrockRerank, DashScopeRerank, Rerank
-from spanloom.instrumentation.formats.vertex import ChatOnVertex, ClaudeOnVertex
 
 # fmt: off
 FORMATS: tuple[WireFormat, ...] = (

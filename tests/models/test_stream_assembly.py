@@ -8,7 +8,7 @@ import openai
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from spanloom.instrumentation.formats.openai_chat_stream import ChatAssembler
+from spanloom.instrumentation.formats.openai_chat import ChatAssembler
 from spanloom.instrumentation.http import sse
 from support.clients import CLAUDE, HI, MODEL, http
 from support.provider import ToolCall, chat, chat_stream, message, message_stream, response, response_stream
