@@ -137,7 +137,8 @@ class Exchange:
                     return
         if self._recording is not None:
             self._recording.finish(said, outcome.error, outcome.end_ns)
-        call.end(outcome.error, outcome.end_ns)
+        else:  # a recording may hold its span back, as evidence
+            call.end(outcome.error, outcome.end_ns)
 
     def _read_request(self) -> tuple[Operation, Prompt | None]:
         wire, request, server, _, unread = self.sent

@@ -21,6 +21,7 @@ class Sdk(NamedTuple):
 
 _LITELLM = ("completion", "acompletion", "embedding", "aembedding")
 SDKS = {
+    "aiobotocore.client": Sdk(("AioBaseClient._make_api_call",)),
     "botocore.client": Sdk(("BaseClient._make_api_call",)),
     "cohere.core.http_client": Sdk(("HttpClient.request", "AsyncHttpClient.request")),
     "dashscope.transport.http": Sdk(
