@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from spanloom.core.frozen import dumps
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.formats import fields
 from spanloom.instrumentation.formats.anthropic_messages import AnthropicMessages, MessageAssembler
@@ -21,9 +22,18 @@ from spanloom.instrumentation.formats.text_completion import TextAssembler, Text
 from spanloom.instrumentation.messages import Reply
 
 _METRICS, _GUARDRAIL = "amazon-bedrock-invocationMetrics", "amazon-bedrock-guardrailAction"
+_TRACE = "amazon-bedrock-trace"
 _METRIC_NAMES = ("inputTokenCount", "outputTokenCount", "cacheReadInputTokenCount", "cacheWriteInputTokenCount")
 _HEADERS = [f"x-amzn-bedrock-{it}-token-count" for it in ("input", "output", "cache-read-input", "cache-write-input")]
 _MODEL_ID = re.compile(r"arn:aws[\w-]*:bedrock:|(?:[a-z-]+\.)?[a-z][a-z\d]+\.[a-z][\w.:-]*$")
+
+
+def _was_stopped(body: Json) -> bool:
+    """A guardrail also intervenes to mask a value in a reply that is whole. Only its trace tells the two apart."""
+    if body.get(_GUARDRAIL) != "INTERVENED":
+        return False
+    trace = dumps(body.get(_TRACE))
+    return b'"action":"BLOCKED"' in trace or b'"action":"ANONYMIZED"' not in trace
 
 
 def _keeping_additions(kind: type[Assembler]) -> type[Assembler]:
@@ -49,6 +59,7 @@ def _keeping_additions(kind: type[Assembler]) -> type[Assembler]:
                     self._added[_METRICS] = event[_METRICS]
                 if event.get(_GUARDRAIL) == "INTERVENED":
                     self._added[_GUARDRAIL] = "INTERVENED"
+                    self._added.setdefault(_TRACE, []).append(event.get(_TRACE))
 
         def body(self) -> Json:
             return {**self._inner.body(), **self._added}
@@ -97,7 +108,7 @@ class Invoked(BedrockFormat):
             read_counts(op, given, op.output_tokens if produced is None else produced, read, written)
         if "x-amzn-bedrock-guardrailidentifier" in request.headers:  # it is billed apart
             op.cost_partial = True
-        if body.get(_GUARDRAIL) == "INTERVENED":  # Converse gives this as the reason
+        if _was_stopped(body):  # Converse gives this as the reason
             fields.finished(op, ["guardrail_intervened"])
         return reply
 
@@ -193,10 +204,12 @@ class ImagesOnBedrock(Invoked, ImageFormat):
 
     def description(self, body: Json) -> Any:
         tasks = [as_dict(value).get("text") for key, value in body.items() if key.endswith("Params")]
+        tasks += [each.get("text") for each in dicts(body.get("text_prompts"))]
         return body.get("prompt") or next(filter(None, tasks), None)
 
     def images(self, body: Json) -> list[Json]:
-        return [{"data": data} for data in fields.strings(body.get("images"))]
+        encoded = body.get("images") or [each.get("base64") for each in dicts(body.get("artifacts"))]
+        return [{"data": data} for data in fields.strings(encoded)]
 
 
 class TextOnBedrock(Invoked, TextCompletion):

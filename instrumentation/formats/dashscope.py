@@ -132,10 +132,11 @@ class DashScopeIncremental(DashScope):
 def _read_usage(op: Operation, usage: Json) -> None:
     cache, read = as_dict(usage.get("prompt_tokens_details")), as_dict(usage.get("input_tokens_details"))
     op.input_tokens, op.output_tokens = count(usage.get("input_tokens")), count(usage.get("output_tokens"))
-    op.cache_read_tokens = count(cache.get("cached_tokens"))
+    op.cache_read_tokens = count(cache.get("cached_tokens", usage.get("cached_tokens")))
     op.cache_write_tokens = count(cache.get("cache_creation_input_tokens"))
     op.reasoning_tokens = count(nested(usage, "output_tokens_details", "reasoning_tokens"))
     op.image_input_tokens, op.audio_input_tokens = count(read.get("image_tokens")), count(read.get("audio_tokens"))
+    op.images, op.characters = count(usage.get("image_count")), count(usage.get("characters"))
 
 
 class DashScopeEmbeddings(EmbeddingsFormat):

@@ -75,6 +75,8 @@ def _other(part: Json) -> list[Part]:
     if result := as_dict(get("functionResponse")):
         media = [_media(camel(each)) for each in listed(result.get("parts"))]
         return [tool_result_part(result.get("id"), result.get("response"), name=result.get("name")), *media]
+    if type(heard := as_dict(get("audioTranscription")).get("text")) is str:
+        return [text_part(heard)]
     if get("inlineData") or get("fileData"):
         return [_media(part)]
     if call := camel(get("executableCode") or get("toolCall")):

@@ -182,6 +182,7 @@ class GeminiInteractions(BackgroundFormat):
         if (errors := dicts(body.get("errors"))) or op.response_status == "failed":
             fields.failed_in_body(call, errors[0] if errors else {})
         said = [step for step in dicts(body.get("steps")) if _role(step) == "assistant"]
+        said = said or dicts(body.get("outputs"))  # Lyria still answers in the API's first shape
         return answered(call, [(_content(said), _REASONS.get(op.response_status or ""))])
 
 

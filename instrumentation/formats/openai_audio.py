@@ -9,7 +9,7 @@ from spanloom.instrumentation.formats.base import Json, WireRequest, WireRespons
 from spanloom.instrumentation.formats.fields import as_dict, count, first_of, nested
 from spanloom.instrumentation.formats.openai_common import OpenAIFormat, content_parts, names_model
 from spanloom.instrumentation.formats.parts import blob_part, upload_parts
-from spanloom.instrumentation.messages import Prompt, output_message
+from spanloom.instrumentation.messages import Prompt, media_part, output_message
 from spanloom.semconv.operation import Operation
 
 _MODEL: fields.Table = {"model": ("request_model", str)}
@@ -18,6 +18,10 @@ _LEAST_SECONDS = {"groq": 10.0}  # that a request is billed for
 
 def _routes(*actions: str) -> tuple[str, ...]:
     return tuple(f"POST {prefix}/audio/{action}" for prefix in ("/deployments/{model}", "") for action in actions)
+
+
+def _decoded_size(encoded: str) -> int:
+    return int(media_part("audio", data=encoded)["size"])
 
 
 class _Assembler:
@@ -33,8 +37,8 @@ class _Assembler:
         for event in events:
             if str(event.get("type")).endswith(".done") or event.get("error"):
                 self._last, self.complete = event, True
-            elif type(audio := event.get("audio")) is str:
-                self._audio_size += len(audio.rstrip("=")) * 3 // 4
+            elif type(audio := first_of(event, ("audio", "audio_data"))) is str:
+                self._audio_size += _decoded_size(audio)
             else:
                 self._pieces += fields.strings(first_of(event, ("delta", "text")))
         self.has_output = bool(self._pieces or self._audio_size)
@@ -60,7 +64,7 @@ class OpenAISpeech(OpenAIFormat):
         return names_model(request) and type(request.body.get("input")) is str
 
     def streams(self, request: WireRequest) -> bool:
-        return request.body.get("stream_format") == "sse"
+        return request.body.get("stream_format") == "sse" or request.body.get("stream") is True
 
     def read_request(self, request: WireRequest) -> tuple[Operation, Prompt | None]:
         op = fields.model_operation("speech", request.body, _MODEL)
@@ -78,8 +82,11 @@ class OpenAISpeech(OpenAIFormat):
         if type(text := request.body.get("input")) is str and not body.get("error"):
             op.characters = len(text)
         if call.capture:
-            mime_type = None if self.streams(request) else response.headers.get("content-type")
-            audio = blob_part("audio", mime_type, body.get("audio_size", response.size))
+            audio = blob_part("audio", response.headers.get("content-type"), response.size)
+            if type(encoded := body.get("audio_data")) is str:  # Mistral wraps it in JSON
+                audio = media_part("audio", data=encoded)
+            elif "audio_size" in body:
+                audio = blob_part("audio", None, body["audio_size"])
             op.output_messages = call.keep([output_message([audio], "stop")])
 
 

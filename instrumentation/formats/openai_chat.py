@@ -83,7 +83,9 @@ class _Choice:
                     self.texts[key].append(value)
                 else:  # Mistral streams lists of parts
                     for part in content_parts(value):
-                        self.texts["reasoning" if part["type"] == "reasoning" else key].append(part.get("content", ""))
+                        self.texts["reasoning" if part["type"] == "reasoning" else key].append(
+                            str(part.get("content", ""))
+                        )
             elif key == "tool_calls":
                 for piece in dicts(value):
                     self._add_call(piece, as_dict(piece.get("function") or piece.get("custom")))
@@ -150,7 +152,8 @@ class ChatAssembler:
     @property
     def complete(self) -> bool:
         reasons = [choice.fields.get("finish_reason") for choice in self._choices.values()]
-        return bool(self._fields.get("error") or (reasons and all(reasons)))
+        error = self._fields.get("error") or nested(self._fields, "x_groq", "error")
+        return bool(error or (reasons and all(reasons)))
 
     def body(self) -> Json:
         return {**self._fields, "choices": [self._choices[index].whole() for index in sorted(self._choices)]}
@@ -176,13 +179,17 @@ def _server_behind(body: Json, choice: Json) -> str:
         return "openrouter"
     if "prompt_filter_results" in body:
         return "azure.ai.openai"
-    if "prompt_cache_hit_tokens" in (body.get("usage") or ()):
+    if "prompt_cache_hit_tokens" in as_dict(body.get("usage")):
         return "deepseek"
-    return "gcp.gemini" if "extra_content" in (choice.get("message") or ()) else "openai"
+    return "gcp.gemini" if "extra_content" in as_dict(choice.get("message")) else "openai"
 
 
 class OpenAIChat(OpenAIFormat, ConversationFormat):
-    routes: ClassVar[tuple[str, ...]] = ("POST /deployments/{model}/chat/completions", "POST /chat/completions")
+    routes: ClassVar[tuple[str, ...]] = (
+        "POST /deployments/{model}/chat/completions",
+        "POST /chat/completions",
+        "POST /v1/agents/completions",  # Mistral
+    )
     reply_keys = ("choices", "usage")
     parameters = PARAMETERS
     assembler: ClassVar[type[Assembler]] = ChatAssembler
@@ -217,8 +224,8 @@ class OpenAIChat(OpenAIFormat, ConversationFormat):
         if op.provider == "openai" and op.server_address != "api.openai.com":
             op.provider = _server_behind(body, first)
         # Kimi streams its counts inside the choice, and Groq under a key of its own.
-        read_usage(op, body.get("usage") or first.get("usage") or as_dict(body.get("x_groq")).get("usage"))
-        if error := body.get("error") or first.get("error"):
+        read_usage(op, body.get("usage") or first.get("usage") or nested(body, "x_groq", "usage"))
+        if error := body.get("error") or first.get("error") or nested(body, "x_groq", "error"):
             fields.failed_in_body(call, error)
         if not choices:
             return None

@@ -18,6 +18,7 @@ PARAMETERS: fields.Table = {
     "frequency_penalty": ("frequency_penalty", float),
     "presence_penalty": ("presence_penalty", float),
     "seed": ("seed", int),
+    "random_seed": ("seed", int),
     "n": ("choice_count", int),
     "reasoning_effort": ("reasoning_level", str),
     "previous_response_id": ("previous_response_id", str),
@@ -30,6 +31,7 @@ REPLY: fields.Table = {
     "service_tier": ("service_tier", str),
     "system_fingerprint": ("system_fingerprint", str),
 }
+_CACHED = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens")  # DeepSeek, Kimi and Mistral
 
 
 class OpenAIFormat(WireFormat):
@@ -69,7 +71,10 @@ def _part(item: Any) -> Part:
         url = url.get("url") if isinstance(url, dict) else url
         return media_part("video" if kind == "video_url" else "image", url=url, file_id=item.get("file_id"))
     if kind == "input_audio":
-        return media_part("audio", data=as_dict(inner).get("data"), mime_type=f"audio/{as_dict(inner).get('format')}")
+        audio = inner if type(inner) is dict else {"data": inner}  # Mistral gives the data bare
+        return media_part("audio", data=audio.get("data"), mime_type=audio.get("format") and f"audio/{audio['format']}")
+    if kind == "document_url":
+        return media_part("document", url=inner)
     if kind in ("file", "input_file"):
         file = as_dict(inner) or item
         data = file.get("file_data")
@@ -97,9 +102,11 @@ def read_usage(op: Operation, usage: Any, sent: str = "prompt_tokens", received:
     if made.get("audio_tokens") or made.get("image_tokens"):
         op.audio_output_tokens, op.image_output_tokens = _media(made)
     cached = details.get("cached_tokens")
-    op.cache_read_tokens = count(
-        usage.get("prompt_cache_hit_tokens", usage.get("cached_tokens")) if cached is None else cached
-    )
+    if cached is None:
+        cached = next((usage[key] for key in _CACHED if key in usage), None)
+    op.cache_read_tokens = count(cached)
+    if type(tier := usage.get("service_tier")) is str:  # Mistral has it here
+        op.service_tier = tier
     if details:
         op.cache_write_tokens = count(details.get("cache_write_tokens", details.get("cache_creation_input_tokens")))
     if "cache_read_input_tokens" in usage:  # a gateway in front of Claude keeps Anthropic's names
@@ -115,7 +122,7 @@ def read_usage(op: Operation, usage: Any, sent: str = "prompt_tokens", received:
         op.cost = ticks / 1e10
     elif "cost" in usage and op.provider == "openrouter" and type(usage["cost"]) in (int, float):
         upstream = as_dict(usage.get("cost_details")).get("upstream_inference_cost") if usage.get("is_byok") else 0
-        op.cost = float(usage["cost"] + (upstream or 0))
+        op.cost = float(usage["cost"] + (upstream if isinstance(upstream, int | float) else 0))
     elif op.provider == "perplexity" and type(stated := as_dict(usage.get("cost")).get("total_cost")) is float:
         op.cost = stated
 

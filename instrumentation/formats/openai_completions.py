@@ -1,24 +1,14 @@
 """Legacy completions."""
 
 from dataclasses import replace
-from typing import Any
 
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.formats import fields
-from spanloom.instrumentation.formats.base import Json, WireRequest, WireResponse
+from spanloom.instrumentation.formats.base import WireRequest, WireResponse
 from spanloom.instrumentation.formats.openai_chat import OpenAIChat
 from spanloom.instrumentation.formats.openai_common import PARAMETERS, OpenAIFormat, names_model
 from spanloom.instrumentation.messages import Prompt, Reply, text_part
 from spanloom.semconv.operation import Operation
-
-
-def texts_of(prompt: Any) -> list[str]:
-    """Lists of token ids are left out: redaction could not read them."""
-    return [text for text in (prompt if isinstance(prompt, list | tuple) else [prompt]) if isinstance(text, str)]
-
-
-def as_user_messages(texts: list[str]) -> list[Json]:
-    return [{"role": "user", "parts": [text_part(text)]} for text in texts]
 
 
 class OpenAICompletions(OpenAIFormat):
@@ -36,11 +26,12 @@ class OpenAICompletions(OpenAIFormat):
         return fields.model_operation("text_completion", request.body, PARAMETERS), None
 
     def keep_content(self, call: Call, request: WireRequest) -> None:
-        call.op.input_messages = call.keep(texts_of(request.body.get("prompt")), as_user_messages)
+        texts = fields.strings(request.body.get("prompt"))  # not lists of token ids: redaction could not read them
+        call.op.input_messages = call.keep([{"role": "user", "parts": [text_part(text)]} for text in texts])
 
     def read_reply(self, call: Call, request: WireRequest, response: WireResponse) -> Reply | None:
         choices = [
-            {**choice, "message": {"content": choice.get("text")}}
+            {"message": {"content": choice.get("text")}, **choice}  # Mistral answers as in a chat
             for choice in fields.dicts(response.body.get("choices"))
         ]
         return OpenAIChat().read_reply(call, request, replace(response, body={**response.body, "choices": choices}))

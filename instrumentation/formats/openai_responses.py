@@ -105,8 +105,8 @@ class _Assembler:
     def __init__(self) -> None:
         self.has_output = self.complete = False
         self._response: Json = {}
-        self._items: dict[Any, Json] = {}
-        self._deltas: dict[Any, list[str]] = {}
+        self._items: dict[int | None, Json] = {}
+        self._deltas: dict[int | None, list[str]] = {}
 
     def feed(self, events: Iterable[Json]) -> None:
         for event in events:
@@ -114,7 +114,7 @@ class _Assembler:
             if type(delta := event.get("delta")) is str:
                 if delta and kind != "response.audio.delta":
                     self.has_output = True
-                    self._deltas.setdefault(event.get("output_index"), []).append(delta)
+                    self._deltas.setdefault(count(event.get("output_index")), []).append(delta)
             elif type(event.get("response")) is dict:
                 self._response = {
                     **event["response"],
@@ -122,8 +122,8 @@ class _Assembler:
                 }
                 self.complete |= kind in ("response.completed", "response.incomplete", "response.failed")
             elif type(event.get("item")) is dict:
-                self._items[event.get("output_index")] = event["item"]
-                self._deltas.pop(event.get("output_index"), None)
+                self._items[count(event.get("output_index"))] = event["item"]
+                self._deltas.pop(count(event.get("output_index")), None)
             elif kind == "error" or event.get("error"):
                 self._response["error"], self.complete = event.get("error") or event, True
 

@@ -13,6 +13,7 @@ BEDROCK = "https://bedrock-runtime.us-east-1.amazonaws.com"
 OLLAMA = "http://localhost:11434"
 COHERE = "https://api.cohere.com"
 DASHSCOPE = "https://dashscope.aliyuncs.com/api/v1/services"
+MISTRAL = "https://api.mistral.ai/v1"
 OPENAI = "https://api.openai.com/v1"
 CLAUDE_ON_BEDROCK = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
 SYSTEM = "Be brief."
@@ -245,6 +246,7 @@ def _on_dashscope(incremental):
 
 # fmt: off
 APIS = {
+    "openai": Api("openai", "gpt-4o-mini", f"{OPENAI}/chat/completions", _chat, provider.chat, provider.chat_stream),
     "gemini": _on_google("gcp.gemini", GEMINI, replies.gemini_stream),
     "vertex": _on_google("gcp.vertex_ai", f"{VERTEX}/publishers/google", _as_array),
     "interactions": Api("gcp.gemini", replies.GEMINI_MODEL, f"{GEMINI}/interactions", _interaction,
@@ -324,6 +326,8 @@ COMPLETIONS = {
                       replies.json_lines([{"text": "Hi"}, {"text": " there"},
                                           {"is_finished": True, "finish_reason": "COMPLETE",
                                            "response": {"id": "1", "generations": [], "meta": _BILLED}}])),
+    "mistral-fim": (f"{MISTRAL}/fim/completions", {"model": "codestral-latest", "prompt": "Go", "max_tokens": 64},
+                    provider.chat("Hi there")),
     "dashscope": (f"{DASHSCOPE}/aigc/text-generation/generation",
                   {"model": "qwen-turbo", "input": {"prompt": "Go"}, "parameters": {"max_tokens": 64}},
                   {"output": {"text": "Hi there", "finish_reason": "stop"},
@@ -371,10 +375,16 @@ IMAGES = {
                                     {"type": "image_generation.completed", "b64_json": PNG, "usage": _IMAGE_USAGE}])),
     "imagen": (f"{GEMINI}/models/imagen-4.0-generate-001:predict", {"instances": [{"prompt": "Go"}]},
                {"predictions": [{"bytesBase64Encoded": PNG, "mimeType": "image/png"}]}),
+    "stability": _invoke("stability.stable-diffusion-xl-v1", {"text_prompts": [{"text": "Go"}]},
+                         {"artifacts": [{"base64": PNG}]}, provider.Usage(0, 0)),
     "nova-canvas": _invoke("amazon.nova-canvas-v1:0", {"taskType": "TEXT_IMAGE", "textToImageParams": {"text": "Go"}},
                            {"images": [PNG]}, provider.Usage(0, 0)),
 }
 AUDIO = {
+    "mistral-speech": (f"{MISTRAL}/audio/speech", {"model": "voxtral-mini-tts", "input": "Go"}, {"audio_data": PNG}),
+    "mistral-speech-stream": (f"{MISTRAL}/audio/speech", {"model": "voxtral-mini-tts", "input": "Go", "stream": True},
+                              provider.sse([{"type": "speech.audio.delta", "audio_data": PNG},
+                                            {"type": "speech.audio.done", "usage": {"prompt_tokens": 12}}])),
     "whisper": (f"{OPENAI}/audio/transcriptions", {"model": "whisper-1", "file": _UPLOAD},
                 {"text": "Hi there", "usage": {"type": "duration", "seconds": 30}}),
     "transcribe-stream": (f"{OPENAI}/audio/transcriptions",

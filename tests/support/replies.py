@@ -50,6 +50,7 @@ def invoke_stream(events, usage=USAGE) -> Reply:
 def invoke(body, usage=USAGE) -> Reply:
     """A model's own body, with Bedrock's counts in the headers."""
     counts = {"input": usage.input, "output": usage.output, "cache-read-input": usage.cache_read}
+    counts["cache-write-input"] = usage.cache_write
     headers = {f"x-amzn-bedrock-{name}-token-count": str(value) for name, value in counts.items() if value}
     return Reply(body, headers={**headers, "x-amzn-requestid": _id("request-")})
 
