@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from time import time_ns
 from typing import Any, Protocol
 
-from opentelemetry.context import Context, create_key, get_current, set_value
+from opentelemetry.context import Context, create_key, get_current
 
 from spanloom.instrumentation import driver
-from spanloom.instrumentation.formats.base import Headers, Json
+from spanloom.instrumentation.formats.base import Headers, Json, WireFormat
 from spanloom.instrumentation.hooks import Watch
 from spanloom.instrumentation.http.exchange import Exchange, Outcome, Sent, Unconfirmed
 from spanloom.instrumentation.http.reading import Reading
 from spanloom.instrumentation.http.received import Received
+from spanloom.instrumentation.http.routing import Routed
 
 Sieve = Callable[[bytes | None], bytes]
 """Gives what the application may see of each chunk, and for None what it still holds at the end."""
 _MEDIA = ("audio/", "image/", "video/")
-UNCONFIRMED_KEY = create_key("spanloom-unconfirmed")
+SENDING_KEY = create_key("spanloom-sending")
 current_sdk_call: ContextVar[SdkCall | None] = ContextVar("spanloom-sdk-call", default=None)
 
 
@@ -33,6 +34,22 @@ class Seam(Protocol):
 
     def watch(self, response: Any, reading: Reading, sieve: Sieve | None) -> None:
         """Pass on to `reading` what the application reads."""
+
+
+class Sending:
+    """In the context while an HTTP client is at work on a call, since a client beneath that one sends the same call.
+
+    A pooled connection may keep the context for long, so this holds nothing of the request.
+    """
+
+    __slots__ = ("_only", "is_open")
+
+    def __init__(self, only: WireFormat | None) -> None:
+        """With `only`, it may be no model call, and one of another format beneath it is then its own."""
+        self._only, self.is_open = only, True
+
+    def covers(self, routed: Sequence[Routed]) -> bool:
+        return self.is_open and (self._only is None or any(wire is self._only for wire, _ in routed))
 
 
 class Attempt(Watch):
@@ -49,8 +66,11 @@ class Attempt(Watch):
         self._is_held = sdk is not None
         self._is_over = False
         self._headers: Headers = {}
-        exchange.sending = True
-        self.context = exchange.call.context if type(exchange) is Exchange else set_value(UNCONFIRMED_KEY, exchange)
+        if type(exchange) is Exchange:
+            self._sending, context = Sending(None), exchange.call.context
+        else:
+            self._sending, context = Sending(exchange.sent.wire), get_current()
+        self.context = Context({**context, SENDING_KEY: self._sending})
 
     @property
     def failed(self) -> bool:
@@ -59,7 +79,7 @@ class Attempt(Watch):
     def finish(self, result: Any, error: BaseException | None) -> None:
         sdk, self._sdk = self._sdk, None
         del self.context
-        self.exchange.sending = False
+        self._sending.is_open = False
         if error is not None:
             if type(status := getattr(error, "__dict__", {}).get("status")) is int:  # aiohttp can raise for one
                 self.status = status
@@ -141,10 +161,11 @@ class SdkCall(Watch):
         """`provider` is who is taken to answer at a host that the table lacks."""
         self.provider = provider
         self.context = context = get_current()
-        self.call_above = context.get(driver.CALL_KEY)
+        self.sending_above = context.get(SENDING_KEY)
+        self._place: object = context.get(driver.CALL_KEY), self.sending_above
         outer = current_sdk_call.get()
         # A call that an HTTP client's hook makes, or a task that outlives the SDK's call, is one of its own.
-        is_inner = outer is not None and outer.is_open and not outer.muted and outer.call_above is self.call_above
+        is_inner = outer is not None and outer.is_open and not outer.muted and outer._place == self._place
         self.outermost: SdkCall | None = (outer.outermost or outer) if outer is not None and is_inner else None
         self._token = current_sdk_call.set(self)
 
@@ -169,7 +190,7 @@ class SdkCall(Watch):
     def finish(self, result: Any, error: BaseException | None) -> None:
         driver.restore(self._token)
         attempt, self._attempt = self._attempt, None
-        self.is_open, self.body, self.call_above, self.outermost = False, None, None, None
+        self.is_open, self.body, self._place, self.outermost = False, None, None, None
         if attempt is not None:
             attempt.release(error)
 

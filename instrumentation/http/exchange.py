@@ -44,6 +44,7 @@ class Sent(NamedTuple):
     wire: WireFormat
     request: WireRequest
     server: Server
+    query: str | None
     size: int
     unread: bool = False
 
@@ -61,13 +62,11 @@ class Outcome(NamedTuple):
 class Exchange:
     """The span of one call: opened for a request, and filled from an outcome."""
 
-    __slots__ = ("_place", "_recording", "call", "sending", "sent")
+    __slots__ = ("_place", "_recording", "call", "sent")
 
     def __init__(self, sent: Sent, context: Context) -> None:
         wire, request = sent.wire, sent.request
         self.sent = sent
-        self.sending = False
-        """True while an HTTP client is at work on it. A client beneath that one sends the same call."""
         self._recording: Recording | None = None
         self._place = reserve(context) if wire.stands_alone(request) else None
         if self._place is not None:
@@ -117,6 +116,9 @@ class Exchange:
         call, said = self.call, None
         if call.ended:
             return
+        if outcome.error is not None or outcome.status >= 300:
+            with contained:
+                runtime.request_keys.note(self.sent.request.headers, self.sent.query)
         with contained:
             if self._place is not None:
                 self._recording = ModelCall.around(call, *self._read_request(), self._place)
@@ -141,7 +143,7 @@ class Exchange:
             call.end(outcome.error, outcome.end_ns)
 
     def _read_request(self) -> tuple[Operation, Prompt | None]:
-        wire, request, server, _, unread = self.sent
+        wire, request, server, *_, unread = self.sent
         op, prompt = wire.read_request(request)
         provider, op.server_address, op.server_port = server
         op.client, op.provider = True, op.provider or provider
@@ -217,8 +219,6 @@ def response_of(outcome: Outcome, parse: Callable[[bytes], Any], received: Recei
 
 class Unconfirmed:
     """A request of which only the reply tells whether it has a span: a poll, or one that any chat application takes."""
-
-    sending = False
 
     def __init__(self, sent: Sent, context: Context, confirm: Callable[[], object]) -> None:
         self.sent, self._context, self._confirm = sent, context, confirm

@@ -8,10 +8,9 @@ from urllib.parse import urlsplit
 from opentelemetry.context import get_current
 
 from spanloom.core.bounded import Recent
-from spanloom.instrumentation import driver
 from spanloom.instrumentation.formats.base import Headers, WireFormat, WireRequest
 from spanloom.instrumentation.formats.table import FORMATS
-from spanloom.instrumentation.http.attempts import UNCONFIRMED_KEY, Attempt, SdkCall, Seam, current_sdk_call
+from spanloom.instrumentation.http.attempts import SENDING_KEY, Attempt, SdkCall, Seam, current_sdk_call
 from spanloom.instrumentation.http.bodies import read_body
 from spanloom.instrumentation.http.exchange import Exchange, Sent, Server, Unconfirmed
 from spanloom.instrumentation.http.routing import Routed, Router
@@ -42,18 +41,15 @@ class Tap:
     def begin(self, routed: Sequence[Routed], address: Address, headers: Headers, content: Any) -> Attempt | None:
         """`content` is what `read_body` takes. None if this is no model call, or one that is already being read."""
         context, sdk = get_current(), current_sdk_call.get()
-        above: Any = context.get(driver.CALL_KEY)
+        sending: Any = context.get(SENDING_KEY)
         if sdk is not None and not sdk.is_open:
             sdk = None
         if sdk is not None and sdk.muted:
             return None
-        is_inner = above is not None and type(above.owner) is Exchange and above.owner.sending
-        if is_inner and (sdk is None or sdk.call_above is not above):
+        # An SDK that is called from there, by a client's hook for one, makes a call of its own.
+        if sending is not None and sending.covers(routed) and (sdk is None or sdk.sending_above is not sending):
             return None
         if (sent := self._accepted(routed, address, headers, content, sdk)) is None:
-            return None
-        outer: Any = context.get(UNCONFIRMED_KEY)
-        if outer is not None and outer.sending and outer.sent.wire.routes == sent.wire.routes:
             return None
         if sent.wire.fetches or (sdk is None and self._is_doubtful(sent, address)):
             return Attempt(
@@ -91,7 +87,7 @@ class Tap:
             wire, request.named = sure
         server = Server(_provider(wire, provider, query, sdk), host or None, port or _PORTS.get(scheme))
         size = len(content) if isinstance(content, bytes | str) else 0
-        return Sent(wire, request, server, size, body is None)
+        return Sent(wire, request, server, query, size, body is None)
 
 
 def _sure(routed: Sequence[Routed], request: WireRequest, providers: Sequence[object], body: object) -> Routed | None:

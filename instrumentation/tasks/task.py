@@ -106,6 +106,8 @@ class Call:
         with contained:
             if error is not None:
                 self.fail(error)
+            if self.op.error_message:
+                self.op.error_message = runtime.request_keys.hide(self.op.error_message)
             if self.task is not None and self.task.root is self:
                 self.task.finish(error, end_ns)
             elif self.task is None and self.op.type == "custom":

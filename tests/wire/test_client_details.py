@@ -21,6 +21,7 @@ from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.config import Config
 from botocore.credentials import Credentials
+from langchain_openai import ChatOpenAI
 
 from spanloom.instrumentation.http import received
 from spanloom.instrumentation.http.bodies import read_body
@@ -216,7 +217,8 @@ def test_an_endless_stream_takes_bounded_memory(spans, monkeypatch, piece):
     assert spans.all()[0].attributes[A.UNREAD] == ("response",)
 
 
-def test_an_sdk_and_two_clients_count_once(spans, provider):
+@pytest.mark.parametrize("framework", [False, True])
+def test_an_sdk_and_two_clients_count_once(spans, provider, framework):
     class ThroughRequests(http.BaseTransport):
         def handle_request(self, request):
             reply = requests.post(str(request.url), data=request.content)
@@ -224,7 +226,10 @@ def test_an_sdk_and_two_clients_count_once(spans, provider):
 
     provider.queue(error(500), chat())
     client = openai_client(provider, max_retries=1, http_client=http.Client(transport=ThroughRequests()))
-    client.chat.completions.create(**ASK)
+    if framework:
+        ChatOpenAI(model=MODEL, api_key="test", root_client=client, client=client.chat.completions).invoke("Hi")
+    else:
+        client.chat.completions.create(**ASK)
     assert (tokens(spans), spans.all()[0].attributes[A.RETRIES]) == ([5], 1)
 
 
@@ -233,6 +238,15 @@ def test_a_call_made_by_a_client_s_hook_is_one_of_its_own(spans, provider):
     check = {"request": [lambda _: openai_client(provider).chat.completions.create(model="guard", messages=HI)]}
     openai_client(provider, http_client=http.Client(event_hooks=check, verify=False)).chat.completions.create(**ASK)
     assert sorted(span.name for span in spans.all()) == [f"chat {MODEL}", "chat guard"]
+
+
+def test_a_model_behind_an_application_s_own_chat_endpoint(spans, provider, url):
+    def endpoint(request):
+        return httpx.Response(200, json={"answer": httpx.post(url, json=ASK).json()["choices"][0]["message"]})
+
+    provider.queue(chat())
+    httpx.Client(transport=httpx.MockTransport(endpoint)).post("http://127.0.0.1/api/chat", json=ASK)
+    assert [span.attributes[A.PROVIDER] for span in spans.all()] == ["openai"]
 
 
 def test_a_redirect_is_one_call(spans, provider, url):

@@ -8,13 +8,16 @@ import logging
 import threading
 import time
 import zlib
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
 from opentelemetry import context, trace
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 
+import spanloom
 from spanloom.core import guard
+from spanloom.core.request_keys import RequestKeys
 from spanloom.instrumentation.formats import fields
 from spanloom.instrumentation.http import bodies, received
 from spanloom.runtime import runtime
@@ -218,9 +221,20 @@ def test_no_key_and_no_content_by_default(call, spans, configure):
     assert "zebra" not in repr(spans.all())
 
 
-def test_no_key_in_a_snapshot(call, spans):
-    call(error(401), path=f"{PATH}?key=zebra", headers={"authorization": "Bearer zebra"})
-    assert A.INPUT_MESSAGES in only(spans)
+@pytest.mark.parametrize("trouble", ["quoted by the server", "read with its line end", "nobody there"])
+def test_no_key_in_a_snapshot(call, spans, provider, monkeypatch, trouble):
+    @spanloom.agent
+    def agent():
+        call(error(401, "Who is zebrafish?"), path=f"{PATH}?key=zebra", headers={"x-api-key": key})
+
+    key = "zebrafish\n" if "line end" in trouble else "zebrafish"
+    monkeypatch.setattr(runtime, "request_keys", RequestKeys())
+    if trouble == "nobody there":
+        provider._server.stop()
+    with suppress(Exception):
+        agent()
+    (span,) = spans.of_type("llm_call")
+    assert span.status_message and A.INPUT_MESSAGES in span.attributes
     assert "zebra" not in repr(spans.all())
 
 
@@ -309,6 +323,26 @@ def test_the_caller_s_span_is_the_parent(call, spans):
     with trace.get_tracer("web").start_as_current_span("GET /"):
         call(chat_stream(), STREAM)
     assert spans.tree() == f"GET /\n  chat {MODEL}"
+
+
+def test_a_stream_that_another_task_finishes(call, spans):
+    async def use(opened):
+        await until_two(opened)
+        with trace.get_tracer("web").start_as_current_span("elsewhere"):
+            await asyncio.create_task(opened.rest())
+
+    call(replace(chat_stream(WORDS), chunk_delay=0.001), STREAM, use)
+    (span,) = spans.of_type("llm_call")
+    assert (said(span.attributes), bool(span.parent_id)) == (WORDS, False)
+
+
+def test_a_long_history_with_an_image_has_no_more_attributes(call, spans):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "QUJD" * 5000}}
+    call(chat(), ASK)
+    call(chat(), {**ASK, "messages": [*HI * 200, {"role": "user", "content": [image]}]})
+    short, long = (span.attributes for span in spans.of_type("llm_call"))
+    assert long.keys() == short.keys()
+    assert "image/png" in long[A.INPUT_MESSAGES] and "QUJD" not in repr(long)
 
 
 def test_a_suppressed_call(call, spans):

@@ -11,6 +11,7 @@ from opentelemetry.trace import SpanContext
 from spanloom.core.bounded import Recent
 from spanloom.core.guard import contained
 from spanloom.core.recorder import Recorder, Sweep
+from spanloom.core.request_keys import RequestKeys
 from spanloom.runtime.forks import Forks
 from spanloom.runtime.open_tasks import OpenTasks
 from spanloom.runtime.traces import TraceNotes
@@ -59,6 +60,7 @@ class Runtime:
         self.pauses: Recent[str, tuple[SpanContext, int]] = Recent(20_000)
         """By approval id, the span and time of each pause, for its resume to link to."""
         self.memory_writes: Recent[str, SpanContext] = Recent(20_000)
+        self.request_keys = RequestKeys()
         self.adapters: set[str] = set()
         """Those at work. Another vendor's spans for the same libraries are copies."""
         self.foreign_tools: deque[tuple[int, object, int]] = deque(maxlen=1024)
