@@ -1,7 +1,7 @@
 """The made-up shop: its tenants, workflows, tools and help articles."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Tenant(NamedTuple):
@@ -18,6 +18,7 @@ class Workflow(NamedTuple):
     chinese: str
     queries: tuple[str, ...]
     articles: tuple[str, ...]
+    reply: str = ""  # where the answer does not come from an article
 
 
 TENANTS = {
@@ -53,7 +54,26 @@ WORKFLOWS = {
         ("kb-warranty", "kb-returns", "kb-refunds"),
     ),
 }
+MANUALS = Workflow(
+    0,
+    (),
+    "How do I descale the kettle from order {}?",
+    "订单 {} 的水壶怎么除垢？",
+    ("descale kettle",),
+    ("kb-descaling", "kb-warranty"),
+)
+EXCHANGE = tuple(
+    Workflow(0, tools, question, chinese, (), (), reply)
+    for tools, question, chinese, reply in (
+        ((), "The lid from order {} does not fit.", "订单 {} 的盖子盖不上。", "I am sorry. Shall I look the order up?"),
+        (("get_order",), "yes", "好", "That lid is for another kettle. Shall I refund it?"),
+        (("issue_refund",), "yes", "好", "The refund for order {} is on its way."),
+        ((), "Must I send the lid back?", "盖子需要寄回吗？", "No, you may keep it."),
+    )
+)
+"""The turns of one conversation."""
 ARTICLES = {
+    "kb-descaling": "Boil one part of vinegar with two of water, leave it for an hour, and rinse twice.",
     "kb-refunds": "A damaged item gets a full refund within 30 days, paid to the original card.",
     "kb-returns": "An unused item can be sent back within 14 days, with the label from the parcel.",
     "kb-warranty": "Each kettle and toaster has a warranty of two years against faults.",
@@ -88,6 +108,12 @@ class Setup:
     workflow: str
     session: str
     user: str
+    order: str = ""
+    said: list[dict[str, Any]] = field(default_factory=list)  # in the conversation so far
+    window: int = 0  # how many of those messages the model is sent; 0 is all
+    script: Workflow | None = None  # in place of the workflow's own
+    pasted: str = ""  # after the question
+    guarded: bool = False  # a small model checks the question and the answer
     prompt_version: str = "v6"
     agent_version: str = "1.4"
     model: str = "gpt-4o-mini"

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from random import Random
 
-from spanloom.semconv.record import SpanRecord
-from spanloom.workbench.analysis.timeline import DAY, HOUR
-from spanloom.workbench.example.agent import Agent
-from spanloom.workbench.example.shop import TENANTS, WORKFLOWS, Setup
+from spanloom.semconv.record import ERROR, SpanRecord
+from spanloom.workbench.analysis.timeline import DAY, HOUR, SECOND
+from spanloom.workbench.example.agent import play
+from spanloom.workbench.example.shop import EXCHANGE, TENANTS, WORKFLOWS, Setup
 
 Change = Callable[[Setup, Random], None]
 _BUSIEST = 1.7
@@ -37,10 +38,25 @@ def traffic(
         setup = Setup(now, tenant, workflow, f"session-{rng.getrandbits(32):08x}", f"customer-{rng.randrange(900)}")
         if previous and rng.random() < _FOLLOW_UPS:
             setup.tenant, setup.session, setup.user = previous.tenant, previous.session, previous.user
+            setup.said = previous.said
         # The provider is slower when busy, and no two days are quite alike.
         day = Random(now // DAY)
         setup.model_delay = (0.85 + 0.15 * load) * day.lognormvariate(0, 0.04)
         setup.prompt_size = day.lognormvariate(0, 0.02)
         if change:
             change(setup, rng)
-        yield Agent(previous := setup, rng, content).run()
+        if setup.script is EXCHANGE[0]:
+            yield from _exchange(setup, rng, content)
+        else:
+            yield play(previous := setup, rng, content)
+
+
+def _exchange(setup: Setup, rng: Random, content: bool) -> Iterator[list[SpanRecord]]:
+    """A customer who is asked to confirm each step, by an agent that remembers three messages."""
+    setup = replace(setup, session=f"exchange-{rng.getrandbits(32):08x}", said=[], window=3)
+    setup.order = f"A-{rng.randrange(1000, 9999)}"
+    for setup.script in EXCHANGE:
+        yield (spans := play(setup, rng, content))
+        if spans[0].status_code == ERROR:
+            return
+        setup.time_ns = spans[0].end_ns + rng.randrange(5, 40) * SECOND
