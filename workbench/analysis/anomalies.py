@@ -24,6 +24,7 @@ _WATCHED = {
     "score": 0.05,
     "trajectory": 0.05,
 }
+JOINED_WITHIN = 6 * HOUR  # unusual stretches that are closer make one anomaly
 _SIGMAS = 3.2
 _MIN_TASKS, _MIN_HISTORY = 10, 20
 _MEMORY = 7  # days, or windows of a day or more
@@ -171,7 +172,7 @@ def _runs(metric: Metric, scales: list[list[tuple[Cell, float]]]) -> list[list[t
             flagged = [each for each in flagged if each not in hours] + [(day, expected)]
     runs: list[list[tuple[Cell, float]]] = []
     for window, expected in sorted(flagged, key=lambda each: each[0].start_ns):
-        if runs and window.start_ns - runs[-1][-1][0].end_ns <= 6 * HOUR:
+        if runs and window.start_ns - runs[-1][-1][0].end_ns <= JOINED_WITHIN:
             runs[-1].append((window, expected))
         else:
             runs.append([(window, expected)])

@@ -44,8 +44,7 @@ def _send(to: Destination, post: Post, body: bytes, timeout: float) -> Receipt:
         return Receipt(Delivery.UNAVAILABLE, type(error).__name__)
     status = f"HTTP {response.status}"
     if not 200 <= response.status < 300:
-        wait = _seconds(response.headers.get("retry-after", "").strip())
-        return Receipt(_FAILURES.get(response.status, Delivery.REFUSED), status, retry_after=wait)
+        return Receipt(_FAILURES.get(response.status, Delivery.REFUSED), status, retry_after=retry_after(response))
     if (rejected := _rejected(to, response)) is None:
         kind = "a web page" if response.body.lstrip().startswith(b"<") else "a body that is no OTLP reply"
         return Receipt(Delivery.NOT_OTLP, f"{status} with {kind}")
@@ -68,7 +67,8 @@ def _rejected(to: Destination, response: Response) -> int | None:
     return None
 
 
-def _seconds(retry_after: str) -> float:
-    if retry_after.isdecimal():
-        return float(retry_after)
-    return max(mktime_tz(date) - time.time(), 0.0) if (date := parsedate_tz(retry_after)) else 0.0
+def retry_after(response: Response) -> float:
+    """In seconds."""
+    if (asked := response.headers.get("retry-after", "").strip()).isdecimal():
+        return float(asked)
+    return max(mktime_tz(date) - time.time(), 0.0) if (date := parsedate_tz(asked)) else 0.0

@@ -1,0 +1,1 @@
+"""Tells a webhook of each new anomaly and error group."""
