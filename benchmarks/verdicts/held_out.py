@@ -16,8 +16,8 @@ from spanloom.workbench.example.traffic import traffic
 DAYS, TASKS_A_DAY = 5, 250
 ROLLOUTS = ("cut-over", "steady ramp", "half of the turns", "rolled back")
 SECONDS = ("drift", "growing incident", "two incidents", "new tenant", "second release", "two more releases")
-_ALL_CALLS = ("tokens", "cost", "latency", "steps", "trajectory", "repeats", "faithfulness")
-_FAILING = ("success", "tool_failures", "call_failures", "call_seconds")
+_ALL_CALLS = ("tokens", "cost", "latency", "steps", "trajectory", "repeats", "faithfulness", "success")
+_FAILING = ("completion", "tool_failures", "call_failures", "call_seconds")
 
 
 def _times(name: str, factor: float) -> Callable[[Setup, float], None]:
@@ -40,11 +40,11 @@ def _failing_tool(setup: Setup, size: float) -> None:
 HARMS: dict[str, tuple[str, str, tuple[str, ...], Callable[[Setup, float], None]]] = {
     "searches again": ("prompt", "tokens", _ALL_CALLS + _FAILING, _plus("search_again", 0.6)),
     "longer prompt": ("prompt", "tokens", ("cost", "latency"), _times("prompt_size", 1.7)),
-    "worse answers": ("prompt", "faithfulness", (), _plus("quality", -0.2)),
+    "worse answers": ("prompt", "faithfulness", ("success",), _plus("quality", -0.2)),
     "dearer model": ("model", "cost", (), _times("price", 1.4)),
     "slower model": ("model", "latency", ("call_seconds",), _times("model_delay", 1.6)),
     "slower tool": ("tool", "latency", ("call_seconds",), _slow_tool),
-    "failing tool": ("tool", "success", _ALL_CALLS + _FAILING, _failing_tool),
+    "failing tool": ("tool", "completion", _ALL_CALLS + _FAILING, _failing_tool),
 }
 NAMES = {
     "prompt": ("v6", "next"),

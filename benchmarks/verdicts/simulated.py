@@ -24,7 +24,7 @@ TAILS = ("light tails", "heavy tails")
 HARMS = {
     "tokens": ("tokens", ("cost",)),
     "seconds": ("latency", ("call_seconds",)),
-    "failures": ("success", ("tool_failures", "call_failures", "trajectory")),
+    "failures": ("completion", ("tool_failures", "call_failures", "trajectory")),
 }
 NAMES = {"prompt": ("v1", "v2"), "model": ("small", "large"), "tool": ("lookup@1", "lookup@2")}
 _TENANTS, _WORKFLOWS = (1.0, 0.7, 1.4, 2.5), (1.0, 0.5, 2.0)  # how large their tasks are

@@ -1,3 +1,4 @@
+import json
 import statistics
 from pathlib import Path
 from random import Random
@@ -64,6 +65,23 @@ def test_one_call_explains_the_tokens_of_the_example_week(week):
     assert {week.locate(ref).prompt_version for ref in cause.examples} == {"v7"}
     volume, steps, size = found.factors
     assert volume.after * steps.after * size.after == pytest.approx(overview(week, found.after.of(ALL)).total.tokens)
+
+
+def test_the_example_week_has_every_shape_of_conversation(week):
+    def prompts(task):
+        return [s.text(A.INPUT_MESSAGES) for s in week.task(task.id, content=True).spans if s.type == "llm_call"]
+
+    def steps(**wanted):
+        task = week.find(Filter(status="success", **wanted), limit=1)[0]
+        return [s.name for s in week.task(task.id).spans if s.attributes.get(A.STEP_KIND) == "node"]
+
+    assert steps(workflow="manuals", tenant="acme") == ["rewrite", "grade", "grade"]
+    assert steps(workflow="orders", tenant="initech") == ["input guard", "output guard"]
+    assert max(map(len, prompts(week.find(sort="tokens", limit=1)[0]))) > 128 * 1024
+    last = week.find(Filter(workflow="exchanges", tenant="acme", result="success"), limit=1)[0]
+    turns = week.find(Filter(session=last.session))[::-1]
+    sent = [[each["parts"][0]["content"] for each in json.loads(prompts(turn)[0])[1:]] for turn in turns]
+    assert [(len(each), each[-1] == "yes") for each in sent] == [(1, False), (3, True), (3, True), (3, False)]
 
 
 def test_a_large_store_is_explained_from_a_sample(week, monkeypatch):
@@ -196,8 +214,11 @@ def test_compare_finds_the_harmful_release_and_clears_the_harmless(week):
     def verdicts(*names, wanted=ALL):
         return {each.metric: each.verdict for each in compare(week, wanted, *names).deltas}
 
-    assert verdicts() == verdicts("v7") == verdicts("v6", "v7")
-    assert (verdicts()["tokens"], verdicts("v7", "v6")["tokens"]) == ("worse", "better")
+    assert (newest := verdicts()) == verdicts("v7") == verdicts("v6", "v7")
+    assert (newest["tokens"], verdicts("v7", "v6")["tokens"]) == ("worse", "better")
+    assert {newest[name] for name in ("success", "completion")} == {"unclear"}
+    latency = next(row for row in compare(week, ALL).deltas if row.metric == "latency")
+    assert 1.05 < latency.after / latency.before < 1.25  # v7 takes more steps, which a slow spell under v6 hides
     assert verdicts("1", "2")["call_failures"] == "worse"
     assert verdicts("get_order@2", "get_order@3", wanted=Filter(until=END - 2 * DAY))["call_failures"] == "unclear"
 

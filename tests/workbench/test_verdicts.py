@@ -15,6 +15,7 @@ from spanloom.workbench.analysis.compare import compare
 from spanloom.workbench.analysis.explain import explain
 from spanloom.workbench.analysis.overview import overview
 from spanloom.workbench.analysis.timeline import DAY, HOUR
+from spanloom.workbench.store.queries.conversations import Remark, add_remarks
 from spanloom.workbench.store.search import Filter
 from support.workbench import NOW_NS, span
 
@@ -153,3 +154,28 @@ def test_an_anomaly_ends_with_the_traffic_and_the_gap_shows(store, client, cli, 
         assert (found.total.until > time.time_ns() - HOUR, found.series[-1].tasks) == (True, 0)
     if not stopped:
         assert [each.state for each in anomalies(store, Filter(until=NOW_NS - 2 * HOUR))] == ["to the period's end"]
+
+
+def test_a_conversations_result_counts_once_however_long_it_is(store):
+    """Both versions solve half of their conversations. Those that v2 fails are long."""
+    said = []
+    for number in range(80):
+        version, solved = f"v{1 + number % 2}", number % 4 < 2
+        turns = 8 if version == "v2" and not solved else 1
+        store.add(s for at in range(turns) for s in turn(number / 2 + at / 100, version, session_id=str(number)))
+        said.append(((str(number), "default", ""), Remark("reward", "application", float(solved))))
+    add_remarks(store, said)
+    rows = {row.metric: (row.before, row.after, row.after_count) for row in compare(store, ALL, "v1", "v2").deltas}
+    assert rows["success"] == rows["reward"] == pytest.approx((0.5, 0.5, 40), abs=0.01)
+    assert explain(store, Filter(since=NOW_NS - 20 * HOUR + HOUR // 4), "success").mean.after == 0.5
+
+
+def test_a_model_is_compared_with_the_one_it_replaced_and_not_with_a_guard(store):
+    def make(ago, rng):
+        root, call = turn(ago)
+        call.attributes[A.REQUEST_MODEL] = "old" if ago > 20 else "new"
+        return [root, call, *[span("llm_call", "chat", root, request_model="guard")] * (ago < 40)]
+
+    fill(store, make, 30)
+    found = compare(store, ALL)
+    assert (found.baseline.name, found.candidate.name) == ("old", "new")

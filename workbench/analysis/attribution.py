@@ -10,16 +10,16 @@ from typing import Literal
 
 import numpy as np
 
-from spanloom.workbench.analysis.cohort import SEGMENTS, SIZES, Cohort, Family, Trait, Usage
+from spanloom.workbench.analysis.cohort import SEGMENTS, Cohort, Family, Trait, Usage
 from spanloom.workbench.analysis.contrast import Contrast, contrast
 from spanloom.workbench.analysis.effects import EVERYTHING, Effect, Incident, Release
 from spanloom.workbench.analysis.intervals import Sample, rate_difference
 from spanloom.workbench.analysis.metrics import ADDS_UP, FEW_TASKS, Metric
-from spanloom.workbench.analysis.strata import BASELINE, CANDIDATE, Codes, Floats, Mask, among, totals
+from spanloom.workbench.analysis.strata import BASELINE, CANDIDATE, SIZES, Codes, Floats, Mask, among, totals
 
 How = Literal["new", "changed", "mix", "volume", "everywhere", "incident"]
 CONFIDENCE = 0.998  # high, since dozens of traits are tried
-_OF_A_RELEASE = 0.995  # about what `compare` asks of each row
+_OF_A_RELEASE = 0.9975  # about what `compare` asks of each row
 _BEYOND_DOUBT = 0.99999  # asked of a cause when the metric as a whole did not clearly move
 _ROUNDS, _MOST_RELEASES, _MOST_SEGMENTS = 3, 8, 20
 # Where two traits cover the same tasks, the data cannot choose. Then a release is likelier than a change that left no
@@ -61,9 +61,10 @@ class Periods:
 
     def between(self, peers: Mask, tasks: Mask, *held: Codes) -> Contrast | None:
         """Among tasks that agree in `held`."""
-        if not (peers.any() and tasks.any()):
+        side = np.where(tasks, CANDIDATE, BASELINE)
+        rows = self.cohort.sample(self.metric, side, peers | tasks)
+        if not (peers[rows].any() and tasks[rows].any()):
             return None
-        rows, side = peers | tasks, np.where(tasks, CANDIDATE, BASELINE)
         data = self.cohort.observed(self.values, side, rows, self.metric)
         found = contrast(data, data.strata(codes[rows] for codes in held))
         return found and replace(found, balance=among(rows, found.balance))
@@ -97,8 +98,8 @@ def _releases(periods: Periods) -> Iterator[Suspect]:
     for gain, old, new in sorted(steps, reverse=True)[:_MOST_RELEASES]:
         release = Release(cohort, new.dimension, old.label, new.label)
         tasks, peers = release.candidate & periods.after, release.baseline & periods.before
-        if tasks.any() and peers.any():
-            own = release.effect(periods.metric, _OF_A_RELEASE)
+        if tasks.any() and peers.any() and release.measurable(periods.metric, periods.values):
+            own = release.effect(periods.metric, _OF_A_RELEASE, periods.values)
             yield Suspect(new, "new", tasks, peers, gain * (own.delta.after - own.delta.before), False, old, own)
 
 

@@ -9,14 +9,25 @@ import numpy as np
 
 from spanloom.workbench.analysis.intervals import Sample, rate_difference
 from spanloom.workbench.analysis.metrics import Metric
-from spanloom.workbench.analysis.strata import Codes, Floats, Mask, Observations, crossed
+from spanloom.workbench.analysis.strata import (
+    BASELINE,
+    CANDIDATE,
+    CONTROL,
+    Codes,
+    Floats,
+    Mask,
+    Observations,
+    among,
+    crossed,
+    is_first,
+    totals,
+)
 from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.measures import OF_TASKS, SCORE
 from spanloom.workbench.store.queries import samples
 
 SEGMENTS = ("workflow", "tenant", "service")
 RELEASES = ("prompt_version", "agent_version")
-SIZES = ("count", "usd", "seconds")
 _GAPS = {"tokens": "unmetered", "cost": "unpriced"}
 _MOST_PARTIAL = 0.25
 _MOST_TRAITS = 40  # of one dimension or one family; the rarer ones count as one
@@ -100,10 +111,17 @@ class Cohort:
     def conversations(self, tasks: Mask) -> int:
         return int(np.count_nonzero(np.bincount(self.conversation[tasks])))
 
+    def sample(self, metric: Metric, side: Codes, rows: Mask) -> Mask:
+        """What was said of a whole conversation counts once, and not at all if that was on both sides."""
+        if metric.measure not in self._of_conversations:
+            return rows
+        was, now = (totals(rows & (side == each), self.conversation) > 0 for each in (BASELINE, CANDIDATE))
+        eligible = rows & ~(was & now)[self.conversation] & ((side != CONTROL) | ~(was | now)[self.conversation])
+        return among(eligible, is_first(self.conversation[eligible]))
+
     def observed(self, values: Floats, side: Codes, rows: Mask, metric: Metric) -> Observations:
         conversation, workflow = crossed(self.conversation[rows]), crossed(self.codes["workflow"][rows])
-        kind = metric.unit in SIZES, metric.unit == "rate"
-        return Observations(values[rows], side[rows], conversation, workflow, self.time_ns[rows], *kind).tamed()
+        return Observations(values[rows], side[rows], conversation, workflow, self.time_ns[rows], metric.unit).tamed()
 
     def shortfall(self, metric: Metric, sides: Mapping[str, Mask]) -> str | None:
         """Why two sides' sums cannot be compared: the tasks that have all of theirs may be unlike the rest."""
@@ -144,7 +162,10 @@ class Cohort:
 
     def _load_scores(self, store: Store) -> None:
         rows: defaultdict[str, dict[int, float]] = defaultdict(dict)
-        for task, name, score in samples.scores(store, sorted(self.ids.tolist())):
+        ids = sorted(self.ids.tolist())
+        shared = samples.scores_of_conversations(store, ids)
+        self._of_conversations = {"success", *(SCORE + name for _, name, _ in shared)}
+        for task, name, score in (*shared, *samples.scores(store, ids)):
             rows[SCORE + name][task] = score
         for name, scores in sorted(rows.items()):
             self.values[name] = np.full(len(self), np.nan)

@@ -21,13 +21,14 @@ from spanloom.workbench.store.search import Filter
 from spanloom.workbench.store.times import counted
 
 _COMPARED = [
-    *(METRICS[name] for name in ("success", "completion", "tokens", "cost", "latency", "steps")),
-    *(METRICS[name] for name in ("tool_failures", "trajectory")),
+    *map(METRICS.__getitem__, ("success", "completion", "tokens", "cost", "latency", "steps", "tool_failures")),
+    METRICS["trajectory"],
     Metric("repeats", "tasks with a repeated call", "rate"),
 ]
 _CALL_FAILURES = Metric("call_failures", "tasks in which it failed", "rate")
 _CALL_SECONDS = Metric("call_seconds", "time per call", "seconds")
-_FALSE_ALARMS = 0.05  # in any row of a comparison, so each row gets a share of it
+# In any row of a comparison, so each row gets a share of it. It is half of the 5% promised, since no model is exact.
+_FALSE_ALARMS = 0.025
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def compare(
     for metric, values in _measures(release, old.by):
         if reason := release.cohort.shortfall(metric, sides):
             partial[metric.label] = reason
-        elif all(not np.isnan(values[side]).all() for side in sides.values()):
+        elif release.measurable(metric, values):
             measured[metric] = values
     confidence = 1 - _FALSE_ALARMS / len(measured)
     effects = [release.effect(metric, confidence, values) for metric, values in measured.items()]
@@ -161,4 +162,4 @@ def _notes(release: Release, old: Version, new: Version, effects: list[Effect]) 
     sizes = (
         counted(release.cohort.conversations(side), "conversation") for side in (release.baseline, release.candidate)
     )
-    yield f"The sample is {' against '.join(sizes)}. The intervals hold all together 95 times in 100."
+    yield f"The sample is {' against '.join(sizes)}. The intervals hold all together at least 95 times in 100."

@@ -75,7 +75,7 @@ def contrast(data: Observations, strata: Codes, swings: Floats | None = None) ->
     change = float(weights @ deviations)
     before = float(plain[candidate] @ data.values[candidate]) - change
     leverage = 1 / np.bincount(strata)[strata]
-    if not data.is_rate:  # a rate's variance follows from its mean, so it is taken as if nothing had changed
+    if data.unit != "rate":  # a rate's variance follows from its mean, so it is taken as if nothing had changed
         deviations = deviations - float(plain @ deviations) * centred
         leverage = leverage + centred**2 / (centred @ centred)
     variance, freedom = _variance(data, strata, weights, deviations, leverage, exposure)
@@ -138,7 +138,7 @@ def _variance(
     own, common = totals(scaled**2, conversation), totals(scaled, conversation) ** 2
     shares = (1 - correlation) * own + correlation * common
     pooled = alone * float(shares.sum())
-    if data.is_rate:  # as if one conversation had gone the other way, where none has
+    if data.unit == "rate":  # as if one conversation had gone the other way, where none has
         least = float((totals(weights, conversation) ** 2).sum()) / np.count_nonzero(counts) if counts.any() else 1.0
         pooled, robust = max(pooled, least * (not alone)), (robust + pooled) / 2
     of_time = exposure * (alone + shared * pairs / max(counts.sum(), 1))

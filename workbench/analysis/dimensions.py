@@ -8,7 +8,7 @@ from spanloom.workbench.store.search import Filter
 
 DIMENSIONS = (*OF_TASKS, *OF_CALLS)
 VERSIONED = ("prompt_version", "model", "tool", "agent_version")
-BY_OUTCOME = ("only", "status", "failure_mode", "finding", "subject")
+BY_OUTCOME = ("only", "status", "result", "failure_mode", "finding", "subject", "error")
 """The filters that pick tasks by how they went."""
 
 
@@ -23,7 +23,7 @@ def dimension_named(typed: str, choices: tuple[str, ...] = DIMENSIONS) -> str:
 
 def whatever_the_outcome(wanted: Filter, keep_completed: bool = False) -> tuple[Filter, list[str]]:
     """Without those filters, and with a note of that. Among failed tasks alone, more failures look like traffic."""
-    kept = {("status", "success")} if keep_completed else set()
+    kept = {("status", "success"), ("only", "completed")} if keep_completed else set()
     given = {name: value for name in BY_OUTCOME if (value := getattr(wanted, name)) and (name, value) not in kept}
     listed = ", ".join(f"{name}={value}" for name, value in given.items())
     note = f"Tasks count however they went, since a cause shows only beside those that went well: {listed} is ignored."

@@ -79,11 +79,16 @@ class Release:
         self.side = np.select([self.baseline, self.candidate], [BASELINE, CANDIDATE], CONTROL)
         self.others = list(self._other_versions()) if self.baseline.any() and self.candidate.any() else []
 
-    def effect(self, metric: Metric, confidence: float, values: Floats | None = None) -> Effect:
-        """Each side must have a value."""
-        cohort = self.cohort
-        values = cohort.values[metric.measure] if values is None else values
-        rows = ~np.isnan(values) & ~self.both
+    def measurable(self, metric: Metric, values: Floats) -> bool:
+        rows = self._sample(metric, values)
+        return bool(self.baseline[rows].any() and self.candidate[rows].any())
+
+    def _sample(self, metric: Metric, values: Floats) -> Mask:
+        return self.cohort.sample(metric, self.side, ~np.isnan(values) & ~self.both)
+
+    def effect(self, metric: Metric, confidence: float, values: Floats) -> Effect:
+        """It must be `measurable`."""
+        cohort, rows = self.cohort, self._sample(metric, values)
         data = cohort.observed(values, self.side, rows, metric)
         held = [Held(f"the mix of {name}s", cohort.codes[name]) for name in ("workflow", "tenant")] + self.others
         held = [Held(what, codes[rows]) for what, codes in held]
@@ -175,7 +180,9 @@ def judged(metric: Metric, data: Observations, found: Contrast, confidence: floa
     verdict: Verdict = "unclear"
     if found.is_clear(confidence) and abs(found.change) > _NEGLIGIBLE * found.before * data.is_size:
         verdict = "better" if (found.change > 0) == metric.higher_is_better else "worse"
-    before = float(np.clip(found.before, data.values.min(), data.values.max()))
+    # An adjusted rate could otherwise pass 100%.
+    lowest, highest = data.values.min() - min(found.change, 0), data.values.max() - max(found.change, 0)
+    before = float(np.clip(found.before, lowest, highest))
     counts = (int((found.compared & (data.side == side)).sum()) for side in (BASELINE, CANDIDATE))
     figures = before, before + found.change, next(counts), next(counts)
     return Delta(metric.name, metric.label, metric.unit, *figures, found.interval(confidence), verdict)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from spanloom.workbench.analysis.attribution import CONFIDENCE, Periods, Suspect
-from spanloom.workbench.analysis.cohort import Trait, Usage
+from spanloom.workbench.analysis.cohort import RELEASES, Trait, Usage
 from spanloom.workbench.analysis.intervals import Sample, rate_difference
 from spanloom.workbench.analysis.metrics import ADDS_UP, FEW_TASKS, Metric, Unit, show
 from spanloom.workbench.analysis.strata import Floats, Mask
@@ -50,8 +50,8 @@ def evidence_for(suspect: Suspect, periods: Periods, findings: Mapping[tuple[str
 
 def _weights(suspect: Suspect, periods: Periods) -> list[Floats]:
     """Of the peers and of the tasks. Each side's add up to its number."""
-    sides = suspect.peers, suspect.tasks
-    found = suspect.own or periods.between(*sides, periods.cohort.codes["workflow"])
+    sides, held = (suspect.peers, suspect.tasks), ("workflow", *(RELEASES if suspect.incident else ()))
+    found = suspect.own or periods.between(*sides, *(periods.cohort.codes[name] for name in held))
     weights = [np.maximum(sign * found.balance, 0) for sign in (-1, 1)] if found else [1.0 * side for side in sides]
     return [each / each.sum() * np.count_nonzero(each) for each in weights]
 

@@ -16,11 +16,17 @@ from spanloom.workbench.analysis.periods import Period, chosen_periods, sampled
 from spanloom.workbench.analysis.strata import on_one_thread
 from spanloom.workbench.analysis.timeline import DAY, HOUR
 from spanloom.workbench.store.core import Store
-from spanloom.workbench.store.queries import samples
+from spanloom.workbench.store.queries import conversations, samples
 from spanloom.workbench.store.search import Filter
 
 _NEGLIGIBLE = 0.03  # of the earlier mean
-_OF_ONLY = {"failed": "failures", "tool_failures": "tool_failures", "security": "security", "findings": "trajectory"}
+_OF_ONLY = {
+    "failed": "failures",
+    "root_cause": "failures",
+    "tool_failures": "tool_failures",
+    "security": "security",
+    "findings": "trajectory",
+}
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,9 @@ def explain(store: Store, wanted: Filter, name: str | None = None, baseline: Fil
     before, after = chosen_periods(store, wanted, metric, baseline)
     sums = [samples.summed(store, period.of(wanted), metric.measure) for period in (before, after)]
     old, new = (Sample(*row[:3]) for row in sums)
+    if metric.measure == "success":
+        results = (conversations.success(store, period.of(wanted)) for period in (before, after))
+        old, new = (Sample.of_hits(each.succeeded, each.judged) for each in results)
     cohort = _cohort(store, wanted, metric, {before: old.count, after: new.count})
     earlier, later = ((cohort.time_ns >= p.since) & (cohort.time_ns < p.until) for p in (before, after))
     if reason := cohort.shortfall(metric, {"before": earlier, "after": later}):
@@ -95,9 +104,10 @@ def explain(store: Store, wanted: Filter, name: str | None = None, baseline: Fil
 
 def _asked_about(wanted: Filter) -> str:
     """Someone who was looking at failed tasks wants to know why there are more of them."""
-    if wanted.status == "failed" or wanted.failure_mode:
+    if wanted.status == "failed" or wanted.failure_mode or wanted.error:
         return "failures"
-    return _OF_ONLY.get(wanted.only or "", "trajectory" if wanted.finding else "tokens")
+    otherwise = "success" if wanted.result else "trajectory" if wanted.finding else "tokens"
+    return next((_OF_ONLY[only] for only in wanted.all_only if only in _OF_ONLY), otherwise)
 
 
 def _cohort(store: Store, wanted: Filter, metric: Metric, known: dict[Period, int]) -> Cohort:

@@ -15,13 +15,16 @@ from spanloom.workbench.analysis.strata import (
     means,
     totals,
 )
-from spanloom.workbench.analysis.timeline import HOUR
+from spanloom.workbench.analysis.timeline import DAY, HOUR
 
 _MOST = 4
 # All of these are squares of standard errors. Thousands of stretches are tried, so the bar is high.
 _CLEAR = 15.0
 _IN_ONE_SEGMENT, _FOR_THE_BETTER = 5.0, 6.0  # less is expected of such incidents, so more is asked
 _AS_GOOD = 3.0
+_LEAST = 0.2  # of a size. To set an ordinary busy afternoon apart would leave its side looking better than it is
+# A provider's speed, and what users ask, differ from day to day by about this much, though a few days may not show it.
+_BY_THE_DAY = {"seconds": 0.04, "count": 0.015, "usd": 0.015}
 # How long a swing lasts, and how large it is beside the spread of tasks, with the chance of each size beforehand.
 _MEMORIES = (2 * HOUR, 12 * HOUR, 72 * HOUR)
 _SIZES = {0.0: 0.4, 0.03: 0.25, 0.06: 0.2, 0.12: 0.12, 0.25: 0.025, 0.5: 0.004, 1.0: 0.001, 3.0: 0.00001}
@@ -40,7 +43,7 @@ class _Deviations:
 
     def __init__(self, data: Observations, strata: Codes) -> None:
         self.strata, self.bins, self.count = strata, data.bins, int(data.bins.max()) + 1
-        self.scale = data.scale(strata)
+        self.scale, self.least = data.scale(strata), _LEAST * data.is_size
         self.own = (data.values - means(data.values, strata)) / self.scale
         sizes = np.bincount(strata)[strata]
         unbiased = self.own * np.sqrt(sizes / np.maximum(sizes - 1, 1))
@@ -53,13 +56,20 @@ class _Deviations:
 
     def tests(self, scope: Mask) -> Floats:
         """For the bins from each row up to each column: by how many standard errors they are off their level."""
-        bins, grid = self.bins[scope], np.zeros((self.count + 1, self.count + 1))
-        covariance = covariance_of_bins(self.strata[scope], bins, self.count, self.variances[scope])
-        grid[1:, 1:] = covariance.cumsum(0).cumsum(1)
-        variance = np.triu(grid.diagonal() + grid.diagonal()[:, None] - 2 * grid)
-        running = np.append(0, totals(self.own[scope], bins, self.count).cumsum())
-        errors = np.sqrt(np.where(variance > self.variance / 4, variance, np.inf))
-        return np.asarray((running - running[:, None]) / errors)
+        running = np.append(0, totals(self.own[scope], self.bins[scope], self.count).cumsum())
+        sums, variance = running - running[:, None], self._variances(scope, self.variances[scope])
+        counts = variance > self.variance / 4
+        if self.least:
+            counts &= np.abs(sums) >= self.least * self._variances(scope, None)
+        return np.asarray(sums / np.sqrt(np.where(counts, variance, np.inf)))
+
+    def _variances(self, scope: Mask, of_tasks: Floats | None) -> Floats:
+        """Of each stretch's sum."""
+        grid = np.zeros((self.count + 1, self.count + 1))
+        grid[1:, 1:] = (
+            covariance_of_bins(self.strata[scope], self.bins[scope], self.count, of_tasks).cumsum(0).cumsum(1)
+        )
+        return np.triu(grid.diagonal() + grid.diagonal()[:, None] - 2 * grid)
 
     def excess(self, tasks: Mask) -> float:
         centred = tasks - means(tasks, self.strata)
@@ -95,14 +105,17 @@ def _clearest(data: Observations, strata: Codes, scopes: Sequence[Mask], higher_
 def swings(data: Observations, strata: Codes) -> Floats:
     """The covariance of the bins' levels, over the variance of a task.
 
-    The level is taken for an Ornstein-Uhlenbeck process. Its size and memory are averaged over their posterior, since
-    a few days leave both in doubt.
+    The level is taken for a Gaussian process: one that wanders and returns, a daily rhythm, or a trend. Its kind and
+    size are averaged over their posterior, since a few days leave both in doubt.
     """
     deviations = _Deviations(data, crossed(strata, data.side))
     information = covariance_of_bins(deviations.strata, data.bins, deviations.count)
     sums = totals(deviations.own, data.bins) / np.sqrt(deviations.variance)
     times = totals((data.time_ns - data.time_ns[0]).astype(float), data.bins) / np.bincount(data.bins)
-    kernels = np.exp(-np.abs(times - times[:, None]) / np.array(_MEMORIES)[:, None, None])
+    apart = np.abs(times - times[:, None])
+    daily, trend = np.exp(-apart / DAY), (times - times.mean()) / max(float(times.std()), HOUR)
+    rhythm = (daily + 3 * np.cos(2 * np.pi * apart / DAY)) / 4
+    kernels = np.array([*(np.exp(-apart / memory) for memory in _MEMORIES), rhythm, np.outer(trend, trend)])
     roots = np.linalg.cholesky(kernels + 1e-9 * np.eye(len(times)))
     strengths, directions = np.linalg.eigh(roots.swapaxes(1, 2) @ information @ roots)
     seen = np.einsum("mbd,mb->md", directions, sums @ roots) ** 2
@@ -110,4 +123,5 @@ def swings(data: Observations, strata: Codes) -> Floats:
     spread = 1 + variances * np.maximum(strengths, 0)
     likelihood = (variances * seen / spread - np.log(spread)).sum(2) / 2
     posterior = np.exp(likelihood - likelihood.max()) * np.array(list(_SIZES.values()))[:, None]
-    return np.asarray(np.einsum("sm,mab->ab", posterior * variances[:, 0] / posterior.sum(), kernels))
+    unseen = min(_BY_THE_DAY.get(data.unit, 0) ** 2 / deviations.variance, 1)
+    return np.asarray(np.einsum("sm,mab->ab", posterior * variances[:, 0] / posterior.sum(), kernels) + unseen * daily)

@@ -1,6 +1,7 @@
 """Chooses the two periods to compare. They follow the data, not the clock."""
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
@@ -20,6 +21,7 @@ MAX_SAMPLE = 6000
 _LOOK_BACK = 28 * DAY
 _SIGMAS = 5.0  # high, since the best of many splits is tested
 _CANDIDATES = 2000
+_ROUGHLY = 60  # conversations
 
 
 @dataclass(frozen=True)
@@ -104,8 +106,9 @@ def latest_periods(store: Store, wanted: Filter, metric: Metric | None = None) -
     rows = samples.in_time(store, recent.of(wanted), sampled(recent.tasks // 2), metric.measure if metric else None)
     if len({row[0] for row in rows}) < 2:
         return None
-    shifts = _shifts(_by_conversation(rows))
-    split = shifts[-1] if shifts else _boundary([(row[0], row[2]) for row in rows], end)
+    conversations, arrivals = _by_conversation(rows), _arrivals(rows)
+    shifts = [_at_a_release(shift, arrivals, conversations) for shift in _shifts(conversations)]
+    split = shifts[-1] if shifts else _boundary([row[0] for row in rows], arrivals, end)
     after = period_of(store, wanted, split, end)
     before = period_before(store, wanted, after, shifts[-2] if len(shifts) > 1 else wanted.since or 0)
     return (before, after) if before else None
@@ -120,20 +123,28 @@ def _by_conversation(tasks: list[Row]) -> list[tuple[int, float]]:
     return [(own[0][0], sum(value for _, value in own) / len(own)) for own in turns.values()]
 
 
-def _boundary(tasks: list[tuple[int, str | None]], end: int) -> int:
-    times = [time for time, _ in tasks]
+def _arrivals(tasks: list[Row]) -> list[int]:
+    """When each prompt version was first used."""
+    return sorted({version: time for time, _, version, _ in reversed(tasks)}.values())
+
+
+def _at_a_release(shift: int, arrivals: list[int], conversations: list[tuple[int, float]]) -> int:
+    """The values place a shift only roughly. If a version arrived about then, that is when."""
+    at = bisect_left(conversations, (shift,))
+    reach = min(_ROUGHLY, at // 8, (len(conversations) - at) // 8)
+    near = [time for time in arrivals if conversations[at - reach][0] <= time <= conversations[at + reach][0]]
+    return min(near, key=lambda time: abs(time - shift), default=shift)
+
+
+def _boundary(times: list[int], arrivals: list[int], end: int) -> int:
     gaps = sorted((later - earlier, later) for earlier, later in pairwise(times))
     span = end - times[0]
     if gaps[-1][0] > span / 2:
         return gaps[-1][1]
     if span >= 2 * DAY - HOUR:
         return end - (7 * DAY if span >= 13 * DAY else DAY)
-    arrivals = {version: time for time, version in reversed(tasks)}
-    if (
-        1 < len(arrivals) <= max(2, len(tasks) // 2)
-        and (newest := max(arrivals.values())) > times[min(9, len(times) // 4)]
-    ):
-        return newest
+    if 1 < len(arrivals) <= max(2, len(times) // 2) and arrivals[-1] > times[min(9, len(times) // 4)]:
+        return arrivals[-1]
     return gaps[-1][1] if len(gaps) < 2 or gaps[-1][0] > 3 * gaps[-2][0] else times[0] + (span + 1) // 2
 
 

@@ -10,12 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
+from spanloom.workbench.analysis.metrics import Unit
+
 Floats = NDArray[np.floating[Any]]
 Codes = NDArray[np.integer[Any]]
 """For each task, the number of its group."""
 Mask = NDArray[np.bool_]
 BASELINE, CANDIDATE, CONTROL = 0, 1, 2
 """The sides. A control is on neither, and shows only what the passing of time did."""
+SIZES = ("count", "usd", "seconds")
+"""The units of metrics that a change multiplies."""
 _Value = TypeVar("_Value", bound=np.generic)
 _BINS = 64
 _IN_A_BIN = 4  # conversations, at least
@@ -37,8 +41,11 @@ class Observations:
     conversation: Codes
     workflow: Codes
     time_ns: Codes
-    is_size: bool  # as tokens and seconds are: what changes them multiplies them
-    is_rate: bool
+    unit: Unit
+
+    @property
+    def is_size(self) -> bool:
+        return self.unit in SIZES
 
     def tamed(self) -> "Observations":
         """With each workflow's few largest sizes cut down, equally on all sides. A tail that a side has grown stays."""
@@ -87,6 +94,12 @@ def among(rows: Mask, values: NDArray[_Value]) -> NDArray[_Value]:
     whole = np.zeros(len(rows), values.dtype)
     whole[rows] = values
     return whole
+
+
+def is_first(groups: Codes) -> Mask:
+    first = np.zeros(len(groups), bool)
+    first[np.unique(groups, return_index=True)[1]] = True
+    return first
 
 
 def totals(values: Floats | Mask, groups: Codes, least: int = 0) -> Floats:

@@ -1,7 +1,7 @@
 """The versions that tasks ran on, and which two a person means."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from spanloom.core.errors import UserError
 from spanloom.workbench.analysis.dimensions import VERSIONED, dimension_named
@@ -9,7 +9,7 @@ from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.queries import samples
 from spanloom.workbench.store.search import Filter
 
-_LISTED = 12
+_LISTED, _LATEST = 12, 100
 
 
 @dataclass(frozen=True)
@@ -56,13 +56,32 @@ def choose(store: Store, wanted: Filter, names: list[str], by: str | None) -> tu
             continue
         for new in reversed(_called(store, known, names[0]) if names else known):
             for old in reversed(known[: known.index(new)]):
-                if old.tool == new.tool and old.workflows & new.workflows:
+                if (
+                    old.tool == new.tool
+                    and old.workflows & new.workflows
+                    and not _are_partners(store, wanted, old, new)
+                ):
                     return old, new, known
     listed = ", ".join(version.name for version in sorted(seen, key=lambda version: -version.tasks)[:_LISTED])
     asked = f"{' and '.join(names)} are not two versions of one thing" if names[1:] else "no version has an earlier one"
     if names and not names[1:]:
         asked = f"{names[0]} is not a version with an earlier one"
     raise UserError(f"there is nothing to compare: {asked}; the tasks have {listed or 'no versions'}")
+
+
+def _are_partners(store: Store, wanted: Filter, *pair: Version) -> bool:
+    """Models that work in the same tasks, as a guard and a writer do, have not replaced each other."""
+    if pair[0].by != "model":
+        return False
+    for model, other in (pair, pair[::-1]):
+        latest = store.find(replace(wanted, model=model.name, until=model.until + 1), limit=_LATEST)
+        calls = samples.usage(store, [task.id for task in latest])
+        if (
+            sum(kind == "model" and (version or name) == other.name for kind, name, version, *_ in calls)
+            > len(latest) / 2
+        ):
+            return True
+    return False
 
 
 def _called(store: Store, known: list[Version], name: str) -> list[Version]:

@@ -5,11 +5,19 @@ from typing import Any
 
 from spanloom.workbench.store.connection import Row, label
 from spanloom.workbench.store.core import Store
-from spanloom.workbench.store.measures import CALL_VERSION, OF_CALLS, OF_TASKS, measure, sums, total, values_for
+from spanloom.workbench.store.measures import (
+    CALL_VERSION,
+    CONVERSATION,
+    MEMBER,
+    OF_CALLS,
+    OF_TASKS,
+    SAID_OF,
+    measure,
+    sums,
+    total,
+    values_for,
+)
 from spanloom.workbench.store.search import Filter
-
-# Two tenants may use the same session id. A task without one is a conversation of its own.
-_CONVERSATION = "coalesce(tasks.session || '/' || coalesce(tasks.tenant, tasks.owner), CAST(tasks.id AS TEXT))"
 
 
 def _sampled(store: Store, wanted: Filter, share: float) -> tuple[str, dict[str, Any]]:
@@ -23,7 +31,7 @@ def in_time(store: Store, wanted: Filter, share: float, name: str | None) -> lis
     """The start, measure, prompt version and conversation of a share of the tasks, oldest first."""
     where, values = _sampled(store, wanted, share)
     value = measure(name) if name else "NULL"
-    sql = f"""SELECT tasks.start_ns, {value}, tasks.prompt_version, {_CONVERSATION} FROM tasks WHERE {where}
+    sql = f"""SELECT tasks.start_ns, {value}, tasks.prompt_version, {CONVERSATION} FROM tasks WHERE {where}
         ORDER BY 1, tasks.id"""
     return store.select(sql, **values, **values_for(name or ""))
 
@@ -39,7 +47,7 @@ def having(store: Store, wanted: Filter, share: float, name: str | None = None) 
 def columns(store: Store, tasks: Sequence[int], names: Sequence[str]) -> dict[str, Sequence[Any]]:
     """The `id`, `trace_id`, `start_ns`, `conversation`, dimensions and measures of tasks, oldest first."""
     wanted = {name: f"tasks.{name}" for name in ("id", "trace_id", "start_ns", *OF_TASKS)}
-    wanted |= {"conversation": _CONVERSATION} | {name: measure(name) for name in names}
+    wanted |= {"conversation": CONVERSATION} | {name: measure(name) for name in names}
     sql = f"SELECT {', '.join(wanted.values())} FROM tasks WHERE tasks.id IN :tasks ORDER BY +tasks.start_ns, tasks.id"
     rows = store.select(sql, tasks=list(tasks))
     return dict(zip(wanted, zip(*rows, strict=True), strict=True)) if rows else dict.fromkeys(wanted, ())
@@ -96,10 +104,20 @@ def models_answering(store: Store, asked_for: str) -> set[str]:
 
 
 def score_names(store: Store) -> list[str]:
-    return [name for (name,) in store.select("SELECT DISTINCT name FROM scores WHERE score IS NOT NULL ORDER BY 1")]
+    named = (f"SELECT DISTINCT name FROM {table} WHERE score IS NOT NULL" for table in ("scores", "outcomes"))
+    return [name for (name,) in store.select(f"{' UNION '.join(named)} ORDER BY 1")]
 
 
 def scores(store: Store, tasks: Sequence[int]) -> list[Row]:
     """The task, name and mean of each of their scores."""
     sql = "SELECT task, name, avg(score) FROM scores WHERE score IS NOT NULL AND task IN :tasks GROUP BY 1, 2"
+    return store.select(sql, tasks=list(tasks))
+
+
+def scores_of_conversations(store: Store, tasks: Sequence[int]) -> list[Row]:
+    """The same, of the scores that their whole conversations were given."""
+    if not store.select("SELECT 1 FROM outcomes WHERE score IS NOT NULL LIMIT 1"):
+        return []
+    sql = f"""SELECT tasks.id, o.name, avg(o.score) FROM tasks CROSS JOIN conversations c ON {MEMBER}
+        CROSS JOIN outcomes o ON {SAID_OF} WHERE o.score IS NOT NULL AND tasks.id IN :tasks GROUP BY 1, 2"""
     return store.select(sql, tasks=list(tasks))
