@@ -53,7 +53,7 @@ PROVIDERS: Final = (
     Provider("aws.bedrock", ("amazonaws.com", "api.aws"),
              ("aws", "bedrock", "aws_bedrock", "amazon_bedrock", "amazon-bedrock", "bedrock_converse"), "aws",
              finish_reasons={
-                 "stop": ("finish", "stop_criteria_met"),
+                 "stop": ("finish", "stop_criteria_met", "endoftext"),
                  "content_filter": ("content_filtered", "guardrail_intervened"),
                  "error": ("malformed_model_output", "malformed_tool_use"),
              }),

@@ -25,6 +25,7 @@ _METRICS, _GUARDRAIL = "amazon-bedrock-invocationMetrics", "amazon-bedrock-guard
 _TRACE = "amazon-bedrock-trace"
 _METRIC_NAMES = ("inputTokenCount", "outputTokenCount", "cacheReadInputTokenCount", "cacheWriteInputTokenCount")
 _HEADERS = [f"x-amzn-bedrock-{it}-token-count" for it in ("input", "output", "cache-read-input", "cache-write-input")]
+_EMBEDDING_KEYS = frozenset(("input_type", "dimensions", "normalize", "embeddingTypes", "singleEmbeddingParams"))
 _MODEL_ID = re.compile(r"arn:aws[\w-]*:bedrock:|(?:[a-z-]+\.)?[a-z][a-z\d]+\.[a-z][\w.:-]*$")
 
 
@@ -191,9 +192,7 @@ class _Embeddings(EmbeddingsFormat):
 class EmbeddingsOnBedrock(Invoked, _Embeddings):
     def has_shape(self, body: Json, model: str) -> bool:
         """A profile's id hides the model, and Titan's text models take `inputText` too."""
-        return "embed" in model or not body.keys().isdisjoint(
-            ("input_type", "dimensions", "normalize", "embeddingTypes")
-        )
+        return "embed" in model or not _EMBEDDING_KEYS.isdisjoint(body)
 
 
 class ImagesOnBedrock(Invoked, ImageFormat):

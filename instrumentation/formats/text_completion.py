@@ -7,18 +7,18 @@ from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.formats import fields
 from spanloom.instrumentation.formats.base import Assembler, Json, WireRequest, WireResponse
 from spanloom.instrumentation.formats.conversation import ConversationFormat, answered, as_message
-from spanloom.instrumentation.formats.fields import as_dict, count, dicts, first_of
+from spanloom.instrumentation.formats.fields import as_dict, count, dicts, first_of, nested
 from spanloom.instrumentation.formats.openai_chat import DIALECT
 from spanloom.instrumentation.formats.openai_common import content_parts
 from spanloom.instrumentation.messages import Prompt, Reply
 from spanloom.semconv.operation import Operation
 
-_CHOICES = ("results", "outputs", "generations", "choices")
+_CHOICES = ("results", "outputs", "generations", "choices", "completions")
 _TEXT = ("generation", "outputText", "completion", "text")
 _REASON = ("stop_reason", "completionReason", "finish_reason")
 _PARAMETERS: fields.Table = {
     **fields.SAMPLING,
-    **dict.fromkeys(("max_gen_len", "max_tokens_to_sample", "maxTokenCount"), ("max_tokens", int)),
+    **dict.fromkeys(("max_gen_len", "max_tokens_to_sample", "maxTokenCount", "maxTokens"), ("max_tokens", int)),
     **dict.fromkeys(("stop_sequences", "stopSequences"), ("stop_sequences", tuple)),
     **dict.fromkeys(("p", "topP"), ("top_p", float)),
     "k": ("top_k", int),
@@ -28,6 +28,10 @@ _PARAMETERS: fields.Table = {
 
 
 def _choices(body: Json) -> list[Json]:
+    if made := dicts(body.get("completions")):  # AI21 nests both
+        return [
+            {"text": nested(it, "data", "text"), "stop_reason": nested(it, "finishReason", "reason")} for it in made
+        ]
     return dicts(first_of(body, _CHOICES)) or [body]
 
 

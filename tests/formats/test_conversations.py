@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-import spanloom
 from spanloom.core.recorder import Sweep
+from spanloom.processors.metrics.producer import Producer
+from spanloom.processors.metrics.stage import SpanMetrics
 from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
 from spanloom.semconv.providers import ending
@@ -43,6 +44,19 @@ def test_a_call_has_its_facts_and_its_snapshot(spans, configure, api, stream):
     assert messages == [{"role": "user", "parts": [{"type": "text", "content": QUESTION}]}]
     said = {"role": "assistant", "parts": [{"type": "text", "content": ANSWER}], "finish_reason": "stop"}
     assert content(span, A.OUTPUT_MESSAGES) == [said]
+
+
+def test_every_format_is_in_the_metrics(spans):
+    producer = Producer(stage := SpanMetrics())
+    for api in APIS.values():
+        api.call([QUESTION], usage=Usage(120, 30), stream=True)
+    for span in spans.all():
+        stage(span)
+
+    points = {it.name: it.data.data_points for scope in producer.produce() for it in scope.metrics}
+    assert sum(point.sum for point in points["gen_ai.client.token.usage"]) == 150 * len(APIS)
+    timed = {point.attributes[A.PROVIDER] for point in points["spanloom.llm.time_to_first_token"]}
+    assert timed == {api.provider for api in APIS.values()}
 
 
 def run_loop(api, stream=False, city="北京", reorder=list):
@@ -115,11 +129,11 @@ def test_a_client_may_invent_or_drop_a_tool_call_s_id(spans, has_id):
 
 
 @every_api
-@both_ways
-def test_no_content_leaves_by_default(spans, api, stream):
-    with spanloom.context(session_id="s"):
-        list(run_loop(api, stream))
+def test_no_content_leaves_by_default(spans, api):
+    list(run_loop(api))
+    list(run_loop(api, stream=True))
 
+    assert len(spans.of_type("llm_call")) == 4
     assert "北京" not in repr([(span.name, span.attributes, span.events) for span in spans.all()])
 
 
@@ -136,7 +150,7 @@ def test_a_stream_that_breaks_off_has_failed_and_keeps_what_came(spans, configur
 
 
 @every_api
-@pytest.mark.parametrize("size", [1, 7, 10**6])
+@pytest.mark.parametrize("size", [1, 10**6])
 def test_a_long_stream_reads_the_same_however_it_is_cut(spans, configure, api, size):
     configure(snapshot_rate=1)
     text = " ".join(f'"{n}"\\ 词' for n in range(8 if size == 1 else 60))

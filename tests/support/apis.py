@@ -314,6 +314,8 @@ COMPLETIONS = {
                        {"id": "1", "generations": [{"text": "Hi there", "finish_reason": "COMPLETE"}]}),
     "command-r": _invoke("cohere.command-r-v1:0", {"message": "Go", "max_tokens": 64},
                          {"response_id": "1", "text": "Hi there", "finish_reason": "COMPLETE"}),
+    "jurassic": _invoke("ai21.j2-mid-v1", {"prompt": "Go", "maxTokens": 64},
+                        {"completions": [{"data": {"text": "Hi there"}, "finishReason": {"reason": "endoftext"}}]}),
     "claude-2": _invoke("anthropic.claude-v2", {"prompt": "Go", "max_tokens_to_sample": 64},
                         {"completion": "Hi there", "stop_reason": "stop_sequence"}),
     "ollama": (f"{OLLAMA}/api/generate", {"model": "qwen3", "prompt": "Go", "options": {"num_predict": 64}},
