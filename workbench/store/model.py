@@ -10,7 +10,7 @@ from spanloom.core.frozen import parsed
 from spanloom.processors.classify.duplicates import copies
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import ERROR, SpanRecord
-from spanloom.semconv.types import SPAN_TYPES, STATUSES, SpanType, Status
+from spanloom.semconv.types import AIDS, SPAN_TYPES, STATUSES, SpanType, Status
 from spanloom.workbench.store.results import ResultName
 
 DEFAULT_TENANT = "default"
@@ -177,8 +177,8 @@ class StoredSpan:
 
     @property
     def is_chat(self) -> bool:
-        """Whether this is a model call that answers, and so a step. An embedding is none."""
-        return self.type == "llm_call" and self.attributes.get(A.OPERATION) != "embeddings"
+        """Whether this is a model call that answers, and so a step. An embedding or an image is none."""
+        return self.type == "llm_call" and self.attributes.get(A.OPERATION) not in AIDS
 
     @property
     def error_message(self) -> str:
