@@ -18,6 +18,7 @@ from spanloom.instrumentation.tasks.joining import join, join_late
 from spanloom.instrumentation.tasks.loop import Loop
 from spanloom.instrumentation.tasks.task import Task, ToolRequest
 from spanloom.instrumentation.tasks.tool_calls import infer_tools
+from spanloom.semconv import providers
 from spanloom.semconv.operation import Operation
 from spanloom.semconv.types import CONVERSATIONS
 
@@ -62,6 +63,8 @@ class ModelCall:
         if outer is not None and outer.op.type == "llm_call" and _is_same_kind(outer.op.operation, op.operation):
             model = outer.owner
             if isinstance(model, cls) and not model.claimed:
+                if outer.op.provider in providers.BY_NAME and _is_only_assumed(op):
+                    op.provider = outer.op.provider
                 _merge(outer.op, op)
                 outer.ids = driver.with_found(outer.ids, ids) if ids else outer.ids
                 model.claimed = True
@@ -111,6 +114,12 @@ class ModelCall:
             if ends:  # before its task can: a serverless handler flushes there
                 call.end(end_ns=at_ns)
             loop.rest()
+
+
+def _is_only_assumed(op: Operation) -> bool:
+    """At a gateway the wire names the format's maker, where a framework may know whose client it is."""
+    row = providers.BY_NAME.get(op.provider or "")
+    return row is not None and row.assumed and not providers.provider_at(op.server_address or "", op.server_port)
 
 
 def _is_same_kind(ours: str | None, theirs: str | None) -> bool:

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import pytest
 
+from spanloom.instrumentation.models import ModelCall
 from spanloom.semconv import attributes as A
+from spanloom.semconv.operation import Operation
 from support import provider, replies
-from support.apis import APIS, BEDROCK, MISTRAL, PNG
+from support.apis import APIS, BEDROCK, MISTRAL, OPENAI, PNG
 from support.provider import Reply, Usage
 from support.wire import send
 
@@ -240,3 +242,13 @@ def test_streamed_arguments_of_a_gemini_call(spans, configure):
 
     (call,) = json.loads(only(spans)[A.OUTPUT_MESSAGES])[0]["parts"]
     assert call["arguments"] == {"city": "Oslo", "days": [{"n": 2}]}
+
+
+@pytest.mark.parametrize(("base", "named"), [("http://gateway.test/v1", "mistral_ai"), (OPENAI, "openai")])
+def test_at_a_gateway_a_framework_knows_the_provider_better(spans, base, named):
+    model = ModelCall(Operation(type="llm_call", name="chat", operation="chat", provider="mistral_ai"), None)
+    with model.call.current():
+        send(f"{base}/chat/completions", {"model": "small", "messages": HI}, provider.chat())
+    model.finish()
+
+    assert (only(spans)[A.PROVIDER], only(spans)[A.INPUT_TOKENS]) == (named, 12)
