@@ -28,7 +28,7 @@ from google.protobuf.json_format import MessageToJson
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from benchmarks.intake import BATCH, requests_of, retail_spans
-from benchmarks.store_fill import TENANT, fill
+from benchmarks.store_fill import TENANT, fill, with_ids
 from benchmarks.workbench import Server, serving
 from spanloom.core.frozen import as_bytes
 from spanloom.semconv.record import SpanRecord
@@ -43,7 +43,7 @@ _PARTS = {
     "which task holds what": ("uses", "uses_of_piece", "spans_with_content"),
     "the index of words": ("words_data", "words_idx"),
 }
-_STAMP = 0x5EED5EED5EED5EED  # in each trace id, to be replaced without encoding the request again
+_STAMP = b"chatcmpl"  # in each trace, session and response id, to be replaced without encoding the request again
 
 
 def measure_size(spans: list[SpanRecord], python: str, folder: Path) -> None:
@@ -99,12 +99,13 @@ def _pages(tasks: list[Summary]) -> dict[str, Callable[[], str]]:
 
 
 class _Sender(threading.Thread):
-    """Sends the runs again and again as new traces, at a steady rate."""
+    """Sends the runs again and again as new conversations, with a common word changed, at a steady rate."""
 
     def __init__(self, server: Server, spans: list[SpanRecord], rate: int) -> None:
         super().__init__(daemon=True)
+        spans = with_ids(spans, _STAMP.decode())
         for span in spans:
-            span.trace_id = span.trace_id >> 64 << 64 | _STAMP
+            span.trace_id = span.trace_id >> 64 << 64 | int.from_bytes(_STAMP)
         self._server, self._rate, self._bodies = server, rate, requests_of(spans)
         self._sizes = [len(spans[at : at + BATCH]) for at in range(0, len(spans), BATCH)]
         self.sent, self.stop = 0, threading.Event()
@@ -112,11 +113,11 @@ class _Sender(threading.Thread):
     def run(self) -> None:
         started = time.perf_counter()
         while True:
-            stamp = os.urandom(8)
+            stamp = os.urandom(4).hex().encode()
             for body, size in zip(self._bodies, self._sizes, strict=True):
                 if self.stop.wait(started + self.sent / self._rate - time.perf_counter()):
                     return
-                self._server.request("/v1/traces", body.replace(_STAMP.to_bytes(8), stamp))
+                self._server.request("/v1/traces", body.replace(_STAMP, stamp).replace(b" the ", b" %b " % stamp[:3]))
                 self.sent += size
 
 

@@ -2,11 +2,13 @@
 
 Each copy has its own ids, times, sessions, users and pieces of content, and each piece a word of its own in the index.
 What many conversations share, such as the system prompt, stays shared. A copy's spans show the first copy's text.
+Every conversation has an outcome.
 """
 
 import sys
 import time
 from dataclasses import replace
+from itertools import cycle
 
 from benchmarks.intake import BATCH
 from spanloom.semconv import attributes as A
@@ -14,8 +16,9 @@ from spanloom.semconv.record import SpanRecord
 from spanloom.workbench.intake.ingest import ingest
 from spanloom.workbench.store import totals
 from spanloom.workbench.store.connection import Connection, quoted
-from spanloom.workbench.store.core import Store
-from spanloom.workbench.store.queries import evaluations
+from spanloom.workbench.store.core import EVERYTHING, Store
+from spanloom.workbench.store.queries import conversations, evaluations
+from spanloom.workbench.store.tables import going_with
 
 TENANT = "shop"
 _PERIOD_NS = 30 * 86400 * 10**9
@@ -25,29 +28,39 @@ _WORKFLOWS = ("orders", "returns", "exchanges")
 
 def fill(store: Store, spans: list[SpanRecord], wanted: int) -> None:
     copies, db = -(-wanted // len(spans)), store.connection
-    first = _spread(spans, time.time_ns() - _PERIOD_NS, _PERIOD_NS // copies)
+    first = _spread(with_ids(spans, "session"), time.time_ns() - _PERIOD_NS, _PERIOD_NS // copies)
     with store.transaction():
         for at in range(0, len(first), BATCH):
             ingest(store, first[at : at + BATCH])
         store.settle(again=True)
+        keys = [each.key for each in conversations.find(store, EVERYTHING, limit=-1)]
+        outcomes = cycle(conversations.Remark("reward", "application", score) for score in (1.0, 1.0, 1.0, 0.0))
+        conversations.add_remarks(store, list(zip(keys, outcomes, strict=False)))
         _multiply(db, copies)
         for job in ("code", "model"):  # the server evaluates only what arrives
             evaluations.move_cursor(store, job, store.last_change())
     db.scrub()
 
 
-def _spread(spans: list[SpanRecord], since_ns: int, length_ns: int) -> list[SpanRecord]:
-    """The traces evenly over a stretch of time, with the ids that an application would give them."""
+def with_ids(spans: list[SpanRecord], prefix: str) -> list[SpanRecord]:
+    """With the session, user and workflow that an application would give them."""
     runs = {span.trace_id: int(id[9:].split("x")[0]) for span in spans if (id := span.attributes.get(A.RESPONSE_ID))}
+
+    def ids(run: int) -> dict[str, str]:
+        return {A.SESSION_ID: f"{prefix}-{run}", A.USER_ID: f"user-{run}", A.WORKFLOW_ID: _WORKFLOWS[run % 3]}
+
+    return [replace(span, attributes=span.attributes | ids(runs[span.trace_id])) for span in spans]
+
+
+def _spread(spans: list[SpanRecord], since_ns: int, length_ns: int) -> list[SpanRecord]:
+    """The traces evenly over a stretch of time."""
     starts = {span.trace_id: span.start_ns for span in spans if not span.parent_id}
-    shifts = {trace: since_ns + length_ns * at // len(runs) - starts[trace] for at, trace in enumerate(runs)}
-    spread = []
-    for span in spans:
-        run, shift = runs[span.trace_id], shifts[span.trace_id]
-        ids = {A.SESSION_ID: f"session-{run}", A.USER_ID: f"user-{run}", A.WORKFLOW_ID: _WORKFLOWS[run % 3]}
-        times = {"start_ns": span.start_ns + shift, "end_ns": span.end_ns + shift}
-        spread.append(replace(span, attributes=span.attributes | ids, **times))
-    return spread
+    in_order = enumerate(sorted(starts, key=starts.__getitem__))
+    shifts = {trace: since_ns + length_ns * at // len(starts) - starts[trace] for at, trace in in_order}
+    return [
+        replace(span, start_ns=span.start_ns + shifts[span.trace_id], end_ns=span.end_ns + shifts[span.trace_id])
+        for span in spans
+    ]
 
 
 def _multiply(db: Connection, copies: int) -> None:
@@ -57,12 +70,11 @@ def _multiply(db: Connection, copies: int) -> None:
     is_own = "{0} NOT IN (SELECT id FROM shared)"
     everywhere = dict.fromkeys(("start_ns", "end_ns", "dated_ns"), f"{{0}} + n * {_PERIOD_NS // copies}")
     everywhere |= {"task": task, "trace_id": "md5({0} || n)"}
-    of_tasks = {"id": task, "change": change, "session": "{0} || '-' || n", "user": "{0} || '-' || n % 500"}
+    everywhere |= {"session": "{0} || '-' || n", "user": "{0} || '-' || n % 500"}
     changes = {
         "spans": {"id": span},
-        "tasks": of_tasks | {"prompt_version": f"'v' || n * 10 / {copies}"},
-        "calls": {},
-        "findings": {},
+        "tasks": {"id": task, "change": change, "prompt_version": f"'v' || n * 10 / {copies}"},
+        **{table: {} for table in going_with("spans", "session")},
         "pieces": {"id": piece, "hash": "hashint8extended({0}, n)"},
         "words": {"piece": piece, "words": f"{{0}} || CAST('ref' || {piece.format('piece')} AS tsvector)"},
         "uses": {"holder": task, "piece": f"CASE WHEN {is_own} THEN {piece} ELSE {{0}} END"},
