@@ -122,7 +122,7 @@ class Server:
         headers = {"content-type": "application/x-protobuf", "authorization": f"Bearer {self._token}"}
         self._http.request("POST" if body else "GET", path, body, headers)
         reply = self._http.getresponse()
-        assert (reply.read(), reply.status)[1] == 200, f"{path}: HTTP {reply.status}"
+        assert (reply.read(), reply.status)[1] in (200, 303), f"{path}: HTTP {reply.status}"
 
     @property
     def peak_mb(self) -> float:

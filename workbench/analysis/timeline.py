@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from spanloom.workbench.analysis.intervals import Sample
 from spanloom.workbench.store.core import Store
-from spanloom.workbench.store.queries.timeline import extent, finest_step, tallies
+from spanloom.workbench.store.queries.timeline import TallyPart, extent, finest_step, tallies
 from spanloom.workbench.store.search import Filter
 from spanloom.workbench.store.totals import SUMMED, Tally
 
@@ -72,8 +72,8 @@ def timeline(store: Store, wanted: Filter) -> Timeline:
     if wanted.since is not None:
         reach = max(0, wanted.since - min(_HISTORY * DAY, _HISTORY * _MAX_CELLS * step))
         if earlier := extent(store, replace(wanted, since=reach, until=wanted.since)):
-            history = _cells(store, wanted, earlier[0], wanted.since, step)
-    cells, now = _cells(store, wanted, first, end, step), time.time_ns()
+            history = _cells(store, wanted, earlier[0], wanted.since, step, "sums")
+    cells, now = _cells(store, wanted, first, end, step, "figures"), time.time_ns()
     until = min(now, wanted.period[1])
     starts = range(cells[-1].end_ns, until, step) if until - end <= _LONGEST_GAP * span else ()
     goes_on = until < now and bool(store.find(replace(wanted, since=until, until=None), limit=1))
@@ -88,9 +88,9 @@ def _pause(cells: list[Cell]) -> int:
     return min(max([_SHORT_PAUSE, *(2 * (later - earlier) for earlier, later in pairwise(busy))]), DAY)
 
 
-def _cells(store: Store, wanted: Filter, since: int, until: int, step: int) -> list[Cell]:
+def _cells(store: Store, wanted: Filter, since: int, until: int, step: int, part: TallyPart) -> list[Cell]:
     steps: defaultdict[int, Tally] = defaultdict(Tally)
-    for start, tally in tallies(store, replace(wanted, since=since, until=until), step):
+    for start, tally in tallies(store, replace(wanted, since=since, until=until), step, part):
         steps[start // step].add(tally)
     cells = []
     for start in range(since - since % step, until, step):

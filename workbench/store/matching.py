@@ -88,8 +88,9 @@ def condition(db: Connection, select: Select, wanted: Filter) -> Condition:
 
 
 def _has(select: Select, place: _Place, value: str, **values: Any) -> bool:
-    sql = f"SELECT 1 FROM {place.table} t WHERE {place.only} AND t.{place.column} = :sought LIMIT 1"
-    return bool(select(sql, sought=value, **values))
+    # With a plain `=`, PostgreSQL scans the table for a common value, which is slow if that is only in new rows.
+    found = f"t.{place.column} BETWEEN :sought AND :sought ORDER BY t.{place.column} LIMIT 1"
+    return bool(select(f"SELECT 1 FROM {place.table} t WHERE {place.only} AND {found}", sought=value, **values))
 
 
 def _spelling(select: Select, typed: str, *places: _Place) -> str:

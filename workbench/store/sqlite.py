@@ -32,6 +32,7 @@ _ROWS_AT_ONCE, _MAX_VALUES = 50, 999
 @lru_cache(512)
 def _translated(sql: str) -> str:
     sql = re.sub(r"\bIN (:\w+)", r"IN (SELECT value FROM json_each(\1))", sql)
+    sql = re.sub(r"\bBETWEEN (:\w+) AND \1\b", r"= \1", sql)
     if sqlite3.sqlite_version_info < (3, 35):  # it knows no other way
         sql = sql.replace(" NOT MATERIALIZED", "")
     return sql.replace("string_agg(", "group_concat(").replace("greatest(", "max(").replace(" NOT DISTINCT FROM", "")

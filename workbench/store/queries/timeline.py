@@ -11,7 +11,9 @@ from spanloom.workbench.store.totals import Tally
 
 MANY = 20_000
 """Tasks in a period, above which they are not read one by one, and percentiles of duration are within 1%."""
-_COLUMNS = {"figures": "sums, '[]', durations", "findings": "'[]', findings, '[]'"}
+_COLUMNS = {"figures": "sums, '[]', durations", "sums": "sums", "findings": "'[]', findings, '[]'"}
+TallyPart = Literal["figures", "sums", "findings"]
+"""`sums` is `figures` without a promise of durations, which take longest to read."""
 
 
 def extent(store: Store, wanted: Filter) -> tuple[int, int] | None:
@@ -28,7 +30,7 @@ def finest_step(store: Store, wanted: Filter) -> int:
 
 
 def tallies(
-    store: Store, wanted: Filter, step: int, part: Literal["figures", "findings"] = "figures"
+    store: Store, wanted: Filter, step: int, part: TallyPart = "figures"
 ) -> Iterator[tuple[int, Tally]]:
     """Sums of tasks, each with a time in the step that they started in. A step may have several."""
     widths = tuple(width for width in totals.WIDTHS if step % width == 0 or part == "findings")
@@ -42,7 +44,7 @@ def tallies(
             where = store.where(
                 wanted if (since, until) == wanted.period else replace(wanted, since=since, until=until)
             )
-            read = totals.of_tasks if part == "figures" else totals.of_findings
+            read = totals.of_findings if part == "findings" else totals.of_tasks
             yield from read(store.select, where.sql, where.values, step)
 
 

@@ -22,3 +22,14 @@ CREATE INDEX tasks_by_score ON tasks (lowest_score, trajectory_score, id DESC);
 CREATE INDEX tasks_by_trajectory ON tasks (trajectory_score, id DESC);
 CREATE INDEX calls_by_name ON calls (name);
 CREATE INDEX calls_by_version ON calls (version) WHERE version != '';
+
+-- A filter's value that is not stored as it was typed is looked for in any letter case.
+CREATE INDEX tasks_folded_session ON tasks (lower(session));
+CREATE INDEX tasks_folded_user ON tasks (lower("user"));
+CREATE INDEX tasks_folded_workflow ON tasks (lower(workflow));
+CREATE INDEX tasks_folded_tenant ON tasks (lower(tenant));
+CREATE INDEX tasks_folded_prompt_version ON tasks (lower(prompt_version));
+CREATE INDEX tasks_folded_agent_version ON tasks (lower(agent_version));
+CREATE INDEX tasks_folded_service ON tasks (lower(service));
+CREATE INDEX calls_folded_name ON calls (lower(name));
+CREATE INDEX calls_folded_version ON calls (lower(version));
