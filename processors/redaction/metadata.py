@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from spanloom.core.frozen import dumps
 from spanloom.core.guard import lost
+from spanloom.policy import is_pseudonym, pseudonym
 from spanloom.processors.redaction import media
 from spanloom.semconv import attributes as A
 
@@ -18,6 +19,15 @@ STRUCTURAL = A.STRUCTURAL | {
     *("otelTraceID", "otelSpanID", "trace_id", "span_id"),
 }
 IDENTITIES = A.IDENTITIES | {"enduser.id"}
+NAMES_OF = {
+    "user": re.compile(
+        r"(?:^|[._])(?:end_?)?user[._]?id$|^enduser\.pseudo\.id$|^user\.(?:email|full_name|hash|name)$"
+        r"|^(?:gen_ai|llm)(?:\.request)?\.user$",
+        re.IGNORECASE,
+    ),
+    "session": re.compile(r"(?:^|[._])(?:(?:session|conversation)[._]?id|thread_id)$", re.IGNORECASE),
+}
+"""The attributes that say whose a span is: the conventions', and their like under any library's prefix."""
 _HASHES = {A.FINGERPRINT, A.MEMORY_VERSIONS, "otelTraceID", "otelSpanID", "trace_id", "span_id"}
 _is_hash = re.compile(r"[0-9a-f]{8,32}").fullmatch
 # A long number by itself is not taken for a machine's id, since it could as well be a card.
@@ -125,7 +135,10 @@ class Metadata:
                 return value
             if _is_machine_made(value):
                 return self._under_key("", value, _AS_STRUCTURE, False)
-        return self._under_key(key, value, () if content else _AS_METADATA, content)
+        redacted = self._under_key(key, value, () if content else _AS_METADATA, content)
+        if redacted is not value and not content and any(names.search(key) for names in NAMES_OF.values()):
+            return value if is_pseudonym(text := str(value)) else pseudonym(text)  # which erasure can find again
+        return redacted
 
     def _under_key(self, key: str, value: Any, skip: Collection[str], content: bool) -> Any:
         """The key is the value's context: it may be `db.password`, or `phone`, or `order.id`."""

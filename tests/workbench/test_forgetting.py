@@ -2,12 +2,14 @@
 
 import random
 import time
+from itertools import product
 
 import pytest
 
 from spanloom.semconv import attributes as A
 from spanloom.workbench.access import endpoints, retention
 from spanloom.workbench.intake.ingest import ingest
+from spanloom.workbench.intake.stages import Stages
 from spanloom.workbench.store.queries import reviews
 from spanloom.workbench.store.search import Filter
 from support.stores import bodies, rows_of, stored_bytes
@@ -160,6 +162,17 @@ def test_erasure_knows_every_key_that_names_a_user(store, db, cli, key):
     store.add(named + refund_task(user_id="zebra-77"))
     assert cli("erase", "--user", "zebra-7", "--json").json == {"tasks": 1, "spans": 4}
     assert [task.user for task in store.find()] == ["zebra-77"]
+
+
+def test_erasure_finds_an_id_that_intake_had_to_hide_under_any_of_those_keys(store, db, cli):
+    keys = ("enduser.id", "user.email", "user.name", "user.full_name", "langfuse.user.id", "app.user_id", "gen_ai.user")
+    for key, who in [*product(keys, ["mei@example.com"]), ("user.full_name", "Mei Zhang"), ("user.email", "a@b.org")]:
+        spans = refund_task()
+        spans[2].attributes[key] = who
+        ingest(store, Stages().run("the sender's own gate", spans))
+    assert b"mei@" not in stored_bytes(db)
+    assert cli("erase", "--user", "mei@example.com", "--json").json["tasks"] == len(keys)
+    assert cli("erase", "--user", "Mei Zhang", "--json").json["tasks"] == store.count() == 1
 
 
 def test_erasure_counts_the_tasks_that_mention_an_id_and_can_erase_them(store, db, cli):

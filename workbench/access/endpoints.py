@@ -6,6 +6,7 @@ from html import escape
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 
 from spanloom.core.errors import UserError
+from spanloom.processors.redaction.metadata import NAMES_OF
 from spanloom.workbench.access import audit, erasure, retention, tokens
 from spanloom.workbench.access.authentication import SESSION_SECONDS, cookie_name, sign_in
 from spanloom.workbench.access.routes import Job, Route, WebRequest
@@ -57,7 +58,7 @@ def _sign_out(call: WebRequest) -> Response:
 def _erase(call: WebRequest) -> Response:
     asked = call.json
     match asked.pop("mentions", False), list(asked.items()):
-        case bool(mentions), [(kind, str(value))] if kind in erasure.KEYS:
+        case bool(mentions), [(kind, str(value))] if kind in NAMES_OF:
             return JSONResponse(erasure.erase(call.store, kind, value, mentions=mentions).as_json())
     raise UserError('send {"user": "ID"} or {"session": "ID"}, with "mentions": true if you wish')
 

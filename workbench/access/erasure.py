@@ -1,24 +1,14 @@
 """Erases a user or a session, so that nothing of it stays in the store."""
 
-import re
 from typing import NamedTuple
 
 from spanloom.core.errors import UserError
+from spanloom.processors.redaction.metadata import NAMES_OF
 from spanloom.workbench.store.connection import storable
 from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.queries import deletion, identities
 from spanloom.workbench.store.search import alias
 from spanloom.workbench.store.times import counted
-
-KEYS = {
-    "user": re.compile(
-        r"(?:^|[._])(?:end_?)?user[._]?id$|^enduser\.pseudo\.id$|^user\.(?:email|full_name|hash|name)$"
-        r"|^(?:gen_ai|llm)(?:\.request)?\.user$",
-        re.IGNORECASE,
-    ),
-    "session": re.compile(r"(?:^|[._])(?:(?:session|conversation)[._]?id|thread_id)$", re.IGNORECASE),
-}
-"""The attributes that say whose a span is: the conventions', and their like under any library's prefix."""
 
 
 class Erased(NamedTuple):
@@ -38,7 +28,7 @@ def erase(store: Store, kind: str, raw_id: str, tenant: str | None = None, menti
     if not (raw_id := storable(raw_id)).strip():
         raise UserError(f"the {kind} id is empty")
     forms = (raw_id, alias(raw_id))
-    found = identities.search(store, forms, KEYS[kind].search, tenant)
+    found = identities.search(store, forms, NAMES_OF[kind].search, tenant)
     owners = sorted({place.owner for place in found.carriers or (found.mentions if mentions else ())})
     if len(owners) > 1 and not tenant:
         raise UserError(f"that {kind} id is in the tenants {', '.join(owners)}; name one with --tenant")
