@@ -151,6 +151,18 @@ def test_a_large_stores_shortcuts_find_what_the_index_does(store, db, monkeypatc
             assert total < len(expected) if is_more else total == len(expected), words
 
 
+def test_a_search_finds_words_in_text_that_is_only_partly_json(store):
+    escaped = json.dumps({"note": "line\nkangaroo 张三 \ud83d"})
+    results = {
+        "kangaroo 张三": [f"Found: {escaped}", escaped[:-1], json.dumps([escaped])[:-2]],
+        "administrator": ['{"name": "Ann", "role": "administrator"}'],
+        "invoice": ['[URGENT] see "invoice": below'],
+        "newsletter": ["C:\\newsletter"],
+    }
+    store.add([record for texts in results.values() for text in texts for record in answered_task(result=text)])
+    assert [store.count(Filter(text=words)) for words in results] == [3, 1, 1, 1]
+
+
 def test_a_very_long_text_is_searched_to_its_end(store):
     store.add(answered_task(result=" ".join(f"word{number}x" for number in range(150_000)) + " " + "z" * 3000))
     assert [store.count(Filter(text=text)) for text in ("word0x word149999x", "z" * 500, "word150000x")] == [1, 1, 0]

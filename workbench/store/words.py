@@ -1,5 +1,6 @@
 """The words that a text search finds. Scripts that are written without spaces are indexed by pairs of characters."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -17,10 +18,14 @@ _UNSPACED = (
 _RUN = re.compile(f"[{_UNSPACED}]+")
 _WORD = re.compile(r"(?:[^\W_]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])+")  # with the marks of Indic scripts
 _ASCII = bytes(code if chr(code).isalnum() and code < 128 else 32 for code in range(256)).lower()
-_KEY = re.compile(r'"\w+\\*"\s*:|\\+[nrt]')  # and escapes, in JSON that was cut short
+_KEY = re.compile(r'[{,](?:\s|\\+n)*+\\*+"[^\W\d]++\\*+"\s*:')  # in JSON that was cut short
+_ESCAPES = re.compile(r"(?<!\\)(?:\\++(?:[nrt]|u[0-9a-fA-F]{4}))+")
 _DATA_KEY = re.compile(r"[\d@]")
-_STRUCTURE = {"role", "finish_reason"}
-_PART_TYPES = {"text", "tool_call", "tool_call_response", "reasoning", "function", "object", "string"}
+_STRUCTURE = {  # what a message's frame says under these keys. Any other value there is someone's data.
+    "role": {"system", "developer", "user", "assistant", "model", "tool"},
+    "finish_reason": {"stop", "length", "tool_call", "tool_calls"},
+    "type": {"text", "tool_call", "tool_call_response", "reasoning", "function", "object", "string"},
+}
 _MAX_LETTERS = 40
 _MIN_PREFIX = 3
 
@@ -53,16 +58,18 @@ def texts_in(value: Any) -> Iterable[str]:
     found, values = [], [value]
     for each in values:
         if (kind := type(each)) is str:
-            if each[:1] not in ("{", "["):
-                found.append(each)
-                continue
-            try:
-                values.append(orjson.loads(each))
-            except ValueError:
-                found.append(_KEY.sub(" ", each))
+            if each[:1] in ("{", "["):
+                try:
+                    values.append(orjson.loads(each))
+                    continue
+                except ValueError:
+                    each = _KEY.sub(" ", each)
+            found.append(each)
+            if "\\" in each:  # JSON inside other text, or else a path such as C:\new
+                found.append(_ESCAPES.sub(_unescaped, each))
         elif kind is dict:
             for key, inner in each.items():
-                if type(inner) is not str or not (key in _STRUCTURE or (key == "type" and inner in _PART_TYPES)):
+                if type(inner) is not str or inner not in _STRUCTURE.get(key, ()):
                     values.append(inner)
                 if not key.isalpha() and _DATA_KEY.search(key):
                     found.append(key)
@@ -71,6 +78,10 @@ def texts_in(value: Any) -> Iterable[str]:
         elif kind in (int, float):
             found.append(str(each))
     return found
+
+
+def _unescaped(escapes: re.Match[str]) -> str:
+    return str(json.loads('"' + re.sub(r"\\+", r"\\", escapes[0]) + '"'))  # unlike orjson, it takes half a pair
 
 
 def _divided(text: str) -> tuple[list[str], list[str]]:

@@ -29,9 +29,7 @@ def finest_step(store: Store, wanted: Filter) -> int:
     return totals.MINUTE if _has_totals(store, wanted) else 1
 
 
-def tallies(
-    store: Store, wanted: Filter, step: int, part: TallyPart = "figures"
-) -> Iterator[tuple[int, Tally]]:
+def tallies(store: Store, wanted: Filter, step: int, part: TallyPart = "figures") -> Iterator[tuple[int, Tally]]:
     """Sums of tasks, each with a time in the step that they started in. A step may have several."""
     widths = tuple(width for width in totals.WIDTHS if step % width == 0 or part == "findings")
     for width, since, until in totals.covering(*wanted.period, widths if _has_totals(store, wanted) else ()):
