@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -141,7 +142,7 @@ def _between(parse: Callable[[str], Any], low: float, high: float, what: str) ->
 
 def is_url(address: object) -> bool:
     """Whether a store's address is meant for a database server, and so may hold a password."""
-    return isinstance(address, str) and ("://" in address or "password=" in address)
+    return isinstance(address, str) and bool(re.search(r"://|password\s*=|^postgres(ql)?:|^[^/\\]*:[^/\\]*@", address))
 
 
 def _path(text: str) -> Path:

@@ -160,7 +160,10 @@ def test_a_wrong_address_is_explained_without_its_password(postgres, db, capsys)
         f"postgresql://team:zebra%zz@{where}/postgres": "percent-encoded",
         f"postgresql://team:zebra@{where}/postgres?colour=blue": "cannot be read",
         f"postgresql+psycopg://team:zebra@{where}/postgres": "a file's path, or postgresql://",
-        f"host=127.0.0.1 port={postgres.port} password=zebra": "a file's path, or postgresql://",
+        f"host=127.0.0.1 port={postgres.port} password = zebra": "a file's path, or postgresql://",
+        f"postgresql:/team:zebra@{where}/postgres": "a file's path, or postgresql://",
+        f"team:zebra@{where}/postgres": "a file's path, or postgresql://",
+        f"postgresql://team@{where}/postgres&password=zebra": "cannot be read",
     }.items():
         assert main(["serve", "--port", "0", "--db", address]) == 2
         said = "".join(capsys.readouterr())

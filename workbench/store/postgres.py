@@ -58,6 +58,8 @@ class Server:
             raise unreadable
         user, host, port, database = (self.given.get(key, "") for key in ("user", "host", "port", "dbname"))
         self.name = f"postgresql://{user}{'@' * bool(user)}{host}{':' * bool(port)}{port}/{database}"
+        if re.search(r"password\s*=", self.name, re.IGNORECASE):  # an option after & instead of ?
+            raise unreadable
 
     def connect(self, create: bool, patience: float) -> Connection:
         return PostgresConnection(self, patience)
