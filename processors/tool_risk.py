@@ -49,6 +49,10 @@ class ToolRisk:
     def __init__(self) -> None:
         self._seen = _Seen()
 
+    def note_side_effect(self, tool: str) -> None:
+        """Another process's spans have shown that it has one."""
+        self._seen.side_effects.put(tool[:_MAX_NAME], True)
+
     def __call__(self, record: SpanRecord, /) -> None:
         rules, attributes, content = policy.current(), record.attributes, record.content
         if rules.high_risk_workflows and rules.is_high_risk_workflow(attributes.get(A.WORKFLOW_ID)):

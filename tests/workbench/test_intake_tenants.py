@@ -11,7 +11,11 @@ from spanloom.processors.redaction import active
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import Scope
 from spanloom.workbench.access import tokens
+from spanloom.workbench.access.erasure import erase
+from spanloom.workbench.intake.ingest import ingest
 from spanloom.workbench.intake.stages import Stages
+from spanloom.workbench.store.search import Filter
+from support.stores import rows_of
 from support.workbench import send, span
 
 
@@ -54,6 +58,15 @@ def test_a_side_effect_hides_only_that_tenants_results(arrives):
     arrives("acme", refund(**{A.TOOL_SIDE_EFFECT: True}))
     assert arrives("bolt", refund())[A.TOOL_RESULT] == "refunded in full"
     assert "spanloom.summary" in arrives("acme", refund())[A.TOOL_RESULT]
+
+
+def test_a_side_effect_holds_on_every_server_until_its_last_task_goes(arrives, store):
+    arrives("acme", refund(**{A.TOOL_SIDE_EFFECT: True, A.USER_ID: "mei"}))
+    for tenant in ("acme", "bolt"):
+        ingest(store, [refund(**{A.USER_ID: "mei"})], tenant, Stages())
+    assert [task.owner for task in store.find(Filter(text="refunded full"))] == ["bolt"]
+    erase(store, "user", "mei", "acme")
+    assert not any(rows for table, rows in rows_of(store, "acme").items() if table != "audit")
 
 
 def test_a_response_id_takes_no_other_tenants_tokens():

@@ -1,12 +1,13 @@
 """The SDK's stages, once for each tenant: what they remember of one tenant's spans must not touch another's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from spanloom.core.bounded import Budgeted
 from spanloom.core.frozen import dumps
 from spanloom.core.sink import Stage
 from spanloom.processors import pipeline
+from spanloom.processors.tool_risk import ToolRisk
 from spanloom.semconv.record import SpanRecord
 
 MAX_BYTES = 112 * 2**20
@@ -39,9 +40,12 @@ class Stages:
     def __init__(self, max_bytes: int = MAX_BYTES) -> None:
         self._tenants: Budgeted[str, _Tenant] = Budgeted(max_bytes)
 
-    def run(self, name: str, records: Sequence[SpanRecord]) -> list[SpanRecord]:
-        """Classify, price, redact and cut a tenant's records, which it may change."""
+    def run(self, name: str, records: Sequence[SpanRecord], side_effects: Iterable[str] = ()) -> list[SpanRecord]:
+        """Classify, price, redact and cut a tenant's records, which it may change. `side_effects` names tools."""
         tenant = self._tenants.get(name) or _Tenant()
+        risk = next(stage for stage in tenant.stages if isinstance(stage, ToolRisk))
+        for tool in side_effects:
+            risk.note_side_effect(tool)
         passed = tenant.run(records)
         self._tenants.put(name, tenant, tenant.size)
         return passed

@@ -18,6 +18,7 @@ TABLES = {
     "pieces": Table(("id",), owned=False),  # these two are reached only from a tenant's spans and tasks
     "uses": Table(("holder", "piece"), owned=False),
     "waiting": Table(("trace_id", "owner")),
+    "side_effects": Table(("owner", "tool")),
     "tasks": Table(("id",)),
     "calls": Table(("task", "kind", "name", "version"), "spans"),
     "scores": Table(("task", "name", "source"), "spans"),

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from spanloom.workbench.store import contents, task_rows
 from spanloom.workbench.store.contents import holder_of
 from spanloom.workbench.store.core import Store
+from spanloom.workbench.store.queries import side_effects
 from spanloom.workbench.store.tables import going_with
 
 STEP = 200
@@ -110,6 +111,7 @@ def scrub(store: Store, at_once: bool) -> None:
     if not due:
         return
     _drop_unused_layouts(store)
+    side_effects.drop_unused(store)
     db.scrub(thoroughly := at_once or db.scrub_is_quick() or time.time_ns() - last_ns > _DAY_NS)
     if thoroughly:
         with store.transaction():

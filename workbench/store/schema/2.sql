@@ -75,6 +75,14 @@ CREATE TABLE waiting (
     PRIMARY KEY (trace_id, owner)
 ) WITHOUT ROWID;
 
+-- Tools whose results intake withholds.
+CREATE TABLE side_effects (
+    owner TEXT NOT NULL,
+    tool TEXT NOT NULL,
+    time_ns BIGINT NOT NULL,
+    PRIMARY KEY (owner, tool)
+) WITHOUT ROWID;
+
 -- What is derived from spans
 
 CREATE TABLE tasks (
