@@ -22,7 +22,7 @@ from support.postgres import PASSWORD
 from support.provider import chat
 from support.scoring import answered_task
 from support.stores import rows_of
-from support.workbench import NOW_NS, bearer, refund_task, send, server_process, serving, wait_until
+from support.workbench import NOW_NS, bearer, refund_task, send, server_process, serving, span, wait_until
 
 DAY = 86400
 
@@ -148,6 +148,11 @@ def test_a_batch_whose_connection_is_cut_is_refused_whole(client, store, postgre
     assert send(client, spans).status_code == 200 and store.count() == 1
 
 
+def test_a_number_too_small_to_square_counts_as_zero(store):
+    store.add([span("llm_call", "chat", cost=1e-200)])
+    assert [task.cost for task in store.find()] == [0]
+
+
 def test_a_wrong_address_is_explained_without_its_password(postgres, db, capsys):
     where = f"127.0.0.1:{postgres.port}"
     for address, cause in {
@@ -201,14 +206,15 @@ def file(tmp_path):
     return path
 
 
-def rounded(text):
-    return json.loads(text, parse_float=lambda number: float(f"{float(number):.7g}"))
+def roughly(text):
+    """The engines sum in different orders."""
+    return json.loads(text, parse_float=lambda number: pytest.approx(float(number)))
 
 
 def test_a_copy_gives_the_same_answers_and_goes_on_working(file, db, tmp_path, capsys):
-    def answer(address, words):
+    def answer(address, words, parse=json.loads):
         assert main([*words.split(), "--json", "--db", str(address)]) == 0
-        return rounded(capsys.readouterr().out)
+        return parse(capsys.readouterr().out)
 
     back = tmp_path / "back.db"
     assert main(["copy", str(file), db]) == main(["copy", db, str(back)]) == 0
@@ -218,7 +224,7 @@ def test_a_copy_gives_the_same_answers_and_goes_on_working(file, db, tmp_path, c
     (found,) = answer(db, "traces --text 长颈鹿")
     questions = ["traces --sort cost", "traces --text refund", f"show {found['ref']}", "token list", "review list"]
     for words in (*questions, "stats", "stats --by model", "stats --by tool", "diagnose", "compare", "explain tokens"):
-        assert answer(db, words) == answer(file, words), words
+        assert answer(db, words) == answer(file, words, roughly), words
 
     assert main(["copy", str(file), db]) == 2 and "is not empty" in capsys.readouterr().err
     with open_store(db) as store:

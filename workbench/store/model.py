@@ -16,6 +16,7 @@ from spanloom.workbench.store.results import ResultName
 DEFAULT_TENANT = "default"
 """Owns what arrives without a token."""
 _MAX_NUMBER = 1e12  # far above any real count, and low enough that sums fit in 64 bits
+_MIN_NUMBER = 1e-100  # PostgreSQL refuses a square that is too small to hold
 _CALLEE: dict[str, tuple[str, ...]] = {
     "llm_call": (A.REQUEST_MODEL, A.RESPONSE_MODEL),
     "tool_call": (A.TOOL_NAME,),
@@ -192,7 +193,9 @@ class StoredSpan:
     def number(self, key: str) -> Any:
         """An int or a float; None if the value is absent or is no usable number."""
         value: Any = self.attributes.get(key)
-        return value if type(value) in (int, float) and math.fabs(value) < _MAX_NUMBER else None
+        if type(value) not in (int, float) or not (size := math.fabs(value)) < _MAX_NUMBER:
+            return None
+        return 0.0 if 0 < size < _MIN_NUMBER else value
 
     def objects(self, key: str) -> list[dict[str, Any]]:
         """The objects in a JSON list, such as messages or documents; empty if it is absent or was cut."""
