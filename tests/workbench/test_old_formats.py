@@ -11,7 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from spanloom.cli import main
 from spanloom.workbench.datasets.cases import read_cases
+from spanloom.workbench.intake.local import LocalSink
 from spanloom.workbench.store.database import open_store
 from spanloom.workbench.store.queries import access
 from support.stores import rows_of, stored_bytes
@@ -119,6 +121,20 @@ def test_of_processes_that_open_an_old_file_together_one_migrates_it(old_rows, d
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(count, range(4))) == [2] * 4
     assert said.count("Migrated.") == 1
+
+
+def test_copying_leaves_an_old_file_as_it_is(old_rows, db, tmp_path):
+    before = db.read_bytes()
+    assert main(["copy", str(db), str(tmp_path / "new.db")]) == 0
+    assert db.read_bytes() == before and sorted(file.name for file in tmp_path.iterdir()) == ["new.db", db.name]
+    with open_store(tmp_path / "new.db") as new:
+        assert len(rows_of(new)["spans"]) == old_rows["all_spans"]
+
+
+def test_the_local_exporter_migrates_before_a_short_process_can_end(old_rows, db):
+    LocalSink(db)
+    with closing(sqlite3.connect(db)) as file:
+        assert file.execute("PRAGMA user_version").fetchone() == (2,)
 
 
 def test_a_dataset_in_format_1_loses_nothing():

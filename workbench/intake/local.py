@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from spanloom.backends.destination import Destination
@@ -37,6 +37,10 @@ class LocalSink(OtlpSink):
         self._fence = ForkFence(runtime.forks, 5.0)
         self._opener: int | None = None
         self.outbox.export = self._export
+        if not is_url(address) and os.path.exists(name):
+            # A migration on the exporter's thread would be undone by each exit of a short process.
+            with suppress(UserError, OSError), self._opened():  # the first export reports what is wrong
+                pass
 
     def _export(self, records: Sequence[SpanRecord]) -> Receipt:
         deadline = time.monotonic() + _TRY_FOR

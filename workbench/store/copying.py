@@ -1,15 +1,36 @@
 """Copies a whole store into an empty one, of either engine, and checks the copy before it counts."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from hashlib import blake2b
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from spanloom.settings import is_url
 from spanloom.workbench.store import pieces
-from spanloom.workbench.store.connection import Connection, Row, StoreError, quoted
+from spanloom.workbench.store.connection import PATIENCE, Connection, Row, StoreError, quoted
 from spanloom.workbench.store.core import Store
+from spanloom.workbench.store.database import Address
+from spanloom.workbench.store.migration import FORMAT
+from spanloom.workbench.store.sqlite import SqliteConnection
 from spanloom.workbench.store.tables import TABLES
 
 _SECONDS_BETWEEN_REPORTS = 2
+
+
+@contextmanager
+def spared(address: Address) -> Iterator[Address]:
+    """The address to copy from. Opening an older file would migrate it, so that is done to a temporary twin."""
+    if not is_url(address):
+        path = Path(address).expanduser()
+        with closing(SqliteConnection(path, False, PATIENCE)) as db:
+            if 0 < db.format() < FORMAT:
+                with TemporaryDirectory(dir=path.parent) as folder:
+                    db.execute("VACUUM INTO :twin", twin=(twin := str(Path(folder, path.name))))
+                    yield twin
+                return
+    yield address
 
 
 def copy(source: Store, target: Store, progress: Callable[[str], None]) -> dict[str, int]:

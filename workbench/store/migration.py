@@ -36,7 +36,7 @@ def bring_up_to_date(db: Connection, create: bool, progress: Progress) -> None:
     except StoreError as error:
         if not found or isinstance(error, StoreBusy):
             raise
-        advice = "migrating it needs free disk space of up to its own size"
+        advice = "migrating it needs free disk space of up to twice its size"
         raise StoreError(f"{error}; it is unchanged, in format {found}, and {advice}") from None
     if found == 1:
         with suppress(StoreError):  # it gives space back, and any later deletion does it again

@@ -3,7 +3,7 @@
 import argparse
 
 from spanloom.cli import options
-from spanloom.workbench.store.copying import copy
+from spanloom.workbench.store.copying import copy, spared
 from spanloom.workbench.store.times import counted
 
 
@@ -14,7 +14,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    with options.store(args, at=args.source) as source, options.store(args, create=True, at=args.target) as target:
+    with (
+        spared(args.source) as address,
+        options.store(args, at=address) as source,
+        options.store(args, create=True, at=args.target) as target,
+    ):
         rows = copy(source, target, options.note)
     if args.json:
         options.print_json(rows)
