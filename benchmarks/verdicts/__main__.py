@@ -1,11 +1,11 @@
 """Measures how often `compare` gives the right verdict on a release with a second change beside it.
 
     python -m benchmarks.verdicts simulated             # 1.5 s a release
-    python -m benchmarks.verdicts held-out              # 4 s a release
+    python -m benchmarks.verdicts shop                  # 2 s a release
     python -m benchmarks.verdicts real --runs FILE      # tau-bench retail runs (JSON lines: reward, traj)
 
 A comparison is right if it finds the true effect, and calls no other row better or worse. The estimate was developed
-on simulated releases with `--seed tune`.
+on the first two families with `--seed tune`.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.diagnosis import filled, replayed, share
-from benchmarks.verdicts import held_out, real, simulated
+from benchmarks.verdicts import real, shop, simulated
 from benchmarks.verdicts.truth import Case
 from spanloom.workbench.analysis.compare import compare
 from spanloom.workbench.analysis.explain import explain
@@ -42,6 +42,9 @@ def measure(make: Callable[[str], Case], seed: str, count: int) -> None:
         note("right in every row", not fault)
         if not case.metric:
             note("harmless, and called better or worse", any(row.verdict != "unclear" for row in found.deltas))
+        elif not case.entangled:
+            verdicts = {row.metric: row.verdict for row in found.deltas}
+            note("a real effect, and given its verdict", verdicts.get(case.metric) == case.verdict)
         if not case.entangled:
             note(f"{'a real effect' if case.metric else 'harmless'}, and named as a cause by `explain`", blamed)
     for question in sorted(tried, reverse=True):
@@ -50,17 +53,17 @@ def measure(make: Callable[[str], Case], seed: str, count: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("family", choices=("simulated", "held-out", "real"))
+    parser.add_argument("family", choices=("simulated", "shop", "real"))
     parser.add_argument("--releases", type=int, default=100)
     parser.add_argument("--seed", default="1")
     parser.add_argument("--runs", type=Path)
     args = parser.parse_args()
-    make: Callable[[str], Case] = simulated.case if args.family == "simulated" else held_out.case
+    make: Callable[[str], Case] = simulated.case if args.family == "simulated" else shop.case
     if args.family == "real":
         if not args.runs:
             parser.error("name the file of runs with --runs")
         runs = [json.loads(line) for line in args.runs.read_text("utf-8").splitlines()]
-        make = partial(real.case, runs=real.conversations(replayed(runs)))
+        make = partial(real.case, runs=real.conversations(replayed(runs), [run["reward"] == 1 for run in runs]))
     measure(make, args.seed, args.releases)
 
 

@@ -14,10 +14,14 @@ EPOCH = 20_000 * DAY
 FACTORS = (1, 1, 1, 1.4, 1.6, 0.6)  # on the new version's input tokens
 
 
-def conversations(spans: list[SpanRecord]) -> list[list[SpanRecord]]:
+def conversations(spans: list[SpanRecord], solved: list[bool]) -> list[list[SpanRecord]]:
+    """Each has its reward as the outcome of its last task."""
     found = defaultdict(list)
     for span in spans:
         found[span.attributes[A.SESSION_ID]].append(span)
+    for session, own in found.items():
+        last = max((span for span in own if not span.parent_id), key=lambda span: span.start_ns)
+        last.attributes[A.TASK_OUTCOME] = "success" if solved[int(session)] else "failure"
     return list(found.values())
 
 

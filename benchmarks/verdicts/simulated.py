@@ -1,4 +1,4 @@
-"""Releases in six days of simulated conversations. The estimate was developed on these."""
+"""Releases in six days of simulated conversations."""
 
 import math
 from collections.abc import Iterator

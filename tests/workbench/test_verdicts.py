@@ -66,6 +66,19 @@ def test_a_release_gets_its_own_verdict_beside_a_second_change(store, monkeypatc
     assert case.entangled or case.is_blamed(explain(store, Filter(since=case.start_ns))) == (factor != 1)
 
 
+@pytest.mark.parametrize(("error", "verdict"), [("TimeoutError", None), ("ValidationError", "worse")])
+def test_a_prompt_answers_for_bad_arguments_and_not_for_an_outage(store, error, verdict):
+    def make(ago, rng):
+        broken = ago < 24 and rng.random() < 0.5
+        spans = turn(ago, f"v{1 + (ago < 24)}", tools=["pay@1" + "!" * broken], status=("success", "failed")[broken])
+        spans[-1].attributes |= {A.ERROR_TYPE: error} if broken else {}
+        return spans
+
+    fill(store, make, 160)
+    found = compare(store, ALL)
+    assert (verdicts(found).get("completion"), "an outage of tool pay" in found.verdict) == (verdict, not verdict)
+
+
 def test_many_turns_of_a_few_conversations_are_a_small_sample(store):
     sizes = {"v1": (1000, 2000, 1200, 2400), "v2": (900, 1100, 2100, 1000)}
     for version, tokens in sizes.items():

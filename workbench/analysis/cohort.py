@@ -101,6 +101,12 @@ class Cohort:
                 self.families.append(self._family(list(traits)))
         self._usage: dict[Trait, tuple[Codes, Floats]] = {}
         self._load_calls(store)
+        hit: defaultdict[Trait, list[int]] = defaultdict(list)
+        for kind, name, task in samples.outages(store, sorted(self.ids.tolist())):
+            hit[Trait(kind, name)].append(task)
+        commonest = sorted(hit, key=lambda trait: (-len(hit[trait]), trait))[:_MOST_TRAITS]
+        self.outages = {trait: self.having(hit[trait]) for trait in commonest}
+        """The tasks in which a service was at fault."""
 
     def __len__(self) -> int:
         return len(self.ids)

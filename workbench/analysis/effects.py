@@ -155,25 +155,37 @@ class Release:
 
     def _coinciding(
         self, data: Observations, rows: Mask, held: list[Held], own: Contrast, metric: Metric
-    ) -> Iterator[Trait]:
-        """Where one version followed the other: a tenant that alone moved, or a tool whose own calls took the time."""
+    ) -> Iterator[str]:
+        """Where one version followed the other: what changed with it, left no new version, and accounts for it all."""
         cohort = self.cohort
         if information(data, data.bins) > _APART * information(data, data.strata(())):
             return
         strata = _strata(data, held)
         tenants = {trait: tasks[rows] for trait, tasks in cohort.members.items() if trait.dimension == "tenant"}
         tenant = max(tenants, key=lambda trait: (own.weights * data.values)[tenants[trait]].sum() * own.change)
-        rest = contrast(data, crossed(strata, tenants[tenant] * (1 + data.side)))
-        unmoved = rest.interval(0.95) if rest and not rest.is_clear(0.99) else None
-        if unmoved and not unmoved.low < own.change < unmoved.high and abs(unmoved.value) < abs(own.change) / 3:
-            yield tenant
-        released = {trait.name for trait in self.traits}
+        if _is_confined(data, strata, own, tenants[tenant]):
+            yield f"a change for {tenant} alone"
+        outages = {trait: tasks[rows] for trait, tasks in cohort.outages.items() if not self._is_released(trait)}
+        service = max(outages, key=lambda trait: abs(own.weights[outages[trait]].sum()), default=None)
+        if service and _is_confined(data, strata, own, outages[service]):
+            yield f"an outage of {service}"
         for tool in cohort.called if metric.name == "latency" else ():
-            if tool.dimension == "tool" and tool.name not in released:
+            if tool.dimension == "tool" and not self._is_released(tool):
                 calls, _, seconds, *_ = cohort.usage_by_task([tool])[rows].T
                 usual = means(seconds, strata) / np.maximum(means(calls, strata), 1e-9)
                 if own.weights @ (seconds - calls * usual) / own.change > 2 / 3:
-                    yield tool
+                    yield f"a change in the speed of tool {tool.name}"
+
+    def _is_released(self, called: Trait) -> bool:
+        return any((trait.dimension, trait.name) == called[:2] for trait in self.traits)
+
+
+def _is_confined(data: Observations, strata: Codes, own: Contrast, tasks: Mask) -> bool:
+    """Whether the other tasks show that they did not move."""
+    rest = contrast(data, crossed(strata, tasks * (1 + data.side)))
+    if not (rest and not rest.is_clear(0.99) and (unmoved := rest.interval(0.95))):
+        return False
+    return not unmoved.low < own.change < unmoved.high and abs(unmoved.value) < abs(own.change) / 3
 
 
 def judged(metric: Metric, data: Observations, found: Contrast, confidence: float) -> Delta:

@@ -61,6 +61,12 @@ def usage(store: Store, tasks: Sequence[int]) -> list[Row]:
     return store.select(sql, tasks=list(tasks))
 
 
+def outages(store: Store, tasks: Sequence[int]) -> list[Row]:
+    """The kind and name of what failed through no fault of the call, and the task."""
+    sql = "SELECT kind, name, task FROM errors WHERE task IN :tasks AND party = 'service'"
+    return store.select(sql, tasks=list(tasks))
+
+
 def summed(store: Store, wanted: Filter, name: str) -> Row:
     """The three sums of a measure, and the steps of the tasks that have it."""
     where, steps = store.where(wanted), total("tasks.steps", f"({measure(name)}) IS NOT NULL")

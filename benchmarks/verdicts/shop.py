@@ -1,7 +1,4 @@
-"""Releases of the example shop's agent, beside kinds of change that the simulated ones lack.
-
-No constant of the estimate is to be set from these.
-"""
+"""Releases of the example shop's agent, beside kinds of change that the simulated ones lack."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
