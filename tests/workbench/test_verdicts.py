@@ -10,6 +10,7 @@ import pytest
 
 from spanloom.core.errors import UserError
 from spanloom.semconv import attributes as A
+from spanloom.workbench.analysis import periods
 from spanloom.workbench.analysis.anomalies import anomalies
 from spanloom.workbench.analysis.compare import compare
 from spanloom.workbench.analysis.explain import explain
@@ -181,6 +182,15 @@ def test_a_conversations_result_counts_once_however_long_it_is(store):
     rows = {row.metric: (row.before, row.after, row.after_count) for row in compare(store, ALL, "v1", "v2").deltas}
     assert rows["success"] == rows["reward"] == pytest.approx((0.5, 0.5, 40), abs=0.01)
     assert explain(store, Filter(since=NOW_NS - 20 * HOUR + HOUR // 4), "success").mean.after == 0.5
+
+
+def test_a_few_results_in_a_large_store_are_all_read(store, monkeypatch):
+    monkeypatch.setattr(periods, "MAX_SAMPLE", 30)
+    store.add(s for at in range(300) for s in turn(at / 10, f"v{1 + at % 2}", session_id=str(at)))
+    said = {at: Remark("outcome", "human", outcome=("solved", "unsolved")[at % 2]) for at in range(0, 300, 15)}
+    add_remarks(store, [((str(at), "default", ""), remark) for at, remark in said.items()])
+    row = compare(store, ALL, "v1", "v2").deltas[0]
+    assert (row.metric, row.before_count, row.after_count, row.verdict) == ("success", 10, 10, "worse")
 
 
 def test_a_model_is_compared_with_the_one_it_replaced_and_not_with_a_guard(store):

@@ -26,6 +26,7 @@ _COMPARED = [
     Metric("repeats", "tasks with a repeated call", "rate"),
 ]
 _CALL_FAILURES = Metric("call_failures", "tasks in which it failed", "rate")
+_FEW_JUDGED = 0.2  # of the tasks
 _CALL_SECONDS = Metric("call_seconds", "time per call", "seconds")
 # In any row of a comparison, so each row gets a share of it. It is half of the 5% promised, since no model is exact.
 _FALSE_ALARMS = 0.025
@@ -67,6 +68,7 @@ def compare(
     """Without names: the newest version against the one before it. With one name: that against the one before it."""
     wanted, notes = whatever_the_outcome(wanted, keep_completed=True)
     old, new, known = choose(store, wanted, [name for name in (baseline, candidate) if name], by)
+    wanted = replace(wanted, since=min(old.since, new.since), until=max(old.until, new.until) + 1)
     release = Release(_cohort(store, wanted, old, new), old.by, old.name, new.name)
     if not (release.baseline.any() and release.candidate.any()):
         lacking = new if release.baseline.any() else old
@@ -74,12 +76,15 @@ def compare(
     sides = {f"of {old.name}": release.baseline, f"of {new.name}": release.candidate}
     measured, partial = {}, {}
     for metric, values in _measures(release, old.by):
+        source = release
+        if metric.measure == "success" and (judged := _judged_apart(store, wanted, values)):
+            source, values = Release(judged, old.by, old.name, new.name), judged.values[metric.measure]
         if reason := release.cohort.shortfall(metric, sides):
             partial[metric.label] = reason
-        elif release.measurable(metric, values):
-            measured[metric] = values
+        elif source.measurable(metric, values):
+            measured[metric] = source, values
     confidence = 1 - _FALSE_ALARMS / len(measured)
-    effects = [release.effect(metric, confidence, values) for metric, values in measured.items()]
+    effects = [source.effect(metric, confidence, values) for metric, (source, values) in measured.items()]
     return Comparison(
         old.by,
         baseline=Side(old.name, old.tasks, old.since, old.until),
@@ -93,11 +98,18 @@ def compare(
 
 def _cohort(store: Store, wanted: Filter, *pair: Version) -> Cohort:
     """A sample of each version's tasks, so that a small canary is read whole, and of the others in that time."""
-    wanted = replace(wanted, since=min(each.since for each in pair), until=max(each.until for each in pair) + 1)
     tasks = samples.having(store, wanted, sampled(store.count(wanted)))
     for version in pair:
         tasks += samples.of_version(store, wanted, sampled(version.tasks), version.by, version.name)
     return Cohort(store, tasks, _COMPARED)
+
+
+def _judged_apart(store: Store, wanted: Filter, results: Floats) -> Cohort | None:
+    """The tasks that have a result, if those are few and the sample of all tasks has missed most of them."""
+    share, tasks = float((~np.isnan(results)).mean()), store.count(wanted)
+    if not (0 < share < _FEW_JUDGED and tasks > 2 * len(results)):
+        return None
+    return Cohort(store, samples.having(store, wanted, sampled(round(share * tasks)), "success"), [METRICS["success"]])
 
 
 def _measures(release: Release, by: str) -> Iterator[tuple[Metric, Floats]]:
@@ -119,7 +131,7 @@ def _row(effect: Effect) -> Row:
     return Row(**vars(delta), entangled_with=[str(rival) for rival in effect.rivals])
 
 
-def _judged(effects: list[Effect]) -> str:
+def _in_words(effects: list[Effect]) -> str:
     labels = {word: [e.delta.label for e in effects if e.delta.verdict == word] for word in ("worse", "better")}
     return "; and ".join(f"{word} in {', '.join(found)}" for word, found in labels.items() if found)
 
@@ -130,7 +142,7 @@ def _verdict(baseline: Version, candidate: Version, effects: list[Effect], parti
     for effect in effects:
         by_rivals[" and ".join(map(str, effect.rivals))].append(effect)
     own = by_rivals.pop("", [])
-    if judged := _judged(own):
+    if judged := _in_words(own):
         yield f"Against {old}, {new} is {judged}."
     elif own and not any(effect.delta.interval for effect in own):
         unit = "task" if 1 in (baseline.tasks, candidate.tasks) else "conversation"
@@ -140,7 +152,7 @@ def _verdict(baseline: Version, candidate: Version, effects: list[Effect], parti
     for rivals, open_ in by_rivals.items():
         on = "" if len(open_) == len(effects) else f" on {', '.join(effect.delta.label for effect in open_)}"
         together = (
-            f"Together they are {judged}" if (judged := _judged(open_)) else "Together they change nothing clearly"
+            f"Together they are {judged}" if (judged := _in_words(open_)) else "Together they change nothing clearly"
         )
         yield f"No verdict{on}: the step from {old} to {new} cannot be told from {rivals}. {together}."
     for label, reason in partial.items():
@@ -151,7 +163,7 @@ def _notes(release: Release, old: Version, new: Version, effects: list[Effect]) 
     others = "".join(f"; {each.what}" for each in release.others)
     if own := [effect for effect in effects if not effect.rivals]:
         yield f"Held equal: the mix of workflows and tenants{others}."
-        if (compared := max((effect.balance[release.candidate] > 0).mean() for effect in own)) < 0.9:
+        if (compared := max(effect.compared for effect in own)) < 0.9:
             yield f"Only {compared:.0%} of the tasks of {new.name} have like tasks of {old.name} to be compared with."
     for effect in own:
         yield from (f"Set apart as an incident: {incident}." for incident in effect.incidents[:1])

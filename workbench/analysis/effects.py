@@ -62,6 +62,7 @@ class Effect:
     delta: Delta  # with rivals, it is what they and the version did together
     rivals: list[Trait | Incident | str]  # what the version cannot be told from
     incidents: list[Incident]
+    compared: float  # the share of the candidate's tasks that had like tasks on the other side
     balance: Floats  # as in `Contrast`, for each task of the cohort
 
 
@@ -105,7 +106,7 @@ class Release:
                 own, rivals = together, [each.what for each in entangled]
         assert own  # with nothing held equal, there is always an estimate
         passing = [each.what for each in found if isinstance(each.what, Incident)]
-        return Effect(judged(metric, data, own, confidence), rivals, passing, among(rows, own.balance))
+        return Effect(judged(metric, data, own, confidence), rivals, passing, compared, among(rows, own.balance))
 
     def _other_versions(self) -> Iterator[Held]:
         for family in self.cohort.families:
