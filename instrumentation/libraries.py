@@ -31,10 +31,10 @@ LIBRARIES = (
 
 
 def enabled() -> list[Library]:
-    return [each for each in LIBRARIES if _is_enabled(each.name)]
+    return [each for each in LIBRARIES if is_enabled(each.name)]
 
 
-def _is_enabled(name: str) -> bool:
+def is_enabled(name: str) -> bool:
     return not settings.current().disabled_libraries & {name, f"spanloom_{name}", "spanloom", "*"}
 
 
@@ -48,7 +48,7 @@ def watch_imports() -> None:
             _when_imported(library.module, adapter)
     _when_imported("concurrent.futures.thread", "spanloom.instrumentation.pools")
     # Not by a client's own name: users give that to silence its stock instrumentor.
-    if _is_enabled("models"):
+    if is_enabled("models"):
         _watch_the_wire()
 
 
@@ -59,7 +59,7 @@ def _watch_the_wire() -> None:
     for module in SDKS:
         patch_part(module, package, "sdk_hooks.install")
     for library in LIBRARIES:
-        if library.name in ("openai", "anthropic") and not _is_enabled(library.name):
+        if library.name in ("openai", "anthropic") and not is_enabled(library.name):
             patch_part(library.module, package, "sdk_hooks.mute")
 
 

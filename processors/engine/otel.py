@@ -27,7 +27,7 @@ from opentelemetry.sdk.trace import (
     sampling,
 )
 
-from spanloom.core.patching import replace
+from spanloom.core.patching import Function, patch, replace
 
 if TYPE_CHECKING:
     from opentelemetry import logs as logs
@@ -257,12 +257,21 @@ def forget_parent(provider: MeterProvider) -> None:
 # Logs
 
 
-def uncut_logger_provider(resource: Resource) -> "sdk_logs.LoggerProvider":
-    """It leaves long values whole where the release allows: one cut before redaction could hold half a secret."""
-    options: dict[str, Any] = {}
-    if "log_record_limits" in inspect.signature(sdk_logs.LoggerProvider).parameters:
-        options["log_record_limits"] = sdk_logs.LogRecordLimits(max_log_record_attribute_length=sys.maxsize)
-    return sdk_logs.LoggerProvider(resource, shutdown_on_exit=False, **options)
+def keep_log_attributes_uncut() -> None:
+    """The SDK cuts a record's values as it makes the record, and a cut before redaction could halve a secret."""
+
+    def keeping(cut: Function) -> Function:
+        def keep_and_cut(item: Any) -> None:
+            vars(item)["spanloom_uncut"] = item.log_record.attributes
+            cut(item)
+
+        return keep_and_cut
+
+    patch(sdk_logs.ReadWriteLogRecord, "__post_init__", keeping)
+
+
+def uncut_attributes(item: "sdk_logs.ReadWriteLogRecord") -> Any:
+    return vars(item).get("spanloom_uncut", item.log_record.attributes) or {}
 
 
 def shut_down(provider: "sdk_logs.LoggerProvider", timeout_millis: int) -> None:

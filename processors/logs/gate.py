@@ -10,7 +10,8 @@ from spanloom import settings
 from spanloom.core.guard import contained, lost
 from spanloom.core.recorder import Ids, ids_in
 from spanloom.processors import correlate, redaction, snapshots
-from spanloom.processors.engine.otel import change_emitted, exception_of, logs, sdk_logs
+from spanloom.processors.engine import otel
+from spanloom.processors.engine.otel import logs, sdk_logs
 from spanloom.processors.logs.bridge import current_record, is_from_export_path, plain
 from spanloom.processors.logs.content import is_only_content, without_content
 from spanloom.processors.logs.origin import clean_resource, clean_scope
@@ -21,21 +22,22 @@ ALREADY_CLEAN = create_key("spanloom-already-clean")
 """Set in the context of an event that is made from a span that has passed the span gate."""
 
 
-def join(provider: sdk_logs.LoggerProvider, limits: sdk_logs.LogRecordLimits | None = None) -> None:
-    """Put the gate before all of a provider's processors, present or future. `limits` apply after redaction."""
+def join(provider: sdk_logs.LoggerProvider) -> None:
+    """Put the gate before all of a provider's processors, present or future. Its limits apply after redaction."""
 
     def cleaned(log_record: sdk_logs.ReadWriteLogRecord) -> sdk_logs.ReadWriteLogRecord | None:
         if sys.is_finalizing():  # a destructor logs after the backends have closed, when nothing can be imported
             return None
         with contained:
-            return _cleaned(log_record, limits or log_record.limits)
+            return _cleaned(log_record)
         lost("log record", "redaction failed")
         return None
 
-    change_emitted(provider, cleaned)
+    otel.keep_log_attributes_uncut()
+    otel.change_emitted(provider, cleaned)
 
 
-def _cleaned(item: sdk_logs.ReadWriteLogRecord, limits: sdk_logs.LogRecordLimits) -> sdk_logs.ReadWriteLogRecord | None:
+def _cleaned(item: sdk_logs.ReadWriteLogRecord) -> sdk_logs.ReadWriteLogRecord | None:
     record, scope = copy(item.log_record), item.instrumentation_scope
     if not record.context.get(ALREADY_CLEAN):
         if (standard := current_record.get()) and is_from_export_path(standard.name):
@@ -47,7 +49,7 @@ def _cleaned(item: sdk_logs.ReadWriteLogRecord, limits: sdk_logs.LogRecordLimits
         captured = _captured(record.trace_id, ids)
         if not captured and is_only_content(record, scope_name):
             return None
-        body, attributes = plain((record.body, record.attributes or {}))
+        body, attributes = plain((record.body, otel.uncut_attributes(item)))
         if not captured:
             body, attributes = without_content(record, scope_name, body, attributes)
         if A.SESSION_ID in ids:
@@ -57,13 +59,13 @@ def _cleaned(item: sdk_logs.ReadWriteLogRecord, limits: sdk_logs.LogRecordLimits
         record.attributes = redactor.attributes({**ids, **attributes})
         record.event_name = record.event_name and redactor.label(record.event_name)
         record.severity_text = record.severity_text and redactor.label(record.severity_text)
-        if exception_of(record) is not None:
+        if otel.exception_of(record) is not None:
             record.exception = None
         # A processor could read raw ids or a live span out of the context.
         span = NonRecordingSpan(get_current_span(record.context).get_span_context())
         record.context = set_span_in_context(span, Context())
     return sdk_logs.ReadWriteLogRecord(
-        record, item.resource and clean_resource(item.resource), scope and clean_scope(scope), limits
+        record, item.resource and clean_resource(item.resource), scope and clean_scope(scope), item.limits
     )
 
 

@@ -27,6 +27,7 @@ def test_a_healthy_set_up(doctor, serve):
     assert status == 0
     statuses = {name: checks[name]["status"] for name in ("openai", "anthropic", "otlp traces", "otlp metrics")}
     assert statuses == {"openai": "ok", "anthropic": "note", "otlp traces": "ok", "otlp metrics": "note"}
+    assert checks["boto3"]["detail"].endswith("model calls traced")
     assert checks["content"]["detail"] == "inputs and outputs, redacted, for 10% of traces"
     assert jaeger.spans == []
 

@@ -53,14 +53,14 @@ with tracer.start_as_current_span("request"):
     with tracer.start_as_current_span("chat", attributes={"gen_ai.operation.name": "chat", "session.id": "s-1"}):
         pass
     trace.get_tracer_provider().force_flush()
-    log.error("order %d \\ud800", 7, extra={"cart": {"items": [1, "b"]}, "thing": object(), "big": 10**30})
+    log.error("order %d \\ud800", 7, extra={"cart": {"items": ["a", "b"]}, "thing": object(), "big": 10**30})
 """
     receiver = exported(app, SPANLOOM_USER_ID="ann@example.com", **LOGS)
     [log], [request] = receiver.logs, [span for span in receiver.spans if span.name == "request"]
     assert (log.body, log.severity, log.scope) == ("order 7 ?", 17, "app")
     assert (log.trace_id, log.span_id) == (request.trace_id, request.span_id)
     assert log.attributes["session.id"] == log.attributes["gen_ai.conversation.id"] == "s-1"
-    assert (log.attributes["cart"], log.attributes["thing"]) == ({"items": [1, "b"]}, "<object>")
+    assert (log.attributes["cart"], log.attributes["thing"]) == ({"items": ["a", "b"]}, "<object>")
     assert log.attributes["user.id"] and b"ann@" not in receiver.raw
     assert log.resource["telemetry.distro.name"] == "spanloom"
 
@@ -99,14 +99,15 @@ print(logging.root.handlers)
 
 def test_every_processor_gets_redacted_records_cut_only_afterwards():
     app = """
+card = {"card": "the long card 4111 1111 1111 1111"}
 for provider in (logs.get_logger_provider(), LoggerProvider()):
     provider.add_log_record_processor(export.SimpleLogRecordProcessor(export.ConsoleLogRecordExporter()))
     body = {"to": ["a@example.com"], "password": "MARKER"}
-    provider.get_logger("s@example.com").emit(body=body, event_name="e@example.com")
+    provider.get_logger("s@example.com").emit(body=body, event_name="e@example.com", attributes=card)
 try:
     raise ValueError("for b@example.com")
 except ValueError:
-    log.exception("from 203.0.113.9", extra={"card": "the long card 4111 1111 1111 1111", "api_key": "MARKER"})
+    log.exception("from 203.0.113.9", extra={**card, "api_key": "MARKER"})
 """
     env = {"OTEL_RESOURCE_ATTRIBUTES": "owner=c@example.com", "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT": "24"}
     receiver = exported(app, SPANLOOM_SNAPSHOT_RATE="1", **env, **LOGS)
@@ -137,7 +138,8 @@ logging.getLogger("openai.agents").error("Error getting response: " + "MARK" + "
 events = logs.get_logger("peer")
 events.emit(event_name="gen_ai.user.message", body={{"content": "MARKER"}}, attributes={{"gen_ai.system": "openai"}})
 events.emit(attributes={{"event.name": "gen_ai.choice", "text": "MARKER"}}, body="MARKER")
-events.emit(body="other", attributes={{"gen_ai.input.messages": "MARKER", "gen_ai.prompt": "MARKER"}}, exception=kept)
+raised = {{"exception": kept}} if hasattr(logs.LogRecord(), "exception") else {{}}  # since OpenTelemetry 1.42
+events.emit(body="other", attributes={{"gen_ai.input.messages": "MARKER", "gen_ai.prompt": "MARKER"}}, **raised)
 """
 
 
@@ -211,6 +213,8 @@ def test_a_burst_is_not_lost():
 
 def test_the_stock_logging_instrumentation_does_not_double_records(packages):
     folder = packages(f"opentelemetry-instrumentation-logging=={version('opentelemetry-instrumentation')}")
+    if not (folder / "opentelemetry/instrumentation/logging/handler.py").exists():
+        pytest.skip("this release of it exports no logs")
     app = "assert logging.root.handlers; log.warning('failed: %s', ValueError('the MARKER text'))"
     receiver = exported(app, PYTHONPATH=folder, **LOGS)
     assert [log.body for log in receiver.logs] == ["failed: [content withheld]"]

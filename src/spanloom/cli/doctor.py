@@ -26,10 +26,11 @@ from spanloom.core.terminal import printable
 from spanloom.instrumentation import libraries
 from spanloom.workbench.store.database import Database
 
+_DISABLED = "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"
 _INSTRUMENTOR = "install an OpenTelemetry instrumentor for it; its spans pass the same gate"
+_ON_THE_WIRE = ("boto3", "cohere", "dashscope", "google-genai", "groq", "litellm", "mistralai", "ollama")
 _WITHOUT_ADAPTER = {
-    **dict.fromkeys(("google-genai", "mistralai", "cohere", "groq", "ollama", "dashscope"), _INSTRUMENTOR),
-    **dict.fromkeys(("litellm", "llama-index-core", "crewai"), _INSTRUMENTOR),
+    **dict.fromkeys(("llama-index-core", "crewai"), _INSTRUMENTOR),
     "pydantic-ai-slim": "call Agent.instrument_all() to see its agents and tools",
 }
 
@@ -98,16 +99,19 @@ def _traced(current: settings.Settings, said: list[logging.LogRecord]) -> Iterat
         if not installed:
             yield Check(name, "note", "not installed")
         elif library not in libraries.enabled():
-            yield Check(
-                name, "note", f"{installed}, not traced", "take it out of OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"
-            )
+            yield Check(name, "note", f"{installed}, not traced", f"take it out of {_DISABLED}")
         elif faults := _patch(library, said):
             yield Check(name, "problem", f"{installed}: {'; '.join(faults)}", f"upgrade {name} and spanloom")
         else:
             yield Check(name, "ok", f"{installed}, traced")
+    for name in _ON_THE_WIRE:
+        if (installed := _version(name)) and libraries.is_enabled("models"):
+            yield Check(name, "ok", f"{installed}, model calls traced")
+        elif installed:
+            yield Check(name, "note", f"{installed}, not traced", f"take models out of {_DISABLED}")
     for name, fix in _WITHOUT_ADAPTER.items():
         if installed := _version(name):
-            yield Check(name, "note", f"{installed}, traced only where it calls a library above", fix)
+            yield Check(name, "note", f"{installed}, only its model calls are traced", fix)
     rivals = {rival for library in libraries.enabled() for rival in library.rivals}
     for name in sorted(entry_points(group="opentelemetry_instrumentor").names - {"spanloom"}):
         if name in rivals:

@@ -95,12 +95,12 @@ class Signals:
         provider = logs.get_logger_provider()
         if not isinstance(provider, sdk_logs.LoggerProvider):
             vacant = otel.is_placeholder(provider)
-            self._made.add(provider := otel.uncut_logger_provider(resource))
+            self._made.add(provider := sdk_logs.LoggerProvider(resource, shutdown_on_exit=False))
             if vacant:
                 logs.set_logger_provider(provider)
                 otel.allow_another_provider(logs, lambda: None)
         is_ours = provider in self._made
-        log_gate.join(provider, sdk_logs.LogRecordLimits() if is_ours else None)
+        log_gate.join(provider)
         if not otel.log_processors(provider):
             self._log_processors += map(OutboxProcessor, self._open("logs"))
             self._log_processors += map(otel.batch_log_processor, _installed("logs"))
