@@ -41,7 +41,11 @@ class RunningCode:
             return self._choose(self._declared(agreeing) or agreeing, self._in_hand(), proven=True)
         if declared := self._declared(list(agreement)):
             return self._choose(declared, self._in_hand(), proven=True)
-        return self._choose([loop for loop, agrees in agreement.items() if agrees is None], self._in_hand())
+        # A loop may convert or bound the arguments. But a worker with several jobs open may hold another's reply.
+        own = self._own
+        is_only_job = own is not None and not any(loop is not own and loop.asker == own.asker for loop in agreement)
+        possible = [loop for loop, agrees in agreement.items() if agrees is None or (loop is own and is_only_job)]
+        return self._choose(possible, self._in_hand())
 
     def speaks_of(self, loops: list[Loop]) -> Loop | None:
         """The task that a log record, a score or the like is about."""
@@ -69,8 +73,8 @@ class RunningCode:
         """What each caller holds, outwards; then what the code held that gave this work to a pool, or awaits it."""
         yield from map(stack.marks_in, stack.frames())
         yield from cast(list[set[int]], self._context.get(_SUBMITTER_KEY, ()))
-        if self._own is not None and self._own.asker is not None:
-            yield from map(stack.marks_in, stack.awaiting(self._own.asker()))
+        if self._own is not None:
+            yield from map(stack.marks_in, stack.awaiting(self._own.asker))
 
     def _possible(self, loops: list[Loop | None], keys: Iterable[int]) -> list[Loop]:
         loops += [loop for key in keys for loop in registry.by_reply.get(key, ())]
@@ -122,21 +126,22 @@ def with_evidence(context: Context) -> Context:
 
 
 def agree(asked: Any, given: Any) -> bool | None:
-    """Whether a tool runs with the arguments that a model asked for. None if they say nothing either way.
+    """Whether a tool runs with just the arguments that a model asked for, by whatever names. None if it may be.
 
-    `given` may hold more, such as a connection, and may name them otherwise.
+    A further argument proves nothing: it may be the loop's connection, or another customer.
     """
     if not asked or given is None:
         return None
     named = given if isinstance(given, Mapping) else {None: given}
     values = [_plain(value) for value in list(named.values()) if type(value) in (*_SCALARS, dict)]
     if _plain(asked) in values:
-        return True
+        return len(named) == 1 or None
     if not isinstance(asked, dict):
         return None
     if any(name in named and _plain(named[name]) != _plain(value) for name, value in asked.items()):
         return False
-    return all(name in named or _plain(value) in values for name, value in asked.items()) or None
+    has_all = all(name in named or _plain(value) in values for name, value in asked.items())
+    return (has_all and len(named) == len(asked)) or None
 
 
 def _plain(value: Any) -> bytes:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any
-from weakref import ref
 
 from opentelemetry.context import Context
 from opentelemetry.trace import Span
@@ -48,7 +46,7 @@ class Loop:
     after: Loop | None = None  # what the thread worked for before a call that is read late
     outer: Loop | None = None  # the open task that this call interrupted, as a judge or a router does
     callers: stack.Positions = _NOWHERE  # where the application stood when it got a reply
-    asker: ref[Any] | None = None  # and the asyncio task in which it did
+    asker: stack.Worker = 0  # and who got it
     busy = False  # a model call is under way, so no sweep may end the task
     forced = False  # the request forced one tool, which is how structured output is often asked for
     expects_tools = False
@@ -129,7 +127,7 @@ class Loop:
             self.text = ""
             calls = reply.calls if reply is not None else ()
             if self.root is not None and not (calls and self.callers):  # a further step is asked for in the same place
-                self.callers, self.asker = stack.positions(), stack.running_task()
+                self.callers, self.asker = stack.positions(), stack.worker()
             if reply is not None:
                 self.asked = tuple([call_mark(name, arguments) for _, name, arguments in calls[-16:]]) if calls else ()
                 self.gave_ids = bool(calls and calls[-1][0])

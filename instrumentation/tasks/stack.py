@@ -4,6 +4,7 @@ import dis
 import sys
 from collections.abc import Iterator, Mapping
 from itertools import islice
+from threading import get_ident
 from types import CoroutineType, FrameType
 from typing import Any
 from weakref import ref
@@ -20,6 +21,8 @@ _MAX_VALUES = 1024  # that are looked at in a frame
 _MAX_ITEMS = 8  # of a list or a record
 _MAX_CALLERS = 32
 
+Worker = int | ref[Any]
+"""An asyncio task, or else a thread."""
 Positions = Mapping[int, int]
 """How far each function on a stack had got. Frames themselves would keep the application's objects alive."""
 
@@ -33,14 +36,15 @@ def frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def running_task() -> ref[Any] | None:
+def worker() -> Worker:
     asyncio: Any = sys.modules.get("asyncio")
     task = asyncio.current_task() if hasattr(asyncio, "current_task") and asyncio._get_running_loop() else None
-    return None if task is None else ref(task)
+    return get_ident() if task is None else ref(task)
 
 
-def awaiting(task: Any) -> list[FrameType]:
+def awaiting(waiter: Worker) -> list[FrameType]:
     """The frames of a suspended asyncio task, from the innermost outwards."""
+    task = None if isinstance(waiter, int) else waiter()
     found, coroutine = [], task and task.get_coro()
     while type(coroutine) is CoroutineType and not coroutine.cr_running and coroutine.cr_frame is not None:
         found.append(coroutine.cr_frame)

@@ -1,6 +1,7 @@
 """Loops as people really write them."""
 
 import asyncio
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -349,3 +350,40 @@ def test_equal_tool_calls_that_run_beside_their_loops(provider, spans, ask, how)
     asked = asyncio.run(main())
     found = [span.attributes for span in spans.of_type("tool_call")]
     assert {each.get(A.TOOL_CALL_ID): each.get(A.USER_ID) for each in found} == dict(asked)
+
+
+@spanloom.tool
+def news(limit, reader=None):
+    return "ok"
+
+
+@pytest.mark.parametrize("run", [lambda limit: news(min(limit, 10)), lambda limit: news(limit, reader=object())])
+def test_a_loop_may_change_and_add_to_the_arguments(provider, spans, ask, run):
+    provider.queue(chat(tool_calls=[ToolCall("news", {"limit": 50})]), chat("Done"))
+    message = ask(history := opening(), tools=TOOLS)
+    run(50)
+    ask([*history, message, result(message.tool_calls[0])], tools=TOOLS)
+    assert (traces(spans), tools_of(spans)) == (1, ["news"])
+
+
+def test_a_run_with_a_further_argument_is_not_proven_to_be_the_models(provider, spans, ask):
+    provider.queue(chat(tool_calls=[ToolCall("news", {"limit": 50})]))
+    for job in (lambda: ask(opening(), tools=TOOLS, user="ann"), lambda: news(50, reader="bob")):
+        (thread := threading.Thread(target=job)).start()
+        thread.join()
+    [span] = spans.of_type("tool_call")
+    assert not span.parent_id and A.USER_ID not in span.attributes
+
+
+def test_a_worker_with_two_jobs_does_not_join_changed_arguments_to_the_reply_that_it_holds(provider, spans, ask):
+    provider.queue(*[chat(tool_calls=[ToolCall("news", {"limit": limit})]) for limit in (50, 60)])
+    for user in ("ann", "bob"):
+        message = ask(opening(user), tools=TOOLS, user=user)
+    news(10)
+    assert message.tool_calls and not spans.of_type("tool_call")[0].parent_id
+
+
+def test_an_error_attribute_in_a_tool_is_content(spans):
+    with spanloom.Span("look_up", "tool_call"):
+        trace.get_tracer("app").start_span("query", attributes={"error.message": "no order SECRET"}).end()
+    assert len(spans.all()) > 1 and "SECRET" not in repr([span.attributes for span in spans.all()])
