@@ -15,7 +15,8 @@ _SCHEMA = re.compile(
     rb'|m(?:in|ax)Length|format)\\*":)|\{%s\}|\[%s\]' % (_SPACE, _SPACE, _SPACE)
 )
 _NO_VALUE = re.compile(
-    rb"(?i)(?:b|null|none|nil|true|false|str|string|int|required|optional|bearer|basic|=.*|\*+)[.)]*"
+    rb"(?i)(?:b|null|none|nil|true|false|str|string|int|required|optional|bearer|basic|=.*|\*+"
+    rb"|\?|%s|%\(\w+\)s|\$\d)[.),;]*"  # a query's placeholders
 )
 _TOKEN_KEY = re.compile(rb"(?i)(?:(page|next|first|last|max|per|stop|eos|bos|pad)[_ -]?)?token(?:\W|\\[nrt])*$")
 _NUMBER = re.compile(rb"-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?")

@@ -25,7 +25,7 @@ KEYS: dict[Kind, str] = {
     "|medical_record|tax|nhs|medicare|ni)_(?:number|num|no)|(?:national|tax|taxpayer|government|citizen|resident"
     "|personal|passport)_id|passport|driv(?:er'?s?|ing)_licen[cs]e|id_card|bank_account|sort_code|iban|nino|mrn"
     "|aadhaar|cpf|(?:身份证|护照)(?:号码?)?|(?:证件|社保|病历|驾驶证|卡|账|帐)号码?|银行账户",
-    "person": f"(?:{PEOPLE})(?:s|_names?)?|people|客户|顾客|用户|患者|乘客",
+    "person": f"(?:{PEOPLE})(?:s|_names?)?|people|(?:客户|顾客|患者|乘客)(?:名称)?|用户",
     "any name": "names?|名字",
 }
 _OF_NAME = "first|last|given|family|middle|full|姓|名"
@@ -47,9 +47,8 @@ _SURNAMES_ZH = (
     "金石廖贾夏韦付方白邹孟熊秦邱江尹薛闫段雷侯龙史陶黎贺顾毛郝龚邵万钱严覃武戴莫孔向汤欧司"
 )
 _ABOUT_PERSON = "gender|sex|ssn|nationality|性别"
-_WAYS_TO_REACH = (
-    rf"e_mail(?:_address)?|(?:tele)?phone(?:_(?:number|no))?|mobile|tel|age|(?:{PEOPLE})_id|电话|手机号?码?|邮箱|年龄"
-)
+_WAYS_TO_REACH = "e_mail(?:_address)?|(?:tele)?phone(?:_(?:number|no))?|mobile|tel|age|电话|手机号?码?|邮箱|年龄"
+_ABOUT_SALE = "(?:order|invoice|plan|subscription)_id|total|amount"
 _ABOUT_THING = (
     "price|sku|(?:product|item|variant)_id|quantity|qty|brand|category|stock|rating|stars|cuisine|hours|website"
     "|version|arguments|parameters|价格|单价|数量|评分"
@@ -69,6 +68,7 @@ def _ending(keys: str) -> re.Pattern[str]:
 _ENDINGS = {kind: _ending(keys) for kind, keys in KEYS.items()}
 _ENDINGS["any name"] = re.compile("^(?:(?:display|preferred|billing|shipping|delivery)_?)?names?$|名字$")
 _about_person, _reaches, _about_thing = (_ending(keys).search for keys in (_ABOUT_PERSON, _WAYS_TO_REACH, _ABOUT_THING))
+_identifies, _about_sale = (_ending(keys).search for keys in (f"(?:{PEOPLE})_id", _ABOUT_SALE))
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[^\w']+")
 
 CAPITALISED = r"[^\W\d_a-z][^\W\d_]*+(?:['’.-][^\W\d_]++)*+"
@@ -76,6 +76,7 @@ FULL_NAME = rf"{CAPITALISED}(?:[.,]? (?:(?:de|del|da|di|van|von|der|la|le|bin|al
 _NAME = r"[^\W\d_]++(?:[ .,'’·-]{1,2}[^\W\d_]++){0,6}\.?"
 _NAME_ZH = rf"[{_SURNAMES_ZH}][一-鿿]{{1,3}}"
 _NO_NAME = "(?i:string|str|none|null|nan|true|false|unknown|n/?a|required|optional|anonymous)$"
+_NOT_PEOPLE = "Team|Service|Services|System|Group|Department|Bot|Agent|Inc|Ltd|LLC|GmbH"
 _NO_STREET = r"(?!.*(?:://|@|\[REDACTED|[{}<>=]))"
 SHAPES: dict[Kind, str] = {
     "name": f"(?!{_NO_NAME}){_NAME}",
@@ -85,7 +86,7 @@ SHAPES: dict[Kind, str] = {
     rf"|.* (?i:{STREET_WORDS})\b.*|.*[路街巷弄村号室区].*)",
     "postcode": r"(?=.*\d)[A-Za-z\d]{2,10}(?:[ -][A-Za-z\d]{2,4})?",
     "number": r"(?=(?:\D*\d){4})[A-Za-z\d*][A-Za-z\d *./\\-]{3,40}",
-    "person": f"{FULL_NAME}|{_NAME_ZH}",
+    "person": f"(?!.* (?:{_NOT_PEOPLE})$){FULL_NAME}|{_NAME_ZH}",
     "any name": rf"(?!{_NO_NAME})(?:(?![a-z]+$|[一-鿿]){_NAME}|{_NAME_ZH}|[一-鿿]{{2,3}}|[一-鿿]{{1,3}} \w{{1,4}})",
     "secret": r"(?!(?i:null|none|nan|true|false)$|[*•-]+$|\[REDACTED).+",
 }
@@ -122,6 +123,8 @@ def _suggests(key: bytes) -> str:
         return "person"
     if _about_thing(words):
         return "thing"
+    if _identifies(words) or _about_sale(words):
+        return "sale" if _about_sale(words) else "id"
     is_telling = kind not in (None, "person", "any name") and words != "full_name"  # a repository has one too
     return "contact" if is_telling or _reaches(words) else ""
 
@@ -132,4 +135,5 @@ def is_person(keys: Iterable[bytes], parent: bytes = b"") -> bool:
     if "person" in signs or kind_of(parent) in ("person", "name"):
         return True
     is_addressee = kind_of(parent) == "address" or _words(parent) in ("shipping", "billing")
-    return "thing" not in signs and ("contact" in signs or is_addressee)
+    is_profile = "id" in signs and "sale" not in signs  # in an order, a customer's id says only whose it is
+    return "thing" not in signs and ("contact" in signs or is_addressee or is_profile)

@@ -30,10 +30,12 @@ _has_json_syntax = re.compile(r'["\\\[\]{}]|^[,: ]|^(?:true|false|null)[, ]').se
 _has_han = re.compile("[一-鿿]").search
 _in_marker = re.compile(rb"\[redacted:[\w.#-]*$").search
 _letter_before = re.compile(rb"(?:[a-z]|[\xc3-\xd4][\x80-\xbf]|(?<![a-z])\d+[a-z]+\d+|[a-z]\d+)$").search
+_title_word_before = re.compile(rb"\b[A-Z]\w+ $").search
+_model_after = re.compile(rb" (?:[IVX]{2,}|[A-Z]?\d+)\b").match
 _letter_after = re.compile(rb"\d*[a-z]|[\xc3-\xd4]").match
 _other_number_before = re.compile(
-    rb"(?:[a-z\d#$]|\d[.,-]|\xe2\x82\xac|\xc2[\xa3\xa5]|(?:price|amount|total|cost|balance|quantity|count|order|item"
-    rb"""|product|sku)(?:[ _]?(?:ids?|number|no))?[\\"'*:= \[]++)$"""
+    rb"(?:[a-z\d$]|\d[.,-]|\xe2\x82\xac|\xc2[\xa3\xa5]|(?:price|amount|total|cost|balance|quantity|(?<!ac)count"
+    rb"""|order|item|product|sku)(?:[ _]?(?:ids?|number|no))?[\\"'*:=# \[]++)$"""
 ).search
 _other_number_after = re.compile(rb"[a-z\d]|[.,]\d").match
 
@@ -89,7 +91,7 @@ class KnownValues:
         starts, ends = {start for start, _ in names}, {end for _, end in names}
         for start, (text, kind) in found:
             end = start + len(text)
-            if kind == "word" and not _is_name(data[start:end]) and start - 1 not in ends and end + 1 not in starts:
+            if kind == "word" and not _is_name(data, start, end) and start - 1 not in ends and end + 1 not in starts:
                 continue  # "brown" is a colour and MIA an airport, unless the rest of the name stands next to it
             if kind == "street" and (suffix := _street_word(folded, end)):
                 end = suffix.end()
@@ -115,7 +117,10 @@ def _words(folded: bytes) -> set[bytes]:
     return words
 
 
-def _is_name(word: bytes) -> bool:
+def _is_name(data: bytes, start: int, end: int) -> bool:
+    word = data[start:end]
+    if _title_word_before(before(data, start, 32)) and _model_after(data, end):
+        return False  # Canon Mark II
     return not word[:1].islower() and not (len(word) <= 3 and word.isascii() and word.isupper())
 
 
@@ -167,7 +172,9 @@ def _name(text: str) -> Spellings:
         if len(part) < 2 or part.lower() in NEVER_NAMES:
             continue
         if _has_han(part):
-            yield from ((form, "name") for form in (part, part[0] + "先生", part[0] + "女士", part[0] + "小姐"))
+            yield part, "name"
+            for surname in {part[0], part[: min(len(part) - 1, 2)]}:  # a few have two characters
+                yield from ((surname + title, "name") for title in ("先生", "女士", "小姐"))
         else:
             yield part, "word" if len(part) <= 3 or part.lower() in ALSO_WORDS else "name"
 
@@ -202,7 +209,7 @@ def _birth(text: str) -> Spellings:
 
 def _code(text: str) -> Spellings:
     """Four digits are too often a year or an amount."""
-    for form in {text, re.sub("[ .-]", "", text)}:
+    for form in {text, re.sub("[ .-]", "", text), re.sub(r"^(\d{5})-\d{4}$", r"\1", text)}:
         if len(form) >= 5 and any(map(str.isdigit, form)):
             yield form, "other"
 

@@ -50,6 +50,10 @@ RECURRING = [
     '{"last_name": "«Müller»", "note": "«MÜLLER», /find?q=«M%C3%BCller»&page=2"}',
     '{"姓名": "«张伟»", "备注": "请联系«张伟»，«张先生»要两张票"}',
     '{"first_name": "«Test»", "last_name": "«User»", "role": "user", "note": "User Test"}',
+    '{"account_number": "«55501234»", "note": "Your account «55501234», Account #«55501234», order #55501234"}',
+    '{"postal_code": "«94103-1234»", "note": "It goes to CA «94103»"}',
+    '{"收货人": "«欧阳娜娜»", "客户名称": "«李建国»", "备注": "«欧阳女士»，您好"}',
+    '{"first_name": "«Mark»", "note": "Dear «Mark», the Canon Mark II has shipped"}',
 ]
 SECRET_COLUMNS = [
     "| user | password | role |\n|---|---|---|\n| ann | «hunter» | admin |\n| bob | «open sesame» | guest |\n\nDone.",
@@ -64,6 +68,9 @@ SECRET_COLUMNS = [
     '{"password": "«hunter22»", "note": "it is now «hunter22»"}',
 ]
 NOT_PERSONAL = [
+    '{"order_id": "W123", "customer_id": 7, "name": "Wireless Mouse", "total": 20}',
+    '{"owner": "Platform Team", "sender": "Billing Service"}',
+    "select 1 from users where password = ? and api_key = %s",
     '{"name": "Espresso Machine", "product_id": "4354588079", "options": {"name": "Steel Grey"}}',
     '{"name": "Desk Lamp", "price": 19.5, "seller_id": 7, "postcode": null}',
     '{"type": "tool_call", "name": "Send Email", "arguments": {"email": true}}',
