@@ -488,6 +488,8 @@ processors:
       statements:
       - set(span.status.message, "")
       - delete_key(span.attributes, "exception.message")
+      - delete_key(span.attributes, "error.message")
+      - delete_key(span.attributes, "error.stack")
       - 'replace_pattern(span.attributes["exception.stacktrace"], "(?m)^(?:([ \\t]+(?:at .*:(?:line )?\\d+\\)?|File \".*\", line \\d+, in [\\w<>.]+|\\S+\\.go:\\d+(?: \\+0x\\w+)?)\\r?$$\\n?)|.*\\n?)", "$${1}")'
       - delete_key(span.attributes, "spanloom.gateway.writer")
     - context: spanevent
@@ -496,6 +498,8 @@ processors:
       statements:
       - clear(spanevent.attributes) where (spanevent.name == "gen_ai.system.message" or spanevent.name == "gen_ai.user.message" or spanevent.name == "gen_ai.assistant.message" or spanevent.name == "gen_ai.tool.message" or spanevent.name == "gen_ai.choice" or spanevent.name == "db.query.result" or spanevent.name == "db.search.result" or spanevent.name == "gen_ai.content.prompt" or spanevent.name == "gen_ai.content.completion" or spanevent.name == "gen_ai.client.inference.operation.details" or spanevent.name == "gen_ai.content.completion.chunk" or spanevent.name == "llm.content.completion.chunk" or spanevent.name == "db.query.embeddings" or spanevent.name == "db.search.embeddings")
       - delete_key(spanevent.attributes, "exception.message")
+      - delete_key(spanevent.attributes, "error.message")
+      - delete_key(spanevent.attributes, "error.stack")
       - 'replace_pattern(spanevent.attributes["exception.stacktrace"], "(?m)^(?:([ \\t]+(?:at .*:(?:line )?\\d+\\)?|File \".*\", line \\d+, in [\\w<>.]+|\\S+\\.go:\\d+(?: \\+0x\\w+)?)\\r?$$\\n?)|.*\\n?)", "$${1}")'
     - context: scope
       conditions:
@@ -583,6 +587,8 @@ processors:
       - delete_matching_keys(log.attributes, "^(?:exception\\.message|gen_ai\\.evaluation\\.explanation|gen_ai\\.input\\.messages|gen_ai\\.memory\\.query\\.text|gen_ai\\.memory\\.records|gen_ai\\.output\\.messages|gen_ai\\.retrieval\\.documents|gen_ai\\.retrieval\\.query\\.text|gen_ai\\.system_instructions|gen_ai\\.tool\\.call\\.arguments|gen_ai\\.tool\\.call\\.result|gen_ai\\.tool\\.definitions|spanloom\\.input|spanloom\\.output)$$")
       - set(log.body, Concat(Split(log.body, log.attributes["exception.message"]), "[content withheld]")) where IsString(log.body) and IsString(log.attributes["exception.message"]) and Len(log.attributes["exception.message"]) >= 4
       - delete_key(log.attributes, "exception.message")
+      - delete_key(log.attributes, "error.message")
+      - delete_key(log.attributes, "error.stack")
       - 'replace_pattern(log.attributes["exception.stacktrace"], "(?m)^(?:([ \\t]+(?:at .*:(?:line )?\\d+\\)?|File \".*\", line \\d+, in [\\w<>.]+|\\S+\\.go:\\d+(?: \\+0x\\w+)?)\\r?$$\\n?)|.*\\n?)", "$${1}")'
     - context: scope
       conditions:

@@ -4,10 +4,12 @@ from traceback import walk_tb
 
 from opentelemetry.trace import Span
 
+from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
 
 _MAX_FRAMES = 64
+_MAX_QUOTED = 2**15
 
 
 def is_cancellation(error: BaseException) -> bool:
@@ -34,8 +36,14 @@ def record(op: Operation, span: Span, error: BaseException, capture: bool) -> No
     name = kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"
     stack = f"Traceback (most recent call last):\n{''.join(frames[-_MAX_FRAMES:])}{name}"
     span.add_event(A.EXCEPTION_EVENT, {A.EXCEPTION_TYPE: name, A.EXCEPTION_STACKTRACE: stack})
+    keep_message(op, str(error), capture)
+
+
+def keep_message(op: Operation, message: str, capture: bool) -> None:
+    if len(message) <= _MAX_QUOTED:
+        runtime.error_messages.append(message)
     if capture:
-        op.error_message = str(error)
+        op.error_message = message
 
 
 def provider_code(body: object) -> str | None:

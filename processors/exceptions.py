@@ -8,6 +8,7 @@ from spanloom.processors.classify import is_agent_span
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import ERROR, SpanRecord
 
+OLDER_ERROR_KEYS = ("error.message", "error.stack")  # an earlier convention's, and Datadog's
 _FRAME = re.compile(r'^(?: *\|)? {2,}File "[^"\n]*", line \d+, in [\w<>.]+$', re.MULTILINE)
 
 
@@ -48,4 +49,5 @@ class WithholdExceptionText:
 def _take_message(details: dict[str, Any]) -> Any:
     if stack := details.get(A.EXCEPTION_STACKTRACE):
         details[A.EXCEPTION_STACKTRACE] = frames_only(str(stack), str(details.get(A.EXCEPTION_TYPE, "")))
-    return details.pop(A.EXCEPTION_MESSAGE, None)
+    older = [details.pop(name, None) for name in OLDER_ERROR_KEYS]
+    return details.pop(A.EXCEPTION_MESSAGE, older[0])

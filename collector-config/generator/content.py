@@ -22,6 +22,7 @@ from generator.ottl import (
 from spanloom.processors.classify import labels
 from spanloom.processors.classify import tables as T
 from spanloom.processors.classify.labels import WITHHELD, Writer
+from spanloom.processors.exceptions import OLDER_ERROR_KEYS
 from spanloom.semconv import attributes as A
 from spanloom.semconv.shapes import MAX_LABEL
 
@@ -100,7 +101,8 @@ def _plain_name(writer: Writer) -> Iterator[str]:
 
 
 def _without_exception_text(context: str) -> Iterator[str]:
-    yield delete(A.EXCEPTION_MESSAGE, context=context)
+    for name in (A.EXCEPTION_MESSAGE, *OLDER_ERROR_KEYS):
+        yield delete(name, context=context)
     yield replace(attribute(A.EXCEPTION_STACKTRACE, context), rf"(?m)^(?:({_FRAME}\n?)|.*\n?)", "${1}")
 
 

@@ -8,7 +8,7 @@ import orjson
 
 from spanloom.core.frozen import dumps
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.failures import provider_code
+from spanloom.instrumentation.failures import keep_message, provider_code
 from spanloom.instrumentation.messages import Reply
 from spanloom.semconv import providers
 from spanloom.semconv.operation import Operation
@@ -128,8 +128,7 @@ def failed_in_body(call: Call, error: Any) -> None:
     op = call.op
     op.status, op.error_code = "failed", provider_code(error)
     op.error_type = op.error_code or "provider_error"
-    if call.capture:
-        op.error_message = str(as_dict(error).get("message") or error)
+    keep_message(op, str(as_dict(error).get("message") or error), call.capture)
 
 
 def structured_output(op: Operation, kind: Any, schema: Any) -> None:

@@ -15,6 +15,7 @@ from opentelemetry.context import Context
 
 from spanloom.core.guard import contained, warn_once
 from spanloom.instrumentation import driver
+from spanloom.instrumentation.failures import keep_message
 from spanloom.instrumentation.formats import fields
 from spanloom.instrumentation.formats.base import Headers, Json, Recording, WireFormat, WireRequest, WireResponse, loads
 from spanloom.instrumentation.http.received import Received
@@ -204,8 +205,8 @@ class Exchange:
         op.status, op.http_status = "failed", outcome.status
         op.error_type = str(outcome.status)  # as for any HTTP client, unless an exception says more
         op.error_code = self.sent.wire.error_code(WireResponse(outcome.status, outcome.headers, body, 0))
-        if self.call.capture and (error := body.get("error") or body.get("message") or body.get("detail")):
-            op.error_message = str(fields.as_dict(error).get("message") or error)
+        if error := body.get("error") or body.get("message") or body.get("detail"):
+            keep_message(op, str(fields.as_dict(error).get("message") or error), self.call.capture)
 
 
 def response_of(outcome: Outcome, parse: Callable[[bytes], Any], received: Received | None) -> WireResponse | None:

@@ -42,6 +42,7 @@ class Layers:
     def __init__(self, notes: TraceNotes, traced: Container[str] = (), limit: int = LIMIT) -> None:
         self._notes, self._traced = notes, traced
         self._below: Recent[tuple[int, int], _Below] = Recent(limit)
+        self._ended: Recent[tuple[int, int], Wrapped] = Recent(limit)  # others' model spans that ended with none below
         self._by_id: Recent[int, _Seen] = Recent(limit)
 
     def note(self, record: SpanRecord, kind: SpanType) -> None:
@@ -65,6 +66,10 @@ class Layers:
         copy = self._in_rival_tree(record, kind) or (
             kind in T.COUNTED and (self._counted_above(record, kind) or self._counted_below(record, kind, below))
         )
+        if kind == "llm_call" and below.wrapped is None and A.INPUT_TOKENS in record.attributes:
+            outer = self._ended.get((record.trace_id, record.parent_id))  # a wrapper may end before its stream
+            copy |= outer is not None and outer.is_repeated_by(record.attributes)
+            self._ended.put((record.trace_id, record.span_id), Wrapped.of_call(record.attributes))
         if copy and kind == "llm_call" and below.wrapped is None:  # the next layer out repeats that call too
             self._hand_up(record, None, Wrapped.of_call(record.attributes))
         self.note(record, "custom" if copy else kind)

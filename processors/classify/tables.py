@@ -33,7 +33,7 @@ LIBRARY_NAMES = (
 LIBRARIES = f"(?i)^@?{LIBRARY_NAMES}"
 """Scopes, loggers and distributions that are an AI library's. Only over OTLP does much depend on this list."""
 TRANSPORTS = r"^(?:botocore|httpcore2?|hpack|websockets|sse_starlette|opentelemetry\.sdk)(?:$|[._ ])"
-"""Model calls or their spans travel through these, whose loggers quote what they carry."""
+"""Model calls or their spans travel through these, whose debug logs quote what they carry."""
 ABOUT_MODELS = (
     r"(?i)\b(?:ai|gen-?ai|llms?|llmops|gpt|rag|agents|agentic|multi-agent|chatbots?|(?:language|foundation) models?"
     r"|embeddings|vector (?:database|search|store)|tiktoken)\b"

@@ -262,8 +262,9 @@ def keep_log_attributes_uncut() -> None:
 
     def keeping(cut: Function) -> Function:
         def keep_and_cut(item: Any) -> None:
-            vars(item)["spanloom_uncut"] = item.log_record.attributes
+            uncut = item.log_record.attributes
             cut(item)
+            item.log_record.attributes.spanloom_uncut = uncut
 
         return keep_and_cut
 
@@ -271,7 +272,7 @@ def keep_log_attributes_uncut() -> None:
 
 
 def uncut_attributes(item: "sdk_logs.ReadWriteLogRecord") -> Any:
-    return vars(item).get("spanloom_uncut", item.log_record.attributes) or {}
+    return getattr(item.log_record.attributes, "spanloom_uncut", item.log_record.attributes) or {}
 
 
 def shut_down(provider: "sdk_logs.LoggerProvider", timeout_millis: int) -> None:

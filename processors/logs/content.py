@@ -11,6 +11,7 @@ from spanloom.processors.classify.labels import WITHHELD, Writer
 from spanloom.processors.engine.otel import exception_of, logs
 from spanloom.processors.exceptions import frames_only
 from spanloom.processors.logs.bridge import current_record
+from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
 
 _TRANSPORTS = re.compile(T.TRANSPORTS)
@@ -45,20 +46,19 @@ def without_content(
 
 
 def is_only_content(record: logs.LogRecord, scope: str) -> bool:
-    """True for an AI library's debug output, of which nothing useful would be left."""
+    """True for the debug output of an AI library or its transport, of which nothing useful would be left."""
     severity = record.severity_number or logs.SeverityNumber.UNSPECIFIED
-    return 0 < severity.value < logs.SeverityNumber.INFO.value and _is_from_library(scope)
+    return 0 < severity.value < logs.SeverityNumber.INFO.value and (
+        bool(_TRANSPORTS.match(scope)) or _is_from_library(scope)
+    )
 
 
 def _is_from_library(scope: str) -> bool:
     """Whether an AI library wrote the record that is being emitted, to whichever logger."""
     standard = current_record.get()
     author = authors.of_file(standard.pathname) if standard else authors.of_caller(scope)
-    return (
-        authors.is_ai_library(author, scope)
-        or (author == "library" and authors.of_module(scope) == "ai library")  # through a logging library
-        or bool(_TRANSPORTS.match(scope))
-    )
+    is_relayed = author == "library" and authors.of_module(scope) == "ai library"  # by a logging library
+    return is_relayed or authors.is_ai_library(author, scope)
 
 
 def _is_content(key: str, value: Any) -> bool:
@@ -71,7 +71,7 @@ def _is_genai_event(record: logs.LogRecord, attributes: Mapping[str, Any]) -> bo
 
 def _quotes(record: logs.LogRecord, attributes: Mapping[str, Any]) -> list[str]:
     """The ways in which the exceptions at hand may be quoted, longest first."""
-    texts = {str(attributes.get(A.EXCEPTION_MESSAGE, ""))}
+    texts = {str(attributes.get(A.EXCEPTION_MESSAGE, "")), *runtime.error_messages.copy()}
     framed: set[str] = set()  # a short message is known by what stands around it
     for error in _exceptions(record):
         if 0 < len(message := str(error)) < _SHORTEST_QUOTE:

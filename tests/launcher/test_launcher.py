@@ -42,7 +42,7 @@ def test_start_up_imports_no_traced_library(tmp_path):
     [
         {"OTEL_TRACES_EXPORTER": "none"},
         {"OTEL_SDK_DISABLED": "true"},
-        {"OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": "openai"},
+        {"OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": "openai,models"},
     ],
 )
 def test_switched_off_patches_nothing(tmp_path, env):

@@ -160,6 +160,19 @@ def test_without_a_snapshot_no_log_quotes_the_conversation(env):
     ]
 
 
+def test_a_failure_that_is_quoted_later_is_withheld_and_a_transports_news_is_not():
+    app = f"""{OPENAI}
+try:
+    ask()
+except openai.BadRequestError as error:
+    said = str(error)
+log.warning("Retrying, as it raised " + said)
+logging.getLogger("botocore.retries").warning("Slowing down")
+"""
+    receiver = exported(app, error(400, "Cannot read MARKER"), **LOGS)
+    assert [log.body for log in receiver.logs] == ["Retrying, as it raised [content withheld]", "Slowing down"]
+
+
 def test_a_short_exception_message_is_withheld_from_a_repr_or_a_traceback():
     app = """
 import traceback

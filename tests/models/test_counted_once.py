@@ -100,6 +100,10 @@ def test_our_span_keeps_a_call_that_its_server_reports_too(kind, theirs):
     assert copies(records) == {records[0].span_id}
 
 
+def test_a_wrapper_that_ends_before_its_call():
+    assert counted(through_the_gate(records_of(model(300, model(300, model(300))))[::-1])) == [300]
+
+
 def test_a_copy_keeps_nothing_that_could_be_summed():
     outer = model(300, model(300), **{A.WEB_SEARCHES: 1, A.COST: 0.5, A.COST_PARTIAL: True})
     assert not through_the_gate(records_of(outer))[1].attributes.keys() & {*A.COUNTS, A.COST, A.COST_PARTIAL}

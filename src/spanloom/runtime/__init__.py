@@ -61,6 +61,8 @@ class Runtime:
         """By approval id, the span and time of each pause, for its resume to link to."""
         self.memory_writes: Recent[str, SpanContext] = Recent(20_000)
         self.request_keys = RequestKeys()
+        self.error_messages: deque[str] = deque(maxlen=32)
+        """Of the latest failures in agent work. A retry helper logs them when the exception is no longer at hand."""
         self.adapters: set[str] = set()
         """Those at work. Another vendor's spans for the same libraries are copies."""
         self.foreign_tools: deque[tuple[int, object, int]] = deque(maxlen=1024)
