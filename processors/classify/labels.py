@@ -38,14 +38,17 @@ def _any(words: Iterable[str]) -> str:
 _QUOTED = rf"""["']{WORD}["']"""
 _CAPITALISED = r"[A-Z][\w&/-]*"
 _ROLE = r"(?:agent|assistant|bot|chain|crew|graph|pipeline|team|tool|workflow)"
+# One letter each, so that a string of them is a set, for the Collector too.
+_NUMBER, _OUTCOME, _CODE, _WORD, _LIST, _TITLE, _COUNTS = "nocwltu"
+_LABEL = _CODE + _WORD + _LIST
 SHAPES = {
-    "n": rf"-?\d+(?:\.\d+)?(?:e[+-]?\d+)?|(?i:true|false|none|null)|\{{\}}|\[\]|{re.escape(WITHHELD)}|",
-    "o": f"(?i:{_any(T.OUTCOMES)})",
-    "c": r"[A-Z]{1,4}-?\d[\dA-Z-]{0,16}",
-    "w": WORD,
-    "l": rf"{_QUOTED}|\[(?:{_QUOTED}(?:, ?)?)+\]|\[[\d.,-]+\]",
-    "t": rf"{_CAPITALISED}(?: {_CAPITALISED}){{1,3}}|(?:[\w-]+ ){{1,2}}{_ROLE}|[\w-]*[^\x00-\x7f]{{1,10}}[\w-]*",
-    "u": r'\{(?:"\w+":|null|[ \d.,{}e+-])*\}',
+    _NUMBER: rf"-?\d+(?:\.\d+)?(?:e[+-]?\d+)?|(?i:true|false|none|null)|\{{\}}|\[\]|{re.escape(WITHHELD)}|",
+    _OUTCOME: f"(?i:{_any(T.OUTCOMES)})",
+    _CODE: r"[A-Z]{1,4}-?\d[\dA-Z-]{0,16}",
+    _WORD: WORD,
+    _LIST: rf"{_QUOTED}|\[(?:{_QUOTED}(?:, ?)?)+\]|\[[\d.,-]+\]",
+    _TITLE: rf"{_CAPITALISED}(?: {_CAPITALISED}){{1,3}}|(?:[\w-]+ ){{1,2}}{_ROLE}|[\w-]*[^\x00-\x7f]{{1,10}}[\w-]*",
+    _COUNTS: r'\{(?:"\w+":|null|[ \d.,{}e+-])*\}',
 }
 """A number or nothing; an outcome; a code such as `A7`; a word; a list of words; a title; JSON of numbers."""
 TEXT = "x"
@@ -83,22 +86,31 @@ class NameRule(NamedTuple):
 
 
 _DOUBTING = (
-    NameRule(KEY, "o"),
-    NameRule(_any(A.REGISTRY), "ncwlt"),
-    NameRule(f"{KEY}(?i:{_any(T.MEASURE_WORDS)}){KEY}", "nu"),
+    NameRule(KEY, _OUTCOME),
+    NameRule(_any(A.REGISTRY), _NUMBER + _LABEL + _TITLE),
+    NameRule(f"{KEY}(?i:{_any(T.MEASURE_WORDS)}){KEY}", _NUMBER + _COUNTS),
     NameRule(f"{SAYS_CONTENT}|{_HOLDS_VALUES}", _EVERY, private=True),
-    NameRule(KEY, "n"),
-    NameRule(f"{_any(T.BARE_LABELS)}|{_ending(T.LABEL_WORDS)}", "cwl"),
-    NameRule(f"{KEY}(?i:{_any(T.NAMED_THINGS)}[._]?names?)", "cwlt"),
+    NameRule(KEY, _NUMBER),
+    NameRule(f"{_any(T.BARE_LABELS)}|{_ending(T.LABEL_WORDS)}", _LABEL),
+    NameRule(f"{KEY}(?i:{_any(T.NAMED_THINGS)}[._]?names?)", _LABEL + _TITLE),
     NameRule(f"{_any(T.NAMESPACES)}{KEY}", _EVERY, private=True),
 )
 _PROTOCOL = rf"{_any(T.PROTOCOL_NAMESPACES)}\.{KEY}"
 _OTHERWISE = NameRule(KEY, _EVERY, private=True)
 RULES = {
     # The application can add an attribute to a library's span, and a code under a name of its own is taken for one.
-    Writer.LIBRARY: (*_DOUBTING, NameRule(_PROTOCOL, "cwl"), NameRule(rf"\w+\.{KEY}", "c"), _OTHERWISE),
-    Writer.UNKNOWN: (NameRule(rf"(?:http|url|user_agent)\.{KEY}", _EVERY), *_DOUBTING, NameRule(KEY, "cw"), _OTHERWISE),
-    Writer.APPLICATION: (NameRule(KEY, "no"), NameRule(SAYS_CONTENT, _EVERY, private=True), NameRule(KEY, _EVERY)),
+    Writer.LIBRARY: (*_DOUBTING, NameRule(_PROTOCOL, _LABEL), NameRule(rf"\w+\.{KEY}", _CODE), _OTHERWISE),
+    Writer.UNKNOWN: (
+        NameRule(rf"(?:http|url|user_agent)\.{KEY}", _EVERY),
+        *_DOUBTING,
+        NameRule(KEY, _CODE + _WORD),
+        _OTHERWISE,
+    ),
+    Writer.APPLICATION: (
+        NameRule(KEY, _NUMBER + _OUTCOME),
+        NameRule(SAYS_CONTENT, _EVERY, private=True),
+        NameRule(KEY, _EVERY),
+    ),
 }
 """The first rule that fits an attribute's name and its value's shape decides."""
 
@@ -121,7 +133,7 @@ def shape_of(value: Any) -> str:
         return (found and found.lastgroup) or TEXT
     if isinstance(value, list | tuple | dict):
         return shape_of(dumps(value).decode())
-    return "n" if isinstance(value, int | float | None) else TEXT
+    return _NUMBER if isinstance(value, int | float | None) else TEXT
 
 
 def is_key(name: str) -> bool:
