@@ -13,6 +13,9 @@ _BEDROCK_VERSION = re.compile(r"-v\d+(?::\d+)?$")
 _VERSION = re.compile(r"(?:[-@](?:\d{4}-\d\d-\d\d|\d{8}|\d{3,4}|latest))+$")
 # Anyone can serve such a model, so its maker's price says nothing.
 _OPEN_WEIGHTS = re.compile(r"[-_.:x]\d+(?:\.\d+)?b\b|gguf|gemma|:latest|[-_:]q\d")
+_WORD = re.compile(r"[a-z]{2,}")
+_MAKER_AND_REGION = re.compile(r"^(?:[a-z-]+\.)+|^(?:anthropic|openai|google|omni)-")
+_NEUTRAL_WORDS = ("latest", "default", "preview", "exp", "beta", "think", "thinking", "extended", "customtools")
 _SOLE_MAKERS = ("openai", "anthropic", "google", "x-ai")  # their models cost the same behind a route that is unknown
 
 
@@ -30,16 +33,25 @@ def find(provider: str, model: str) -> listed.Listing | None:
     row = BY_NAME.get(provider)
     if _is_seller(provider):
         seller = row.price_id if row else provider
-        return listed.find(seller, model) if seller else None
+        return _listing(seller, model) if seller else None
     # The provider is only the SDK's maker, or a framework that names itself: the model's name must tell.
     if _BEDROCK_ID.match(model):
-        return listed.find("aws", model)
+        return _listing("aws", model)
     if _OPEN_WEIGHTS.search(model):
         return None
     sellers = row.price_id if row else listed.seller_named(provider), listed.maker_of(model)
     guesses = [(seller, model) for seller in sellers if seller]
     guesses += [(seller, model.rpartition("/")[2]) for seller in _SOLE_MAKERS]
-    return next(filter(None, (listed.find(*guess) for guess in guesses)), None)
+    return next(filter(None, (_listing(*guess) for guess in guesses)), None)
+
+
+def _listing(seller: str, model: str) -> listed.Listing | None:
+    """The list matches many names by their start. One with a word that the list does not know is another model."""
+    if (found := listed.find(seller, model)) is None:
+        return None
+    known = {*_WORD.findall(f"{found.model.id} {found.model.match}".lower()), *_NEUTRAL_WORDS}
+    name = _MAKER_AND_REGION.sub("", model.rpartition("/")[2])
+    return found if "ft" in known or known.issuperset(_WORD.findall(name)) else None  # its owner names a fine-tune
 
 
 def is_same_model(requested: str, served: str) -> bool:
