@@ -27,7 +27,10 @@ from spanloom.backends.encoding import encode_request
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation, encode
 from spanloom.semconv.record import ERROR, UNSET, Scope, SpanRecord
+from spanloom.workbench.evaluation import feedback_file
 from spanloom.workbench.store.database import open_store
+from spanloom.workbench.store.queries import conversations
+from spanloom.workbench.store.search import Filter
 
 SPANS_IN_A_TASK = 10
 OWN_SPANS = "SELECT coalesce(sum(spans), 0) FROM tasks"  # without the evaluations that the server adds
@@ -194,10 +197,16 @@ def measure_pages(db: Path, spans: int) -> None:
             print(f"adding {missing:,} spans to {db}", file=sys.stderr)
             for batch in batches(missing, seed=time.time_ns()):
                 store.add(batch)
+            sessions = [each.session for each in conversations.find(store, Filter(), limit=-1)[::3]]
+            feedback_file.load(
+                store, "\n".join(["session_id,score", *(f"{it},{hash(it) % 2}" for it in sessions)]).encode()
+            )
         (middle,) = store.find(limit=1, offset=store.count() // 2)
         print(f"{store.count():,} tasks, {db.stat().st_size / 2**20:,.0f} MB; median and slowest of 7 requests:")
     paths = ["/", "/tasks", "/tasks?sort=cost", "/tasks?status=failed", f"/tasks?user={middle.user}"]
     paths += ["/tasks?text=nowhere", f"/tasks/{middle.ref}", f"/tasks/{middle.ref}/session"]
+    paths += ["/sessions", "/sessions?result=failure&sort=tasks", "/sessions?tool=get_order", "/sessions?text=nowhere"]
+    paths += [f"/sessions?user={middle.user}", "/find?q=1"]
     with serving(db) as server:  # which meanwhile works through its backlog of evaluations
         for path in [*paths, "/findings", "/stats", "/explain", "/compare"]:
             times = []

@@ -5,7 +5,6 @@ import logging
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, closing, nullcontext
-from html import escape
 from http import HTTPStatus
 
 from google.rpc.status_pb2 import Status
@@ -25,6 +24,7 @@ from spanloom.workbench.access.tokens import Caller
 from spanloom.workbench.foreground import foreground
 from spanloom.workbench.intake import receiver
 from spanloom.workbench.pages import routes as pages
+from spanloom.workbench.pages.render import render
 from spanloom.workbench.review import routes as review
 from spanloom.workbench.store.connection import StoreError, storable
 from spanloom.workbench.store.core import NotFound
@@ -155,7 +155,8 @@ async def _refuse(request: Request, error: Exception) -> Response:
     """An error in the form that the sender reads: OTLP's status message, a page or JSON."""
     status, message = 400, storable(str(error))
     if isinstance(error, HTTPException):
-        status, message = error.status_code, f"{error.detail}; spans go to POST /v1/traces"
+        advice = "there is no page at this address" if request.method == "GET" else "spans go to POST /v1/traces"
+        status, message = error.status_code, f"{error.detail}; {advice}"
     elif isinstance(error, Refusal):
         status = error.status
     elif isinstance(error, NotFound):
@@ -172,7 +173,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
         wanted = f"{request.url.path}?{request.url.query}".removesuffix("?") if request.method == "GET" else "/"
         response = endpoints.sign_in_page(wanted, status=status)
     else:
-        markup = f'<p role="alert">{escape(message)}</p><p><a href="/">Overview</a></p>'
-        response = endpoints.plain_page(HTTPStatus(status).phrase, markup, status)
+        call = WebRequest(request, b"", request.app.state.database, locked=False)  # there may be no caller to sign out
+        response = render(call, "error.html", status, heading=HTTPStatus(status).phrase, message=message)
     response.headers.update({401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}.get(status, {}))
     return _secured(response)

@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from spanloom.workbench.evaluation import judge_endpoint, online
+from spanloom.semconv import attributes as A
+from spanloom.workbench.evaluation import conversation_judge, judge_endpoint, online
 from spanloom.workbench.evaluation.judge import INSTRUCTIONS
 from spanloom.workbench.store.database import open_store
 from support.provider import Reply, Usage, chat, error
@@ -156,3 +157,19 @@ def test_a_task_erased_while_it_is_judged_leaves_nothing(provider, store, cli, d
 def test_a_wrong_setting_is_named(store, cli, monkeypatch, name, value):
     monkeypatch.setenv(f"SPANLOOM_JUDGE_{name}", value)
     assert (done := cli("evaluate")).status == 2 and f"_{name}" in done.err
+
+
+def test_a_whole_conversation_is_judged_once_it_is_quiet(provider, store, cli):
+    for question in ("Where is it?", "Then refund it"):
+        store.add(answered_task(question, extra={A.SESSION_ID: "s1"}))
+    provider.queue(chat("I cannot say."), chat('{"resolved": false, "reason": "No refund for ada@example.com"}'))
+    for _ in range(2):
+        conversation_judge.judge_quiet(store)
+    assert len(provider.requests) == 1 and cli("sessions", "--json").json[0]["result"] is None
+    assert [judged(cli, "--sessions"), judged(cli, "--sessions")] == [{"resolution": 0}, {}]
+    turns = json.loads(provider.requests[1].json["messages"][1]["content"])["turns"]
+    assert [turn["messages"][0]["text"] for turn in turns] == ["Where is it?", "Then refund it"]
+    assert [turn["tools"][0]["tool"] for turn in turns] == ["get_order"] * 2
+    (row,) = cli("sessions", "--json").json
+    assert (row["result"], row["judged_by"]) == ("failure", "model")
+    assert store.select("SELECT comment FROM outcomes") == [("No refund for [REDACTED:email]",)]

@@ -1,7 +1,6 @@
 """What the pages answer, log and refuse, over plain HTTP."""
 
 import csv
-import html
 import io
 import json
 import os
@@ -18,16 +17,10 @@ from spanloom.semconv.types import SPAN_TYPES
 from spanloom.workbench.access import audit, tokens
 from spanloom.workbench.pages import listing
 from spanloom.workbench.pages.waterfall import ROWS
+from support.pages import text
 from support.workbench import bearer, refund_task, send, span
 
-MANY = ["/", "/tasks", "/findings", "/stats", "/explain", "/compare"]
-
-
-def text(client, path, status=200, **options):
-    """A page's words, with single spaces between them."""
-    reply = client.get(path, follow_redirects=True, **options)
-    assert reply.status_code == status, reply.text
-    return " ".join(html.unescape(re.sub("<[^>]*>", " ", reply.text)).split())
+MANY = ["/", "/sessions", "/tasks", "/findings", "/stats", "/explain", "/compare"]
 
 
 def listed(client, query):
@@ -88,24 +81,34 @@ def test_the_list_filters_sorts_and_pages(client, store):
     assert "Tasks 61 Failed 2 " in text(client, "/")
 
 
-def test_the_search_box_tells_ids_from_text(client, store):
+def test_the_search_box_offers_every_kind_of_match(client, store):
     store.add(spans := refund_task(session_id="s/1", user_id="u1", say="水壶坏了"))
     for typed, expected in {
         f" {address(spans)[7:15]} ": address(spans)[:15],
-        "s/1": "/tasks?session=s%2F1",
-        "u1": "/tasks?user=u1",
+        "s/1": "/sessions/one?id=s%2F1",
+        "u1": "/sessions?user=u1",
         "水壶": "/tasks?text=%E6%B0%B4%E5%A3%B6",
     }.items():
         assert client.get("/find", params={"q": typed}).headers["location"] == expected
-        assert "invoke_agent refunds" in text(client, expected)
+        assert "水壶坏了" in text(client, expected)
+    store.add(refund_task(user_id="104200", session_id="hers") + refund_task(session_id="104200", user_id="bob"))
+    store.add(refund_task(trace_id=0x104200 << 104) + refund_task(say="Order 104200 is late"))
+    said = text(client, "/find?q=104200")
+    assert re.search(
+        "a user 1 conversation .* hers .* a session 1 conversation .* trace id 1 task .* words .* 3 tasks", said
+    )
+
+
+def test_an_error_page_has_the_navigation(client):
+    for path in ("/tasks/abcdef", "/nowhere"):
+        assert "Overview Conversations Tasks" in text(client, path, 404, headers={"accept": "text/html"})
 
 
 def test_content_views_exports_and_shares_are_audited(client, store, cli):
     store.add([*(bare := refund_task()), *(spans := refund_task(say="my kettle", session_id="s1"))])
     task, trace = address(spans), address(spans)[7:]
-    for path in (*MANY, address(bare)):
-        assert "my kettle" not in text(client, path)
-    assert logged(store) == []
+    showing = [path for path in (*MANY, address(bare)) if "my kettle" in text(client, path)]
+    assert showing == ["/sessions", "/tasks"]
     for path in (task, f"{task}/spans/{spans[1].span_id:016x}", f"{task}/session"):
         assert "my kettle" in text(client, path)
     exported = client.get(f"{task}/export").json()
@@ -113,6 +116,7 @@ def test_content_views_exports_and_shares_are_audited(client, store, cli):
     assert len(client.get("/tasks.json").json()) == 2
     client.get("/tasks.csv?session=s1")
     assert logged(store) == [
+        *[("view", "the questions of 1 task")] * 2,
         *[("view", trace)] * 3,
         ("export", trace),
         ("share", trace),
@@ -249,7 +253,7 @@ def test_the_example_is_labelled_and_apart_from_the_users_data(tmp_path):
                     assert "Generated example." in text(client, path), path
                 assert "prompt version v7" in (said := text(client, "/explain")) and "search_knowledge_base" in said
                 assert "v7 is worse in" in text(client, "/compare")
-                for by in ("tool", "model", "tenant", "prompt_version"):
+                for by in ("tool", "model", "tenant"):
                     assert "Regression delta" in text(client, f"/stats?by={by}")
                 assert send(client, refund_task()).status_code == 409
         finally:

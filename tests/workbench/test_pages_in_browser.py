@@ -15,7 +15,7 @@ from support.launch import ROOT, launch
 from support.workbench import refund_task, span
 
 # ruff: noqa: F811
-MANY = ["/", "/tasks", "/findings", "/stats", "/explain", "/compare"]
+MANY = ["/", "/sessions", "/tasks", "/findings", "/stats", "/explain", "/compare"]
 MARKUP = "\"'><img class=x src=x></title><b class=x>退款{{7*7}}"
 # The lowest WCAG contrast of any visible text against what is behind it.
 CONTRAST = """() => {
@@ -52,9 +52,9 @@ def test_two_clicks_lead_from_the_overview_to_a_failing_trace(page, week):
     assert "failed" in page.locator(".row[aria-current]").inner_text()
 
     page.goto("/")
-    column = page.locator("figure").first.locator("svg a").last
+    column = page.locator("figure").first.locator("svg a:has(.column)").last
     count = column.locator("title").text_content().split(" · ")[1].removeprefix("all ")
-    column.click()
+    column.locator(".column").click(position={"x": 1, "y": 1})
     assert page.locator("h1").inner_text() == f"Tasks {count}"
 
 
@@ -62,7 +62,7 @@ def test_a_real_run_of_the_example_agent(page, db, tmp_path):
     env = {"OTEL_TRACES_EXPORTER": "local", "SPANLOOM_DB": db, "SPANLOOM_SNAPSHOT_RATE": 1, "OPENAI_API_KEY": ""}
     launch(tmp_path, ROOT / "examples" / "support_agent.py", env=env)
     page.goto("/tasks")
-    page.locator("tbody a").click()
+    page.locator("[data-row]").click()
     assert "look_up_order" in page.locator(".row.failed").inner_text()
     assert "inferred" in page.locator(".row", has_text="step 1").inner_text()
     assert "[REDACTED:email]" in page.get_by_role("region", name="Conversation").inner_text()
@@ -77,7 +77,7 @@ def test_the_keyboard_reaches_a_spans_details(page, store):
     page.keyboard.press("Tab")
     assert page.locator(":focus").inner_text() == "Skip to content"
     page.keyboard.type("/s1\n")
-    page.wait_for_url("**/tasks?session=s1")
+    page.wait_for_url("**/sessions/one?id=s1")
     page.keyboard.type("j\n")
     page.wait_for_url("**/tasks/*")
     page.keyboard.type("jjjk\n")

@@ -13,15 +13,6 @@ from spanloom.workbench.access.routes import Job, Route, WebRequest
 from spanloom.workbench.store.queries import access
 
 
-def plain_page(title: str, markup: str, status: int = 200) -> Response:
-    return HTMLResponse(
-        '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="color-scheme" content="light dark">'
-        f'<meta name="viewport" content="width=device-width"><title>{escape(title)} · Spanloom</title>'
-        f'<link rel="stylesheet" href="/static/style.css"><main><h1>{escape(title)}</h1>{markup}</main></html>',
-        status,
-    )
-
-
 def sign_in_page(then: str, problem: str = "", status: int = 200) -> Response:
     form = (
         (f'<p role="alert">{escape(problem)}</p>' if problem else "")
@@ -29,7 +20,12 @@ def sign_in_page(then: str, problem: str = "", status: int = 200) -> Response:
         '<label>Token <input name="token" type="password" autocomplete="off" required autofocus></label> '
         "<button>Sign in</button></form><p><code>spanloom token create --role read</code> makes one.</p>"
     )
-    return plain_page("Sign in", form, status)
+    return HTMLResponse(
+        '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="color-scheme" content="light dark">'
+        '<meta name="viewport" content="width=device-width"><title>Sign in · Spanloom</title>'
+        f'<link rel="stylesheet" href="/static/style.css"><main><h1>Sign in</h1>{form}</main></html>',
+        status,
+    )
 
 
 def _sign_in(call: WebRequest) -> Response:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from spanloom.core.errors import UserError
 from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.detection.kinds import KINDS
+from spanloom.workbench.store.measures import NONE
 from spanloom.workbench.store.model import Summary
 from spanloom.workbench.store.queries import findings as stored
 from spanloom.workbench.store.search import Filter
@@ -52,6 +53,10 @@ def patterns(store: Store, wanted: Filter, kind: str | None = None, limit: int =
     """Those that made most tasks fail first, and then those that cost most of the trajectory score."""
     kind = _checked(kind)
     counted = [each for each in stored.frequencies(store, wanted) if kind in (None, each.kind)]
+    # Those tasks have other findings too, whose rows would open other tasks than they count.
+    counted = [
+        it for it in counted if wanted.finding in (None, it.kind) and wanted.subject in (None, it.subject or NONE)
+    ]
     counted.sort(key=lambda each: (-each.root_cause_of, -round(each.weight, 6), each.kind, each.subject))
     return [
         Pattern(name, example.title, subject, tasks, roots, example.next_step, example)

@@ -64,7 +64,7 @@ def chosen_periods(store: Store, wanted: Filter, metric: Metric, baseline: Filte
             return periods
         raise UserError("there are not two periods to compare: fewer than two tasks match")
     if since is None:
-        raise UserError("say where the baseline ends, with --since or --baseline-until")
+        raise UserError("say where the earlier period ends, or where the later one starts")
     if (wanted.until is not None and wanted.until <= since) or not (
         held := extent(store, replace(wanted, since=since))
     ):
@@ -78,7 +78,7 @@ def chosen_periods(store: Store, wanted: Filter, metric: Metric, baseline: Filte
     else:
         raise UserError("the baseline must start before it ends")
     if not before:
-        raise UserError("no task matches in the earlier period; choose a later --since, or leave it out")
+        raise UserError("no task matches in the earlier period; let the later period start later, or give it no start")
     return before, after
 
 

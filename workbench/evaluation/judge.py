@@ -32,7 +32,7 @@ repeats the user.
 helpfulness: how well `answer` serves `question`, from 1 (not at all) to 5 (fully).
 tools: for every entry in `evidence` that has a `tool`, whether that call was relevant to `question`.
 expected_behaviour: only if the record has one: whether the task did that."""
-_MAX_BYTES = 48_000
+MAX_BYTES = 48_000
 _MAX_EARLIER_MESSAGES = 12
 
 
@@ -44,11 +44,11 @@ def judge(endpoint: JudgeEndpoint, ledger: Store, task: Task, expected: Expected
         data = redaction.current().json(record)
         if not isinstance(parsed(data), dict):
             raise NotEvaluated("the judge's input could not be redacted")
-        shown = cut(data, _MAX_BYTES)
+        shown = cut(data, MAX_BYTES)
         record["is_cut"] = shown != data or any(
             reading.is_cut(span, key) for span in task.spans for key in (A.TOOL_RESULT, A.DOCUMENT_TEXTS)
         )
-        reply = _object_in(endpoint.ask(ledger, INSTRUCTIONS, shown))
+        reply = object_in(endpoint.ask(ledger, INSTRUCTIONS, shown))
     except NotEvaluated as reason:
         return [Result(grader.__name__, "model", explanation=str(reason)) for grader in graders]
     return [attempt(grader.__name__, "model", partial(grader, record, reply)) for grader in graders]
@@ -81,7 +81,7 @@ def _record(task: Task, expected: Expected) -> Json:
     return {"question": question, "answer": answer, **wanted, "evidence": evidence}
 
 
-def _object_in(text: str) -> Json:
+def object_in(text: str) -> Json:
     """Models put fences, or their thoughts, around the JSON."""
     text = text.rpartition("</think>")[2]
     if not isinstance(reply := parsed(text[text.find("{") : text.rfind("}") + 1]), dict):

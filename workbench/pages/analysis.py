@@ -1,7 +1,6 @@
 """The pages about many tasks: overview, findings, stats, explain and compare."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from starlette.responses import Response
@@ -15,27 +14,30 @@ from spanloom.workbench.analysis.explain import explain
 from spanloom.workbench.analysis.findings import findings, patterns
 from spanloom.workbench.analysis.metrics import METRICS, metric_named
 from spanloom.workbench.analysis.overview import overview
-from spanloom.workbench.analysis.stats import stats
+from spanloom.workbench.analysis.stats import SORTS, VERSIONS, stats
+from spanloom.workbench.listings import about
 from spanloom.workbench.pages.charts import PLOTS, chart
 from spanloom.workbench.pages.listing import gravest
 from spanloom.workbench.pages.render import render_filtered
+from spanloom.workbench.pages.wanted import page_number
 from spanloom.workbench.store.connection import StoreError
 from spanloom.workbench.store.queries.samples import score_names
 from spanloom.workbench.store.search import Filter
 
-_LATEST = 100
+_LATEST = _GROUPS = 100
 
 
 def overview_page(call: WebRequest) -> Response:
     def values(wanted: Filter) -> dict[str, Any]:
         if not (found := overview(call.store, wanted)):
             return {"overview": None}
-        failures = call.store.find(replace(wanted, only="failed"), limit=min(6, found.total.failed))
+        failures = call.store.find(wanted.narrowed("failed"), limit=min(6, found.total.failed))
         return {
             "overview": found,
             "charts": [chart(plot, found.series, found.anomalies) for plot in PLOTS],
             "patterns": patterns(call.store, wanted, limit=6),
             "failures": failures,
+            "abouts": about(call.store, failures),
             "gravest": gravest(call.store, failures),
         }
 
@@ -48,17 +50,20 @@ def findings_page(call: WebRequest) -> Response:
         return {
             "patterns": patterns(call.store, wanted, kind, 30),
             "findings": quoting(call.store, findings(call.store, wanted, kind, _LATEST)),
-            "matches": bool(call.store.find(wanted, limit=1)),
         }
 
     return render_filtered(call, "findings.html", values)
 
 
 def stats_page(call: WebRequest) -> Response:
-    by = call.query.get("by") or "workflow"
-    return render_filtered(
-        call, "stats.html", lambda wanted: {"stats": stats(call.store, wanted, by)}, dimensions=DIMENSIONS
-    )
+    def values(wanted: Filter) -> dict[str, Any]:
+        sort, page = call.query.get("sort") or "tasks", page_number(call)
+        found = stats(call.store, wanted, call.query.get("by") or "workflow", sort)
+        groups = found.groups if found else []
+        paging = {"page": page, "pages": -(-len(groups) // _GROUPS), "sort": sort}
+        return {"stats": found, "groups": groups[(page - 1) * _GROUPS : page * _GROUPS], **paging}
+
+    return render_filtered(call, "stats.html", values, dimensions=DIMENSIONS, sorts=SORTS, versions=VERSIONS)
 
 
 def explain_page(call: WebRequest) -> Response:

@@ -19,23 +19,27 @@ class Plot(NamedTuple):
     unit: Unit
     series: dict[str, str]  # a field of `Point`, and its label; the second is drawn over the first
     metrics: tuple[str, ...]  # whose anomalies are shaded
-    query: dict[str, str]  # what a click adds to the task list's address
-    bars: bool = False
+    sort: str | None = None  # of the list that a column opens
+    only: tuple[str | None, ...] = ()  # for bars: which tasks each series counts
+
+    @property
+    def bars(self) -> bool:
+        return bool(self.only)
 
 
 PLOTS = (
-    Plot("Tasks", "count", {"tasks": "all", "failed": "failed"}, ("volume", "failures"), {}, bars=True),
-    Plot("Tokens per task", "count", {"tokens_per_task": "mean"}, ("tokens",), {"sort": "tokens"}),
-    Plot("Latency", "seconds", {"p95": "p95", "p50": "p50"}, ("latency",), {"sort": "duration"}),
-    Plot("Cost per task", "usd", {"cost_per_task": "mean"}, ("cost",), {"sort": "cost"}),
+    Plot("Tasks", "count", {"tasks": "all", "failed": "failed"}, ("volume", "failures"), only=(None, "failed")),
+    Plot("Tokens per task", "count", {"tokens_per_task": "mean"}, ("tokens",), "tokens"),
+    Plot("Latency", "seconds", {"p95": "p95", "p50": "p50"}, ("latency",), "duration"),
+    Plot("Cost per task", "usd", {"cost_per_task": "mean"}, ("cost",), "cost"),
     Plot(
         "Scores",
         "score",
         {"trajectory_score": "trajectory", "score": "evaluations"},
         ("trajectory", "score"),
-        {"sort": "score"},
+        "score",
     ),
-    Plot("Security events", "count", {"flagged": "tasks"}, ("security",), {"only": "security"}, bars=True),
+    Plot("Security events", "count", {"flagged": "tasks"}, ("security",), only=("security",)),
 )
 
 

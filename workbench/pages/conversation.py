@@ -1,10 +1,12 @@
 """Messages, and other content, as text for a page."""
 
-import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from spanloom.semconv import attributes as A
+from spanloom.workbench.evaluation import reading
+from spanloom.workbench.pages.json_text import as_text, verbatim
 from spanloom.workbench.store.model import Message, StoredSpan, Task, messages_of
 
 _ROLES = ("system", "user", "assistant", "tool")
@@ -21,6 +23,7 @@ class Turn:
     role: str
     pieces: list[Piece]
     span: StoredSpan
+    is_check: bool
 
     @property
     def style(self) -> str:
@@ -28,39 +31,22 @@ class Turn:
 
 
 def turns(task: Task) -> list[Turn]:
-    return _turns(task.conversation())
+    return _turns(task.conversation(verbatim), set(reading.chats(task)) - set(reading.own_chats(task)))
 
 
 def turns_in(span: StoredSpan, key: str) -> list[Turn]:
     """Empty unless this attribute holds messages."""
     if key == A.SYSTEM_INSTRUCTIONS and (parts := span.objects(key)):
         return _turns([Message("system", parts, span)])
-    return _turns(messages_of(span, key)) if key in (A.INPUT_MESSAGES, A.OUTPUT_MESSAGES) else []
+    return _turns(messages_of(span, key, verbatim)) if key in (A.INPUT_MESSAGES, A.OUTPUT_MESSAGES) else []
 
 
-def exchange(task: Task) -> tuple[str | None, str | None]:
-    """What the user last said, and the task's answer."""
-    said = task.conversation()
-    question = next((each.text for each in reversed(said) if each.role == "user" and each.text), None)
-    answer = said[-1].text if said and said[-1].role == "assistant" else None
-    root = task.root or task.spans[0]
-    return question or root.text(A.INPUT), answer or root.text(A.OUTPUT)
-
-
-def as_text(value: Any, indent: bool = True) -> str:
-    """Text as it is; JSON with its non-ASCII letters spelled out."""
-    if isinstance(value, str) and not value.startswith(("{", "[")):
-        return value
-    try:  # not orjson, which would round a long id to a float
-        data = json.loads(value) if isinstance(value, str) else value
-        return json.dumps(data, ensure_ascii=False, indent=2 if indent else None)
-    except (ValueError, RecursionError):
-        return value if isinstance(value, str) else "(nested too deeply to show)"
-
-
-def _turns(messages: list[Message]) -> list[Turn]:
+def _turns(messages: list[Message], checks: Collection[StoredSpan] = ()) -> list[Turn]:
     tools: dict[str, str] = {}  # by call id: a result does not always name its tool
-    return [Turn(each.role, [_piece(part, tools) for part in each.parts], each.span) for each in messages]
+    return [
+        Turn(each.role, [_piece(part, tools) for part in each.parts], each.span, each.span in checks)
+        for each in messages
+    ]
 
 
 def _piece(part: dict[str, Any], tools: dict[str, str]) -> Piece:

@@ -1,13 +1,13 @@
-"""The task list, its export, and the search box."""
+"""The task list and its export."""
 
-import re
 from collections.abc import Iterable
 
 import orjson
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import Response
 
 from spanloom.workbench.access.routes import Refusal, WebRequest
-from spanloom.workbench.pages.render import download, render_filtered, url
+from spanloom.workbench.listings import about
+from spanloom.workbench.pages.render import download, render_filtered
 from spanloom.workbench.pages.wanted import page_number
 from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.csv_export import to_csv
@@ -22,7 +22,7 @@ _MAX_EXPORT = 10_000
 
 def task_list(call: WebRequest) -> Response:
     def values(wanted: Filter) -> dict[str, object]:
-        page, sort = page_number(call), call.query.get("sort") or "time"
+        page, sort = page_number(call), call.query.get("sort", "").lower() or "time"
         tasks, total, is_more = call.store.page(wanted, sort, _PAGE, (page - 1) * _PAGE)
         paging = {
             "total": total,
@@ -31,9 +31,9 @@ def task_list(call: WebRequest) -> Response:
             "pages": -(-(total + is_more) // _PAGE),
             "sort": sort,
         }
-        return {"tasks": tasks, "gravest": gravest(call.store, tasks), **paging}
+        return {"tasks": tasks, "abouts": about(call.store, tasks), "gravest": gravest(call.store, tasks), **paging}
 
-    return render_filtered(call, "tasks.html", values)
+    return render_filtered(call, "tasks.html", values, is_list=True)
 
 
 def gravest(store: Store, tasks: list[Summary]) -> dict[int, tuple[str, str]]:
@@ -56,13 +56,3 @@ def _exported(call: WebRequest, form: str) -> Iterable[dict[str, object]]:
         raise Refusal(413, f"a page exports up to {_MAX_EXPORT:,} tasks; {advice}")
     call.store.audit_export(tasks, form)
     return map(as_row, tasks)
-
-
-def find(call: WebRequest) -> Response:
-    """Takes what was typed for the first kind of id that it matches, and otherwise for text."""
-    typed = call.query.get("q", "").strip()
-    if re.fullmatch(r"[0-9a-fA-F]{6,32}(\.\d+)?", typed) and call.store.matching(typed):
-        return RedirectResponse(f"/tasks/{typed}", 303)
-    kinds = ("session", "user", "workflow", "tenant") if typed else ()
-    kind = next((kind for kind in kinds if call.store.find(Filter.parse({kind: typed}), limit=1)), "text")
-    return RedirectResponse(url("/tasks", {kind: typed}), 303)

@@ -1,4 +1,4 @@
-"""Turns a template into a page. Everything is escaped, and no template marks trace text as safe."""
+"""Turns a template into a page. Everything is escaped, and only markdown.py makes markup of trace text."""
 
 import shlex
 from collections.abc import Callable, Mapping
@@ -13,15 +13,17 @@ from starlette.responses import HTMLResponse, Response
 
 from spanloom.core.errors import UserError
 from spanloom.semconv import attributes as A
-from spanloom.semconv.types import FAILURE_MODES, STATUSES
+from spanloom.semconv.types import FAILURE_MODES
 from spanloom.workbench.access.routes import WebRequest
 from spanloom.workbench.analysis.metrics import show
-from spanloom.workbench.pages.wanted import carried
+from spanloom.workbench.pages.markdown import rendered
+from spanloom.workbench.pages.wanted import carried, narrowed, within
 from spanloom.workbench.store.connection import StoreError, storable
 from spanloom.workbench.store.detection.kinds import KINDS
-from spanloom.workbench.store.measures import ONLY
-from spanloom.workbench.store.model import has_failed
-from spanloom.workbench.store.search import Filter
+from spanloom.workbench.store.measures import NONE, ONLY
+from spanloom.workbench.store.model import has_failed, state_of
+from spanloom.workbench.store.queries.suggestions import suggestions
+from spanloom.workbench.store.search import CHOICES, Filter
 from spanloom.workbench.store.times import counted, format_time
 
 _WORKBENCH = Path(__file__).parent.parent
@@ -33,12 +35,17 @@ def render(call: WebRequest, template: str, status: int = 200, **values: Any) ->
 
 
 def render_filtered(
-    call: WebRequest, template: str, values: Callable[[Filter], dict[str, Any]], **frame: Any
+    call: WebRequest, template: str, values: Callable[[Filter], dict[str, Any]], is_list: bool = False, **frame: Any
 ) -> Response:
     """A page that extends filtered.html. A mistyped filter is shown in its form, where it can be put right."""
     frame |= {"carried": carried(call), "problem": None, "lack": None, "stored": bool(call.store.find(limit=1))}
+    frame |= {"offered": suggestions(call.store), "understood": {}, "is_empty": False}
     try:
-        found = values(Filter.parse(call.query)) if frame["stored"] else {}
+        frame["wanted"] = wanted = Filter.parse(call.query)
+        frame["understood"] = wanted.query
+        if not (is_list or call.store.find(wanted, limit=1)):  # a list finds that out by itself
+            return render(call, template, **frame | {"is_empty": True})
+        found = values(wanted)
     except StoreError:
         raise
     except UserError as error:
@@ -84,12 +91,17 @@ def _environment() -> Environment:
         "A": A,
         "ONLY": ONLY,
         "KINDS": KINDS,
-        "STATUSES": STATUSES,
+        "NONE": NONE,
+        "CHOICES": CHOICES,
+        "markdown": rendered,
+        "within": within,
+        "narrowed": narrowed,
         "FAILURE_MODES": FAILURE_MODES,
     }
     environment.tests["failed"] = has_failed
     environment.filters |= {
         "show": show,
+        "state": state_of,
         "clock": clock,
         "iso": format_time,
         "counted": counted,

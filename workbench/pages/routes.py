@@ -5,7 +5,7 @@ from pathlib import Path
 from starlette.responses import Response
 
 from spanloom.workbench.access.routes import Route
-from spanloom.workbench.pages import analysis, insights, listing, session, task
+from spanloom.workbench.pages import analysis, insights, listing, search_box, session, task
 
 _STATIC = {"style.css": "text/css", "keys.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
@@ -22,7 +22,9 @@ _PAGES = {
     "/stats": analysis.stats_page,
     "/explain": analysis.explain_page,
     "/compare": analysis.compare_page,
-    "/find": listing.find,
+    "/find": search_box.find,
+    "/sessions": session.session_list,
+    "/sessions/one": session.session_by_id,
     "/tasks": listing.task_list,
     "/tasks.csv": listing.tasks_as_csv,
     "/tasks.json": listing.tasks_as_json,

@@ -1,42 +1,88 @@
-"""The timeline of the session that a task belongs to."""
+"""The list of conversations, and the page of one."""
 
 from dataclasses import dataclass
 
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 
 from spanloom.workbench.access.routes import WebRequest
-from spanloom.workbench.pages.conversation import exchange
-from spanloom.workbench.pages.render import render
+from spanloom.workbench.evaluation.exchange import Line, exchange
+from spanloom.workbench.listings import about, listed_conversations
+from spanloom.workbench.pages.render import render, render_filtered, url
 from spanloom.workbench.pages.wanted import page_number
 from spanloom.workbench.store.core import NotFound, Store
-from spanloom.workbench.store.model import Summary
+from spanloom.workbench.store.model import Conversation, Summary
 from spanloom.workbench.store.queries import conversations
+from spanloom.workbench.store.search import Filter
 
-_PAGE = 25
+_TASKS_A_PAGE, _CONVERSATIONS_A_PAGE = 25, 50
 
 
 @dataclass(frozen=True)
 class Entry:
     task: Summary
     idle: float | None  # seconds since the task before it ended
-    question: str | None
-    answer: str | None
+    lines: list[Line]
+
+
+def session_list(call: WebRequest) -> Response:
+    def values(wanted: Filter) -> dict[str, object]:
+        page, sort, size = page_number(call), call.query.get("sort", "").lower() or "time", _CONVERSATIONS_A_PAGE
+        found = conversations.find(call.store, wanted, sort, size, (page - 1) * size)
+        total = len(found) if page == 1 and len(found) < size else conversations.count(call.store, wanted)
+        return {
+            "rows": listed_conversations(call.store, found),
+            "success": conversations.success(call.store, wanted),
+            **{"total": total, "page": page, "pages": -(-total // size), "sort": sort},
+        }
+
+    return render_filtered(call, "sessions.html", values)
+
+
+def session_by_id(call: WebRequest) -> Response:
+    session, tenant = call.query.get("id", ""), call.query.get("tenant")
+    if len(conversations.named(call.store, session, tenant)) > 1:
+        return RedirectResponse(url("/sessions", session=session, tenant=tenant), 303)
+    return _page(call, conversations.locate(call.store, session, tenant), None)
 
 
 def session_page(call: WebRequest) -> Response:
     current = call.store.locate(call.params["ref"])
-    if not (conversation := conversations.of_task(call.store, current)):
+    return _page(call, conversation_of(call.store, current), current)
+
+
+def conversation_of(store: Store, task: Summary) -> Conversation:
+    if not (conversation := conversations.of_task(store, task)):
         raise NotFound("this task has no session id")
-    tasks = conversations.tasks_of(call.store, conversation)
-    place = next((at for at, task in enumerate(tasks) if task.id == current.id), 0)
-    pages = -(-len(tasks) // _PAGE)
-    page = min(page_number(call), pages) if call.query.get("page") else place // _PAGE + 1
+    return conversation
+
+
+def _page(call: WebRequest, conversation: Conversation, current: Summary | None) -> Response:
+    store = call.store
+    if not (tasks := conversations.tasks_of(store, conversation)):
+        raise NotFound("this conversation has just been deleted")
+    place = next((at for at, task in enumerate(tasks) if current and task.id == current.id), 0)
+    pages = -(-len(tasks) // _TASKS_A_PAGE)
+    page = min(page_number(call), pages) if call.query.get("page") else place // _TASKS_A_PAGE + 1
     entries = []
-    for at in range((page - 1) * _PAGE, min(page * _PAGE, len(tasks))):
+    for at in range((page - 1) * _TASKS_A_PAGE, min(page * _TASKS_A_PAGE, len(tasks))):
         task = tasks[at]
         idle = (task.start_ns - tasks[at - 1].end_ns) / 1e9 if at else None
-        entries.append(Entry(task, idle, *(exchange(call.store.view(task.id)) if task.has_content else (None, None))))
-    return render(call, "session.html", current=current, tasks=tasks, entries=entries, page=page, pages=pages)
+        entries.append(Entry(task, idle, exchange(store.view(task.id)) if task.has_content else []))
+    remarks = conversations.remarks(store, conversation)
+    if any(remark.comment for remark in remarks):
+        store.audit("view", f"comments on the conversation of {tasks[0].trace_id}", conversation.owner)
+    return render(
+        call,
+        "session.html",
+        conversation=conversation,
+        current=tasks[place],
+        tasks=tasks,
+        entries=entries,
+        abouts=about(store, [entry.task for entry in entries], content=False),
+        remarks=remarks,
+        page=page,
+        pages=pages,
+    )
 
 
 def neighbours(store: Store, task: Summary) -> dict[str, Summary]:

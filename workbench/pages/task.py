@@ -8,7 +8,9 @@ from starlette.responses import RedirectResponse, Response
 from spanloom.semconv import attributes as A
 from spanloom.workbench.access.routes import WebRequest
 from spanloom.workbench.analysis.findings import TaskFinding, findings_of
+from spanloom.workbench.evaluation.exchange import exchange
 from spanloom.workbench.pages import conversation, evidence, session
+from spanloom.workbench.pages.json_text import as_text
 from spanloom.workbench.pages.render import download, render, url
 from spanloom.workbench.pages.wanted import page_number
 from spanloom.workbench.pages.waterfall import row_of, subtree, waterfall
@@ -18,7 +20,7 @@ from spanloom.workbench.store.model import StoredSpan, Task
 
 _SPAN_HELPERS: dict[str, Any] = {
     "turns_in": conversation.turns_in,
-    "as_text": conversation.as_text,
+    "as_text": as_text,
     "LINKS": evidence.LINKS,
 }
 
@@ -41,6 +43,7 @@ def task_page(call: WebRequest) -> Response:
         here=f"/tasks/{task.summary.ref}",
         findings=findings,
         turns=conversation.turns(task),
+        lines=exchange(task),
         answer=evidence.answer(task),
         retrievals=task.of("rag_query"),
         documents=evidence.documents,

@@ -64,9 +64,10 @@ def _row(span: StoredSpan, top_depth: int, start: int, end: int) -> Row:
 
 
 def row_of(span: StoredSpan) -> StoredSpan:
-    """A tool's result only adds a size to its call, so the two share a row."""
+    """A tool's result that only adds a size to its call shares that one's row."""
     parent = span.parent
-    shares = span.type == "tool_result" and is_ours(span.record) and not span.children
+    is_bare = not (span.children or span.record.events) and A.CONTENT.isdisjoint(span.attributes)
+    shares = span.type == "tool_result" and is_ours(span.record) and is_bare
     return parent if shares and parent and parent.type == "tool_call" and parent.status == span.status else span
 
 

@@ -12,7 +12,7 @@ from spanloom.workbench.evaluation import recording
 from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.evaluation.scores import FAIL, PASS, Result
 from spanloom.workbench.store.core import Store
-from spanloom.workbench.store.model import Summary
+from spanloom.workbench.store.model import Conversation, Summary
 from spanloom.workbench.store.queries import reviews
 
 LABELS = (FAIL, PASS)
@@ -36,6 +36,14 @@ def current(store: Store, task_id: int) -> Review:
         return Review()
     mode, expected = cast(FailureMode | None, saved.failure_mode), Expected.parse(parsed(saved.expected) or {})
     return Review(saved.label, mode, expected, saved.reviewer, saved.revision)
+
+
+def save_conversation(store: Store, conversation: Conversation, label: str, comment: str = "") -> None:
+    """A person's verdict on all of it, in place of any earlier one. Call it in the transaction that found it."""
+    if label not in LABELS:
+        raise UserError(f"a review's label is {' or '.join(LABELS)}")
+    result = Result("review", "human", float(label == PASS), label, comment.strip() or None)
+    recording.record_of(store, conversation, result)
 
 
 def save(store: Store, summary: Summary, review: Review, dataset: str | None = None) -> Case | None:

@@ -13,8 +13,10 @@ from spanloom.workbench.datasets import collection
 from spanloom.workbench.datasets.extraction import withheld
 from spanloom.workbench.evaluation import online, reading
 from spanloom.workbench.evaluation.expectations import LISTS, Expected
+from spanloom.workbench.listings import about
 from spanloom.workbench.pages.conversation import turns
 from spanloom.workbench.pages.render import download, render, url
+from spanloom.workbench.pages.session import conversation_of
 from spanloom.workbench.review import labels, queue
 from spanloom.workbench.store.connection import StoreError
 from spanloom.workbench.store.core import EVERYTHING, NotFound
@@ -32,8 +34,9 @@ def show_queue(call: WebRequest) -> Response:
     pages = max(1, -(-total // _PAGE))
     page = min(max(int(typed), 1), pages) if typed.isdecimal() and len(typed) < 10 else 1
     entries = queue.entries(call.store, reviewed=reviewed, limit=_PAGE, offset=(page - 1) * _PAGE)
+    abouts = about(call.store, [entry.summary for entry in entries])
     values = {"entries": entries, "total": total, "reviewed": reviewed, "page": page, "pages": pages}
-    return render(call, "queue.html", 200, **values, saved=_saved(call))
+    return render(call, "queue.html", 200, **values, abouts=abouts, saved=_saved(call))
 
 
 def show_task(call: WebRequest) -> Response:
@@ -65,6 +68,15 @@ def save_review(call: WebRequest) -> Response:
         return _task_page(call, summary, form, f"Not saved: {error}.", 400)
     following = reviews.next_waiting(call.store, summary)
     return RedirectResponse(url(f"/review/{following.ref}" if following else "/review", saved=summary.ref), 303)
+
+
+def label_conversation(call: WebRequest) -> Response:
+    with call.store.transaction():
+        task, form = call.store.locate(call.params["ref"]), call.form
+        labels.save_conversation(
+            call.store, conversation_of(call.store, task), form.get("label", ""), form.get("comment", "")
+        )
+    return RedirectResponse(f"/tasks/{task.ref}/session", 303)
 
 
 def _review(form: Mapping[str, Any]) -> labels.Review:

@@ -5,7 +5,7 @@ from pathlib import Path
 from starlette.responses import JSONResponse, Response
 
 from spanloom.workbench.access.routes import Job, Route, WebRequest
-from spanloom.workbench.evaluation import feedback, online
+from spanloom.workbench.evaluation import conversation_judge, feedback, online
 from spanloom.workbench.review import pages
 
 
@@ -23,8 +23,10 @@ ROUTES = [
     Route("GET", "/review", "read", pages.show_queue),
     Route("GET", "/review/{ref}", "read", pages.show_task),
     Route("POST", "/review/{ref}", "review", pages.save_review),
+    Route("POST", "/tasks/{ref}/session", "review", pages.label_conversation),
     Route("GET", "/datasets", "read", pages.show_datasets),
     Route("GET", "/datasets/{name}", "read", pages.export_dataset),
     Route("GET", "/static/review.js", "public", _script),
 ]
 JOBS = [Job("evaluate", online.evaluate_new, every=2), Job("judge", online.judge_new, every=2)]
+JOBS.append(Job("judge conversations", conversation_judge.judge_quiet, every=60))

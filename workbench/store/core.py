@@ -14,7 +14,7 @@ from spanloom.semconv.record import SpanRecord
 from spanloom.workbench.store import rows, text_search, totals
 from spanloom.workbench.store.connection import Connection, Row, quoted
 from spanloom.workbench.store.matching import Condition, condition
-from spanloom.workbench.store.model import DEFAULT_TENANT, StoredSpan, Summary, Task, tree
+from spanloom.workbench.store.model import DEFAULT_TENANT, Conversation, StoredSpan, Summary, Task, tree
 from spanloom.workbench.store.search import SORTS, Filter
 from spanloom.workbench.store.tables import TABLES
 from spanloom.workbench.store.task_rows import FIELDS
@@ -272,10 +272,10 @@ class Store:
         row |= {"action": action, "subject": subject}
         self.connection.execute(f"INSERT INTO audit ({', '.join(row)}) VALUES (:{', :'.join(row)})", **row)
 
-    def audit_export(self, tasks: Iterable[Summary], form: str) -> None:
+    def audit_export(self, listed: Iterable[Summary | Conversation], form: str, thing: str = "task") -> None:
         """Log a listing that leaves, once for each tenant in it."""
-        for owner, count in sorted(Counter(task.owner for task in tasks).items()):
-            self.audit("export", f"{counted(count, 'task')} as {form}", owner)
+        for owner, count in sorted(Counter(each.owner for each in listed).items()):
+            self.audit("export", f"{counted(count, thing)} as {form}", owner)
 
     def audited(self, action: str | None, owner: str | None, since_ns: int, limit: int) -> list[Row]:
         """The time, owner, actor, action and subject of entries, newest first."""

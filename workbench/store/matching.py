@@ -95,23 +95,30 @@ def _has(select: Select, place: _Place, value: str, **values: Any) -> bool:
 
 def _spelling(select: Select, typed: str, *places: _Place) -> str:
     """As it is stored. Letter case counts only where it tells two stored values apart."""
-    if any(_has(select, place, typed) for place in places):
-        return typed
+    is_stored = any(_has(select, place, typed) for place in places)
+    return typed if is_stored else _in_any_case(select, typed, *places) or typed
+
+
+def _in_any_case(select: Select, typed: str, *places: _Place) -> str | None:
     for table, column, only in places:
         sql = f"SELECT min(t.{column}) FROM {table} t WHERE {only} AND lower(t.{column}) IN (lower(:typed), :folded)"
         if found := select(sql, typed=typed, folded=typed.lower())[0][0]:
             return str(found)
-    return typed
+    return None
 
 
 def _equal(select: Select, name: str, typed: str, values: dict[str, Any]) -> str:
-    place = _Place("tasks", name)
-    pseudonyms = (form for form in dict.fromkeys((alias(typed), alias(typed.lower()))) if _has(select, place, form))
-    if name in _IDS and (pseudonym := next(pseudonyms, None)):
-        values |= {name: label(typed), f"{name}_alias": pseudonym}
-        return f"tasks.{name} IN (:{name}, :{name}_alias)"
-    values[name] = _spelling(select, label(typed), place)
-    return f"tasks.{name} = :{name}"
+    place, values[name] = _Place("tasks", name), label(typed)
+    is_stored = _has(select, place, values[name])
+    # A person's id may be stored in both forms, as when a rule came later. Looking for others is slow, and needless.
+    if name in ("session", "user") or (name in _IDS and not is_stored):
+        for pseudonym in dict.fromkeys((alias(typed), alias(typed.lower()))):
+            if _has(select, place, pseudonym):
+                values[f"{name}_alias"] = pseudonym
+                return f"tasks.{name} IN (:{name}, :{name}_alias)"
+    if not is_stored:
+        values[name] = _in_any_case(select, values[name], place)
+    return f"tasks.{name} = :{name}" if values[name] else "1 = 0"
 
 
 def _calling(select: Select, wanted: Filter, require: Callable[[str], None], values: dict[str, Any]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,8 +11,10 @@ from spanloom.processors.classify.duplicates import copies
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import ERROR, SpanRecord
 from spanloom.semconv.types import AIDS, SPAN_TYPES, STATUSES, SpanType, Status
+from spanloom.workbench.store.alignment import Alignment, is_aside, is_cut_from
 from spanloom.workbench.store.results import ResultName
 
+Parse = Callable[[Any], Any]
 DEFAULT_TENANT = "default"
 """Owns what arrives without a token."""
 _MAX_NUMBER = 1e12  # far above any real count, and low enough that sums fit in 64 bits
@@ -197,9 +199,9 @@ class StoredSpan:
             return None
         return 0.0 if 0 < size < _MIN_NUMBER else value
 
-    def objects(self, key: str) -> list[dict[str, Any]]:
+    def objects(self, key: str, parse: Parse = parsed) -> list[dict[str, Any]]:
         """The objects in a JSON list, such as messages or documents; empty if it is absent or was cut."""
-        value = parsed(self.attributes.get(key))
+        value = parse(self.attributes.get(key))
         return [item for item in value if isinstance(item, dict)] if isinstance(value, list | tuple) else []
 
 
@@ -274,28 +276,42 @@ class Task:
         silent = not any(A.INPUT_MESSAGES in call.attributes or A.OUTPUT_MESSAGES in call.attributes for call in calls)
         return [root] if silent and (root := self.root) and root.objects(A.INPUT_MESSAGES) else calls
 
-    def conversation(self) -> list[Message]:
+    def conversation(self, parse: Parse = parsed) -> list[Message]:
         """What was said, without the history that each model call repeats. Empty without content."""
         said: list[Message] = []
-        seen: set[tuple[str, int]] = set()
+        alignment = Alignment()
         for call in self.with_messages(self.of("llm_call")):
             instructions = call.objects(A.SYSTEM_INSTRUCTIONS)
             sent = [Message("system", instructions, call)] if instructions else []
-            sent += messages_of(call, A.INPUT_MESSAGES)
-            occurrences: dict[str, int] = {}  # a user may say "yes" twice
-            for position, message in enumerate(sent + messages_of(call, A.OUTPUT_MESSAGES)):
-                gist = _gist(message)
-                occurrences[gist] = occurrences.get(gist, 0) + 1
-                if position >= len(sent) or (gist, occurrences[gist]) not in seen:
-                    seen.add((gist, occurrences[gist]))
-                    said.append(message)
+            sent += messages_of(call, A.INPUT_MESSAGES, parse)
+            is_new = iter(alignment.prompt(_spoken(sent)))
+            for message in sent:
+                parts = [part for part in message.parts if is_aside(part) or next(is_new)]
+                if not all(map(is_aside, parts)):
+                    said.append(Message(message.role, parts, call))
+            said += (replies := messages_of(call, A.OUTPUT_MESSAGES, parse))
+            alignment.reply(_spoken(replies))
+        self._restore_results(said)
         return said
 
+    def _restore_results(self, said: list[Message]) -> None:
+        """A long prompt is cut to fit, but each tool's span has its own result whole."""
+        results = defaultdict(list)
+        for call in self.of("tool_call"):
+            results[call.text(A.TOOL_CALL_ID)].append(str(call.attributes.get(A.TOOL_RESULT, "")))
+        for part in (part for message in said for part in message.parts):
+            if isinstance(short := part.get("response"), str):
+                part["response"] = next((it for it in results[str(part.get("id"))] if is_cut_from(short, it)), short)
 
-def messages_of(call: StoredSpan, key: str) -> list[Message]:
+
+def _spoken(messages: list[Message]) -> list[tuple[str, dict[str, Any]]]:
+    return [(message.role, part) for message in messages for part in message.parts if not is_aside(part)]
+
+
+def messages_of(call: StoredSpan, key: str, parse: Parse = parsed) -> list[Message]:
     return [
         Message(str(message.get("role", "")), [part for part in parts if isinstance(part, dict)], call)
-        for message in call.objects(key)
+        for message in call.objects(key, parse)
         if isinstance(parts := _parts(message), list)
     ]
 
@@ -305,9 +321,3 @@ def _parts(message: dict[str, Any]) -> Any:
     if "parts" not in message and isinstance(text := message.get("content"), str):
         return [{"type": "text", "content": text}]
     return message.get("parts")
-
-
-def _gist(message: Message) -> str:
-    """Equal for a reply and for its copy in the next request, which may lack reasoning or respell arguments."""
-    parts = (part for part in message.parts if part.get("type") != "reasoning" and part.get("content") != "")
-    return repr((message.role, [(p.get("id"), p.get("name"), p.get("content"), p.get("response")) for p in parts]))

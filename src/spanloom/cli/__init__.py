@@ -18,6 +18,7 @@ COMMANDS = {
     "snapshot": "switch content capture on or off for an id in running processes",
     "serve": "run the workbench: an OTLP receiver and its pages",
     "traces": "find tasks",
+    "sessions": "list conversations, with their results",
     "show": "read one task",
     "import": "load OTLP JSON files, or traces from Jaeger or Tempo",
     "stats": "measure success, quality, cost and latency",
@@ -25,6 +26,7 @@ COMMANDS = {
     "errors": "group failed calls by what they say",
     "explain": "say why a metric moved between two periods",
     "compare": "compare one version with another",
+    "feedback": "load outcomes and scores from CSV or JSON Lines",
     "evaluate": "score stored tasks",
     "review": "list and label the tasks that need a person",
     "dataset": "turn tasks into regression cases",
@@ -35,7 +37,7 @@ COMMANDS = {
     "erase": "erase a user's or session's data",
     "audit": "list exports, shares, content views and erasures",
 }
-_WORKBENCH_PACKAGES = ("jinja2", "jsonschema", "numpy", "starlette", "threadpoolctl", "uvicorn")
+_WORKBENCH_PACKAGES = ("jinja2", "jsonschema", "markdown_it", "numpy", "starlette", "threadpoolctl", "uvicorn")
 
 
 class _Parser(argparse.ArgumentParser):

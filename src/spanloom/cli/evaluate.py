@@ -8,13 +8,13 @@ from typing import Any
 
 from spanloom.cli import options
 from spanloom.core.errors import UserError
-from spanloom.workbench.evaluation import forwarding, online
+from spanloom.workbench.evaluation import conversation_judge, forwarding, online
 from spanloom.workbench.evaluation.evaluators import Evaluators
 from spanloom.workbench.evaluation.judge_endpoint import JudgeEndpoint
 from spanloom.workbench.evaluation.scores import FAIL, Result
 from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.model import Summary
-from spanloom.workbench.store.queries import evaluations
+from spanloom.workbench.store.queries import conversations, evaluations
 from spanloom.workbench.store.times import counted
 
 _HEADINGS = ("evaluator", "by", "scored", "failed", "mean", "not evaluated", "mostly because")
@@ -23,6 +23,7 @@ _HEADINGS = ("evaluator", "by", "scored", "failed", "mean", "not evaluated", "mo
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--evaluator", action="append", default=[], metavar="MODULE:FUNCTION", help="one of yours")
     parser.add_argument("--again", action="store_true", help="also ask the judge about tasks that it has scored")
+    parser.add_argument("--sessions", action="store_true", help="have the judge grade whole conversations instead")
     options.add_db(parser)
     options.add_json(parser)
     options.add_filters(parser)
@@ -30,11 +31,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     evaluators, endpoint = Evaluators(args.evaluator), JudgeEndpoint.from_env()
+    if args.sessions:
+        _judge_conversations(args, endpoint)
+        return
     with options.store(args) as store:
         tasks = store.find(options.wanted(args), limit=-1)
         found = list(_evaluate(store, tasks, evaluators, endpoint, args.again))
     if args.json:
-        options.print_json([_row(task, result) for task, result in found])
+        options.print_json([{"trace_id": task.trace_id, "ref": task.ref} | _row(result) for task, result in found])
     elif found:
         options.print_table(_HEADINGS, _totals([result for _, result in found]), right=_HEADINGS[2:6])
         options.note(f"Evaluated {counted(len({task.id for task, _ in found}), 'task')}; see `spanloom review list`.")
@@ -42,6 +46,22 @@ def run(args: argparse.Namespace) -> None:
         options.note("No task matches.")
     if not forwarding.flush():
         raise UserError("the results are in the store, but SPANLOOM_EVALUATION_EXPORTER did not take them all")
+
+
+def _judge_conversations(args: argparse.Namespace, endpoint: JudgeEndpoint | None) -> None:
+    if not endpoint:
+        raise UserError("--sessions needs a judge; set SPANLOOM_JUDGE_URL and SPANLOOM_JUDGE_MODEL")
+    with options.store(args) as store:
+        wanted = options.wanted(args)
+        due = conversations.unscored(store, wanted, conversation_judge.NAME, tried=True)
+        due = conversations.find(store, wanted, limit=-1) if args.again else due
+        found = list(conversation_judge.judge_all(endpoint, store, due))
+    if args.json:
+        options.print_json([{"session": each.session} | _row(result) for each, result in found])
+    elif found:
+        options.print_table(_HEADINGS, _totals([result for _, result in found]), right=_HEADINGS[2:6])
+    else:
+        options.note("No matching conversation in the judge's share is without its score.")
 
 
 def _evaluate(
@@ -59,10 +79,10 @@ def _evaluate(
             yield from ((summary, result) for result in results)
 
 
-def _row(task: Summary, result: Result) -> dict[str, Any]:
+def _row(result: Result) -> dict[str, Any]:
     # A score's explanation is content, which `spanloom show` prints and audits.
     reason = result.explanation if result.score is None else None
-    known_by = {"trace_id": task.trace_id, "ref": task.ref, "name": result.name, "source": result.source}
+    known_by = {"name": result.name, "source": result.source}
     return known_by | {"score": result.score, "label": result.label, "reason": reason}
 
 

@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import fields
@@ -14,10 +15,12 @@ import orjson
 
 from spanloom import settings
 from spanloom.core.terminal import printable
+from spanloom.workbench.analysis.metrics import show
 from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.csv_export import to_csv
 from spanloom.workbench.store.database import Address, open_store
 from spanloom.workbench.store.model import Summary
+from spanloom.workbench.store.queries.conversations import Figures
 from spanloom.workbench.store.search import Filter
 
 PAGE = 50
@@ -36,6 +39,11 @@ def add_json(parser: argparse.ArgumentParser, csv: bool = False) -> None:
     formats.add_argument("--json", action="store_true", help="print JSON")
     if csv:
         formats.add_argument("--csv", action="store_true", help="print CSV")
+
+
+def add_content(parser: argparse.ArgumentParser) -> None:
+    meaning = "show each question in place of the tools that were called; this is audited"
+    parser.add_argument("--content", action="store_true", help=meaning)
 
 
 def add_filters(parser: argparse.ArgumentParser, without: Sequence[str] = ()) -> None:
@@ -79,6 +87,12 @@ def audit_listing(store: Store, args: argparse.Namespace, tasks: Sequence[Summar
         store.audit_export(tasks, "JSON")
 
 
+def spent(sums: Summary | Figures) -> tuple[str | None, str | None]:
+    """Tokens and cost. A + marks a sum that lacks a call."""
+    tokens = None if sums.tokens is None else f"{sums.tokens:,}{'+' * bool(sums.unmetered_calls)}"
+    return tokens, None if sums.cost is None else f"{show(sums.cost, 'usd')}{'+' * bool(sums.unpriced_calls)}"
+
+
 def note(message: str) -> None:
     """A line for the person, apart from the result."""
     print(printable(message), file=sys.stderr)
@@ -110,7 +124,8 @@ def print_table(
     limit: int | None = _CELL_WIDTH,
 ) -> None:
     """Columns that line up, also with Chinese text. None is `-`. Those named in `right` are set flush right."""
-    lines = [[_cell(value, limit) for value in row] for row in (headings, *rows)]
+    texts = [["-" if value is None else printable(value) for value in row] for row in (headings, *rows)]
+    lines = list(zip(*(_shortened(column, limit) for column in zip(*texts, strict=True)), strict=True))
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         gaps = [" " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True)]
@@ -118,9 +133,11 @@ def print_table(
         print("  ".join(gap + cell if heading in right else cell + gap for heading, cell, gap in cells).rstrip())
 
 
-def _cell(value: object, limit: int | None) -> str:
-    text = "-" if value is None else printable(value)
-    return text[: limit - 1] + "…" if limit and len(text) > limit else text
+def _shortened(column: Sequence[str], limit: int | None) -> list[str]:
+    """Texts that would look alike if they were cut stay whole."""
+    short = {text: text[: limit - 1] + "…" if limit and len(text) > limit else text for text in column}
+    counts = Counter(short.values())
+    return [short[text] if counts[short[text]] == 1 else text for text in column]
 
 
 def _width(text: str) -> int:

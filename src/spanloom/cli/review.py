@@ -4,10 +4,13 @@ import argparse
 
 from spanloom.cli import dataset, options
 from spanloom.core.errors import UserError
+from spanloom.core.terminal import printable
 from spanloom.semconv.types import FAILURE_MODES
 from spanloom.workbench.evaluation import forwarding
+from spanloom.workbench.listings import About, about
 from spanloom.workbench.review import labels, queue
 from spanloom.workbench.store.core import Store
+from spanloom.workbench.store.queries import conversations
 from spanloom.workbench.store.times import format_time
 
 
@@ -17,11 +20,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     listing = actions.add_parser("list", help="list failed, low-scored and security-flagged tasks, newest first")
     listing.add_argument("--reviewed", action="store_true", help="list those that were reviewed instead")
     listing.add_argument("--limit", type=options.whole_number, metavar="N", help="default: all")
+    options.add_content(listing)
     options.add_json(listing)
     options.add_filters(listing)
-    label = actions.add_parser("label", help="give a task its verdict")
-    label.add_argument("trace", metavar="TRACE_ID")
-    label.add_argument("label", choices=labels.LABELS)
+    label = actions.add_parser("label", help="give a task or a conversation its verdict")
+    label.add_argument("--session", action="store_true", help="the id is that of a whole conversation")
+    label.add_argument("trace", metavar="ID", help="a trace id, or with --session a session id")
+    label.add_argument("label", type=str.lower, choices=labels.LABELS)
     label.add_argument("--mode", choices=FAILURE_MODES, help="the failure mode")
     label.add_argument("--dataset", metavar="NAME", help="also add the task to this dataset")
     label.add_argument("--replace", type=options.whole_number, default=0, metavar="REVISION", help="an earlier review")
@@ -33,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     with options.store(args) as store:
-        (_list if args.action == "list" else _label)(store, args)
+        (_list if args.action == "list" else _label_conversation if args.session else _label)(store, args)
 
 
 def _list(store: Store, args: argparse.Namespace) -> None:
@@ -44,13 +49,24 @@ def _list(store: Store, args: argparse.Namespace) -> None:
     elif not found:
         options.note("No task has been reviewed." if args.reviewed else "No task waits for review.")
     else:
-        options.print_table(("trace", "started", "name", "version", "why"), map(_line, found))
+        abouts = about(store, [entry.summary for entry in found], args.content)
+        lines = [_line(entry, abouts[entry.summary.id]) for entry in found]
+        options.print_table(("trace", "started", "about", "session", "version", "why"), lines)
 
 
-def _line(entry: queue.Entry) -> tuple[object, ...]:
+def _line(entry: queue.Entry, subject: About) -> tuple[object, ...]:
     task, review = entry.summary, entry.review
     why = "{label}, by {reviewer} (revision {revision})".format(**review) if review else ", ".join(entry.reasons)
-    return task.trace_id, format_time(task.start_ns), task.name, task.prompt_version, why
+    return task.trace_id, format_time(task.start_ns), subject.text, task.session, task.prompt_version, why
+
+
+def _label_conversation(store: Store, args: argparse.Namespace) -> None:
+    if args.mode or args.dataset or args.replace or dataset.expectations(args).as_json():
+        raise UserError("a conversation takes only a label; give a mode, a dataset or expectations to one of its tasks")
+    with store.transaction():
+        conversation = conversations.locate(store, args.trace, args.tenant)
+        labels.save_conversation(store, conversation, args.label)
+    print(f"Labelled the conversation {printable(conversation.session)} as {args.label}.")
 
 
 def _label(store: Store, args: argparse.Namespace) -> None:

@@ -84,13 +84,14 @@ def _spent(whole: float | None, per_task: float | None, unit: Unit, lacking: int
 def _print_total(found: Stats) -> None:
     total = found.total
     completed = "" if total.completion_rate is None else f"{_rate(total.completion_rate)} completed, "
+    completed += f"{total.failed:,} failed, " if total.failed else ""
     calls = counted(total.tool_calls, "call")
     tasks = f"{total.tasks:,}" + (f" ({total.pending:,} pending)" if total.pending else "")
     documents = (
         f"{_rate(total.documents_used_rate)} of documents used, {_rate(total.citation_rate)} of answers cite one"
     )
     lines = {
-        "Tasks": f"{tasks}, {completed}{total.failed:,} failed, {total.steps_per_task:.1f} steps each",
+        "Tasks": f"{tasks}, {completed}{total.steps_per_task:.1f} steps each",
         "Success": _judged(total),
         "Failure modes": _modes(total),
         "Tools": total.tool_calls and f"{calls}, {_rate(total.tool_accuracy)} accurate, {total.tool_failures:,} failed",

@@ -3,19 +3,22 @@
 import argparse
 
 from spanloom.cli import options
-from spanloom.workbench.analysis.metrics import show
+from spanloom.workbench.listings import About, about
 from spanloom.workbench.store.listing import COLUMNS, as_row
 from spanloom.workbench.store.model import Summary, state_of
 from spanloom.workbench.store.search import SORTS
 from spanloom.workbench.store.times import format_time
 
-_HEADINGS = ("trace", "started", "status", "name", "version", "steps", "tokens", "cost", "seconds")
+_HEADINGS = ("trace", "started", "status", "about", "session", "version", "steps", "tokens", "cost", "seconds")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     meaning = f"default {options.PAGE}; 0 is all"
     parser.add_argument("--limit", type=options.whole_number, default=options.PAGE, metavar="N", help=meaning)
-    parser.add_argument("--sort", choices=SORTS, default="time", help="newest, largest or lowest score first")
+    parser.add_argument(
+        "--sort", type=str.lower, choices=SORTS, default="time", help="newest, largest or lowest score first"
+    )
+    options.add_content(parser)
     options.add_db(parser)
     options.add_json(parser, csv=True)
     options.add_filters(parser)
@@ -26,19 +29,18 @@ def run(args: argparse.Namespace) -> None:
         found = store.find(options.wanted(args), args.sort, args.limit + 1 if args.limit else -1)
         tasks = found[: args.limit or None]
         options.audit_listing(store, args, tasks)
+        abouts = about(store, tasks, args.content) if args.content or not (args.json or args.csv) else {}
     if args.json or args.csv:
-        options.print_rows(args, [as_row(task) for task in tasks], COLUMNS)
+        rows = [as_row(task) | ({"about": abouts[task.id].text} if abouts else {}) for task in tasks]
+        options.print_rows(args, rows, [*COLUMNS, *["about"] * args.content])
     elif tasks:
-        options.print_table(_HEADINGS, map(_line, tasks), right=_HEADINGS[-4:])
+        options.print_table(_HEADINGS, (_line(task, abouts[task.id]) for task in tasks), right=_HEADINGS[-4:])
     else:
         options.note("No task matches.")
     if len(found) > len(tasks):
         options.note(f"These are the first {len(tasks)}; --limit 0 lists all.")
 
 
-def _line(task: Summary) -> tuple[object, ...]:
-    # A + marks a sum that lacks a call.
-    tokens = None if task.tokens is None else f"{task.tokens:,}{'+' * bool(task.unmetered_calls)}"
-    cost = None if task.cost is None else f"{show(task.cost, 'usd')}{'+' * bool(task.unpriced_calls)}"
-    known_by = (task.trace_id, format_time(task.start_ns), state_of(task), task.name, task.prompt_version)
-    return (*known_by, task.steps, tokens, cost, f"{task.seconds:.2f}")
+def _line(task: Summary, subject: About) -> tuple[object, ...]:
+    known_by = (task.trace_id, format_time(task.start_ns), state_of(task), subject.text, task.session)
+    return (*known_by, task.prompt_version, task.steps, *options.spent(task), f"{task.seconds:.2f}")

@@ -31,5 +31,8 @@ document.addEventListener("click", async (event) => {
   if (markup === null) return location.reload(); // the page says what is wrong, or asks to sign in
   details.innerHTML = markup; // escaped by the server
   details.scrollTop = 0;
-  if (getComputedStyle(details).position !== "sticky") details.scrollIntoView({ block: "nearest" });
+  row.scrollIntoView({ block: "nearest" }); // on a phone, the details may have grown over it
 });
+
+// After Back, a browser keeps what was typed for the next page. The boxes must say what this one shows.
+addEventListener("pageshow", () => document.querySelector("form.filter")?.reset());

@@ -11,7 +11,7 @@ import orjson
 from spanloom.core.errors import UserError
 from spanloom.workbench.store import conversation_rows
 from spanloom.workbench.store.connection import label
-from spanloom.workbench.store.core import Store, most
+from spanloom.workbench.store.core import NotFound, Store, most
 from spanloom.workbench.store.matching import Condition
 from spanloom.workbench.store.measures import FAILED, MEMBER, RESULTS, SAID_OF
 from spanloom.workbench.store.model import Conversation, Summary
@@ -45,7 +45,8 @@ class Remark(NamedTuple):
     label: str | None = None
     outcome: str | None = None
     comment: str | None = None  # content
-    user: str | None = None
+    user: str | None = None  # who gave the feedback
+    reviewer: str | None = None
     dated_ns: int = 0
 
 
@@ -95,10 +96,28 @@ def success(store: Store, wanted: Filter) -> Success:
     return Success(Judged(*of_conversations), Judged(*of_tasks))
 
 
+def unscored(store: Store, wanted: Filter, name: str, tried: bool) -> list[Conversation]:
+    """Those that have had no such score since their last task; with `tried`, also after an attempt that gave none."""
+    matching = where(store, wanted)
+    has = f"{SAID_OF} AND o.name = :name AND o.dated_ns >= c.dated_ns{' AND o.score IS NOT NULL' * tried}"
+    clauses = f"WHERE {matching.sql} AND NOT EXISTS (SELECT 1 FROM outcomes o WHERE {has}) ORDER BY c.start_ns"
+    return read(store, clauses, **matching.values, name=name)
+
+
 def named(store: Store, session: str, tenant: str | None = None) -> list[Conversation]:
     """Those with this id, as the application knows it or as it is stored: one for each tenant that uses it."""
     found = read(store, "WHERE c.session IN :ids ORDER BY c.owner, c.tenant", ids=[label(session), alias(session)])
     return [each for each in found if not tenant or (each.tenant or each.owner) in (label(tenant), alias(tenant))]
+
+
+def locate(store: Store, session: str, tenant: str | None = None) -> Conversation:
+    if not (found := named(store, session, tenant)):
+        raise NotFound(f"no conversation has the session id {session}")
+    if len(found) > 1:
+        raise UserError(
+            f"that session id is in the tenants {', '.join(it.tenant or it.owner for it in found)}; name one"
+        )
+    return found[0]
 
 
 def of_task(store: Store, task: Summary) -> Conversation | None:

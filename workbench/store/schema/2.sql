@@ -273,6 +273,7 @@ CREATE TABLE outcomes (
     label TEXT,
     outcome TEXT,
     comment TEXT,
+    reviewer TEXT,
     dated_ns BIGINT NOT NULL,
     PRIMARY KEY (session, owner, tenant, name, source)
 );
