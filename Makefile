@@ -5,6 +5,8 @@ OLDEST ?= .venv-oldest
 STACKS ?= .venv-stacks
 OTEL ?= 1.39.0
 PYTEST := pytest -q -n auto --maxprocesses 4 --dist loadfile
+# The tests start hundreds of processes, and uv compiles nothing.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint test-install test-oldest test-opentelemetry test-providers test-postgres test-stacks test-real-model collector test-collector bench
 
