@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
+from unicodedata import normalize
 
 from spanloom.core.errors import UserError
 from spanloom.workbench.evaluation import feedback
@@ -67,9 +68,10 @@ def _place(store: Store, row: SheetRow, owner: str | None, loaded: Loaded) -> fe
 
 def _fields(store: Store, cells: dict[str, Any]) -> dict[str, Any]:
     """As a request would have them."""
+    cells = {name: value.strip() if isinstance(value, str) else value for name, value in cells.items()}
     said = {name: value for name, value in cells.items() if name == "comment" or str(value).lower() not in _ABSENT}
     if isinstance(score := said.get("score"), str):
-        said["score"] = _score(score)
+        said["score"] = _score(normalize("NFKC", score).strip())
     if type(outcome := said.get("outcome")) in (bool, int, float):
         said["outcome"] = str(outcome).lower()
     if isinstance(session := said.get("session_id"), str | float):
@@ -80,7 +82,7 @@ def _fields(store: Store, cells: dict[str, Any]) -> dict[str, Any]:
 def _score(text: str) -> float:
     if text.lower() in _TRUTHS:
         return _TRUTHS[text.lower()]
-    if number := _NUMBER.fullmatch(text.lower().strip()):
+    if number := _NUMBER.fullmatch(text.lower()):
         score = float(number[1].replace(",", ".")) / (100 if number[2] else 1)
         if 0 <= score <= 1:
             return score

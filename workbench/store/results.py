@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
+from unicodedata import normalize
 
 ResultName = Literal["success", "failure"]
 LOW_SCORE = 0.5
@@ -63,7 +64,7 @@ def result_of(score: float | None, label: str | None, outcome: str | None) -> Re
 
 
 def _spelled(word: str | None) -> str:
-    return (word or "").strip().lower().replace(" ", "_").replace("-", "_")
+    return normalize("NFKC", word or "").strip().rstrip(".!").lower().replace(" ", "_").replace("-", "_")
 
 
 def prevailing(judgements: Iterable[Judgement]) -> tuple[ResultName | None, str | None]:
