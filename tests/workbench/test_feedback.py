@@ -42,6 +42,12 @@ def test_a_session_id_alone_is_enough(client, store, cli, early):
     assert not store.select("SELECT 1 FROM outcomes UNION ALL SELECT 1 FROM conversations")
 
 
+def test_a_comment_that_mentions_someone_goes_with_their_mentions(store, cli, load):
+    load("session_id,score,comment\na,1,Like u-17 said\nb,1,Like u-170 said")
+    cli("erase", "--user", "u-17", "--mentions")
+    assert store.select("SELECT comment FROM outcomes ORDER BY session") == [(None,), ("Like u-170 said",)]
+
+
 def test_feedback_stays_within_its_tenant(client, store, cli, load):
     for tenant in ("acme", "globex"):
         store.add(refund_task(session_id="s1"), tenant)

@@ -1,8 +1,11 @@
 """What makes a task or a conversation a success or a failure, and that it means the same everywhere."""
 
+from random import Random
+
 import pytest
 
 from spanloom.semconv import attributes as A
+from spanloom.workbench.store import conversation_rows
 from spanloom.workbench.store.queries import conversations
 from spanloom.workbench.store.queries.conversations import Remark
 from spanloom.workbench.store.search import Filter
@@ -101,6 +104,28 @@ def test_a_conversation_has_its_tasks_result_until_it_is_judged_itself(store):
     for source, result in (("model", "failure"), ("application", "success")):
         conversations.add_remarks(store, [(("s", "default", ""), Remark("done", source, 1))])
         assert listed(store) == [("s", "", 2, result)]
+
+
+def test_the_judges_pass_on_an_early_turn_is_no_result(store):
+    store.add(judged(refund_task(session_id="s"), ("model", 1)))
+    assert listed(store) == [("s", "", 1, "success")]
+    store.add(refund_task(start=20, session_id="s", status="failed"))
+    assert listed(store) == [("s", "", 2, None)]
+
+
+def test_a_long_conversations_row_is_added_to_and_stays_right(store, monkeypatch):
+    monkeypatch.setattr(conversation_rows, "LONG", 2)
+    rng, tasks = Random(3), []
+    for at in range(40):
+        if tasks and rng.random() < 0.5:  # a verdict, which may replace an earlier one
+            store.add(judged(rng.choice(tasks), (rng.choice(["model", "application"]), rng.random()))[4:])
+        else:
+            tasks.append(refund_task(start=at, session_id="s", **{"tenant_id": "acme"} if at > 9 else {}))
+            store.add(tasks[-1])
+        added = conversations.find(store, Filter())
+        with store.transaction():
+            conversation_rows.refresh(store.connection, "default", ["s"])
+        assert added == conversations.find(store, Filter())
 
 
 def test_a_late_tenant_leaves_a_conversation_whole_and_two_tenants_stay_apart(store):

@@ -90,6 +90,11 @@ def test_a_guard_and_a_grader_are_not_the_conversation(fields):
     assert exchange(task) == [("user", "Hi"), ("assistant", "Hello")]
 
 
+def test_a_question_that_a_guard_saw_first_is_still_the_agents():
+    calls = [(script("s:Safe?", "u:Hi"), script("a:yes")), (script("s:Be kind", "u:Hi"), script("a:Hello"))]
+    assert said(task_of(*calls)) == [message for call in calls for side in call for message in side]
+
+
 def test_an_agent_may_itself_answer_yes_and_a_user_may_speak_within_a_task():
     assert exchange(task_of((script("u:Open?"), script("a:Yes")))) == [("user", "Open?"), ("assistant", "Yes")]
     talk = [*script("u:Cancel it", "a:Sure?", "u:yes", "a:A photo?"), says("user", IMAGE), *script("a:Done")]

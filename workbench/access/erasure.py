@@ -35,6 +35,8 @@ def erase(store: Store, kind: str, raw_id: str, tenant: str | None = None, menti
     # In another tenant, the same id is someone else.
     others = {place for place in found.mentions if not owners or place.owner in owners}
     doomed = found.carriers | others if mentions else found.carriers
+    if mentions:
+        identities.erase_comments(store, forms, tenant or next(iter(owners), None))
     identities.erase_conversations(store, kind, forms, doomed, tenant or next(iter(owners), None))
     count = identities.erase(store, kind, doomed)
     if kind == "user":  # in other people's tasks, only the approver's id goes

@@ -59,7 +59,8 @@ class Alignment:
             self._shown[gist] += is_new
             new.append(is_new)
         self._prompt = tuple(gists[-1:])
-        if parts and not any(new) and self._prompt in self._answered:  # said again, in a window of one message
+        # With no reply before it, it was said again in a window of one message, or is passed on by a guard.
+        if parts and not (replies and any(new)) and self._prompt in self._answered:
             new[-1] = True
         self._answered.discard(self._prompt)  # so that a retry is not taken for that
         return new

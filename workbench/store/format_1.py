@@ -129,7 +129,7 @@ def _move_tasks(db: Connection, owner: str, tasks: dict[int, dict[str, Any]]) ->
     change = totals.Change(db, owner)
     change.put_in(tasks)
     change.save()
-    conversation_rows.refresh(db, owner, conversation_rows.sessions_of(db, tasks))
+    conversation_rows.follow(db, owner, {}, conversation_rows.shares_of(db, tasks))
 
 
 def _insert(db: Connection, table: str, found: list[dict[str, Any]]) -> None:

@@ -64,7 +64,7 @@ def replace(
     """`heirs` names those of the outdated tasks that are no more, each with the task that absorbed it."""
     change = totals.Change(db, owner)
     change.take_out(outdated)
-    sessions = conversation_rows.sessions_of(db, outdated)
+    before = conversation_rows.shares_of(db, outdated)
     _delete(db, outdated, going_with("spans"))
     for task, heir in heirs.items():
         if heir:
@@ -83,7 +83,7 @@ def replace(
         db.insert(table, ("task", "owner", *columns), values)
     change.put_in(tasks)
     change.save()
-    conversation_rows.refresh(db, owner, sessions | conversation_rows.sessions_of(db, tasks))
+    conversation_rows.follow(db, owner, before, conversation_rows.shares_of(db, tasks))
 
 
 def delete(db: Connection, owner: str, tasks: Collection[int]) -> None:

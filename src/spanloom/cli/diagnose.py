@@ -10,7 +10,7 @@ from spanloom.workbench.analysis.findings import TaskFinding, findings, patterns
 from spanloom.workbench.analysis.metrics import show
 from spanloom.workbench.store.core import NotFound, Store
 from spanloom.workbench.store.detection.kinds import KINDS
-from spanloom.workbench.store.model import Summary
+from spanloom.workbench.store.model import Summary, state_of
 from spanloom.workbench.store.search import Filter
 from spanloom.workbench.store.times import counted
 
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _of_task(task: Summary, found: list[TaskFinding]) -> list[str]:
     score = show(task.trajectory_score, "score")
-    lines = [f"{task.trace_id}  {task.name}  {task.status}  trajectory score {score}"]
+    lines = [f"{task.trace_id}  {task.name}  {state_of(task)}  trajectory score {score}"]
     for finding in found:
         if finding.ref == task.ref:
             cost = f", score x{1 - finding.penalty:.2f}" if finding.penalty else ""

@@ -16,6 +16,7 @@ from spanloom.workbench.store.measures import MEMBER, SAID_OF
 from spanloom.workbench.store.queries import deletion
 from spanloom.workbench.store.rows import SpanRow
 from spanloom.workbench.store.search import alias
+from spanloom.workbench.store.tables import TABLES
 from spanloom.workbench.store.words import terms_of, texts_in
 
 _STEP = 2000
@@ -40,8 +41,7 @@ def search(store: Store, forms: Collection[str], is_key: Callable[[str], object]
     """Where any form of an id stands. It reads every span's metadata, and holds no writer up meanwhile."""
     store.settle(again=True)
     found = Sightings()
-    # An id ends where letters and digits do, but Chinese goes on without a space.
-    mention = re.compile(f"(?<![a-z0-9])(?:{'|'.join(map(re.escape, forms))})(?![a-z0-9])", re.IGNORECASE)
+    mention = _mention(forms)
 
     def mentions(value: Any) -> bool:
         return any(map(mention.search, texts_in(value)))
@@ -60,6 +60,11 @@ def search(store: Store, forms: Collection[str], is_key: Callable[[str], object]
     found.mentions |= _in_content(store, forms, mentions, tenant)
     found.mentions -= found.carriers
     return found
+
+
+def _mention(forms: Collection[str]) -> re.Pattern[str]:
+    """An id ends where letters and digits do, but Chinese goes on without a space."""
+    return re.compile(f"(?<![a-z0-9])(?:{'|'.join(map(re.escape, forms))})(?![a-z0-9])", re.IGNORECASE)
 
 
 def _candidates(store: Store, forms: Collection[str], tenant: str | None) -> Iterator[tuple[SpanRow, SpanRecord]]:
@@ -161,6 +166,17 @@ def erase_conversations(
         ours = f"SELECT 1 FROM tasks WHERE tasks.id IN :tasks AND {MEMBER}"
         db.execute(f"UPDATE conversations AS c SET risk = NULL, reasons = NULL WHERE EXISTS ({ours})", tasks=tasks)
         deletion.note_deletion(store)
+
+
+def erase_comments(store: Store, forms: Collection[str], tenant: str | None) -> None:
+    """Those on any conversation in which the id stands."""
+    mention, key = _mention(forms), TABLES["outcomes"].key
+    sql = f"SELECT {', '.join(key)}, comment FROM outcomes WHERE comment IS NOT NULL AND :of IN ('', owner, tenant)"
+    doomed = [row for row in store.records(sql, of=tenant or "") if mention.search(row["comment"])]
+    with store.transaction():
+        for row in doomed:
+            where = " AND ".join(f"{name} = :{name}" for name in key)
+            store.connection.execute(f"UPDATE outcomes SET comment = NULL WHERE {where}", **row)
 
 
 def remove_approver(store: Store, spans: list[int]) -> None:
