@@ -1,4 +1,4 @@
-"""What an exception says about an operation, without its message unless content may be captured."""
+"""What an exception says about an operation."""
 
 from traceback import walk_tb
 
@@ -16,7 +16,7 @@ def is_cancellation(error: BaseException) -> bool:
     return not isinstance(error, Exception) or type(error).__name__ == "CancelledError"
 
 
-def record(op: Operation, span: Span, error: BaseException, capture: bool) -> None:
+def record(op: Operation, span: Span, error: BaseException) -> None:
     if is_cancellation(error):
         op.status = "cancelled"
         return
@@ -36,14 +36,13 @@ def record(op: Operation, span: Span, error: BaseException, capture: bool) -> No
     name = kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"
     stack = f"Traceback (most recent call last):\n{''.join(frames[-_MAX_FRAMES:])}{name}"
     span.add_event(A.EXCEPTION_EVENT, {A.EXCEPTION_TYPE: name, A.EXCEPTION_STACKTRACE: stack})
-    keep_message(op, str(error), capture)
+    keep_message(op, str(error))
 
 
-def keep_message(op: Operation, message: str, capture: bool) -> None:
+def keep_message(op: Operation, message: str) -> None:
     if len(message) <= _MAX_QUOTED:
         runtime.error_messages.append(message)
-    if capture:
-        op.error_message = message
+    op.error_message = message  # where content is not wanted, the gate hashes it and lets it go
 
 
 def provider_code(body: object) -> str | None:

@@ -49,6 +49,7 @@ class Prompt:
     system: Any = None  # instructions sent apart from the messages
     forced: bool = False  # one named tool is forced: structured output, not a loop
     previous: str | None = None  # the id of a history that the provider keeps
+    size: int = 0  # bytes in the body, where that is known
 
 
 @dataclass(slots=True)

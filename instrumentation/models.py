@@ -9,6 +9,7 @@ from opentelemetry.context import Context, get_current
 from spanloom.core import labels
 from spanloom.core.frozen import dumps
 from spanloom.core.guard import contained
+from spanloom.core.prompts import PromptView
 from spanloom.core.recorder import Ids
 from spanloom.instrumentation import driver, tools
 from spanloom.instrumentation.driver import Call
@@ -21,6 +22,8 @@ from spanloom.instrumentation.tasks.tool_calls import infer_tools
 from spanloom.semconv import providers
 from spanloom.semconv.operation import Operation
 from spanloom.semconv.types import CONVERSATIONS
+
+_MESSAGE_BYTES = 1024  # a guess, for a framework's messages, which its own state holds too
 
 
 class ModelCall:
@@ -54,6 +57,7 @@ class ModelCall:
                     self._loop.began(call)
                 if call.task is not None:
                     _observe(call.task, call, prompt, settled=self._loop is not None)
+                _hand_over(call, prompt, op.prompt_version)
 
     @classmethod
     def for_request(cls, op: Operation, prompt: Prompt | None, ids: Ids | None, start_ns: int = 0) -> "ModelCall":
@@ -68,6 +72,8 @@ class ModelCall:
                 _merge(outer.op, op)
                 outer.ids = driver.with_found(outer.ids, ids) if ids else outer.ids
                 model.claimed = True
+                if prompt is not None:
+                    _hand_over(outer, prompt, op.prompt_version)
                 return model
             if outer.parent is not None:  # a further request of the same framework call is its sibling
                 context = outer.parent.context
@@ -82,6 +88,8 @@ class ModelCall:
         model = cls.__new__(cls)
         model.call, model.claimed, model._tools = call, True, None
         model._loop = join_late(place, call, prompt)
+        if prompt is not None:
+            _hand_over(call, prompt, op.prompt_version)
         return model
 
     def finish(self, reply: Reply | None = None, error: BaseException | None = None, end_ns: int = 0) -> None:
@@ -136,6 +144,17 @@ def _count_once(outer: Call | None) -> None:
 
 def _merge(op: Operation, known: Operation) -> None:
     vars(op).update({field: value for field, value in vars(known).items() if value is not None})
+
+
+def _hand_over(call: Call, prompt: Prompt, version: str | None) -> None:
+    """For the gate's thread to measure. The list is copied, as the application may add to its own."""
+    retrievals = call.task.retrievals if call.task is not None else None
+    texts = [text for found in retrievals for text in found.texts()] if retrievals else ()
+    messages = list(prompt.messages)
+    size = prompt.size or _MESSAGE_BYTES * len(messages)
+    call.op.request = PromptView(
+        messages, *prompt.dialect, prompt.tools, prompt.system, bool(prompt.previous), version, texts, size
+    )
 
 
 def _observe(task: Task, call: Call, prompt: Prompt, settled: bool) -> None:

@@ -11,6 +11,7 @@ from spanloom.processors.errors import DescribeError
 from spanloom.processors.exceptions import WithholdExceptionText
 from spanloom.processors.failure_modes import name_failure_mode
 from spanloom.processors.limits import Limit
+from spanloom.processors.prefixes import MeasureRequest
 from spanloom.processors.redaction import Redact
 from spanloom.processors.render import Render
 from spanloom.processors.security import SecurityEvents
@@ -30,6 +31,7 @@ def default_stages() -> list[Stage]:
         DescribeError(),
         settle_usage,
         name_failure_mode,
+        MeasureRequest(),
         SecurityEvents(),
         ToolRisk(),
         DecideSnapshot(),
@@ -47,6 +49,7 @@ def intake_stages() -> list[Stage]:
         DescribeError(),
         settle_usage,
         name_failure_mode,
+        MeasureRequest(),
         ToolRisk(),
         Render(),
         Redact(),
@@ -82,5 +85,5 @@ def _stripped(record: SpanRecord) -> SpanRecord:
     record.attributes = {**kept, A.TRUNCATED: True}
     record.name = str(kept.get(A.SPAN_TYPE, "span"))
     record.content, record.events, record.links, record.status_message, record.trace_state = {}, (), (), "", ""
-    record.resource = {}
+    record.resource, record.request = {}, None
     return record

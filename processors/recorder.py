@@ -107,6 +107,10 @@ class GateRecorder:
                 self._gate.on_ending(span)
             span.is_ending = False
         size = SPAN_BYTES + span.added_bytes
+        if op.request is not None:
+            size += op.request.size
+        if op.error_message:
+            size += len(op.error_message)
         if span.has_content:
             for value in vars(op).values():
                 if type(value) is Frozen:

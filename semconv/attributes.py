@@ -123,6 +123,14 @@ SIDE_CALLS = _define(
     "spanloom.usage.side_calls", _M, "Billed apart, and in the cost: JSON rows of model and token counts"
 )
 USAGE_MISSING = _define("spanloom.usage.missing", _S, "True if a call that did not fail reported no usage")
+REQUEST_PARTS = _define(
+    "spanloom.request.parts", _S, "Estimated input tokens of system prompt, tools, history, tool results and documents"
+)
+REQUEST_REPEATED = _define("spanloom.request.repeated", _S, "Estimated leading tokens that the request before had too")
+PREFIX_BREAK = _define(
+    "spanloom.request.prefix_break", _S, "What kept a cache from serving more: `tools`, `system`, `history` or `pause`"
+)
+PREFIX_LOST = _define("spanloom.request.prefix_lost", _S, "Estimated tokens that were sent again behind that break")
 UNREAD = _define("spanloom.unread", _S, "`request` or `response`: a body that was too large, or out of sight")
 COST = _define("spanloom.cost.usd", _S, "Cost in US dollars; absent if the price or usage is unknown")
 COST_PARTIAL = _define("spanloom.cost.partial", _S, "True if the call was billed for more than its cost covers")

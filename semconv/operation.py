@@ -24,6 +24,7 @@ class Operation(_Sparse):
     name: str
     client: bool = False  # a call to another process
     extra: dict[str, Any] | None = None  # further metadata, by attribute name
+    request: Any = None  # a `PromptView`, for the gate to measure
     status: Annotated[Status, A.STATUS] = "success"
     operation: Annotated[str | None, A.OPERATION] = None
     inferred: Annotated[bool | None, A.INFERRED] = None

@@ -83,6 +83,10 @@ class SpanRecord:
     """True on another instrumentation's span if its trace has begun agent work."""
     in_agent_scope: bool = False
     """True on another instrumentation's span if its tracer has also made spans of models, tools or agents."""
+    request: Any = None
+    """A model call's `PromptView`, until the stage that measures it."""
+    unsent_error: str | None = None
+    """The message of an error whose content is not wanted, until the stage that hashes it."""
 
     @property
     def seconds(self) -> float:

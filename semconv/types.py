@@ -24,6 +24,7 @@ LinkKind = Literal["previous_task", "pause", "write", "evidence"]
 SPAN_TYPES: Final[tuple[SpanType, ...]] = get_args(SpanType)
 STATUSES: Final[tuple[Status, ...]] = get_args(Status)
 FAILURE_MODES: Final[tuple[FailureMode, ...]] = get_args(FailureMode)
+PREFIX_BREAKS: Final = ("tools", "system", "history", "pause")
 
 MEMORY_WRITES: Final = ("create_memory", "update_memory", "upsert_memory", "delete_memory")
 MEMORY_READ: Final = "search_memory"

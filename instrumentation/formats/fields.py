@@ -128,7 +128,7 @@ def failed_in_body(call: Call, error: Any) -> None:
     op = call.op
     op.status, op.error_code = "failed", provider_code(error)
     op.error_type = op.error_code or "provider_error"
-    keep_message(op, str(as_dict(error).get("message") or error), call.capture)
+    keep_message(op, str(as_dict(error).get("message") or error))
 
 
 def structured_output(op: Operation, kind: Any, schema: Any) -> None:

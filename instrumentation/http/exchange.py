@@ -146,6 +146,8 @@ class Exchange:
     def _read_request(self) -> tuple[Operation, Prompt | None]:
         wire, request, server, *_, unread = self.sent
         op, prompt = wire.read_request(request)
+        if prompt is not None:
+            prompt.size = self.sent.size
         provider, op.server_address, op.server_port = server
         op.client, op.provider = True, op.provider or provider
         if op.request_model is None and (model := request.named.get("model")):
@@ -206,7 +208,7 @@ class Exchange:
         op.error_type = str(outcome.status)  # as for any HTTP client, unless an exception says more
         op.error_code = self.sent.wire.error_code(WireResponse(outcome.status, outcome.headers, body, 0))
         if error := body.get("error") or body.get("message") or body.get("detail"):
-            keep_message(op, str(fields.as_dict(error).get("message") or error), self.call.capture)
+            keep_message(op, str(fields.as_dict(error).get("message") or error))
 
 
 def response_of(outcome: Outcome, parse: Callable[[bytes], Any], received: Received | None) -> WireResponse | None:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from spanloom.core import labels
 from spanloom.core.frozen import dumps
 from spanloom.core.keys import keyed_hash
+from spanloom.core.prompts import probe_of
 from spanloom.instrumentation.tasks.task import Call
 
 _OVERHEAD = 2048  # bytes that a held span takes besides its documents
-_UNESCAPED = re.compile(r"""[^"'\\\x00-\x1f]+""")
 _SENTENCE = re.compile(r"[^.!?。！？\n]+")
 _SHORTEST_QUOTE = 30  # bytes, so that ten Chinese characters count too
 
@@ -41,6 +41,9 @@ class Retrieved:
     def documents_in(self, text: bytes, known: Set[int] = frozenset()) -> set[int]:
         """The positions of the documents that are in some JSON."""
         return {n for n, document in enumerate(self.documents) if n in known or _appears(document, text)}
+
+    def texts(self) -> list[str]:
+        return [document.text for document in self.documents if document.text]
 
     def look_in(self, prompt: bytes) -> None:
         self._in_prompt = self.documents_in(prompt, self._in_prompt or frozenset())
@@ -79,8 +82,7 @@ def present(**fields: Any) -> dict[str, Any]:
 
 
 def _appears(document: Document, prompt: bytes) -> bool:
-    # The longest early stretch that no quoting changes: prompts hold documents cut short, and as JSON or a repr.
-    probe = max(_UNESCAPED.findall((document.text or document.id)[:400]), key=len, default="").strip()[:160]
+    probe = probe_of(document.text or document.id)
     if len(probe) < (1 if document.text else 4):
         return False
     if probe.encode("utf-8", "replace") in prompt:

@@ -93,7 +93,7 @@ class Call:
         return span
 
     def fail(self, error: BaseException) -> None:
-        failures.record(self.op, self.span, error, self.capture)
+        failures.record(self.op, self.span, error)
 
     def end(self, error: BaseException | None = None, end_ns: int = 0) -> None:
         """End the span, once. A cancellation or exit is `cancelled`; any other exception is `failed`."""
@@ -142,6 +142,8 @@ class Evidence(Protocol):
 
     call: Call
     size: int
+
+    def texts(self) -> list[str]: ...
 
     def look_in(self, prompt: bytes) -> None: ...
 

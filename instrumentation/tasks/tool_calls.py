@@ -55,6 +55,8 @@ def end_tool(
         call.fail(error)
     elif op.status == "success" and (is_error or _reports_error(result)):
         op.status, op.error_type = "failed", op.error_type or "tool_error"
+    if op.status == "failed" and not (call.capture or op.error_message or result is None):
+        op.error_message = result if type(result) is str else dumps(result).decode()  # for the gate to hash and drop
     evidence = call.span
     end_ns = end_ns or time_ns()
     if op.status in ("success", "failed") and settings.current().tool_result_spans:

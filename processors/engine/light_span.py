@@ -94,6 +94,9 @@ class LightSpan(Span, ReadableSpan):
     def hand_in(self, resource: Resource) -> SpanRecord:
         """The ended span's record. Other records link to the span, so it must not keep private text alive."""
         record = self.to_record(resource)
+        record.request = self.op.request
+        if record.content and not self.has_content:
+            record.unsent_error = record.content.pop(A.EXCEPTION_MESSAGE, None)
         if self._author or self._library_keys:
             record.author, record.library_keys = self._author, self._library_keys
         self.op = Operation(type=self.op.type, name=self.op.name, status=self.op.status) if self.announced else _ENDED

@@ -112,7 +112,7 @@ class Span:
             vars(op).update(self._usage)
         for key, value in self.metadata.items():
             if key in _ERROR_KEYS:
-                op.error_message = str(value) if call.capture else None
+                op.error_message = str(value)
             else:
                 call.span.set_attribute(f"{A.METADATA_PREFIX}{key}", value)
 
