@@ -38,7 +38,7 @@ BATCH = 512
 _KEYS = ("role", "content", "tool_calls", "tool_call_id", "name")
 
 
-def retail_spans(file: Path) -> list[SpanRecord]:
+def retail_spans(file: Path, snapshot_rate: float = 1) -> list[SpanRecord]:
     """What the SDK exports for the conversations, in the order in which the spans end."""
     runs = [json.loads(line)["traj"] for line in file.read_text("utf-8").splitlines()]
     runs = [[{key: each[key] for key in _KEYS if each.get(key) is not None} for each in run] for run in runs]
@@ -46,7 +46,7 @@ def retail_spans(file: Path) -> list[SpanRecord]:
     tools = [{"type": "function", "function": {"name": name, "parameters": {"type": "object"}}} for name in names]
     replies: list[dict[str, Any]] = []
     transport = httpx2.MockTransport(lambda _: httpx2.Response(200, json=replies.pop()))
-    with capture_spans(snapshot_rate=1) as spans:
+    with capture_spans(snapshot_rate=snapshot_rate) as spans:
         client = openai.OpenAI(api_key="unused", http_client=httpx2.Client(transport=transport))
         for number, run in enumerate(runs):
             for at in (at for at, message in enumerate(run) if message["role"] == "assistant"):

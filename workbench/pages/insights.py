@@ -6,6 +6,8 @@ from starlette.responses import Response
 
 from spanloom.workbench.access.routes import WebRequest
 from spanloom.workbench.analysis.errors import error_groups
+from spanloom.workbench.analysis.patterns import cases_of, find_patterns
+from spanloom.workbench.analysis.tokens import token_report
 from spanloom.workbench.pages.render import render_filtered
 from spanloom.workbench.pages.wanted import page_number
 from spanloom.workbench.store.search import Filter
@@ -21,3 +23,24 @@ def errors_page(call: WebRequest) -> Response:
         return {"groups": groups[:_PAGE], "tasks": groups or call.store.find(wanted, limit=1), **paging}
 
     return render_filtered(call, "errors.html", values)
+
+
+def tokens_page(call: WebRequest) -> Response:
+    def values(wanted: Filter) -> dict[str, Any]:
+        report = token_report(call.store, wanted, _PAGE)
+        return {"report": report, "tasks": report.models or call.store.find(wanted, limit=1)}
+
+    return render_filtered(call, "tokens.html", values)
+
+
+def patterns_page(call: WebRequest) -> Response:
+    def values(wanted: Filter) -> dict[str, Any]:
+        if not (trait := call.query.get("trait")):
+            found = find_patterns(call.store, wanted)
+            return {"found": found, "tasks": found.judged or call.store.find(wanted, limit=1)}
+        page = page_number(call)
+        cases = cases_of(call.store, wanted, trait, bool(call.query.get("others")), bool(call.query.get("failed")))
+        paging = {"total": len(cases), "page": page, "pages": -(-len(cases) // _PAGE)}
+        return {"cases": cases[(page - 1) * _PAGE : page * _PAGE], **paging}
+
+    return render_filtered(call, "patterns.html", values)

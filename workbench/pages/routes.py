@@ -19,6 +19,8 @@ _PAGES = {
     "/": analysis.overview_page,
     "/findings": analysis.findings_page,
     "/errors": insights.errors_page,
+    "/patterns": insights.patterns_page,
+    "/tokens": insights.tokens_page,
     "/stats": analysis.stats_page,
     "/explain": analysis.explain_page,
     "/compare": analysis.compare_page,

@@ -8,6 +8,7 @@ from starlette.responses import RedirectResponse, Response
 
 from spanloom.core.errors import UserError
 from spanloom.workbench.access.routes import WebRequest
+from spanloom.workbench.analysis import risk
 from spanloom.workbench.analysis.findings import findings_of
 from spanloom.workbench.datasets import collection
 from spanloom.workbench.datasets.extraction import withheld
@@ -36,7 +37,9 @@ def show_queue(call: WebRequest) -> Response:
     entries = queue.entries(call.store, reviewed=reviewed, limit=_PAGE, offset=(page - 1) * _PAGE)
     abouts = about(call.store, [entry.summary for entry in entries])
     values = {"entries": entries, "total": total, "reviewed": reviewed, "page": page, "pages": pages}
-    return render(call, "queue.html", 200, **values, abouts=abouts, saved=_saved(call))
+    return render(
+        call, "queue.html", 200, **values, abouts=abouts, risk_notes=risk.notes(call.store), saved=_saved(call)
+    )
 
 
 def show_task(call: WebRequest) -> Response:
@@ -53,6 +56,7 @@ def show_task(call: WebRequest) -> Response:
 def save_review(call: WebRequest) -> Response:
     summary, form = call.store.locate(call.params["ref"]), call.form
     dataset = form.get("dataset", "").strip() if form.get("add") else None
+    following = reviews.next_waiting(call.store, summary)  # a review takes away the risk that gave it its place
     try:
         if dataset == "":
             raise UserError("name the dataset")
@@ -66,7 +70,6 @@ def save_review(call: WebRequest) -> Response:
         return _task_page(call, summary, form | seen, problem, 409)
     except UserError as error:
         return _task_page(call, summary, form, f"Not saved: {error}.", 400)
-    following = reviews.next_waiting(call.store, summary)
     return RedirectResponse(url(f"/review/{following.ref}" if following else "/review", saved=summary.ref), 303)
 
 

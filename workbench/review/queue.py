@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from spanloom.workbench.store.core import EVERYTHING, Store
 from spanloom.workbench.store.listing import as_row
 from spanloom.workbench.store.model import Summary, has_failed
-from spanloom.workbench.store.queries import reviews
+from spanloom.workbench.store.queries import reviews, risks
 from spanloom.workbench.store.results import LOW_SCORE
 from spanloom.workbench.store.search import Filter
 
@@ -14,15 +14,17 @@ class Entry(NamedTuple):
     summary: Summary
     reasons: list[str]
     review: dict[str, Any] | None
+    risk: float | None  # of its conversation
+    risk_reasons: list[str]
 
     def as_row(self) -> dict[str, Any]:
-        return as_row(self.summary) | {"reasons": self.reasons, "review": self.review}
+        return as_row(self.summary) | {name: getattr(self, name) for name in self._fields[1:]}
 
 
 def entries(
     store: Store, wanted: Filter = EVERYTHING, reviewed: bool = False, limit: int = 50, offset: int = 0
 ) -> list[Entry]:
-    """The tasks that wait, or else those that were reviewed; newest first."""
+    """The tasks that wait, the riskiest and then the newest first; or else those that were reviewed."""
     return [entry(store, summary) for summary in reviews.queue(store, wanted, reviewed, limit, offset)]
 
 
@@ -35,6 +37,9 @@ def entry(store: Store, summary: Summary) -> Entry:
     for name, source in low:
         if source != "human":
             reasons.append(f"{name} (by a model)" if source == "model" else name)
+    risk, risk_reasons = risks.of_task(store, summary.id)
+    reasons += ["high risk"] * ((risk or 0) >= reviews.HIGH_RISK)
     review = reviews.standing(store, summary.id)
     shown = ("label", "failure_mode", "reviewer", "revision")
-    return Entry(summary, reasons, {name: getattr(review, name) for name in shown} if review else None)
+    verdict = {name: getattr(review, name) for name in shown} if review else None
+    return Entry(summary, reasons, verdict, risk, risk_reasons)

@@ -5,6 +5,7 @@ from pathlib import Path
 from starlette.responses import JSONResponse, Response
 
 from spanloom.workbench.access.routes import Job, Route, WebRequest
+from spanloom.workbench.analysis import risk
 from spanloom.workbench.evaluation import conversation_judge, feedback, online
 from spanloom.workbench.review import pages
 
@@ -28,5 +29,6 @@ ROUTES = [
     Route("GET", "/datasets/{name}", "read", pages.export_dataset),
     Route("GET", "/static/review.js", "public", _script),
 ]
-JOBS = [Job("evaluate", online.evaluate_new, every=2), Job("judge", online.judge_new, every=2)]
+RISK_JOB = Job("risk", risk.refresh, every=3)
+JOBS = [RISK_JOB, Job("evaluate", online.evaluate_new, every=2), Job("judge", online.judge_new, every=2)]
 JOBS.append(Job("judge conversations", conversation_judge.judge_quiet, every=60))

@@ -73,6 +73,9 @@ def condition(db: Connection, select: Select, wanted: Filter) -> Condition:
     if wanted.error:
         terms.append(_WITH_ERROR)
         values["error"] = label(wanted.error.lower())
+    if wanted.prefix_break:
+        terms.append("tasks.id IN (SELECT task FROM inputs WHERE cause != '' AND cause = :prefix_break)")
+        values["prefix_break"] = wanted.prefix_break
     if wanted.trace:
         terms.append("tasks.trace_id BETWEEN :trace AND :trace_end")
         values |= {"trace": wanted.trace.lower(), "trace_end": wanted.trace.lower() + "g"}

@@ -21,6 +21,10 @@ _OF_CONVERSATION = (
 RESULT = _OF_CONVERSATION.format("tasks.result", "c.result")
 """That of the task's conversation. A task with no session is a conversation of its own, here and in the next."""
 CONVERSATION = _OF_CONVERSATION.format("CAST(tasks.id AS TEXT)", "c.owner || '/' || c.tenant || '/' || c.session")
+RISK, REASONS = (
+    _OF_CONVERSATION.format(f"(SELECT {name} FROM risks WHERE task = tasks.id)", f"c.{name}")
+    for name in ("risk", "reasons")
+)
 RESULTS = {"success": "{} = 'success'", "failure": "{} = 'failure'", "judged": "{} IS NOT NULL", NONE: "{} IS NULL"}
 # An evaluator that names its verdict is believed; a bare number is held to the pass mark.
 LOW = f"(lower(s.label) = 'fail' OR s.score < {LOW_SCORE} AND (s.label IS NULL OR s.source <> 'code'))"

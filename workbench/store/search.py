@@ -6,14 +6,19 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 from spanloom.core.errors import UserError
-from spanloom.semconv.types import FAILURE_MODES, STATUSES
+from spanloom.semconv.types import FAILURE_MODES, PREFIX_BREAKS, STATUSES
 from spanloom.workbench.store.connection import storable
 from spanloom.workbench.store.measures import NONE, ONLY, RESULTS
 from spanloom.workbench.store.times import format_time, parse_range
 
 SORTS = ("time", "cost", "tokens", "duration", "score", "trajectory")
 _MAX_TEXT = 1000
-CHOICES = {"status": STATUSES, "failure_mode": (*FAILURE_MODES, NONE), "result": tuple(RESULTS)}
+CHOICES = {
+    "status": STATUSES,
+    "failure_mode": (*FAILURE_MODES, NONE),
+    "result": tuple(RESULTS),
+    "prefix_break": PREFIX_BREAKS,
+}
 _WORDS = (*CHOICES, "finding", "only")  # our own, in any letter case
 _SYNONYMS = {
     "status": {"completed": "success", "failure": "failed", "fail": "failed", "canceled": "cancelled"},
@@ -44,6 +49,7 @@ class Filter:
     finding: str | None = _by("a kind of finding, as `spanloom diagnose` names it")
     subject: str | None = _by("the tool, model or source that a finding is about")
     error: str | None = _by("the fingerprint of a group of errors, as `spanloom errors` gives it")
+    prefix_break: str | None = _by("what kept a cache from serving a call: " + ", ".join(PREFIX_BREAKS))
     text: str | None = _by("words, in any order, in names, ids, errors or content")
     since: int | None = _by("started at or after this: 24h, yesterday, 2027-01-31 or 2027-01-31T09:30+08:00 (UTC)")
     until: int | None = _by("started before this")

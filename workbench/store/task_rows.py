@@ -16,7 +16,7 @@ FIELDS = [column.name for column in fields(Summary)]
 _COUNTERS = ("id", "change", "changed_ns")
 _FACTS = [name for name in FIELDS if name not in _COUNTERS]
 _facts = attrgetter(*_FACTS)
-_LONG = ("message", "spans", "durations", "pattern")  # the columns of derived rows that are no labels
+_LONG = ("message", "spans", "durations", "pattern", "steps")  # the columns of derived rows that are no labels
 
 
 class TaskRows(NamedTuple):

@@ -24,6 +24,8 @@ COMMANDS = {
     "stats": "measure success, quality, cost and latency",
     "diagnose": "list what went wrong in tasks, with the next step",
     "errors": "group failed calls by what they say",
+    "patterns": "say what failing conversations have in common",
+    "tokens": "say where input tokens go, and what caching would save",
     "explain": "say why a metric moved between two periods",
     "compare": "compare one version with another",
     "feedback": "load outcomes and scores from CSV or JSON Lines",

@@ -39,10 +39,10 @@ def run(args: argparse.Namespace) -> None:
             found = [
                 each for each in findings(store, wanted, args.kind, args.limit or -1) if not refs or each.ref in refs
             ]
-            found = quoting(store, found)
         if args.json:
             options.print_json(found)
             return
+        found = quoting(store, found) if tasks else []
         lines = [line for task in tasks for line in _of_task(task, found)]
         lines = lines or _of_many(store, wanted, args.kind, _PATTERNS if args.limit is None else args.limit)
     print("\n".join(map(printable, lines)))

@@ -2,7 +2,7 @@
 
 import argparse
 
-from spanloom.cli import dataset, options
+from spanloom.cli import dataset, options, risks
 from spanloom.core.errors import UserError
 from spanloom.core.terminal import printable
 from spanloom.semconv.types import FAILURE_MODES
@@ -17,7 +17,7 @@ from spanloom.workbench.store.times import format_time
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_db(parser)
     actions = parser.add_subparsers(dest="action", required=True)
-    listing = actions.add_parser("list", help="list failed, low-scored and security-flagged tasks, newest first")
+    listing = actions.add_parser("list", help="list failed, low-scored, flagged and risky tasks, the riskiest first")
     listing.add_argument("--reviewed", action="store_true", help="list those that were reviewed instead")
     listing.add_argument("--limit", type=options.whole_number, metavar="N", help="default: all")
     options.add_content(listing)
@@ -42,6 +42,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _list(store: Store, args: argparse.Namespace) -> None:
+    notes = [] if args.reviewed else risks.refreshed(store)
     found = queue.entries(store, options.wanted(args), args.reviewed, args.limit or -1)
     options.audit_listing(store, args, [entry.summary for entry in found])
     if args.json:
@@ -51,13 +52,17 @@ def _list(store: Store, args: argparse.Namespace) -> None:
     else:
         abouts = about(store, [entry.summary for entry in found], args.content)
         lines = [_line(entry, abouts[entry.summary.id]) for entry in found]
-        options.print_table(("trace", "started", "about", "session", "version", "why"), lines)
+        options.print_table(("trace", "started", "about", "session", "version", "risk", "why"), lines, limit=120)
+        for note in notes:
+            options.note(note)
 
 
 def _line(entry: queue.Entry, subject: About) -> tuple[object, ...]:
     task, review = entry.summary, entry.review
-    why = "{label}, by {reviewer} (revision {revision})".format(**review) if review else ", ".join(entry.reasons)
-    return task.trace_id, format_time(task.start_ns), subject.text, task.session, task.prompt_version, why
+    reasons = ", ".join(entry.reasons + entry.risk_reasons)
+    why = "{label}, by {reviewer} (revision {revision})".format(**review) if review else reasons
+    risk = None if entry.risk is None else f"{entry.risk:.2f}"
+    return task.trace_id, format_time(task.start_ns), subject.text, task.session, task.prompt_version, risk, why
 
 
 def _label_conversation(store: Store, args: argparse.Namespace) -> None:

@@ -16,6 +16,7 @@ from spanloom.cli import options
 from spanloom.core.errors import UserError
 from spanloom.workbench.access.authentication import is_loopback
 from spanloom.workbench.alerts.webhook import Webhook
+from spanloom.workbench.review.routes import RISK_JOB
 from spanloom.workbench.server import JOBS, build_app
 from spanloom.workbench.store.database import Address, open_store
 from spanloom.workbench.store.queries import access
@@ -73,7 +74,7 @@ def serve(address: Address, host: str, port: int, generated: bool = False, webho
             raise UserError(f"cannot listen on {host} port {port} ({error}); choose another with --port") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-    jobs = [] if generated else [*JOBS, *(Webhook(webhook, public or url).jobs if webhook else ())]
+    jobs = [RISK_JOB] if generated else [*JOBS, *(Webhook(webhook, public or url).jobs if webhook else ())]
     app = build_app(address, jobs, locked, generated)
     options.note(f"Spanloom workbench at {url}, storing in {store.name}" + ("; a token is needed" if locked else ""))
     if locked and not has_tokens:

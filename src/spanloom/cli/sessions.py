@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from spanloom.cli import options
+from spanloom.cli import options, risks
 from spanloom.workbench.analysis.metrics import show
 from spanloom.workbench.listings import SESSION_COLUMNS, Listed, listed_conversations
 from spanloom.workbench.store.queries import conversations
@@ -27,6 +27,7 @@ def run(args: argparse.Namespace) -> None:
     wanted, is_table = options.wanted(args), not (args.json or args.csv)
     limit = options.PAGE * is_table if args.limit is None else args.limit
     with options.store(args) as store:
+        notes = risks.refreshed(store)
         found = conversations.find(store, wanted, args.sort, limit or -1)
         rows = listed_conversations(store, found, described=is_table or args.content, content=args.content)
         total = conversations.count(store, wanted) if 0 < limit == len(found) else len(found)
@@ -40,6 +41,8 @@ def run(args: argparse.Namespace) -> None:
         options.print_table(_HEADINGS, map(_line, rows), right=_HEADINGS[5:])
     else:
         options.note("No matching task has a session id." if has_tasks else "No task matches.")
+    for note in notes if rows else ():
+        options.note(note)
     if total > len(found):
         options.note(f"These are the first {len(found)} of {counted(total, 'conversation')}; --limit 0 lists all.")
 

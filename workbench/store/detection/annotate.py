@@ -6,7 +6,7 @@ from typing import Any
 
 from spanloom.semconv import attributes as A
 from spanloom.semconv.types import FAILURE_MODES, MEMORY_READ, MEMORY_WRITES, FailureMode
-from spanloom.workbench.store.detection import errors, faults, repetition
+from spanloom.workbench.store.detection import errors, faults, inputs, paths, repetition
 from spanloom.workbench.store.detection.kinds import KINDS, Sign
 from spanloom.workbench.store.model import StoredSpan, Summary, Task, counted_by_type, has_failed
 from spanloom.workbench.store.results import result_of
@@ -55,7 +55,7 @@ def annotate(task: Task) -> dict[str, list[dict[str, Any]]]:
 
 def described(task: Task) -> dict[str, list[dict[str, Any]]]:
     """The rows that follow from its calls alone, whatever anyone has said of it."""
-    return {"errors": errors.of(task)}
+    return {"errors": errors.of(task), "inputs": inputs.of(task), "paths": paths.of(task)}
 
 
 def _crashed(summary: Summary) -> bool:

@@ -22,6 +22,8 @@ def delete(store: Store, owner: str, tasks: Collection[int], spans: Collection[i
     count = db.execute("DELETE FROM spans WHERE task IN :tasks", tasks=list(tasks))
     count += db.execute("DELETE FROM spans WHERE id IN :spans", spans=list(spans))
     task_rows.delete(db, owner, tasks)
+    if tasks:  # it may have been learned from them
+        db.execute("UPDATE risk_models SET stamp = '', model = NULL WHERE owner = :owner", owner=owner)
     note_deletion(store)
     return Counter(tasks=len(tasks), spans=count)
 

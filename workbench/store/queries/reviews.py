@@ -4,18 +4,24 @@ import time
 from typing import NamedTuple
 
 from spanloom.workbench.store.core import Store, most
-from spanloom.workbench.store.measures import FAILED, LOW
+from spanloom.workbench.store.measures import FAILED, LOW, MEMBER, RISK
 from spanloom.workbench.store.model import Summary
 from spanloom.workbench.store.results import LOW_SCORE
 from spanloom.workbench.store.search import Filter
 
+HIGH_RISK = 0.5
+# A conversation enters by its last task.
+_RISKY = f"""SELECT task FROM risks WHERE risk >= {HIGH_RISK} UNION ALL
+    SELECT (SELECT tasks.id FROM tasks WHERE {MEMBER} ORDER BY +tasks.start_ns DESC LIMIT 1)
+    FROM conversations c WHERE c.risk >= {HIGH_RISK}"""
 _FLAGGED = (
-    f"({FAILED} OR tasks.security_events > 0 OR tasks.trajectory_score < {LOW_SCORE}"
+    f"({FAILED} OR tasks.security_events > 0 OR tasks.trajectory_score < {LOW_SCORE} OR tasks.id IN ({_RISKY})"
     f" OR EXISTS (SELECT 1 FROM scores s WHERE s.task = tasks.id AND {LOW}))"
 )
 _REVIEWED = "EXISTS (SELECT 1 FROM reviews r WHERE r.task = tasks.id)"
 _WAITING = f"{_FLAGGED} AND NOT {_REVIEWED}"
-_NEWEST = "ORDER BY tasks.start_ns DESC, tasks.id DESC"
+_RANK = f"coalesce({RISK}, -1)"
+_NEWEST = "tasks.start_ns DESC, tasks.id DESC"
 
 
 class Revision(NamedTuple):
@@ -42,16 +48,19 @@ def count(store: Store, wanted: Filter, reviewed: bool) -> int:
 
 
 def queue(store: Store, wanted: Filter, reviewed: bool, limit: int, offset: int) -> list[Summary]:
-    """The tasks that wait, or else those that were reviewed; newest first."""
+    """The tasks that wait, the riskiest and then the newest first; or else those that were reviewed, the newest."""
     where = store.where(wanted)
-    clauses = f"WHERE {where.sql} AND {_REVIEWED if reviewed else _WAITING} {_NEWEST} LIMIT :most OFFSET :skip"
+    which = f"{_REVIEWED} ORDER BY" if reviewed else f"{_WAITING} ORDER BY {_RANK} DESC,"
+    clauses = f"WHERE {where.sql} AND {which} {_NEWEST} LIMIT :most OFFSET :skip"
     return store.summaries(clauses, **where.values, most=most(limit), skip=offset)
 
 
 def next_waiting(store: Store, task: Summary) -> Summary | None:
     """The task that waits below this one in the queue; after the last, the first."""
-    for place in ("(start_ns, id) < (:start, :id)", "id <> :id"):
-        if found := store.summaries(f"WHERE {place} AND {_WAITING} {_NEWEST} LIMIT 1", start=task.start_ns, id=task.id):
+    below = f"({_RANK}, start_ns, id) < ((SELECT {_RANK} FROM tasks WHERE id = :id), :start, :id)"
+    for place in (below, "id <> :id"):
+        clauses = f"WHERE {_WAITING} AND {place} ORDER BY {_RANK} DESC, {_NEWEST} LIMIT 1"
+        if found := store.summaries(clauses, start=task.start_ns, id=task.id):
             return found[0]
     return None
 

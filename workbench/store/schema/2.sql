@@ -228,6 +228,38 @@ CREATE TABLE errors (
 ) WITHOUT ROWID;
 CREATE INDEX errors_alike ON errors (fingerprint, start_ns);
 
+-- The input tokens of a task's calls to a model, apart for each cause of a broken prefix; see detection/inputs.py.
+CREATE TABLE inputs (
+    task BIGINT NOT NULL,
+    owner TEXT NOT NULL,
+    model TEXT NOT NULL,
+    cause TEXT NOT NULL,  -- or empty
+    calls INTEGER NOT NULL,
+    tokens BIGINT NOT NULL,
+    unmetered INTEGER NOT NULL,
+    system BIGINT NOT NULL,
+    tools BIGINT NOT NULL,
+    history BIGINT NOT NULL,
+    results BIGINT NOT NULL,
+    documents BIGINT NOT NULL,
+    unsplit BIGINT NOT NULL,
+    repeated BIGINT NOT NULL,
+    cached BIGINT NOT NULL,
+    lost BIGINT NOT NULL,
+    unpriced INTEGER NOT NULL,
+    saving DOUBLE PRECISION NOT NULL,
+    at_stake DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (task, model, cause)
+) WITHOUT ROWID;
+CREATE INDEX inputs_broken ON inputs (cause, task) WHERE cause != '';
+
+-- The tools and sources that a task called, in order.
+CREATE TABLE paths (
+    task BIGINT PRIMARY KEY,
+    owner TEXT NOT NULL,
+    steps TEXT NOT NULL  -- JSON: the name of each, and whether it failed
+) WITHOUT ROWID;
+
 -- The tasks that started in a stretch of time, summed; see totals.py.
 CREATE TABLE totals (
     width_ns BIGINT NOT NULL,
@@ -256,10 +288,27 @@ CREATE TABLE conversations (
     judged_by TEXT,
     risk DOUBLE PRECISION,
     reasons TEXT,  -- JSON
-    features TEXT,  -- JSON
     PRIMARY KEY (session, owner, tenant)
 ) WITHOUT ROWID;
 CREATE INDEX conversations_in_time ON conversations (start_ns);
+CREATE INDEX conversations_judged ON conversations (start_ns) WHERE result IS NOT NULL;
+
+-- The risk of a task that has no session.
+CREATE TABLE risks (
+    task BIGINT PRIMARY KEY,
+    owner TEXT NOT NULL,
+    risk DOUBLE PRECISION NOT NULL,
+    reasons TEXT NOT NULL  -- JSON
+) WITHOUT ROWID;
+
+-- What a tenant's judged conversations have taught.
+CREATE TABLE risk_models (
+    owner TEXT PRIMARY KEY,
+    stamp TEXT NOT NULL,  -- a hash of those conversations; empty after a deletion
+    time_ns BIGINT NOT NULL,
+    change BIGINT NOT NULL,  -- tasks up to this one have their risk
+    model TEXT  -- JSON
+);
 
 -- What was said of a conversation, which may not have arrived.
 CREATE TABLE outcomes (
