@@ -6,6 +6,7 @@ from typing import Any
 from spanloom.instrumentation.formats.base import Json
 from spanloom.instrumentation.hooks import watch
 from spanloom.instrumentation.http.attempts import SdkCall
+from spanloom.instrumentation.http.filtering import watch_some
 from spanloom.instrumentation.http.sdks import SDKS
 
 # Where a schema can stand. The SDKs do not copy one, so the application can still change it.
@@ -20,7 +21,11 @@ def install(module: Any) -> None:
 
     for function in sdk.functions:
         kind, _, name = function.rpartition(".")
-        watch(getattr(module, kind, None) if kind else module, name, begin, optional=True)
+        owner = getattr(module, kind, None) if kind else module
+        if sdk.may_matter is None:
+            watch(owner, name, begin, optional=True)
+        else:
+            watch_some(owner, name, sdk.may_matter, begin)
 
 
 def mute(base_client: Any) -> None:

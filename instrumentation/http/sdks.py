@@ -1,6 +1,7 @@
 """The HTTP clients that the tap reads, and the SDKs whose retries it joins into one span."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 SEAMS = {
     "aiohttp": "aiohttp",
@@ -17,12 +18,18 @@ class Sdk(NamedTuple):
     """Each runs all the attempts of one call."""
     provider: str | None = None
     """Who is taken to answer in OpenAI's format at a host that the table of providers lacks."""
+    may_matter: Callable[[Any, Any], object] | None = None
+    """Picks from the calls of an SDK that serves more than models."""
+
+
+def _to_bedrock(args: Any, kwargs: Any) -> object:
+    return "bedrock" in args[0]._endpoint._endpoint_prefix
 
 
 _LITELLM = ("completion", "acompletion", "embedding", "aembedding")
 SDKS = {
-    "aiobotocore.client": Sdk(("AioBaseClient._make_api_call",)),
-    "botocore.client": Sdk(("BaseClient._make_api_call",)),
+    "aiobotocore.client": Sdk(("AioBaseClient._make_api_call",), may_matter=_to_bedrock),
+    "botocore.client": Sdk(("BaseClient._make_api_call",), may_matter=_to_bedrock),
     "cohere.core.http_client": Sdk(("HttpClient.request", "AsyncHttpClient.request")),
     "dashscope.transport.http": Sdk(
         ("SyncTransport.request", "SyncTransport.open_stream", "AsyncTransport.request", "AsyncTransport.open_stream"),

@@ -27,16 +27,14 @@ def address_of(url: str) -> Address:
 
 
 class Tap:
-    """On one HTTP client. Its seam asks `find` about every request, and `begin` about those that have a route."""
+    """On one HTTP client. Its seam asks `may_match` about every request, then `find`, and then `begin`."""
 
     def __init__(self, seam: Seam) -> None:
-        self.find = Router(FORMATS).find
+        router = Router(FORMATS)
+        self.may_match, self.find = router.may_match, router.find
         self._seam = seam
         self._providers: Recent[tuple[str | None, int | None], str] = Recent(256)
         self._confirmed: Recent[object, bool] = Recent(256)
-
-    def find_url(self, method: str, url: str) -> Sequence[Routed]:
-        return self.find(method, url.partition("?")[0].partition("#")[0])
 
     def begin(self, routed: Sequence[Routed], address: Address, headers: Headers, content: Any) -> Attempt | None:
         """`content` is what `read_body` takes. None if this is no model call, or one that is already being read."""

@@ -25,7 +25,9 @@ class AiohttpSeam:
     def install(self, module: Any) -> None:
         # Above `_request`, which vcrpy and aioresponses replace.
         for name in ("post", "get"):
-            patch(module.ClientSession, name, partial(self._watching, partial(_in_session, name)), key=AiohttpSeam)
+            patch(
+                module.ClientSession, name, partial(self._watching, partial(_in_session, name.upper())), key=AiohttpSeam
+            )
         patch(module.ClientSession, "request", partial(self._watching, _request_in_session), key=AiohttpSeam)
         patch(module, "request", partial(self._watching, _request), key=AiohttpSeam)
 
@@ -34,7 +36,7 @@ class AiohttpSeam:
             manager = original(*args, **kwargs)
             with contained:
                 session, method, url = arguments(*args, **kwargs)
-                if (routed := self._tap.find_url(str(method).upper(), str(url))) and hasattr(manager, "_coro"):
+                if (routed := self._tap.find(method, str(url))) and hasattr(manager, "_coro"):
                     send = partial(self._send, manager._coro, routed, session or manager._session, url, kwargs)
                     manager._coro = _Unsent(manager._coro, send)
             return manager

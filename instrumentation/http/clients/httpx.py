@@ -5,9 +5,9 @@ from itertools import chain
 from typing import Any
 
 from spanloom.instrumentation.formats.base import Headers, Json
-from spanloom.instrumentation.hooks import watch
 from spanloom.instrumentation.http.attempts import Attempt, Sieve
 from spanloom.instrumentation.http.bodies import form_file
+from spanloom.instrumentation.http.filtering import watch_some
 from spanloom.instrumentation.http.reading import Reading
 from spanloom.instrumentation.http.tap import Tap
 
@@ -21,8 +21,11 @@ class HttpxSeam:
 
     def install(self, module: Any) -> None:
         # Just beneath `send`, since the openai SDK reads replies in another way once anybody has wrapped that.
+        may_match = self._tap.may_match
         for client in (module.Client, module.AsyncClient):
-            watch(client, "_send_handling_auth", self._begin)
+            watch_some(
+                client, "_send_handling_auth", lambda args, _: may_match(args[1].url._uri_reference.path), self._begin
+            )
 
     def _begin(self, client: Any, request: Any, *args: Any, **kwargs: Any) -> Attempt | None:
         url = request.url._uri_reference
