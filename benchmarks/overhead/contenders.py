@@ -11,13 +11,19 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build" / "bench"
-TRACED = ("openai", "anthropic", "langchain", "langchain-openai", "langgraph")
+TRACED = ("openai", "anthropic", "langchain", "langchain-openai", "langgraph", "google-genai", "boto3", "litellm")
 DISTRO = ("opentelemetry-distro", "opentelemetry-exporter-otlp")
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 # Anthropic's SDK would add a span of its own, and its cost, to each of a peer's.
 NO_NATIVE_SPAN = {"ANTHROPIC_OPEN_TELEMETRY": "false"}
 # Left to itself, glibc tunes these from a process's history, and two like processes then differ in page faults.
 STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+OFFLINE = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "HF_HUB_OFFLINE": "1",
+}
 
 
 @dataclass(frozen=True)
@@ -40,25 +46,38 @@ class Contender:
         return [str(self.home / "bin" / "opentelemetry-instrument"), *self.python]
 
 
-def _peer(name: str, prefix: str, on: dict[str, str], off: dict[str, str]) -> Contender:
-    packages = tuple(prefix + library for library in ("openai", "anthropic", "langchain"))
+def _peer(name: str, prefix: str, libraries: tuple[str, ...], on: dict[str, str], off: dict[str, str]) -> Contender:
+    packages = tuple(prefix + library for library in libraries)
     return Contender(name, DISTRO + packages, {"on": on | NO_NATIVE_SPAN, "off": off | NO_NATIVE_SPAN})
 
 
 STOCK = Contender("stock", DISTRO, {"off": {}})
 SPANLOOM = Contender("spanloom", ("--editable", str(ROOT)), {"on": {CAPTURE: "SPAN_ONLY"}, "off": {}})
 PEERS = (
-    _peer("otel-genai", "opentelemetry-instrumentation-genai-", {CAPTURE: "SPAN_ONLY"}, {}),
+    _peer(
+        "otel-genai",
+        "opentelemetry-instrumentation-",
+        ("genai-openai", "genai-anthropic", "genai-langchain", "google-genai", "genai-bedrock"),
+        {CAPTURE: "SPAN_ONLY"},
+        {},
+    ),
     _peer(
         "openinference",
         "openinference-instrumentation-",
+        ("openai", "anthropic", "langchain", "google-genai", "bedrock", "litellm"),
         {},
         {
             f"OPENINFERENCE_HIDE_{what}": "true"
             for what in ("INPUTS", "OUTPUTS", "EMBEDDINGS_TEXT", "EMBEDDINGS_VECTORS")
         },
     ),
-    _peer("openllmetry", "opentelemetry-instrumentation-", {}, {"TRACELOOP_TRACE_CONTENT": "false"}),
+    _peer(
+        "openllmetry",
+        "opentelemetry-instrumentation-",
+        ("openai", "anthropic", "langchain", "google-generativeai", "bedrock", "litellm"),
+        {},
+        {"TRACELOOP_TRACE_CONTENT": "false"},
+    ),
 )
 CONTENDERS = {contender.name: contender for contender in (SPANLOOM, *PEERS)}
 
@@ -74,10 +93,19 @@ def environment() -> dict[str, str]:
         "ANTHROPIC_",
         "LANGCHAIN_",
         "LANGSMITH_",
+        "AWS_",
+        "GOOGLE_",
+        "GEMINI_",
+        "LITELLM_",
     )
     kept = {name: value for name, value in os.environ.items() if not name.startswith((*ambient, "PYTHON"))}
     # tests/ has the builders of the provider's replies.
-    return kept | STEADY_HEAP | {"PYTHONPATH": str(ROOT / "tests"), "PYTHONHASHSEED": "0", "no_proxy": "127.0.0.1"}
+    return (
+        kept
+        | STEADY_HEAP
+        | OFFLINE
+        | {"PYTHONPATH": str(ROOT / "tests"), "PYTHONHASHSEED": "0", "no_proxy": "127.0.0.1"}
+    )
 
 
 def install(contenders: list[Contender]) -> dict[str, list[str]]:

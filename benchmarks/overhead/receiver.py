@@ -15,7 +15,7 @@ from benchmarks.overhead.prose import MARK
 
 SERVICES = {"traces": "trace.v1.TraceService", "metrics": "metrics.v1.MetricsService", "logs": "logs.v1.LogsService"}
 KIND_KEYS = {"gen_ai.operation.name", "openinference.span.kind", "llm.request.type"}
-MODEL_KINDS = {"chat", "embeddings", "embedding", "LLM", "EMBEDDING"}
+MODEL_KINDS = {"chat", "generate_content", "embeddings", "embedding", "LLM", "EMBEDDING"}
 bodies: defaultdict[tuple[str, str], list[bytes]] = defaultdict(list)
 """By worker and signal."""
 

@@ -14,6 +14,7 @@ def standings(workloads: Figures, content: str) -> Figures:
     for key, result in workloads.items():
         added = result["added"]
         peers = {peer.name: added[name] for peer in PEERS if (name := f"{peer.name}.{content}") in added}
+        peers = {name: figures for name, figures in peers.items() if figures["spans"]}  # or it lacks that library
         if peers and (ours := added.get(f"{SPANLOOM.name}.{content}")):
             best = min(peers, key=lambda name: peers[name]["cpu_us"])
             clear = ours["interval_us"][0] > 0 and peers[best]["interval_us"][0] > 0

@@ -25,12 +25,16 @@ class Scene:
     def __init__(self) -> None:
         import httpx2
 
-        from support import provider
+        from support import provider, replies
 
         self.httpx, self.build, self.prose = httpx2, provider, Prose()
+        self.others = replies
         self.system = self.prose.text(240)
         self._replies: deque[Any] = deque()
-        self._transport = httpx2.MockTransport(lambda request: self._replies.popleft())
+        self._transport = httpx2.MockTransport(lambda request: self.next_reply())
+
+    def next_reply(self) -> Any:
+        return self._replies.popleft()
 
     def will_reply(self, reply: Any) -> None:
         if isinstance(reply, dict):
@@ -159,6 +163,48 @@ def embeddings(scene: Scene) -> Steps:
         yield partial(create, model=reply["model"], input=[scene.prose.text(500) for _ in range(100)])
 
 
+def gemini(scene: Scene) -> Steps:
+    from google import genai
+
+    client = genai.Client(api_key="bench", http_options={"httpx_client": scene.connection()["http_client"]})
+    config = {"system_instruction": scene.system, "temperature": 0.2}
+    while True:
+        scene.will_say(scene.others.gemini, scene.prose.marked(240))
+        question = scene.prose.marked(160)
+        yield partial(client.models.generate_content, model="gemini-2.5-flash", contents=question, config=config)
+
+
+def converse(scene: Scene) -> Steps:
+    import boto3
+    from botocore.awsrequest import AWSResponse
+
+    def send(request: Any) -> Any:
+        response = AWSResponse(request.url, 200, {"content-type": "application/json"}, None)
+        response._content = scene.next_reply().content
+        return response
+
+    client = boto3.client("bedrock-runtime", "us-east-1", aws_access_key_id="bench", aws_secret_access_key="bench")
+    client._endpoint.http_session.send = send
+    create = partial(client.converse, modelId=scene.others.BEDROCK_MODEL, inferenceConfig={"temperature": 0.2})
+    while True:
+        scene.will_say(scene.others.converse, scene.prose.marked(240))
+        messages = [{"role": "user", "content": [{"text": scene.prose.marked(160)}]}]
+        yield partial(create, system=[{"text": scene.system}], messages=messages)
+
+
+def litellm_chat(scene: Scene) -> Steps:
+    """On its Anthropic route, where no provider's SDK stands beneath it."""
+    import httpx
+    import litellm
+    from litellm.llms.custom_httpx.http_handler import HTTPHandler
+
+    transport = httpx.MockTransport(lambda _: httpx.Response(200, content=scene.next_reply().content))
+    place = {"api_key": "bench", "client": HTTPHandler(client=httpx.Client(transport=transport))}
+    while True:
+        scene.will_say(scene.build.message, scene.prose.marked(240), model="claude-haiku-4-5-20251001")
+        yield partial(litellm.completion, "anthropic/claude-haiku-4-5", scene.messages(), max_tokens=1024, **place)
+
+
 @dataclass(frozen=True)
 class Workload:
     title: str
@@ -190,6 +236,9 @@ WORKLOADS = {
         model_calls=LOOP_TURNS,
         marks=LOOP_TURNS + 1,
     ),
+    "gemini": Workload("Gemini", gemini, turn=8),
+    "converse": Workload("Bedrock Converse", converse, turn=16),
+    "litellm": Workload("LiteLLM", litellm_chat, turn=4),
     # The conventions have no attribute for embedded text, so none is demanded.
     "embeddings": Workload("Embeddings, 100 x 1,536, base64", embeddings, turn=4, marks=0),
 }
