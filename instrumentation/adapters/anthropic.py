@@ -20,8 +20,8 @@ def install() -> None:
     patch(base_client, "start_api_call_span", _unless_traced, optional=True)
 
 
-def _begin(client: Any, cast_to: Any, options: Any, *args: Any, **kwargs: Any) -> SdkCall:
-    return sdk_hooks.stainless_call("anthropic", client, options)
+def _begin(args: Any, kwargs: Any) -> SdkCall:
+    return sdk_hooks.stainless_call("anthropic", args, kwargs)
 
 
 def _unless_traced(start_span: Function) -> Function:

@@ -5,6 +5,7 @@ from typing import Any
 
 from spanloom import settings
 from spanloom.core.guard import contained
+from spanloom.instrumentation import driver
 from spanloom.instrumentation.http import sdk_hooks, stream_usage
 from spanloom.instrumentation.http.attempts import SdkCall
 
@@ -13,9 +14,9 @@ def install() -> None:
     sdk_hooks.watch_stainless(sys.modules["openai._base_client"], _begin)
 
 
-def _begin(client: Any, cast_to: Any, options: Any, *args: Any, **kwargs: Any) -> SdkCall:
-    call = sdk_hooks.stainless_call("openai", client, options)
-    if not call.reads_whole and settings.current().stream_usage:
+def _begin(args: Any, kwargs: Any) -> SdkCall:
+    call = sdk_hooks.stainless_call("openai", args, kwargs)
+    if not call.reads_whole and settings.current().stream_usage and driver.is_active():
         with contained:
-            call.sieve = stream_usage.ask(options, client._base_url.host)
+            call.sieve = stream_usage.ask(sdk_hooks.options_of(args, kwargs), args[0]._base_url.host)
     return call

@@ -11,7 +11,6 @@ from opentelemetry.context import Context, create_key, get_current
 
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.formats.base import Headers, Json, WireFormat
-from spanloom.instrumentation.hooks import Watch
 from spanloom.instrumentation.http.exchange import Exchange, Outcome, Sent, Unconfirmed
 from spanloom.instrumentation.http.reading import Reading
 from spanloom.instrumentation.http.received import Received
@@ -52,7 +51,7 @@ class Sending:
         return self.is_open and (self._only is None or any(wire is self._only for wire, _ in routed))
 
 
-class Attempt(Watch):
+class Attempt:
     """The model span is current while the client sends, so that its own span, if it has one, nests under ours."""
 
     status = 0
@@ -140,7 +139,7 @@ class Attempt(Watch):
                 self.exchange.finish(outcome)
 
 
-class SdkCall(Watch):
+class SdkCall:
     """A call into a provider's SDK. It shows what the wire cannot: which requests are retries, and the exception.
 
     The outermost of nested calls holds the attempts. Those inside it only add what they know.
@@ -155,12 +154,14 @@ class SdkCall(Watch):
     reads_whole = False
     """True if it reads the response to its end before it returns, or not at all."""
     sieve: Sieve | None = None
-    _attempt: Attempt | None = None
+    attempt: Attempt | None = None
+    """The last one, whose outcome it holds back."""
+    context = None  # it makes no span current
 
     def __init__(self, provider: str | None) -> None:
         """`provider` is who is taken to answer at a host that the table lacks."""
         self.provider = provider
-        self.context = context = get_current()
+        context = get_current()
         self.sending_above = context.get(SENDING_KEY)
         self._place: object = context.get(driver.CALL_KEY), self.sending_above
         outer = current_sdk_call.get()
@@ -171,7 +172,7 @@ class SdkCall(Watch):
 
     def exchange_for(self, sent: Sent, context: Context) -> Exchange:
         """That of the last attempt, if this request repeats it. A fallback to another model or server does not."""
-        last, self._attempt = self._attempt, None
+        last, self.attempt = self.attempt, None
         if last is not None:
             exchange = last.exchange
             if last.failed and type(exchange) is Exchange and _target(exchange.sent) == _target(sent):
@@ -182,14 +183,9 @@ class SdkCall(Watch):
             last.release()
         return Exchange(sent, context)
 
-    def hold(self, attempt: Attempt) -> None:
-        last, self._attempt = self._attempt, attempt
-        if last is not None:
-            last.release()
-
     def finish(self, result: Any, error: BaseException | None) -> None:
         driver.restore(self._token)
-        attempt, self._attempt = self._attempt, None
+        attempt, self.attempt = self.attempt, None
         self.is_open, self.body, self._place, self.outermost = False, None, None, None
         if attempt is not None:
             attempt.release(error)

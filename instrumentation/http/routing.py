@@ -5,18 +5,15 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from urllib.parse import unquote
 
-from spanloom.core.bounded import Recent
 from spanloom.instrumentation.formats.base import WireFormat
 
 Routed = tuple[WireFormat, dict[str, str]]
 """A format, and what stood for the names in its route."""
-_LONGEST_KEPT = 1024  # characters
 
 
 class Router:
     def __init__(self, formats: Iterable[WireFormat]) -> None:
         self._routes: dict[str, list[_Route]] = {}
-        self._found: Recent[tuple[str, str], Sequence[Routed]] = Recent(256)
         for wire in formats:
             for line in wire.routes:
                 folder, _, last = line.rpartition("/")
@@ -27,23 +24,15 @@ class Router:
         """False for nearly every URL that has no route. All of an application's requests pay for this test."""
 
     def find(self, method: str, path: str) -> Sequence[Routed]:
-        """The path is as it is sent. A whole URL will do."""
-        if "?" in path or "#" in path:
-            path = path.partition("?")[0].partition("#")[0]
+        """The path is as it is sent, without the query."""
         path = path.rstrip("/")
         folder, _, last = path.rpartition("/")
         routes = self._routes.get(last.rpartition(":")[2]) or self._routes.get(folder.rpartition("/")[2] + "/")
-        if routes is None:
-            return ()
-        if (found := self._found.get((method, path))) is None:
-            found = [
-                (route.wire, named)
-                for route in routes
-                if route.start in path and route.method == method.upper() and (named := route.match(path)) is not None
-            ]
-            if len(path) < _LONGEST_KEPT:
-                self._found.put((method, path), found)
-        return found
+        return [
+            (route.wire, named)
+            for route in routes or ()
+            if route.start in path and route.method == method and (named := route.match(path)) is not None
+        ]
 
 
 class _Route:

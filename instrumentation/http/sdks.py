@@ -1,7 +1,6 @@
 """The HTTP clients that the tap reads, and the SDKs whose retries it joins into one span."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 SEAMS = {
     "aiohttp": "aiohttp",
@@ -18,18 +17,14 @@ class Sdk(NamedTuple):
     """Each runs all the attempts of one call."""
     provider: str | None = None
     """Who is taken to answer in OpenAI's format at a host that the table of providers lacks."""
-    may_matter: Callable[[Any, Any], object] | None = None
-    """Picks from the calls of an SDK that serves more than models."""
-
-
-def _to_bedrock(args: Any, kwargs: Any) -> object:
-    return "bedrock" in args[0]._endpoint._endpoint_prefix
+    is_aws: bool = False
+    """True if its clients serve all of AWS, of which only Bedrock matters."""
 
 
 _LITELLM = ("completion", "acompletion", "embedding", "aembedding")
 SDKS = {
-    "aiobotocore.client": Sdk(("AioBaseClient._make_api_call",), may_matter=_to_bedrock),
-    "botocore.client": Sdk(("BaseClient._make_api_call",), may_matter=_to_bedrock),
+    "aiobotocore.client": Sdk(("AioBaseClient._make_api_call",), is_aws=True),
+    "botocore.client": Sdk(("BaseClient._make_api_call",), is_aws=True),
     "cohere.core.http_client": Sdk(("HttpClient.request", "AsyncHttpClient.request")),
     "dashscope.transport.http": Sdk(
         ("SyncTransport.request", "SyncTransport.open_stream", "AsyncTransport.request", "AsyncTransport.open_stream"),

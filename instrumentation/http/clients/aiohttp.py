@@ -1,6 +1,6 @@
 """aiohttp."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any
 
@@ -12,15 +12,14 @@ from spanloom.core.patching import Function, patch
 from spanloom.instrumentation.formats.base import Headers
 from spanloom.instrumentation.http.attempts import Attempt, Sieve
 from spanloom.instrumentation.http.reading import Reading
-from spanloom.instrumentation.http.routing import Routed
-from spanloom.instrumentation.http.tap import Tap, address_of
-from spanloom.instrumentation.wrapping import wrapped
+from spanloom.instrumentation.http.tap import Tap
+from spanloom.instrumentation.http.watching import watched
 
 
 class AiohttpSeam:
     def __init__(self) -> None:
         self._tap = Tap(self)
-        self._send = wrapped(_send, self._begin)
+        self._send = watched(_send, self._begin)
 
     def install(self, module: Any) -> None:
         # Above `_request`, which vcrpy and aioresponses replace.
@@ -36,18 +35,24 @@ class AiohttpSeam:
             manager = original(*args, **kwargs)
             with contained:
                 session, method, url = arguments(*args, **kwargs)
-                if (routed := self._tap.find(method, str(url))) and hasattr(manager, "_coro"):
-                    send = partial(self._send, manager._coro, routed, session or manager._session, url, kwargs)
+                if self._tap.may_match(str(url)) and hasattr(manager, "_coro"):
+                    send = partial(self._send, manager._coro, session or manager._session, method, url, kwargs)
                     manager._coro = _Unsent(manager._coro, send)
             return manager
 
         return wrapper
 
-    def _begin(self, unsent: Any, routed: Sequence[Routed], session: Any, url: Any, given: Any) -> Attempt | None:
+    def _begin(self, args: Any, kwargs: Any) -> Attempt | None:
+        _, session, method, url, given = args
+        try:
+            url = session._build_url(url)
+        except (ValueError, TypeError, AssertionError):  # the session is about to refuse it
+            return None
+        if (target := self._tap.find(method, url)) is None:
+            return None
         data, json = given.get("data"), given.get("json")
         content = dumps(json) if json is not None else data.items() if type(data) is dict else data
-        address = address_of(str(session._build_url(url)))
-        return self._tap.begin(routed, address, session._prepare_headers(given.get("headers")), content)
+        return self._tap.begin(target, session._prepare_headers(given.get("headers")), content)
 
     def head(self, response: Any) -> tuple[int, Headers]:
         return response.status, response.headers
@@ -80,9 +85,9 @@ async def _send(unsent: Awaitable[Any], *_: Any) -> Any:
 class _Unsent(Coroutine[Any, Any, Any]):
     """It is wrapped only as it starts, or a task that is cancelled before then would leave it "never awaited"."""
 
-    def __init__(self, coroutine: Any, watched: Function) -> None:
+    def __init__(self, coroutine: Any, send: Function) -> None:
         self._coroutine = coroutine
-        self._watched: Function | None = watched
+        self._watched: Function | None = send
 
     def _started(self) -> Any:
         if self._watched is not None:

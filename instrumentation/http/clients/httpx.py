@@ -7,9 +7,9 @@ from typing import Any
 from spanloom.instrumentation.formats.base import Headers, Json
 from spanloom.instrumentation.http.attempts import Attempt, Sieve
 from spanloom.instrumentation.http.bodies import form_file
-from spanloom.instrumentation.http.filtering import watch_some
 from spanloom.instrumentation.http.reading import Reading
 from spanloom.instrumentation.http.tap import Tap
+from spanloom.instrumentation.http.watching import watch
 
 _HOOKS = ("iter_bytes", "aiter_bytes", "iter_raw", "aiter_raw", "read", "aread", "close", "aclose", "__getstate__")
 _Take = Callable[[bytes], None]
@@ -21,19 +21,17 @@ class HttpxSeam:
 
     def install(self, module: Any) -> None:
         # Just beneath `send`, since the openai SDK reads replies in another way once anybody has wrapped that.
-        may_match = self._tap.may_match
         for client in (module.Client, module.AsyncClient):
-            watch_some(
-                client, "_send_handling_auth", lambda args, _: may_match(args[1].url._uri_reference.path), self._begin
-            )
+            watch(client, "_send_handling_auth", self._begin)
 
-    def _begin(self, client: Any, request: Any, *args: Any, **kwargs: Any) -> Attempt | None:
+    def _begin(self, args: Any, kwargs: Any) -> Attempt | None:
+        request = args[1]
         url = request.url._uri_reference
-        if not (routed := self._tap.find(request.method, url.path)):
+        if not self._tap.may_match(url.path) or (target := self._tap.find(request.method, url)) is None:
             return None
         if (content := request.__dict__.get("_content")) is None:
             content = _form(request.stream) if hasattr(request.stream, "fields") else request.stream
-        return self._tap.begin(routed, (url.scheme, url.host, url.port, url.path, url.query), request.headers, content)
+        return self._tap.begin(target, request.headers, content)
 
     def head(self, response: Any) -> tuple[int, Headers]:
         return response.status_code, response.headers
