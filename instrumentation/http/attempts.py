@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from opentelemetry.context import Context, create_key, get_current
 
+from spanloom.core.guard import contained
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.formats.base import Headers, Json, WireFormat
 from spanloom.instrumentation.http.exchange import Exchange, Outcome, Sent, Unconfirmed
@@ -80,9 +81,7 @@ class Attempt:
         del self.context
         self._sending.is_open = False
         if error is not None:
-            if type(status := getattr(error, "__dict__", {}).get("status")) is int:  # aiohttp can raise for one
-                self.status = status
-            self._arrived(None, error, time_ns())
+            self._raised(error)
             return
         try:
             self.status, self._headers = self._seam.head(result)
@@ -93,6 +92,17 @@ class Attempt:
         except Exception:
             self._arrived(None, None, time_ns())  # the span must still end
             raise
+
+    def _raised(self, error: BaseException) -> None:
+        """A hook of the application's, or aiohttp itself, may have raised for the status."""
+        fields, content = getattr(error, "__dict__", {}), None
+        with contained:
+            if type(status := fields.get("status")) is int:
+                self.status = status
+            elif type(getattr(response := fields.get("response"), "status_code", None)) is int:
+                self.status, self._headers = self._seam.head(response)
+                content = self._seam.content(response)
+        self._arrived(content, error, time_ns())
 
     def release(self, error: BaseException | None = None) -> None:
         """The SDK will not send it again. `error` is what the SDK has made of it."""

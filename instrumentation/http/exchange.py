@@ -223,16 +223,28 @@ def response_of(outcome: Outcome, parse: Callable[[bytes], Any], received: Recei
 class Unconfirmed:
     """A request of which only the reply tells whether it has a span: a poll, or one that any chat application takes."""
 
-    def __init__(self, sent: Sent, context: Context, confirm: Callable[[], object]) -> None:
-        self.sent, self._context, self._confirm = sent, context, confirm
+    def __init__(self, sent: Sent, context: Context, confirm: Callable[[], object], is_common: bool) -> None:
+        """With `is_common`, the format's own test of a reply is one that an application's reply could pass."""
+        self.sent, self._context, self._confirm, self._is_common = sent, context, confirm, is_common
         sent.request.sent_ns = time_ns()
 
     def finish(self, outcome: Outcome) -> None:
-        if not 0 < outcome.status < 300 or runtime.recorder is None:
-            return
-        wire, received = self.sent.wire, outcome.reply if type(outcome.reply) is Received else None
-        whole = outcome if received is None else outcome._replace(reply=received.outcome()[0])
-        if (response := response_of(whole, wire.parse, received)) is not None and wire.is_reply(response):
-            self._confirm()
+        if runtime.recorder is not None and self._is_from_model(outcome):
+            if outcome.status < 300:
+                self._confirm()
             with driver.Attached(self._context):
                 Exchange(self.sent, self._context).finish(outcome)
+
+    def _is_from_model(self, outcome: Outcome) -> bool:
+        wire, received = self.sent.wire, outcome.reply if type(outcome.reply) is Received else None
+        whole = outcome if received is None else outcome._replace(reply=received.outcome()[0])
+        if (response := response_of(whole, wire.parse, received)) is None:
+            return False
+        body = response.body
+        if outcome.status >= 300:  # OpenAI, Anthropic and Google word their errors alike
+            error = fields.as_dict(body.get("error"))
+            return self._is_common and "message" in error and ("type" in error or "status" in error)
+        if not self._is_common:
+            return wire.is_reply(response)
+        is_sound = outcome.headers.get("content-type", "").startswith("audio/")
+        return wire.is_reply(response) and (is_sound or any(body.get(key) for key in ("usage", "object", "choices")))

@@ -1,5 +1,6 @@
 """Tells the model calls among an HTTP client's requests."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +20,9 @@ from spanloom.runtime import runtime
 from spanloom.semconv.providers import provider_at
 
 _PORTS = {"https": 443, "http": 80}
+# Words that end an application's own paths too, unless they stand where OpenAI has them.
+_COMMON = re.compile(r"/(?:(?<!chat/)completions|embeddings|responses|messages|interactions|audio/\w+)/*$")
+_AS_AT_OPENAI = re.compile(r"(?:/openai)?/v1/(?:completions|embeddings|responses|audio/\w+)|.*/deployments/.*")
 
 
 @dataclass(slots=True)
@@ -38,6 +42,15 @@ class Target:
 
     def confirm(self) -> None:
         self.is_model = True
+
+    def is_common(self, sent: Sent) -> bool:
+        """Whether nothing but an everyday word and the body's shape says that a request is for a model."""
+        headers = sent.request.headers
+        if not _COMMON.search(self.path) or _AS_AT_OPENAI.fullmatch(self.path):
+            return False
+        return not (
+            "anthropic-version" in headers or "x-goog-api-key" in headers or sent.request.sent_by(sent.wire.provider)
+        )
 
     def server(self, wire: WireFormat, of_sdk: str | None) -> Server:
         if wire.provider == "anthropic" and self.provider.startswith("azure."):
@@ -87,8 +100,10 @@ class Tap:
             return None
         if (sent := _accepted(target, headers, content, sdk)) is None:
             return None
-        if sent.wire.fetches or not (sdk or target.is_model or sent.wire.is_certain(sent.request)):
-            return Attempt(Unconfirmed(sent, context, target.confirm), self._seam, None)
+        if sent.wire.fetches or not (sdk or target.is_model):
+            is_unsure = sent.wire.fetches or not sent.wire.is_certain(sent.request)
+            if is_unsure or target.is_common(sent):
+                return Attempt(Unconfirmed(sent, context, target.confirm, not is_unsure), self._seam, None)
         holder = sdk and (sdk.outermost or sdk)
         if holder is None or not holder.is_open:
             return Attempt(Exchange(sent, context), self._seam, None)
@@ -121,5 +136,5 @@ def _sure(routed: Sequence[Routed], request: WireRequest, providers: Sequence[ob
         if each[0].provider in providers:
             return each
     path, named = request.path, request.named
-    unmistakable = path.endswith("/chat/completions") or "model" in named or "anthropic-version" in request.headers
-    return routed[0] if body is None and unmistakable else None
+    is_marked = body is None and ("model" in named or "anthropic-version" in request.headers)
+    return routed[0] if is_marked or path.endswith("/chat/completions") else None

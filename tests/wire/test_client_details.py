@@ -130,6 +130,9 @@ REQUESTS = {
     "prepared": lambda url: requests.Session().send(requests.Request("POST", url, json=STREAM).prepare()).text,
     "raw": lambda url: requests.post(url, json=STREAM, stream=True).raw.read(),
     "raw lines": lambda url: list(requests.post(url, json=STREAM, stream=True).raw),
+    "readline": lambda url: list(iter(requests.post(url, json=STREAM, stream=True).raw.readline, b"")),
+    "chunked": lambda url: list(requests.post(url, json=STREAM, stream=True).raw.read_chunked()),
+    "odd headers": lambda url: requests.post(url, json=STREAM, headers={"User-Agent": None, "x-a": b"b"}).text,
     "as a file": lambda url: io.BufferedReader(requests.post(url, json=STREAM, stream=True).raw).read(10**6),
 }
 
@@ -139,6 +142,32 @@ def test_requests_ways(spans, provider, url, way):
     provider.queue(chat_stream())
     assert "[DONE]" in str(REQUESTS[way](url))
     assert tokens(spans) == [5]
+
+
+def test_a_peek_and_then_the_rest(spans, provider, url):
+    provider.queue(reply := chat())
+    response = requests.post(url, json=ASK, stream=True)
+    assert json.loads(next(response.iter_content(16)) + next(response.raw) + response.content) == reply
+    assert tokens(spans) == [5]
+
+
+def test_a_hook_that_raises_for_the_status(spans, provider, url):
+    provider.default = error(429)
+    with pytest.raises(requests.HTTPError):
+        requests.post(url, json=ASK, hooks={"response": lambda response, **_: response.raise_for_status()})
+    with pytest.raises(httpx.HTTPStatusError):
+        httpx.Client(event_hooks={"response": [httpx.Response.raise_for_status]}, verify=False).post(url, json=ASK)
+    assert [span.attributes[A.HTTP_STATUS] for span in spans.all()] == [429, 429]
+
+
+def test_aiohttp_is_left_its_iterators(spans, provider, url):
+    async def main():
+        async with aiohttp.ClientSession(json_serialize=lambda body: json.dumps(body, default=list)) as session:
+            await (await session.post(url, json={**ASK, "messages": iter(HI)}, headers=iter([("x-a", "b")]))).read()
+
+    provider.queue(chat())
+    asyncio.run(main())
+    assert (provider.requests[0].json, provider.requests[0].headers["x-a"], tokens(spans)) == (ASK, "b", [5])
 
 
 def raw_from_httpx(url):

@@ -25,7 +25,7 @@ from spanloom.semconv import attributes as A
 from support import replies
 from support.clients import HI, MODEL, function_tools
 from support.http_clients import CLIENTS
-from support.provider import Reply, chat, chat_stream, error, sse
+from support.provider import Reply, chat, chat_stream, error, message, sse
 
 WORDS = "one two three 中文 five six"
 ASK = {"model": MODEL, "messages": HI}
@@ -257,6 +257,27 @@ def test_no_key_in_a_snapshot(call, spans, provider, monkeypatch, trouble):
 def test_an_application_s_own_endpoint_is_no_model_call(call, spans, path, body):
     call(chat(), body, path=path)
     assert not spans.all()
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "reply"),
+    [
+        ("/v1/surveys/7/responses", {"model": "iPhone", "input": "Good"}, {"output": "Thanks"}),
+        ("/api/completions", {"model": "Golf", "prompt": "re"}, Reply({"detail": "Who?"}, 401)),
+        ("/api/embeddings", {"model": "Golf", "input": "a video"}, {"data": ["<iframe>"]}),
+        ("/api/v1/interactions", {"model": "Golf", "input": "click"}, {"status": "ok"}),
+        ("/v1/messages", {**ASK, "max_tokens": 9}, {"content": "Sent"}),
+    ],
+)
+def test_an_everyday_path_with_a_model_s_fields(call, spans, path, body, reply):
+    call(reply, body, path=path)
+    assert not spans.all()
+
+
+@pytest.mark.parametrize(("reply", "status"), [(message(), "success"), (error(429), "failed")])
+def test_a_gateway_at_an_everyday_path(call, spans, reply, status):
+    call(reply, {**ASK, "max_tokens": 9}, path="/llm/v1/messages")
+    assert only(spans)[A.STATUS] == status
 
 
 @pytest.mark.parametrize("reply", [error(500), sse([{"type": "text-delta", "delta": "Hi"}]), Reply(b'0:"Hi"\n')])

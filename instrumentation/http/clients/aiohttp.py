@@ -1,6 +1,6 @@
 """aiohttp."""
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import partial
 from typing import Any
 
@@ -52,7 +52,9 @@ class AiohttpSeam:
             return None
         data, json = given.get("data"), given.get("json")
         content = dumps(json) if json is not None else data.items() if type(data) is dict else data
-        return self._tap.begin(target, session._prepare_headers(given.get("headers")), content)
+        headers = given.get("headers")
+        rereadable = headers if isinstance(headers, Mapping | list | tuple) else None
+        return self._tap.begin(target, session._prepare_headers(rereadable), content)
 
     def head(self, response: Any) -> tuple[int, Headers]:
         return response.status, response.headers

@@ -1,8 +1,10 @@
 """requests."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from spanloom.core.frozen import dumps
+from spanloom.instrumentation.formats.base import Headers
 from spanloom.instrumentation.http.attempts import Attempt
 from spanloom.instrumentation.http.clients.urllib3 import Urllib3Seam
 from spanloom.instrumentation.http.watching import watch
@@ -19,7 +21,7 @@ class RequestsSeam(Urllib3Seam):
         url = getattr(request, "url", None)
         if type(url) is not str or not self.tap.may_match(url) or not (target := self.tap.find(request.method, url)):
             return None
-        return self.tap.begin(target, request.headers, getattr(request, "body", None))
+        return self.tap.begin(target, _as_sent(request.headers), getattr(request, "body", None))
 
     def _begin(self, args: Any, kwargs: Any) -> Attempt | None:
         url = args[2] if len(args) > 2 else kwargs.get("url")
@@ -31,9 +33,17 @@ class RequestsSeam(Urllib3Seam):
         content = dumps(json) if json is not None and not data else data
         if len(args) > 3 or kwargs.get("files") or not isinstance(content, bytes | str):
             return None  # `send` sees it encoded
-        headers = args[0].headers.copy()
-        headers.update(kwargs.get("headers") or ())
-        return self.tap.begin(target, headers, content)
+        return self.tap.begin(target, _as_sent(args[0].headers, kwargs.get("headers")), content)
+
+
+def _as_sent(*layers: Any) -> Headers:
+    """requests takes bytes too, and None to leave a header out."""
+    given = {_text(name).lower(): value for it in layers if isinstance(it, Mapping) for name, value in it.items()}
+    return {name: _text(value) for name, value in given.items() if value is not None}
+
+
+def _text(value: object) -> str:
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
 
 
 def install(module: Any) -> None:

@@ -40,6 +40,17 @@ class _Raw(ObjectProxy):  # type: ignore[type-arg]
     def read1(self, amt: int | None = None, *args: Any, **kwargs: Any) -> Any:
         return self._self_read(self.__wrapped__.read1, amt, *args, **kwargs)
 
+    def readline(self, size: int | None = -1) -> Any:
+        return self._self_read(self.__wrapped__.readline, size)
+
+    def readlines(self, *hint: Any) -> Any:
+        lines = self.__wrapped__.readlines(*hint)
+        self._self_read(lambda _: b"".join(lines), -1)
+        return lines
+
+    def __next__(self) -> Any:
+        return next(iter(self.readline, b""))
+
     def readinto(self, buffer: Any) -> int:
         data = self.read(len(buffer))
         buffer[: len(data)] = data
@@ -85,6 +96,11 @@ class _Raw(ObjectProxy):  # type: ignore[type-arg]
             for chunk in chunks:
                 self._self_take(chunk, decoded)
                 yield chunk
+        except GeneratorExit:
+            getattr(chunks, "close", bool)()
+            if getattr(self.__wrapped__, "closed", True):  # otherwise the rest may yet be read
+                self._self_reading.end()
+            raise
         except BaseException as error:
             self._self_reading.end(error)
             raise
@@ -102,3 +118,6 @@ class _Streamed(_Raw):
     def stream(self, *args: Any, **kwargs: Any) -> Iterator[bytes]:
         decoded = args[1] if len(args) > 1 else kwargs.get("decode_content")
         return self._self_watched(self.__wrapped__.stream(*args, **kwargs), decoded)
+
+    def read_chunked(self, amt: int | None = None, decode_content: bool | None = None) -> Iterator[bytes]:
+        return self._self_watched(self.__wrapped__.read_chunked(amt, decode_content), bool(decode_content))
