@@ -23,7 +23,7 @@ import spanloom
 from spanloom.core import patching
 from spanloom.instrumentation import libraries
 
-URL, BODY = "http://127.0.0.1/api/orders/1234?expand=items", {"quantity": 2}
+URL, BODY = "http://127.0.0.1/api/chat/rooms/1234?expand=members", {"topic": "Refunds"}
 ROUNDS, WARM_UP, REQUESTS = 300, 10, 20
 Send = Callable[[], object]
 

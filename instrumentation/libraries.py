@@ -28,10 +28,12 @@ LIBRARIES = (
     Library("chroma", "chromadb", "chromadb", ("chromadb",)),
     Library("qdrant", "qdrant-client", "qdrant_client", ("qdrant_client", "qdrant")),
 )
+_ON_THE_WIRE = ("openai", "anthropic")  # their adapters only help the tap
 
 
 def enabled() -> list[Library]:
-    return [each for each in LIBRARIES if is_enabled(each.name)]
+    off = () if is_enabled("models") else _ON_THE_WIRE
+    return [each for each in LIBRARIES if is_enabled(each.name) and each.name not in off]
 
 
 def is_enabled(name: str) -> bool:
@@ -59,7 +61,7 @@ def _watch_the_wire() -> None:
     for module in SDKS:
         patch_part(module, package, "sdk_hooks.install")
     for library in LIBRARIES:
-        if library.name in ("openai", "anthropic") and not is_enabled(library.name):
+        if library.name in _ON_THE_WIRE and not is_enabled(library.name):
             patch_part(library.module, package, "sdk_hooks.mute")
 
 

@@ -54,7 +54,7 @@ def _peer(name: str, prefix: str, libraries: tuple[str, ...], on: dict[str, str]
 STOCK = Contender("stock", DISTRO, {"off": {}})
 SPANLOOM = Contender("spanloom", ("--editable", str(ROOT)), {"on": {CAPTURE: "SPAN_ONLY"}, "off": {}})
 PEERS = (
-    _peer(
+    _peer(  # it has nothing for LiteLLM
         "otel-genai",
         "opentelemetry-instrumentation-",
         ("genai-openai", "genai-anthropic", "genai-langchain", "google-genai", "genai-bedrock"),

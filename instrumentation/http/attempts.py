@@ -128,7 +128,7 @@ class Attempt:
             return
         is_media = not sent.wire.reply_keys and self._headers.get("content-type", "").startswith(_MEDIA)
         received = Received(sent.wire, streamed, is_media)
-        if content is not None:  # a stream that the client, or a mock, has read to its end
+        if content is not None and sieve is None:  # a stream that the client, or a mock, has read to its end
             received.exhausted = received.whole = True
             received.add(content)
             self._arrived(received, None, time_ns())

@@ -13,37 +13,39 @@ Routed = tuple[WireFormat, dict[str, str]]
 
 class Router:
     def __init__(self, formats: Iterable[WireFormat]) -> None:
-        self._routes: dict[str, list[_Route]] = {}
-        for wire in formats:
-            for line in wire.routes:
-                folder, _, last = line.rpartition("/")
-                word = folder.rpartition("/")[2] + "/" if last.endswith("}") else last.rpartition(":")[2]
-                self._routes.setdefault(word, []).append(_Route(line, wire))
-        words = "|".join(re.escape(word.rstrip("/")) for word in self._routes)
-        self.may_match = re.compile(rf"[/:](?:{words})\b").search
-        """False for nearly every URL that has no route. All of an application's requests pay for this test."""
+        self._routes = [_Route(line, wire) for wire in formats for line in wire.routes]
+        self._endings: dict[str, re.Pattern[str]] = {}
+        for method in {route.method for route in self._routes}:
+            endings = "|".join({route.ending for route in self._routes if route.method == method})
+            self._endings[method] = re.compile(rf"[/:](?:{endings})/*(?![^?#])")
+
+    def may_match(self, method: str, url: str) -> object:
+        """False for nearly every request that has no route. All of them pay for this test. A path will do."""
+        return (endings := self._endings.get(method.upper())) and endings.search(url)
 
     def find(self, method: str, path: str) -> Sequence[Routed]:
         """The path is as it is sent, without the query."""
         path = path.rstrip("/")
-        folder, _, last = path.rpartition("/")
-        routes = self._routes.get(last.rpartition(":")[2]) or self._routes.get(folder.rpartition("/")[2] + "/")
         return [
             (route.wire, named)
-            for route in routes or ()
-            if route.start in path and route.method == method and (named := route.match(path)) is not None
+            for route in self._routes
+            if route.mark in path and route.method == method and (named := route.match(path)) is not None
         ]
 
 
 class _Route:
     def __init__(self, line: str, wire: WireFormat) -> None:
         self.method, self._template = line.split()
-        self.start, self._has_names, _ = self._template.partition("{")
         self.wire = wire
+        *before, last = re.split(r"\{\w+\}", self._template)
+        self._has_names = bool(before)
+        self.mark = last or before[-1]
+        """The last part that is no name."""
+        self.ending = re.escape(self.mark[1:]) + ("" if last else "[^/?#]+")
 
     def match(self, path: str) -> dict[str, str] | None:
         if not self._has_names:
-            return {} if path.endswith(self.start) else None
+            return {} if path.endswith(self.mark) else None
         found = self._pattern.fullmatch(path)
         return {name: unquote(value) for name, value in found.groupdict().items()} if found else None
 

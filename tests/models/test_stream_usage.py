@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from spanloom.instrumentation.http.stream_usage import WithoutUsage
 from spanloom.semconv import attributes as A
-from support.clients import HI, MODEL, openai_client
+from support.clients import HI, MODEL, http, openai_client
 from support.provider import USAGE, chat_stream
 
 ASK = {"model": MODEL, "messages": HI}
@@ -94,6 +94,12 @@ def test_the_chunk_is_counted_and_not_passed_on(spans, provider, style):
     assert provider.requests[0].headers["accept-encoding"] == "identity"
     (span,) = spans.of_type("llm_call")
     assert (span.attributes[A.INPUT_TOKENS], span.attributes[A.STATUS]) == (USAGE.input, "success")
+
+
+def test_a_hook_that_has_read_the_whole_stream(spans, provider):
+    logged = http.Client(event_hooks={"response": [lambda response: response.read()]}, verify=False)
+    assert list(map(len, plain(openai_client(provider, http_client=logged).chat.completions))) == [1, 1, 1, 1]
+    assert spans.all()[0].attributes[A.INPUT_TOKENS] == USAGE.input
 
 
 @pytest.mark.parametrize("in_extra_body", [False, True])

@@ -35,7 +35,7 @@ class AiohttpSeam:
             manager = original(*args, **kwargs)
             with contained:
                 session, method, url = arguments(*args, **kwargs)
-                if self._tap.may_match(str(url)) and hasattr(manager, "_coro"):
+                if self._tap.may_match(method, str(url)) and hasattr(manager, "_coro"):
                     send = partial(self._send, manager._coro, session or manager._session, method, url, kwargs)
                     manager._coro = _Unsent(manager._coro, send)
             return manager

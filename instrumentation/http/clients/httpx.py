@@ -27,7 +27,7 @@ class HttpxSeam:
     def _begin(self, args: Any, kwargs: Any) -> Attempt | None:
         request = args[1]
         url = request.url._uri_reference
-        if not self._tap.may_match(url.path) or (target := self._tap.find(request.method, url)) is None:
+        if not self._tap.may_match(request.method, url.path) or (target := self._tap.find(request.method, url)) is None:
             return None
         if (content := request.__dict__.get("_content")) is None:
             content = _form(request.stream) if hasattr(request.stream, "fields") else request.stream

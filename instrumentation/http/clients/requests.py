@@ -18,16 +18,18 @@ class RequestsSeam(Urllib3Seam):
 
     def _begin_prepared(self, args: Any, kwargs: Any) -> Attempt | None:
         request = args[1] if len(args) > 1 else kwargs.get("request")
-        url = getattr(request, "url", None)
-        if type(url) is not str or not self.tap.may_match(url) or not (target := self.tap.find(request.method, url)):
+        method, url = getattr(request, "method", None), getattr(request, "url", None)
+        if type(url) is not str or type(method) is not str or not self.tap.may_match(method, url):
             return None
-        return self.tap.begin(target, _as_sent(request.headers), getattr(request, "body", None))
+        target = self.tap.find(method, url)
+        return self.tap.begin(target, _as_sent(request.headers), getattr(request, "body", None)) if target else None
 
     def _begin(self, args: Any, kwargs: Any) -> Attempt | None:
+        method = args[1] if len(args) > 1 else kwargs.get("method")
         url = args[2] if len(args) > 2 else kwargs.get("url")
-        if type(url) is not str or not self.tap.may_match(url):
+        if type(url) is not str or type(method) is not str or not self.tap.may_match(method, url):
             return None
-        if not (target := self.tap.find(str(args[1] if len(args) > 1 else kwargs.get("method")), url)):
+        if (target := self.tap.find(method, url)) is None:
             return None
         data, json = kwargs.get("data"), kwargs.get("json")
         content = dumps(json) if json is not None and not data else data
