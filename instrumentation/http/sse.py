@@ -11,6 +11,7 @@ from spanloom.instrumentation.formats.base import Json, loads
 
 _DATA = re.compile(rb"^data: ?(.*)", re.MULTILINE)
 _WORTH_MERGING = 2048  # bytes
+_LONGEST_ERROR = 2**13
 # The keys whose text adds up from event to event, and those at an event's end that differ but say nothing.
 _DELTA = re.compile(
     rb'"(?:content|text|delta|arguments|partial_json|thinking|reasoning|reasoning_content)": ?"((?:[^"\\]|\\.)++)"'
@@ -52,6 +53,10 @@ class ServerSentEvents:
 
 def events(block: bytes) -> list[Any]:
     """The JSON objects in whole server-sent events whose lines end in a line feed. Runs of deltas come as one."""
+    last = block[-_LONGEST_ERROR:].rstrip().rpartition(b"\n\n")[2].lstrip()
+    bare = [loads(last)] if last[:1] == b"{" else []  # Gemini ends a stream that fails with JSON, not an event
+    if bare:
+        block = block[: block.rindex(last)]
     while len(block) > _WORTH_MERGING:
         size, block = len(block), _merged(block)
         if len(block) > size * 3 // 4:
@@ -61,7 +66,7 @@ def events(block: bytes) -> list[Any]:
         found = orjson.loads(b"[" + b",".join(lines) + b"]")  # one call for all is several times cheaper
     except ValueError:
         found = [loads(b"\n".join(_DATA.findall(event))) for event in block.split(b"\n\n")]
-    return [event for event in found if type(event) is dict]
+    return [event for event in found + bare if type(event) is dict]
 
 
 def _merged(block: bytes) -> bytes:

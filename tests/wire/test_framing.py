@@ -1,6 +1,7 @@
 """Each framing gives the same events, however the network cuts its bytes; and routes."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -9,8 +10,10 @@ from hypothesis import strategies as st
 from spanloom.instrumentation.formats.base import WireFormat
 from spanloom.instrumentation.http.framing import framing_for
 from spanloom.instrumentation.http.routing import Router
+from spanloom.semconv import attributes as A
 from support.clients import HI
 from support.provider import chat_stream
+from support.replies import gemini_stream
 from support.wire import send
 
 FRAMINGS = {
@@ -55,3 +58,12 @@ def test_the_model_can_stand_in_the_path(spans):
     (span,) = spans.all()
     assert (span.name, span.attributes["gen_ai.provider.name"]) == ("chat mini", "azure.ai.openai")
     assert span.attributes["gen_ai.usage.input_tokens"] == 12
+
+
+@pytest.mark.parametrize("ending", ["", "\n", "\r\n\r\n"])
+def test_a_stream_that_ends_in_a_bare_error(spans, ending):
+    reply, failure = gemini_stream("One two"), {"error": {"code": 503, "message": "Busy", "status": "UNAVAILABLE"}}
+    reply = replace(reply, body=[reply.body[0], json.dumps(failure, indent=2) + ending])
+    send("http://127.0.0.1/v1/models/m:streamGenerateContent", {"contents": [{"parts": [{"text": "Hi"}]}]}, reply)
+    (span,) = spans.all()
+    assert (span.attributes[A.STATUS], span.attributes[A.ERROR_CODE]) == ("failed", "UNAVAILABLE")
