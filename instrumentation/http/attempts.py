@@ -39,14 +39,16 @@ class Seam(Protocol):
 class Sending:
     """In the context while an HTTP client is at work on a call, since a client beneath that one sends the same call.
 
-    A pooled connection may keep the context for long, so this holds nothing of the request.
+    A pooled connection may keep the context for long, so this holds nothing of the request once it is sent.
     """
 
-    __slots__ = ("_only", "is_open")
+    __slots__ = ("_only", "beneath", "is_open")
 
     def __init__(self, only: WireFormat | None) -> None:
         """With `only`, it may be no model call, and one of another format beneath it is then its own."""
         self._only, self.is_open = only, True
+        self.beneath: tuple[Headers, str] | None = None
+        """The headers and query as the innermost client has them, with the keys that were added on the way."""
 
     def covers(self, routed: Sequence[Routed]) -> bool:
         return self.is_open and (self._only is None or any(wire is self._only for wire, _ in routed))
@@ -79,7 +81,10 @@ class Attempt:
     def finish(self, result: Any, error: BaseException | None) -> None:
         sdk, self._sdk = self._sdk, None
         del self.context
-        self._sending.is_open = False
+        beneath, self._sending.beneath, self._sending.is_open = self._sending.beneath, None, False
+        if beneath is not None:
+            sent = self.exchange.sent = self.exchange.sent._replace(query=beneath[1])
+            sent.request.headers = beneath[0]
         if error is not None:
             self._raised(error)
             return

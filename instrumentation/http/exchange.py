@@ -117,9 +117,6 @@ class Exchange:
         call, said = self.call, None
         if call.ended:
             return
-        if outcome.error is not None or outcome.status >= 300:
-            with contained:
-                runtime.request_keys.note(self.sent.request.headers, self.sent.query)
         with contained:
             if self._place is not None:
                 self._recording = ModelCall.around(call, *self._read_request(), self._place)
@@ -138,6 +135,9 @@ class Exchange:
                 if may_lead and (query := self.sent.wire.query(self.sent.request)):
                     EmbeddedQuery(call, query, outcome.end_ns)
                     return
+        if outcome.error is not None or call.op.status != "success":
+            with contained:
+                runtime.request_keys.note(self.sent.request.headers, self.sent.query)
         if self._recording is not None:
             self._recording.finish(said, outcome.error, outcome.end_ns)
         else:  # a recording may hold its span back, as evidence

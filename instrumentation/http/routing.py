@@ -14,14 +14,18 @@ Routed = tuple[WireFormat, dict[str, str]]
 class Router:
     def __init__(self, formats: Iterable[WireFormat]) -> None:
         self._routes = [_Route(line, wire) for wire in formats for line in wire.routes]
-        self._endings: dict[str, re.Pattern[str]] = {}
-        for method in {route.method for route in self._routes}:
-            endings = "|".join({route.ending for route in self._routes if route.method == method})
-            self._endings[method] = re.compile(rf"[/:](?:{endings})/*(?![^?#])")
+        methods = {route.method for route in self._routes}
+        self._endings = {method: _marks(self._routes, method, False) for method in methods}
+        self._folders = {method: _marks(self._routes, method, True) for method in methods}
 
-    def may_match(self, method: str, url: str) -> object:
+    def may_match(self, method: str, url: str) -> bool:
         """False for nearly every request that has no route. All of them pay for this test. A path will do."""
-        return (endings := self._endings.get(method.upper())) and endings.search(url)
+        if "?" in url or "#" in url:
+            url = url.partition("?")[0].partition("#")[0]
+        url, method = url.rstrip("/"), method.upper()
+        if folders := self._folders.get(method):
+            return url[: url.rfind("/") + 1].endswith(folders) or url.endswith(self._endings[method])
+        return url.endswith(self._endings.get(method, ()))
 
     def find(self, method: str, path: str) -> Sequence[Routed]:
         """The path is as it is sent, without the query."""
@@ -41,7 +45,7 @@ class _Route:
         self._has_names = bool(before)
         self.mark = last or before[-1]
         """The last part that is no name."""
-        self.ending = re.escape(self.mark[1:]) + ("" if last else "[^/?#]+")
+        self.ends_in_name = not last
 
     def match(self, path: str) -> dict[str, str] | None:
         if not self._has_names:
@@ -54,3 +58,7 @@ class _Route:
         """A name may hold slashes, as an ARN does, unless it ends the path."""
         pattern = re.sub(r"\\\{(\w+)\\\}$", r"(?P<\1>[^/]+)", re.escape(self._template))
         return re.compile(".*" + re.sub(r"\\\{(\w+)\\\}", r"(?P<\1>.+)", pattern))
+
+
+def _marks(routes: Iterable[_Route], method: str, ends_in_name: bool) -> tuple[str, ...]:
+    return tuple({route.mark for route in routes if (route.method, route.ends_in_name) == (method, ends_in_name)})

@@ -7,6 +7,7 @@ SEAMS = {
     "botocore.endpoint": "botocore",
     "httpx": "httpx",
     "httpx2": "httpx",
+    "litellm.messages.dispatch": "litellm_native",
     "requests": "requests",
 }
 """For each module, the file of `clients` that patches it."""

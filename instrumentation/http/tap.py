@@ -97,6 +97,7 @@ class Tap:
         sending: Any = context.get(SENDING_KEY)
         # An SDK that is called from there, by a client's hook for one, makes a call of its own.
         if sending is not None and sending.covers(target.routed) and (sdk is None or sdk.sending_above is not sending):
+            sending.beneath = headers, target.query
             return None
         if (sent := _accepted(target, headers, content, sdk)) is None:
             return None

@@ -150,3 +150,41 @@ def test_retries_that_all_fail(spans, provider, sdk, asynchronous, stream):
         asyncio.run(sdk(provider, asynchronous, stream))
     assert calls(spans) == [("failed", len(provider.requests) - 1 or None, None)]
     assert spans.of_type("llm_call")[0].attributes[A.HTTP_STATUS] == 503
+
+
+@each_form
+def test_litellm_s_rust_core(spans, provider, configure, stream):
+    from litellm.anthropic_interface import messages
+
+    async def main():
+        place = {"model": "anthropic/claude-haiku-4-5", "api_base": provider.url, "api_key": "test"}
+        return await read(messages.acreate(**place, messages=HI, max_tokens=9, stream=stream), stream)
+
+    configure(snapshot_rate=1)
+    provider.queue(SCRIPTS[litellm][stream]("Hello"), BUSY)
+    assert "Hello" in str(asyncio.run(main()))
+    with pytest.raises(Exception, match="Busy"):
+        asyncio.run(main())
+    assert calls(spans) == [("success", None, 5), ("failed", None, None)]
+    good, bad = sorted(spans.of_type("llm_call"), key=started)
+    assert (good.name, good.attributes[A.PROVIDER], bad.attributes[A.HTTP_STATUS]) == (
+        "chat claude-haiku-4-5",
+        "anthropic",
+        503,
+    )
+    assert "Hello" in good.attributes[A.OUTPUT_MESSAGES] and good.attributes[A.COST] > 0
+
+
+def test_litellm_s_rust_core_on_bedrock(spans, provider):
+    from litellm.anthropic_interface import messages
+
+    provider.queue(replies.invoke(message("Hello")))
+    keys = {"aws_access_key_id": "test", "aws_secret_access_key": "test", "aws_region_name": "us-east-1"}
+    model = "us.anthropic.claude-haiku-4-5-20251001-v1:0"
+    asyncio.run(messages.acreate(9, HI, f"bedrock/{model}", api_base=provider.url, **keys))
+    (span,) = spans.of_type("llm_call")
+    assert (span.name, span.attributes[A.PROVIDER], span.attributes[A.OUTPUT_TOKENS]) == (
+        f"chat {model}",
+        "aws.bedrock",
+        5,
+    )

@@ -1,11 +1,17 @@
 """The stock HTTP instrumentors' spans nest under the model span, whichever was switched on first."""
 
-import pytest
+from importlib import import_module
 
+import pytest
+import requests
+
+from spanloom.core.request_keys import RequestKeys
+from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
 from support import replies
+from support.clients import HI
 from support.launch import launch
-from support.provider import chat, chat_stream
+from support.provider import chat, chat_stream, error
 from support.receiver import Receiver
 
 APP = """
@@ -65,3 +71,15 @@ def test_each_request_is_a_child_of_its_call(tmp_path, provider, when):
         else:
             assert [span.name for span in receiver.spans if span.parent_id == call.span_id] == ["POST"]
     assert all("traceparent" in request.headers for request in provider.requests[:8])
+
+
+@pytest.mark.parametrize(
+    "given", [{"params": {"key": "zebrafish"}}, {"auth": lambda it: it.headers.update(key="zebrafish") or it}]
+)
+def test_a_key_that_requests_adds_after_the_span_has_begun(spans, configure, provider, monkeypatch, given):
+    import_module("opentelemetry.instrumentation.requests")
+    configure(snapshot_rate=1)
+    monkeypatch.setattr(runtime, "request_keys", RequestKeys())
+    provider.queue(error(401, "Who is zebrafish?"))
+    requests.post(f"{provider.url}/chat/completions", json={"model": "m", "messages": HI}, headers={"a": None}, **given)
+    assert [span.status_message[:16] for span in spans.all()] == ["Who is [REDACTED"]

@@ -23,15 +23,17 @@ from botocore.config import Config
 from botocore.credentials import Credentials
 from langchain_openai import ChatOpenAI
 
+from spanloom.core.request_keys import RequestKeys
 from spanloom.instrumentation.http import received
 from spanloom.instrumentation.http.bodies import read_body
 from spanloom.instrumentation.http.clients.httpx import _form
+from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
 from support import replies
 from support.clients import HI, MODEL, http, openai_client
 from support.http_clients import CLIENTS
 from support.launch import launch
-from support.provider import Reply, chat, chat_stream, error, message
+from support.provider import Reply, chat, chat_stream, error, message, sse
 from support.receiver import Receiver
 
 ASK = {"model": MODEL, "messages": HI}
@@ -142,6 +144,17 @@ def test_requests_ways(spans, provider, url, way):
     provider.queue(chat_stream())
     assert "[DONE]" in str(REQUESTS[way](url))
     assert tokens(spans) == [5]
+
+
+@pytest.mark.parametrize(
+    "given", [{"params": {"key": "zebrafish"}}, {"auth": lambda it: it.headers.update(key="zebrafish") or it}]
+)
+def test_a_key_that_requests_adds_and_a_stream_quotes(spans, configure, provider, url, monkeypatch, given):
+    configure(snapshot_rate=1)
+    monkeypatch.setattr(runtime, "request_keys", RequestKeys())
+    provider.queue(sse([{"error": {"message": "No budget for zebrafish"}}]))
+    requests.post(url, json=STREAM, **given)
+    assert spans.all()[0].status_message.startswith("No budget for [REDACTED")
 
 
 def test_a_peek_and_then_the_rest(spans, provider, url):

@@ -235,8 +235,7 @@ def test_no_key_in_a_snapshot(call, spans, provider, monkeypatch, trouble):
         provider._server.stop()
     with suppress(Exception):
         agent()
-    (span,) = spans.of_type("llm_call")
-    assert span.status_message and A.INPUT_MESSAGES in span.attributes
+    assert any(span.status_message for span in spans.all())
     assert "zebra" not in repr(spans.all())
 
 

@@ -4,17 +4,20 @@ from collections.abc import Mapping
 from typing import Any
 
 from spanloom.core.frozen import dumps
+from spanloom.core.patching import when_imported
 from spanloom.instrumentation.formats.base import Headers
 from spanloom.instrumentation.http.attempts import Attempt
 from spanloom.instrumentation.http.clients.urllib3 import Urllib3Seam
 from spanloom.instrumentation.http.watching import watch
+
+_STOCK = "opentelemetry.instrumentation.requests"
 
 
 class RequestsSeam(Urllib3Seam):
     def install(self, module: Any) -> None:
         watch(module.Session, "send", self._begin_prepared)
         # The stock instrumentor wraps `send` after we do, so its span nests only under one that starts earlier.
-        watch(module.Session, "request", self._begin)
+        when_imported(_STOCK, lambda _: watch(module.Session, "request", self._begin), key=RequestsSeam)
 
     def _begin_prepared(self, args: Any, kwargs: Any) -> Attempt | None:
         request = args[1] if len(args) > 1 else kwargs.get("request")

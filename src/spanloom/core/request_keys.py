@@ -7,6 +7,7 @@ from typing import Any
 from spanloom.core.bounded import Recent
 
 _SECRET = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
+_REFUSED_HEADER = re.compile(r"(?<=header value)(:? b?)(['\"]).*\2")  # a client may refuse it before the tap sees it
 _SHORTEST = 8  # characters; local servers take words such as "ollama" for a key
 
 
@@ -29,4 +30,4 @@ class RequestKeys:
     def hide(self, message: str) -> str:
         for key, marker in list(self._known.items()):
             message = message.replace(key, marker)
-        return message
+        return _REFUSED_HEADER.sub(r"\1[REDACTED:auth_header]", message)
