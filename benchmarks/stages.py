@@ -24,7 +24,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from benchmarks.overhead.workloads import WORKLOADS, Scene, Steps
 from spanloom import settings, startup
 from spanloom.backends.encoding import encode_request
-from spanloom.core.recorder import Sweep, sweep
+from spanloom.core.recorder import Sweep
 from spanloom.processors import pipeline
 from spanloom.runtime import runtime
 
@@ -49,7 +49,7 @@ def one_round(traced: Steps, untraced: Steps, count: int, recorder: Any) -> Coun
     spent[PARTS[0]] -= turn(untraced, count)
     runtime.recorder = recorder
     spent[PARTS[0]] += turn(traced, count)
-    spent[PARTS[1]] += timed(partial(sweep, Sweep.FLUSH))[0]
+    spent[PARTS[1]] += timed(partial(runtime.sweep, Sweep.FLUSH))[0]
     spent[PARTS[4]], records = timed(lambda: [worker._to_record(span) for span in worker._queue])
     worker._queue.clear()
     worker._bytes = 0

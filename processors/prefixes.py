@@ -140,7 +140,8 @@ def _continued(before: _Earlier, sent: PromptView, first: int, probes: Probes, b
     if old.length > 2 and measure(sent, sent.messages[first], [0] * 5) != old.marks[0]:
         return None
     new = _extended(old, sent, first, probes)
-    grown = billed - before.billed if billed and before.billed else 0
+    is_credible = billed and before.billed > old.ends[old.length - 1] / 2  # a mock's or a gateway's count may not be
+    grown = billed - before.billed if is_credible else 0
     return None if grown and grown < (new.ends[-1] - new.ends[old.length - 1]) / 2 else new
 
 

@@ -15,11 +15,14 @@ _PART_OF_ROLE = {"system": SYSTEM, "developer": SYSTEM, "tool": RESULTS}
 _ATTACHED = ("blob", "uri", "file", "document", "search_result")
 _PROSE, _JSON = 4.5, 3.0  # bytes in a token
 _FRAME, _ATTACHMENT = 4, 800  # tokens around a message, and in an image or a file
-_EDGE = 64
+_EDGE = 32  # characters
 
 
 def tokens_in(text: str) -> int:
-    size = len(text) if text.isascii() else len(text.encode("utf-8", "replace"))
+    size: float = len(text)
+    if not text.isascii():
+        sample = text[:: len(text) // _EDGE + 1]
+        size *= len(sample.encode("utf-8", "replace")) / len(sample)
     return int(size / (_JSON if text[:1] in "{[" else _PROSE))
 
 
