@@ -29,6 +29,7 @@ COMMANDS = {
     "explain": "say why a metric moved between two periods",
     "compare": "compare one version with another",
     "feedback": "load outcomes and scores from CSV or JSON Lines",
+    "mcp": "give a coding agent these answers, read-only, over MCP",
     "evaluate": "score stored tasks",
     "review": "list and label the tasks that need a person",
     "dataset": "turn tasks into regression cases",
@@ -39,7 +40,17 @@ COMMANDS = {
     "erase": "erase a user's or session's data",
     "audit": "list exports, shares, content views and erasures",
 }
-_WORKBENCH_PACKAGES = ("jinja2", "jsonschema", "markdown_it", "numpy", "starlette", "threadpoolctl", "uvicorn")
+_WORKBENCH_PACKAGES = (
+    "jinja2",
+    "jsonschema",
+    "markdown_it",
+    "mcp",
+    "numpy",
+    "pydantic",
+    "starlette",
+    "threadpoolctl",
+    "uvicorn",
+)
 
 
 class _Parser(argparse.ArgumentParser):

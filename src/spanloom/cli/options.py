@@ -71,8 +71,13 @@ def may_have_store(args: argparse.Namespace) -> bool:
 
 def store(args: argparse.Namespace, create: bool = False, at: Address | None = None) -> AbstractContextManager[Store]:
     """Every tenant's rows: whoever can open the store can read all of it anyway."""
+    return open_store(at or address(args), actor=actor("cli"), create=create, progress=note)
+
+
+def actor(way: str) -> str:
+    """For the audit log."""
     account = os.environ.get("USER") or os.environ.get("USERNAME")
-    return open_store(at or address(args), actor=f"cli:{account}" if account else "cli", create=create, progress=note)
+    return f"{way}:{account}" if account else way
 
 
 def wanted(args: argparse.Namespace) -> Filter:

@@ -1,0 +1,1 @@
+"""The workbench's answers, for a coding agent, over MCP."""
