@@ -84,6 +84,7 @@ def test_groups_with_their_counts_parties_and_examples(store, cli):
     assert first["last_seen_ns"] - first["first_seen_ns"] == 100 * 10**9
     assert first["examples"][0]["trace_id"] == f"{twice[0].trace_id:032x}"
     assert len(cli("traces", "--error", first["fingerprint"], "--json").json) == 2
+    assert [each["count"] for each in cli("errors", "--error", first["fingerprint"], "--json").json] == [3]
     assert re.search(r"3 +2 +find_user +call +Error: user <\*> not found", cli("errors").out)
     assert len(cli("errors", "--limit", 1, "--json").json) == 1
     assert "No task matches" in cli("errors", "--workflow", "other").err

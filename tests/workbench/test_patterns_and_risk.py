@@ -2,6 +2,7 @@
 
 import random
 import re
+import subprocess
 import sys
 from html import unescape
 
@@ -115,9 +116,25 @@ def test_risk_ranks_the_unread_and_orders_the_queue(store, cli, client, sessions
     assert risks.of_task(store, store.locate(listed[0]["ref"]).id) == (None, [])
 
 
+def test_sessions_show_risk_its_reasons_and_the_figure(store, cli, client):
+    fill(store)
+    listed = cli("sessions", "--sort", "risk", "--json").json
+    assert [each["risk"] is None for each in listed] == [each["result"] is not None for each in listed]
+    assert {each["session"] for each in listed[:4]} == {"s81", "s84", "s87", "s90"}
+    assert listed[3]["risk"] > 0.5 > listed[4]["risk"] > 0
+    for shown in (cli("sessions", "--sort", "risk").out, unescape(client.get("/sessions?sort=risk").text)):
+        assert "calls <refund>" in shown and "cross-validated AUC is 0." in shown
+
+
+def test_the_server_starts_without_loading_the_libraries_of_risk_and_mcp():
+    code = "import sys, spanloom.cli.serve; sys.exit(bool({'sklearn', 'scipy', 'mcp'} & set(sys.modules)))"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_each_tenant_learns_alone_and_erasure_unlearns(store, db):
     fill(store, owner="acme")
     fill(store, judged=3, owner="globex")
+    store.in_background = True  # as a server's job is
     risk.refresh(store)
     with open_store(db, "globex") as other:
         assert queue.entries(other) == [] and "it needs 8 failures" in risk.notes(other)[0]

@@ -54,8 +54,7 @@ class ErrorGroup:
 def error_groups(store: Store, wanted: Filter, limit: int = -1, content: bool = False) -> list[ErrorGroup]:
     """The commonest first. With `content`, patterns are in words, and the audit log says that they were read."""
     found = stored.occurrences(store, wanted).items()
-    found_here = [(kind, seen) for kind, seen in found if wanted.error in (None, kind.fingerprint)] or found
-    ranked = sorted(found_here, key=lambda group: (-sum(each.calls for each in group[1]), *group[0][:3]))
+    ranked = sorted(found, key=lambda group: (-sum(each.calls for each in group[1]), *group[0][:3]))
     ranked = ranked[: None if limit < 0 else limit]
     traffic = replace(wanted, error=None)
     if not ranked or not (period := timeline.extent(store, traffic)):

@@ -1,9 +1,12 @@
 """Fits a logistic regression to judged conversations, and finds out whether it is better than chance."""
 
+import pickle
+import sys
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+import orjson
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import RepeatedStratifiedKFold, cross_val_score
@@ -44,3 +47,7 @@ def learn(sample: Sequence[Profile]) -> RiskModel:
     weights = regression.coef_[0] / spreads
     by_name = (dict(zip(names, each.tolist(), strict=True)) for each in (weights, means))
     return RiskModel(size, failures, auc, needed, float(regression.intercept_[0] - weights @ means), *by_name)
+
+
+if __name__ == "__main__":  # for a server; see risk.py
+    sys.stdout.buffer.write(orjson.dumps(learn(pickle.load(sys.stdin.buffer))))

@@ -77,7 +77,7 @@ def token_report(store: Store, wanted: Filter, limit: int = -1) -> TokenReport:
     breaks = [
         PrefixBreak(cause, title, sums["calls"], tasks[cause], sums["lost"], round(sums["at_stake"], 6) or None, advice)
         for cause, (title, advice) in BREAKS.items()
-        if (sums := by_cause.get(cause))
+        if (sums := by_cause.get(cause)) and wanted.prefix_break in (None, cause)
     ]
     breaks.sort(key=lambda each: -each.lost_tokens)
     return TokenReport(_use(None, whole), models[: None if limit < 0 else limit], breaks)

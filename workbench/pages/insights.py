@@ -20,24 +20,19 @@ def errors_page(call: WebRequest) -> Response:
         page = page_number(call)
         groups = error_groups(call.store, wanted, page * _PAGE + 1, content=True)[(page - 1) * _PAGE :]
         paging = {"page": page, "is_more": len(groups) > _PAGE}
-        return {"groups": groups[:_PAGE], "tasks": groups or call.store.find(wanted, limit=1), **paging}
+        return {"groups": groups[:_PAGE], **paging}
 
     return render_filtered(call, "errors.html", values)
 
 
 def tokens_page(call: WebRequest) -> Response:
-    def values(wanted: Filter) -> dict[str, Any]:
-        report = token_report(call.store, wanted, _PAGE)
-        return {"report": report, "tasks": report.models or call.store.find(wanted, limit=1)}
-
-    return render_filtered(call, "tokens.html", values)
+    return render_filtered(call, "tokens.html", lambda wanted: {"report": token_report(call.store, wanted, _PAGE)})
 
 
 def patterns_page(call: WebRequest) -> Response:
     def values(wanted: Filter) -> dict[str, Any]:
         if not (trait := call.query.get("trait")):
-            found = find_patterns(call.store, wanted)
-            return {"found": found, "tasks": found.judged or call.store.find(wanted, limit=1)}
+            return {"found": find_patterns(call.store, wanted)}
         page = page_number(call)
         cases = cases_of(call.store, wanted, trait, bool(call.query.get("others")), bool(call.query.get("failed")))
         paging = {"total": len(cases), "page": page, "pages": -(-len(cases) // _PAGE)}

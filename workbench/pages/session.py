@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from starlette.responses import RedirectResponse, Response
 
 from spanloom.workbench.access.routes import WebRequest
+from spanloom.workbench.analysis import risk
 from spanloom.workbench.evaluation.exchange import Line, exchange
 from spanloom.workbench.listings import about, listed_conversations
 from spanloom.workbench.pages.render import render, render_filtered, url
@@ -31,6 +32,7 @@ def session_list(call: WebRequest) -> Response:
         total = len(found) if page == 1 and len(found) < size else conversations.count(call.store, wanted)
         return {
             "rows": listed_conversations(call.store, found),
+            "risk_notes": risk.notes(call.store),
             "success": conversations.success(call.store, wanted),
             **{"total": total, "page": page, "pages": -(-total // size), "sort": sort},
         }

@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from spanloom.cli import options, risks
+from spanloom.core.terminal import printable
 from spanloom.workbench.analysis.metrics import show
 from spanloom.workbench.listings import SESSION_COLUMNS, Listed, listed_conversations
 from spanloom.workbench.store.queries import conversations
@@ -38,11 +39,12 @@ def run(args: argparse.Namespace) -> None:
         cells = [row.as_row() | ({"reasons": "; ".join(row.conversation.reasons)} if args.csv else {}) for row in rows]
         options.print_rows(args, cells, [*SESSION_COLUMNS, *["about"] * args.content])
     elif rows:
-        options.print_table(_HEADINGS, map(_line, rows), right=_HEADINGS[5:])
+        headings = (*_HEADINGS, "reasons") if any(each.reasons for each in found) else _HEADINGS
+        options.print_table(headings, (_line(row)[: len(headings)] for row in rows), right=_HEADINGS[5:], limit=120)
     else:
         options.note("No matching task has a session id." if has_tasks else "No task matches.")
     for note in notes if rows else ():
-        options.note(note)
+        (print if is_table else options.note)(printable(note))
     if total > len(found):
         options.note(f"These are the first {len(found)} of {counted(total, 'conversation')}; --limit 0 lists all.")
 
@@ -50,5 +52,6 @@ def run(args: argparse.Namespace) -> None:
 def _line(row: Listed) -> tuple[Any, ...]:
     it, figures = row.conversation, row.figures
     user = it.user and it.user + (f" +{figures.users - 1}" if figures.users > 1 else "")
+    reasons = "; ".join(it.reasons) or None
     known_by = (it.session, format_time(it.start_ns), it.result, user, row.about and row.about.text)
-    return (*known_by, show(it.risk, "score"), it.tasks, figures.failed, *options.spent(figures))
+    return (*known_by, show(it.risk, "score"), it.tasks, figures.failed, *options.spent(figures), reasons)

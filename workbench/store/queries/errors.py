@@ -48,7 +48,8 @@ def occurrences(store: Store, wanted: Filter) -> dict[ErrorKind, list[Occurrence
     for fingerprint, start_ns, task, calls, *place in rows:
         of_group = found.setdefault(leader_of[fingerprint], {})
         of_group[task] = Occurrence(start_ns, task, calls + (of_group[task].calls if task in of_group else 0), *place)
-    return {kinds[leader]: sorted(of_group.values(), reverse=True) for leader, of_group in found.items()}
+    asked = leader_of.get(wanted.error.lower()) if wanted.error else None  # its tasks may have other errors too
+    return {kinds[key]: sorted(seen.values(), reverse=True) for key, seen in found.items() if asked in (None, key)}
 
 
 def trace_ids(store: Store, tasks: Sequence[int]) -> dict[int, str]:
