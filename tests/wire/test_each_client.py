@@ -304,7 +304,10 @@ def test_an_unknown_server_is_a_model_s_once_it_has_answered_as_one(call, spans,
     assert spans.of_type("agent_step")[0].start_ns <= first.start_ns < answered[0] < first.end_ns
 
 
-@pytest.mark.parametrize("data", [b'{"model": "m", "messages": [', gzip.compress(b"{}"), b'{"a": "%b"}' % (b"a" * 999)])
+GZIPPED = gzip.compress(b"{}", mtime=0)
+
+
+@pytest.mark.parametrize("data", [b'{"model": "m", "messages": [', GZIPPED, b'{"a": "%b"}' % (b"a" * 999)])
 def test_a_request_that_cannot_be_read(call, spans, provider, monkeypatch, data):
     monkeypatch.setattr(bodies, "LARGEST", 500)
     call(chat(), data)
