@@ -12,7 +12,7 @@ from opentelemetry.context import Context, create_key, get_current
 from spanloom.core.guard import contained
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.formats.base import Headers, Json, WireFormat
-from spanloom.instrumentation.http.exchange import Exchange, Outcome, Sent, Unconfirmed
+from spanloom.instrumentation.http.exchange import AttemptEnd, Exchange, Sent, Unconfirmed
 from spanloom.instrumentation.http.reading import Reading
 from spanloom.instrumentation.http.received import Received
 from spanloom.instrumentation.http.routing import Routed
@@ -58,7 +58,7 @@ class Attempt:
     """The model span is current while the client sends, so that its own span, if it has one, nests under ours."""
 
     status = 0
-    outcome: Outcome | None = None
+    outcome: AttemptEnd | None = None
     """Once it is known, and while the SDK's call holds it back."""
     _response: Any = None  # which the SDK is about to read
     _reading: Callable[[], Reading | None] | None = None
@@ -146,7 +146,7 @@ class Attempt:
 
     def _arrived(self, reply: bytes | Json | Received | None, error: BaseException | None, end_ns: int) -> None:
         if not self._is_over:
-            outcome = Outcome(self.status, self._headers, reply, error, end_ns)
+            outcome = AttemptEnd(self.status, self._headers, reply, error, end_ns)
             if self._is_held:
                 self.outcome = outcome
             else:

@@ -33,7 +33,7 @@ _NO_USAGE = (
 )
 
 
-class Server(NamedTuple):
+class ModelServer(NamedTuple):
     provider: str
     host: str | None
     port: int | None
@@ -44,13 +44,13 @@ class Sent(NamedTuple):
 
     wire: WireFormat
     request: WireRequest
-    server: Server
+    server: ModelServer
     query: str | None
     size: int
     unread: bool = False
 
 
-class Outcome(NamedTuple):
+class AttemptEnd(NamedTuple):
     """How an attempt ended."""
 
     status: int  # 0 without a response
@@ -80,7 +80,7 @@ class Exchange:
         self.call.owner = self
 
     def interrupt(self, error: BaseException) -> None:
-        self._conclude(Outcome(0, {}, None, error, time_ns()))
+        self._conclude(AttemptEnd(0, {}, None, error, time_ns()))
 
     def follow(self, headers: Headers, received: Received) -> None:
         """Let the task look at a stream that is still open."""
@@ -93,7 +93,7 @@ class Exchange:
                 response = WireResponse(200, headers, body, received.size)
                 model.note(self.sent.wire.read_reply(self.call, self.sent.request, response), received.last_ns)
 
-    def finish(self, outcome: Outcome) -> None:
+    def finish(self, outcome: AttemptEnd) -> None:
         status, _, reply, error, _ = outcome
         wire, size = self.sent.wire, self.sent.size
         # Holding on to a large request costs more than reading it now, unless its content is wanted anyway.
@@ -113,7 +113,7 @@ class Exchange:
                 return
         runtime.postpone(partial(self._conclude, outcome), size)
 
-    def _conclude(self, outcome: Outcome) -> None:
+    def _conclude(self, outcome: AttemptEnd) -> None:
         call, said = self.call, None
         if call.ended:
             return
@@ -163,7 +163,7 @@ class Exchange:
             with contained:
                 self.sent.wire.keep_content(self.call, self.sent.request)
 
-    def _read_pieces(self, outcome: Outcome, received: Received) -> Outcome:
+    def _read_pieces(self, outcome: AttemptEnd, received: Received) -> AttemptEnd:
         """The outcome with a body, and with its error only if that is the call's."""
         call, op = self.call, self.call.op
         body, complete = received.outcome()
@@ -184,7 +184,7 @@ class Exchange:
             op.status, op.error_type = "failed", "incomplete_stream" if received.began else "invalid_response"
         return outcome._replace(reply=body)
 
-    def _read_reply(self, outcome: Outcome, received: Received | None) -> Any:
+    def _read_reply(self, outcome: AttemptEnd, received: Received | None) -> Any:
         """With an error, such as a reply that does not fit its schema, the tokens were still billed."""
         (wire, request, *_), op = self.sent, self.call.op
         if (response := response_of(outcome, wire.parse, received)) is None:
@@ -199,7 +199,7 @@ class Exchange:
             warn_once(_NO_USAGE, _NO_USAGE)
         return said
 
-    def _read_refusal(self, outcome: Outcome) -> None:
+    def _read_refusal(self, outcome: AttemptEnd) -> None:
         op, reply = self.call.op, outcome.reply
         data = reply.outcome()[0] if type(reply) is Received else reply
         body = loads(data) if type(data) is bytes else data
@@ -211,7 +211,7 @@ class Exchange:
             keep_message(op, str(fields.as_dict(error).get("message") or error))
 
 
-def response_of(outcome: Outcome, parse: Callable[[bytes], Any], received: Received | None) -> WireResponse | None:
+def response_of(outcome: AttemptEnd, parse: Callable[[bytes], Any], received: Received | None) -> WireResponse | None:
     body = outcome.reply
     if body is None:
         return None
@@ -228,14 +228,14 @@ class Unconfirmed:
         self.sent, self._context, self._confirm, self._is_common = sent, context, confirm, is_common
         sent.request.sent_ns = time_ns()
 
-    def finish(self, outcome: Outcome) -> None:
+    def finish(self, outcome: AttemptEnd) -> None:
         if runtime.recorder is not None and self._is_from_model(outcome):
             if outcome.status < 300:
                 self._confirm()
             with driver.Attached(self._context):
                 Exchange(self.sent, self._context).finish(outcome)
 
-    def _is_from_model(self, outcome: Outcome) -> bool:
+    def _is_from_model(self, outcome: AttemptEnd) -> bool:
         wire, received = self.sent.wire, outcome.reply if type(outcome.reply) is Received else None
         whole = outcome if received is None else outcome._replace(reply=received.outcome()[0])
         if (response := response_of(whole, wire.parse, received)) is None:

@@ -14,7 +14,7 @@ from spanloom.instrumentation.formats.base import Headers, WireFormat, WireReque
 from spanloom.instrumentation.formats.table import FORMATS
 from spanloom.instrumentation.http.attempts import SENDING_KEY, Attempt, SdkCall, Seam, current_sdk_call
 from spanloom.instrumentation.http.bodies import read_body
-from spanloom.instrumentation.http.exchange import Exchange, Sent, Server, Unconfirmed
+from spanloom.instrumentation.http.exchange import Exchange, ModelServer, Sent, Unconfirmed
 from spanloom.instrumentation.http.routing import Routed, Router
 from spanloom.runtime import runtime
 from spanloom.semconv.providers import provider_at
@@ -38,7 +38,7 @@ class Target:
     """That of the host, if the table has it."""
     is_model: bool
     """Whether the host or an earlier reply shows that it is no endpoint of the application's own."""
-    servers: dict[tuple[WireFormat, str | None], Server] = field(default_factory=dict)
+    servers: dict[tuple[WireFormat, str | None], ModelServer] = field(default_factory=dict)
 
     def confirm(self) -> None:
         self.is_model = True
@@ -52,14 +52,14 @@ class Target:
             "anthropic-version" in headers or "x-goog-api-key" in headers or sent.request.sent_by(sent.wire.provider)
         )
 
-    def server(self, wire: WireFormat, of_sdk: str | None) -> Server:
+    def server(self, wire: WireFormat, of_sdk: str | None) -> ModelServer:
         if wire.provider == "anthropic" and self.provider.startswith("azure."):
             provider = wire.provider  # Foundry sells Claude at Anthropic's prices
         elif self.provider or wire.provider != "openai":
             provider = self.provider or wire.provider
         else:
             provider = "azure.ai.openai" if "api-version=" in self.query else of_sdk or wire.provider
-        server = self.servers[wire, of_sdk] = Server(provider, self.host, self.port)
+        server = self.servers[wire, of_sdk] = ModelServer(provider, self.host, self.port)
         return server
 
 
