@@ -97,9 +97,11 @@ def test_a_question_that_a_guard_saw_first_is_still_the_agents():
 
 def test_an_agent_may_itself_answer_yes_and_a_user_may_speak_within_a_task():
     assert exchange(task_of((script("u:Open?"), script("a:Yes")))) == [("user", "Open?"), ("assistant", "Yes")]
-    talk = [*script("u:Cancel it", "a:Sure?", "u:yes", "a:A photo?"), says("user", IMAGE), *script("a:Done")]
-    lines = exchange(task_of(*[(talk[:at][-2:], [talk[at]]) for at in (1, 3, 5)], input="Cancel it"))
-    assert [line.text for line in lines] == ["Cancel it", "Sure?", "yes", "A photo?", "[image]", "Done"]
+    talk = [*script("u:Cancel it", "a:Sure?", "u:yes", "a:A photo?"), *[says("user", IMAGE)] * 2, *script("a:Yes")]
+    lines = exchange(task_of(*[(talk[:at][-3:], [talk[at]]) for at in (1, 3, 6)], input="Cancel it"))
+    assert [line.text for line in lines] == ["Cancel it", "Sure?", "yes", "A photo?", "[image]", "[image]", "Yes"]
+    chain = [(script("u:Rewrite: Open?"), script("a:opening hours")), (script("u:9 to 5. Open?"), script("a:Yes"))]
+    assert exchange(task_of(*chain, input="Open?")) == [("user", "Open?"), ("assistant", "Yes")]
 
 
 def test_numbers_are_shown_as_they_were_sent(client, store):

@@ -1,6 +1,5 @@
 """What a task was asked and what it answered, as a person would tell it: not the prompts of its inner steps."""
 
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 from spanloom.core.frozen import parsed
@@ -24,12 +23,16 @@ class Line(NamedTuple):
 def exchange(task: Task) -> list[Line]:
     """The question, whatever else the user said while the task ran, and the answer."""
     lines = [Line("user", text) for text in questions(task)]
-    own = set(reading.own_chats(task)[1:])
-    for before, message in pairwise(task.conversation() if own else ()):
-        if (before.role, message.role) == ("assistant", "user") and message.span in own and before.span != message.span:
-            continues = any(each.role == "assistant" for each in messages_of(message.span, A.INPUT_MESSAGES))
-            if continues and _shown(message) and not reading.is_checking(before.span):
-                lines += [Line("assistant", before.text), Line("user", _shown(message))]
+    own = set(reading.own_chats(task))
+    before = None  # the agent's last reply, or what the user has just said to it
+    for message in task.conversation() if len(own) > 1 else ():
+        if message.span not in own:
+            continue
+        if message.role == "assistant":
+            before = message if message in messages_of(message.span, A.OUTPUT_MESSAGES) else None
+        elif before and message.role == "user" and (text := _shown(message)) and _goes_on(message):
+            lines += [Line("assistant", before.text)] * (before.role == "assistant") + [Line("user", text)]
+            before = message
     return [line for line in (*lines, Line("assistant", answer(task) or "")) if line.text]
 
 
@@ -63,6 +66,11 @@ def answer(task: Task) -> str | None:
         )
     declared = root and root.type != "llm_call" and _said(root.objects(A.OUTPUT_MESSAGES), "assistant")
     return declared or reading.answer(task) or last
+
+
+def _goes_on(message: Message) -> bool:
+    """Whether its call continues a dialogue, as opposed to being the next step of a chain."""
+    return any(each.role == "assistant" for each in messages_of(message.span, A.INPUT_MESSAGES))
 
 
 def _shown(message: Message) -> str:

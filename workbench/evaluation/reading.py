@@ -14,6 +14,7 @@ _VERDICT = re.compile(
     r"|(?:in)?correct|(?:un)?grounded|allow(?:ed)?|block(?:ed)?|\d{1,2}(?:[./]\d+)?)\W*",
     re.I,
 )
+_ASKS_FOR_GRADE = re.compile(r"\b(?:grade[rd]?|grounded|hallucinat\w+|(?:un)?safe|judge|yes\W+(?:or\W+)?no)\b", re.I)
 _VERDICT_KEY = re.compile("score|grade|verdict|safe|flagged|relevant|grounded|allowed|tripwire", re.I)
 
 
@@ -43,21 +44,36 @@ def chats(task: Task) -> list[StoredSpan]:
 def own_chats(task: Task) -> list[StoredSpan]:
     """Those in which it works on the question, without guards and graders, unless it made no others."""
     calls = chats(task)
-    return [call for call in calls if not is_checking(call)] or calls
+    replies = {call: messages_of(call, A.OUTPUT_MESSAGES) for call in calls}
+    own = [call for call in calls if not _looks_like_a_check(call, replies[call])]
+    if not own:
+        return calls
+    # After the last of the others, a bare "Yes" may be the answer itself, unless it was asked for as a grade.
+    answer = "".join(message.text for message in replies[own[-1]]).strip()[:60]
+    for call in calls[calls.index(own[-1]) + 1 :]:
+        sent = [*call.objects(A.SYSTEM_INSTRUCTIONS), *(p for m in messages_of(call, A.INPUT_MESSAGES) for p in m.parts)]
+        prompt = "\n".join(str(part.get("content", "")) for part in sent)
+        if not (_is_in_checking_step(call) or _ASKS_FOR_GRADE.search(prompt) or (answer and answer in prompt)):
+            own.append(call)
+    return own
 
 
-def is_checking(call: StoredSpan) -> bool:
-    """Whether a model call is a guard or a grader: by the name of its step, or by a reply that is only a verdict."""
-    if call.parent and call.parent.parent and _CHECKING_STEP.search(call.parent.name):
-        return not any(
-            part.get("type") == "tool_call" for it in messages_of(call, A.OUTPUT_MESSAGES) for part in it.parts
-        )
-    reply = "".join(message.text for message in messages_of(call, A.OUTPUT_MESSAGES)).strip()
+def _is_in_checking_step(call: StoredSpan) -> bool:
+    """An inferred step is named after the tools that it calls, which says nothing of its model call."""
+    step = call.parent
+    return bool(step and step.parent and not step.attributes.get(A.INFERRED) and _CHECKING_STEP.search(step.name))
+
+
+def _looks_like_a_check(call: StoredSpan, replies: list[Message]) -> bool:
+    """By the name of its step, or by a reply that is only a verdict and goes on from no earlier one."""
+    if _is_in_checking_step(call):
+        return True
+    reply = "".join(message.text for message in replies).strip()
     if isinstance(value := parsed(reply), dict):
         is_verdict = len(value) <= 4 and any(map(_VERDICT_KEY.search, value))
     else:
         is_verdict = bool(_VERDICT.fullmatch(reply))
-    return is_verdict and not any(message.role == "tool" for message in messages_of(call, A.INPUT_MESSAGES)[-1:])
+    return is_verdict and not any(it.role in ("assistant", "tool") for it in messages_of(call, A.INPUT_MESSAGES))
 
 
 def first_prompt(task: Task) -> list[Message]:
