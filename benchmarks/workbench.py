@@ -197,10 +197,9 @@ def measure_pages(db: Path, spans: int) -> None:
             print(f"adding {missing:,} spans to {db}", file=sys.stderr)
             for batch in batches(missing, seed=time.time_ns()):
                 store.add(batch)
-            sessions = [each.session for each in conversations.find(store, Filter(), limit=-1)[::3]]
-            feedback_file.load(
-                store, "\n".join(["session_id,score", *(f"{it},{hash(it) % 2}" for it in sessions)]).encode()
-            )
+            sessions = conversations.find(store, Filter(), limit=-1)[::3]
+            rows = (f"{each.session},{each.tenant or ''},{at % 2}" for at, each in enumerate(sessions))
+            feedback_file.load(store, "\n".join(["session_id,tenant_id,score", *rows]).encode())
         (middle,) = store.find(limit=1, offset=store.count() // 2)
         print(f"{store.count():,} tasks, {db.stat().st_size / 2**20:,.0f} MB; median and slowest of 7 requests:")
     paths = ["/", "/tasks", "/tasks?sort=cost", "/tasks?status=failed", f"/tasks?user={middle.user}"]

@@ -51,7 +51,10 @@ def own_chats(task: Task) -> list[StoredSpan]:
     # After the last of the others, a bare "Yes" may be the answer itself, unless it was asked for as a grade.
     answer = "".join(message.text for message in replies[own[-1]]).strip()[:60]
     for call in calls[calls.index(own[-1]) + 1 :]:
-        sent = [*call.objects(A.SYSTEM_INSTRUCTIONS), *(p for m in messages_of(call, A.INPUT_MESSAGES) for p in m.parts)]
+        sent = [
+            *call.objects(A.SYSTEM_INSTRUCTIONS),
+            *(p for m in messages_of(call, A.INPUT_MESSAGES) for p in m.parts),
+        ]
         prompt = "\n".join(str(part.get("content", "")) for part in sent)
         if not (_is_in_checking_step(call) or _ASKS_FOR_GRADE.search(prompt) or (answer and answer in prompt)):
             own.append(call)

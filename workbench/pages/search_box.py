@@ -10,7 +10,7 @@ from spanloom.workbench.pages.render import render, url
 from spanloom.workbench.store.queries import conversations
 from spanloom.workbench.store.search import Filter
 
-_KINDS = ("user", "session", "trace", "workflow", "tenant", "tool", "model", "version", "text")
+_KINDS = ("user", "session", "trace", "workflow", "tenant", "text")
 _SHOWN = 10
 
 

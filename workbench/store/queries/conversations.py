@@ -11,7 +11,7 @@ import orjson
 from spanloom.core.errors import UserError
 from spanloom.workbench.store import conversation_rows
 from spanloom.workbench.store.connection import label
-from spanloom.workbench.store.core import NotFound, Store, most
+from spanloom.workbench.store.core import EVERYTHING, NotFound, Store, most
 from spanloom.workbench.store.matching import Condition
 from spanloom.workbench.store.measures import FAILED, MEMBER, RESULTS, SAID_OF
 from spanloom.workbench.store.model import Conversation, Summary
@@ -55,7 +55,9 @@ def where(store: Store, wanted: Filter) -> Condition:
     terms = [RESULTS[wanted.result].format("c.result")] if wanted.result else []
     of_tasks = store.where(wanted := replace(wanted, result=None))
     has_match = f"EXISTS (SELECT 1 FROM tasks WHERE {MEMBER} AND {of_tasks.sql})"
-    if wanted.is_only_a_period:  # the tasks are read only where a conversation began before the period
+    if wanted == EVERYTHING:
+        terms = terms or ["1 = 1"]
+    elif wanted.is_only_a_period:  # the tasks are read only where a conversation began before the period
         since, until = wanted.period
         terms.append(f"c.start_ns < {until} AND c.end_ns >= {since} AND (c.start_ns >= {since} OR {has_match})")
     else:
@@ -121,7 +123,7 @@ def locate(store: Store, session: str, tenant: str | None = None) -> Conversatio
 
 
 def of_task(store: Store, task: Summary) -> Conversation | None:
-    return next(iter(read(store, f"CROSS JOIN tasks ON {MEMBER} WHERE tasks.id = :task", task=task.id)), None)
+    return next(iter(read(store, f"JOIN tasks ON {MEMBER} WHERE tasks.id = :task", task=task.id)), None)
 
 
 def _key(conversation: Conversation) -> dict[str, str]:
