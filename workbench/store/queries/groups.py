@@ -17,6 +17,7 @@ from spanloom.workbench.store.measures import (
     measure,
     total,
 )
+from spanloom.workbench.store.queries.conversations import success, where
 from spanloom.workbench.store.results import Judged, Success
 from spanloom.workbench.store.search import Filter
 
@@ -70,6 +71,7 @@ class Groups:
 
     def __init__(self, store: Store, wanted: Filter, by: str | None) -> None:
         self._store, self._where, self._by = store, store.where(wanted), by
+        self._wanted = wanted
         self._key = _KEYS[by] if by else "CAST(NULL AS TEXT)"
         self._own = (self._where.of_own or {}).get(by or "", "")
 
@@ -85,6 +87,8 @@ class Groups:
         return found
 
     def success(self) -> dict[str | None, Success]:
+        if not self._by:
+            return {None: success(self._store, self._wanted)}
         counts = "SELECT name, count(*) FILTER (WHERE result = 'success'), count(*) FROM ({}) judged GROUP BY 1".format
         conversations = self._each("c.session, c.owner, c.tenant, c.result", _IN_CONVERSATIONS, "c.result IS NOT NULL")
         tasks = self._each("tasks.id, tasks.result", "tasks", "tasks.session IS NULL AND tasks.result IS NOT NULL")
@@ -95,6 +99,9 @@ class Groups:
         """Each score's name, count and sum; once for tasks, and once for whole conversations."""
         source = f"outcomes o CROSS JOIN conversations c ON {SAID_OF} CROSS JOIN tasks ON {MEMBER}"
         whole = self._each("o.session, o.owner, o.tenant, o.source, o.name AS title, o.score", source, "o.score >= 0")
+        if not self._by:  # which needs no task where there is no filter
+            whole = f"""SELECT {self._key} AS name, o.name AS title, o.score FROM outcomes o CROSS JOIN conversations c
+                ON {SAID_OF} WHERE o.score >= 0 AND {where(self._store, self._wanted).sql}"""
         scored = "tasks CROSS JOIN scores s ON s.task = tasks.id"
         return [
             *self._rows("s.name, count(*), sum(s.score)", "s.name", scored, "s.score IS NOT NULL"),
