@@ -87,7 +87,7 @@ def _pages(tasks: list[Summary]) -> dict[str, Callable[[], str]]:
     paths = ["/", "/?since=24h", "/?since=7d", "/tasks", "/tasks?page=20", "/tasks?sort=cost", "/tasks?sort=duration"]
     paths += ["/tasks?only=tool_failures", "/tasks?status=failed", "/tasks?workflow=returns&since=7d"]
     paths += ["/tasks?tool=cancel_pending_order", "/tasks?model=gpt-4o", "/tasks?version=v7"]
-    paths += ["/tasks?user=nobody", "/tasks?version=v99", "/find?q=nowhere"]
+    paths += ["/tasks?user=nobody", "/tasks?version=v99", "/find?q=nowhere", "/sessions"]
     texts = ["nowhere", "order", "thermostat exchange", "skateboard bamboo refund", "退款"]
     paths += [f"/tasks?text={quote(text)}" for text in texts]
     return {path: lambda path=path: path for path in paths} | {
