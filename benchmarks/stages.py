@@ -7,6 +7,7 @@ is sent. The caches are warmer than in `benchmarks.overhead`, so the sums are lo
 import gc
 import statistics
 import sys
+import threading
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -65,7 +66,7 @@ def main() -> None:
     settings.use(settings.Settings(exporters=()))
     startup.start()
     recorder: Any = runtime.recorder
-    recorder.worker._worker = object()  # so that no thread starts: this one does its work
+    recorder.worker._asleep = threading.Lock()  # so that no thread starts: this one does its work
     print(f"| µs | Content | {' | '.join(PARTS)} |\n|---|---|{'--:|' * len(PARTS)}")
     for key in sys.argv[1:] or ("chat", "chat-60k", "openai-stream", "langgraph", "tool-loop"):
         workload = WORKLOADS[key]
