@@ -52,6 +52,8 @@ class Agent:
         self.history: list[dict[str, Any]] = []
         self.steps = 0
         self.cited: str | None = None
+        self.prompt_tokens = self.repeated = int(setup.prompt_size * TENANTS[setup.tenant].prompt_tokens)
+        self.result_tokens = 0
         # A few conversations bring a very long history with them.
         self.tokens = setup.prompt_size * TENANTS[setup.tenant].prompt_tokens + 150 * min(rng.paretovariate(1.8), 200)
         self.ids = {
@@ -147,7 +149,7 @@ class Agent:
             raise _Failure(error)
         sent, made = int(self.tokens), max(1, int(tokens * setup.reply_size * rng.lognormvariate(0, 0.5)))
         wait = setup.model_delay * (0.3 * rng.lognormvariate(0, 0.5) + sent / 40_000 + 0.05 * rng.paretovariate(1.7))
-        self.add(
+        call = self.add(
             parent,
             "llm_call",
             name,
@@ -160,6 +162,9 @@ class Agent:
             output_messages=[reply],
             **asked | fields,
         )
+        parts = self.prompt_tokens, 0, sent - self.prompt_tokens - self.result_tokens, self.result_tokens, 0
+        call.attributes |= {A.REQUEST_PARTS: parts, A.REQUEST_REPEATED: self.repeated}
+        self.repeated = sent
         self.history.append(reply)
         self.tokens += made
 
@@ -246,6 +251,7 @@ class Agent:
         self.evidence += [] if error else [returned]
         self.history.append(_message("tool", type="tool_call_response", id=call_id, response=result))
         self.tokens += 20 if error else size / 4
+        self.result_tokens += 20 if error else int(size / 4)
         return error
 
     def retrieve(self, tool: SpanRecord, query: str, fingerprint: str, seconds: float) -> list[dict[str, Any]]:
