@@ -137,7 +137,10 @@ class WireFormat:
         return loads(data)
 
     def is_reply(self, response: WireResponse) -> bool:
-        return not self.reply_keys or any(response.body.get(key) is not None for key in self.reply_keys)
+        for key in self.reply_keys:
+            if response.body.get(key) is not None:
+                return True
+        return not self.reply_keys
 
     def error_code(self, response: WireResponse) -> str | None:
         """For a status of 300 or more. A body that is a list is given as its first item."""

@@ -40,15 +40,20 @@ _CONFIG: fields.Table = {
 
 def _role(message: Any) -> str:
     role = message.get("role") if type(message) is dict else None
-    if role == "user" and any("toolResult" in block for block in dicts(message.get("content"))):
-        return "tool"
+    for block in dicts(message.get("content")) if role == "user" else ():
+        if "toolResult" in block:
+            return "tool"
     return role if role in ("user", "assistant") else "system"
 
 
 def _blocks(content: Any) -> list[Part]:
     """A block is an object with one key, which names its kind."""
-    parts = [_part(kind, value) for block in dicts(content) for kind, value in block.items() if value is not None]
-    return [part for part in parts if part]
+    return [
+        part
+        for block in dicts(content)
+        for kind, value in block.items()
+        if value is not None and (part := _part(kind, value))
+    ]
 
 
 def _part(kind: str, value: Any) -> Part:

@@ -65,7 +65,9 @@ def as_dict(value: Any) -> dict[str, Any]:
 
 
 def dicts(value: Any) -> list[dict[str, Any]]:
-    return [item for item in value if type(item) is dict] if isinstance(value, list | tuple) else []
+    if type(value) is list and len(value) == 1 and type(value[0]) is dict:  # as most are; it saves a frame
+        return value[:]
+    return [item for item in value if type(item) is dict] if isinstance(value, (list, tuple)) else []
 
 
 def as_list(value: Any) -> list[Any]:
@@ -79,7 +81,9 @@ def strings(value: Any) -> list[str]:
 
 def nested(value: Any, *keys: str) -> Any:
     for key in keys:
-        value = value.get(key) if type(value) is dict else None
+        if type(value) is not dict:
+            return None
+        value = value.get(key)
     return value
 
 

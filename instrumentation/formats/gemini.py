@@ -52,8 +52,9 @@ def _role(content: Any) -> str:
         return "system"
     if content.get("role") in ("model", "assistant"):
         return "assistant"
-    for part in listed(content.get("parts")):
-        if part.get("functionResponse") or part.get("function_response"):
+    parts = content.get("parts")
+    for part in parts if type(parts) is list else (parts,):
+        if type(part) is dict and (part.get("functionResponse") or part.get("function_response")):
             return "tool"
     return "system" if content.get("role") == "system" else "user"
 

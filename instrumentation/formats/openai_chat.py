@@ -204,7 +204,8 @@ class OpenAIChat(OpenAIFormat, ConversationFormat):
         return Prompt(as_list(body.get("messages")), DIALECT, tools, None, forced)
 
     def output_format(self, body: Json) -> tuple[Any, Any]:
-        wanted = as_dict(body.get("response_format"))
+        if type(wanted := body.get("response_format")) is not dict:
+            return None, None
         return wanted.get("type"), nested(wanted, "json_schema", "schema")
 
     def read_options(self, op: Operation, request: WireRequest) -> None:
@@ -224,8 +225,9 @@ class OpenAIChat(OpenAIFormat, ConversationFormat):
         if op.provider == "openai" and op.server_address != "api.openai.com":
             op.provider = _server_behind(body, first)
         # Kimi streams its counts inside the choice, and Groq under a key of its own.
-        read_usage(op, body.get("usage") or first.get("usage") or nested(body, "x_groq", "usage"))
-        if error := body.get("error") or first.get("error") or nested(body, "x_groq", "error"):
+        groq = as_dict(body.get("x_groq"))
+        read_usage(op, body.get("usage") or first.get("usage") or groq.get("usage"))
+        if error := body.get("error") or first.get("error") or groq.get("error"):
             fields.failed_in_body(call, error)
         if not choices:
             return None

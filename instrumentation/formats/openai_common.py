@@ -41,7 +41,7 @@ class OpenAIFormat(WireFormat):
         body = request.body
         ids = driver.correlation_ids(body["metadata"]) if "metadata" in body else None
         user = body.get("user") or body.get("safety_identifier")
-        return {A.USER_ID: str(user), **(ids or {})} if isinstance(user, str | int) else ids
+        return {A.USER_ID: str(user), **(ids or {})} if user is not None and isinstance(user, str | int) else ids
 
 
 def names_model(request: WireRequest) -> bool:

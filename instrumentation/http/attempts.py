@@ -114,7 +114,10 @@ class Attempt:
         self._is_held, outcome = False, self.outcome
         if (response := self._response) is not None:
             self._response = None
-            self._look_at(response, error, None)
+            if (content := self._seam.content(response)) is None:
+                self._look_at(response, error, None)
+            else:  # the SDK has read it whole, so it is no stream
+                self._arrived(content, error, time_ns())
         elif outcome is not None:
             self.outcome = None
             self._arrived(outcome.reply, error or outcome.error, outcome.end_ns)

@@ -9,6 +9,7 @@ from spanloom.instrumentation.http.watching import Begin, watch
 
 # Where a schema can stand. The SDKs do not copy one, so the application can still change it.
 _SCHEMA_KEYS = frozenset(("response_format", "text", "output_config", "output_format"))
+_GROWING = frozenset(("messages", "input", "prompt", "system", "tools", "stop", "stop_sequences"))
 
 
 def install(module: Any) -> None:
@@ -49,7 +50,10 @@ def stainless_call(provider: str, args: Any, kwargs: Any) -> SdkCall:
         is_final = not (given.get("extra_json") or given.get("files") or args[0].__dict__.get("_middleware"))
         if is_final and _SCHEMA_KEYS.isdisjoint(body):
             # `client.post` sends the application's own body, to whose messages it will soon add.
-            call.body = {key: value[:] if type(value) is list else value for key, value in body.items()}
+            call.body = body = body.copy()
+            for key in _GROWING & body.keys():
+                if type(body[key]) is list:
+                    body[key] = body[key][:]
             call.path = given["url"].partition("?")[0]
     return call
 
