@@ -45,7 +45,7 @@ def measure(make: Callable[[str], Case], seed: str, count: int) -> None:
         elif not case.entangled:
             verdicts = {row.metric: row.verdict for row in found.deltas}
             note("a real effect, and given its verdict", verdicts.get(case.metric) == case.verdict)
-        if not case.entangled:
+        if case.start_ns and not case.entangled:
             note(f"{'a real effect' if case.metric else 'harmless'}, and named as a cause by `explain`", blamed)
     for question in sorted(tried, reverse=True):
         print(f"{question}: {share(hits[question], tried[question])}")

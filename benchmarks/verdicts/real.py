@@ -39,5 +39,6 @@ def case(seed: str, runs: list[list[SpanRecord]]) -> Case:
                     attributes[A.INPUT_TOKENS] = round(attributes[A.INPUT_TOKENS] * factor)
                 yield replace(span, start_ns=span.start_ns + shift, end_ns=span.end_ns + shift, attributes=attributes)
 
-    harmless = Case((rollout, f"tokens x{factor}"), ("v1", "v2"), EPOCH + DAY, spans)
+    start = EPOCH + DAY if rollout == "cut-over" else None
+    harmless = Case((rollout, f"tokens x{factor}"), ("v1", "v2"), start, spans)
     return harmless if factor == 1 else replace(harmless, metric="tokens", verdict="worse" if factor > 1 else "better")

@@ -12,7 +12,7 @@ from spanloom.workbench.analysis.explain import Explanation
 class Case:
     traits: tuple[str, ...]  # what kind of release it is, for the report
     versions: tuple[str, str]
-    start_ns: int
+    start_ns: int | None  # None if both versions ran from the start, which leaves `explain` nothing to find
     spans: Callable[[], Iterable[SpanRecord]]
     metric: str | None = None  # the one that it changes; None if it is harmless
     verdict: str = "worse"

@@ -5,10 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from hashlib import sha256
 
 import orjson
 
 from spanloom.core.errors import UserError
+from spanloom.core.guard import contained
 from spanloom.workbench.analysis.anomalies import JOINED_WITHIN, Anomaly, anomalies
 from spanloom.workbench.analysis.dimensions import VERSIONED
 from spanloom.workbench.analysis.errors import ErrorGroup, error_groups
@@ -16,6 +18,7 @@ from spanloom.workbench.analysis.explain import explain
 from spanloom.workbench.analysis.timeline import DAY, HOUR
 from spanloom.workbench.analysis.versions import choose
 from spanloom.workbench.foreground import foreground
+from spanloom.workbench.store.connection import StoreError
 from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.model import DEFAULT_TENANT
 from spanloom.workbench.store.queries import notices
@@ -43,7 +46,8 @@ class Lookout:
     def __call__(self, store: Store) -> None:
         """Queue a notice for whatever is new. What is over a day old is not, so an import raises no flood."""
         now, change = time.time_ns(), store.last_change()
-        recent = Filter(since=(now - DAY) // HOUR * HOUR)
+        # A task from a sender whose clock is far ahead would mark all the time until then as told.
+        recent = Filter(since=(now - DAY) // HOUR * HOUR, until=now + HOUR)
         # Each hour every tenant is looked at, for the groups that were held back.
         for tenant in notices.tenants_changed(store, self._cursor if now // HOUR == self._hour else 0):
             foreground.give_way()
@@ -77,7 +81,7 @@ def _tell_errors(store: Store, recent: Filter, now: int) -> None:
     for subject in groups.keys() - notices.noted(store, groups).keys():
         group = groups[subject]
         key = [group.kind, group.name, group.error_type, group.code, group.party, now // HOUR]
-        alike[f"errors {orjson.dumps(key).decode()}"][subject] = group
+        alike[f"errors {sha256(orjson.dumps(key)).hexdigest()[:32]}"][subject] = group
     for subject in sorted(alike.keys() - notices.noted(store, alike).keys()):
         notice = _of_errors(store, list(alike[subject].values()))
         with store.transaction():
@@ -95,17 +99,26 @@ def _queue(store: Store, subject: str, now: int, notice: Notice) -> None:
 
 
 def _of_anomaly(store: Store, anomaly: Anomaly) -> Notice:
-    period, why = Filter(since=anomaly.since, until=anomaly.until), ["No version, model, tool or tenant stands out."]
-    try:
-        for cause in explain(store, period, anomaly.explained_by).causes[:1]:
-            doubt = "" if cause.certain else "; it may be chance"
-            why = [f"Likely cause: {cause.message}{doubt}.", *(each.message for each in cause.evidence[:2])]
-    except UserError as error:
-        why = [f"It cannot be explained: {error}."]
+    period, why = Filter(since=anomaly.since, until=anomaly.until), []
+    with contained:  # the alarm matters more than its cause
+        why = _why(store, period, anomaly.explained_by)
     end = "on" if anomaly.ongoing else f"to {format_time(anomaly.until)}"
     extent = f"From {format_time(anomaly.since)} {end}, in {counted(anomaly.tasks, 'task')}."
     lines = [f"Anomaly in {anomaly.message}", extent, *why]
     return Notice(lines, "/explain", {"metric": anomaly.explained_by} | period.query)
+
+
+def _why(store: Store, period: Filter, metric: str) -> list[str]:
+    try:
+        causes = explain(store, period, metric).causes
+    except StoreError:
+        return []
+    except UserError as error:
+        return [f"It cannot be explained: {error}."]
+    if not causes:
+        return ["No version, model, tool or tenant stands out."]
+    doubt = "" if causes[0].certain else "; it may be chance"
+    return [f"Likely cause: {causes[0].message}{doubt}.", *(each.message for each in causes[0].evidence[:2])]
 
 
 def _of_errors(store: Store, groups: list[ErrorGroup]) -> Notice:

@@ -77,7 +77,7 @@ def timeline(store: Store, wanted: Filter) -> Timeline:
     until = min(now, wanted.period[1])
     starts = range(cells[-1].end_ns, until, step) if until - end <= _LONGEST_GAP * span else ()
     goes_on = until < now and bool(store.find(replace(wanted, since=until, until=None), limit=1))
-    has_stopped = (until if goes_on else now) - end > _pause(history + cells)
+    has_stopped = not goes_on and now - end > _pause(history + cells)
     gap = [Cell(start, start + step) for start in starts]
     return Timeline(step, history, cells, gap, end - 1 if has_stopped else None, goes_on)
 

@@ -74,7 +74,8 @@ def serve(address: Address, host: str, port: int, generated: bool = False, webho
             raise UserError(f"cannot listen on {host} port {port} ({error}); choose another with --port") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-    jobs = [RISK_JOB] if generated else [*JOBS, *(Webhook(webhook, public or url).jobs if webhook else ())]
+    public = public or (url.replace(host, socket.gethostname(), 1) if host == "0.0.0.0" else url)
+    jobs = [RISK_JOB] if generated else [*JOBS, *(Webhook(webhook, public).jobs if webhook else ())]
     app = build_app(address, jobs, locked, generated)
     options.note(f"Spanloom workbench at {url}, storing in {store.name}" + ("; a token is needed" if locked else ""))
     if locked and not has_tokens:
@@ -84,7 +85,7 @@ def serve(address: Address, host: str, port: int, generated: bool = False, webho
     else:
         options.note(f"Send traces with OTEL_EXPORTER_OTLP_ENDPOINT={url}")
     if webhook:
-        options.note(f"New anomalies and errors go to {split_url(webhook).hostname}, with links to {public or url}")
+        options.note(f"New anomalies and errors go to {split_url(webhook).hostname}, with links to {public}")
     config = uvicorn.Config(
         app, log_level="warning", lifespan="on", ws="none", server_header=False, timeout_graceful_shutdown=5
     )

@@ -16,7 +16,10 @@ class Pending(NamedTuple):
 def tenants_changed(store: Store, after: int) -> list[Store]:
     """A view of each tenant whose tasks have changed since that cursor."""
     found = store.select("SELECT DISTINCT owner FROM tasks WHERE change > :after", after=after)
-    return [Store(store.connection, owner, store.actor) for (owner,) in sorted(found)]
+    views = [Store(store.connection, owner, store.actor) for (owner,) in sorted(found)]
+    for view in views:
+        view.in_background = store.in_background
+    return views
 
 
 def noted(store: Store, subjects: Collection[str]) -> dict[str, int]:
