@@ -48,7 +48,9 @@ def verdicts(found):
 
 
 def links(page, path):
-    return [(html.unescape(url), text) for url, text in re.findall(rf'<a[^>]* href="({path}\?[^"]*)">(.*?)</a>', page)]
+    return [
+        (html.unescape(url), text) for url, text in re.findall(rf'<a[^>]* href="({path}\?[^"]*)"[^>]*>(.*?)</a>', page)
+    ]
 
 
 @pytest.mark.parametrize(
