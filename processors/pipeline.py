@@ -49,7 +49,7 @@ def intake_stages() -> list[Stage]:
         DescribeError(),
         settle_usage,
         name_failure_mode,
-        MeasureRequest(),
+        MeasureRequest(from_content=True),
         ToolRisk(),
         Render(),
         Redact(),

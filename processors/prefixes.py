@@ -7,6 +7,7 @@ found by the two messages that it ended with; failing that, by its session or tr
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from spanloom import settings
 from spanloom.core.bounded import Budgeted
 from spanloom.core.frozen import parsed, thaw
 from spanloom.core.prompts import PromptView, probe_of
@@ -38,7 +39,10 @@ class _Earlier(NamedTuple):
 
 
 class MeasureRequest:
-    def __init__(self) -> None:
+    """With `from_content`, it also measures a call that no adapter has handed over."""
+
+    def __init__(self, from_content: bool = False) -> None:
+        self._from_content = from_content
         self._earlier: Budgeted[Hashable, _Earlier] = Budgeted(_MAX_BYTES)
         self._retrieved: Budgeted[int, Probes] = Budgeted(_MAX_BYTES // 8)  # by another library, for each trace
 
@@ -46,7 +50,11 @@ class MeasureRequest:
         sent, attributes = record.request, record.attributes
         if sent is not None:
             record.request = None
-        elif not record.content or A.REQUEST_PARTS in attributes:
+        elif (
+            not record.content
+            or A.REQUEST_PARTS in attributes
+            or not (self._from_content or settings.current().measure_requests)
+        ):
             return
         elif A.DOCUMENT_TEXTS in record.content and not record.native:
             self._note_documents(record)

@@ -35,6 +35,7 @@ class Settings:
     scan_without_capture: bool = False
     tool_result_spans: bool = True
     infer_tasks: bool = True
+    measure_requests: bool = False
     task_timeout: float = 600.0
     stream_usage: bool = False
     propagate_ids: bool = False
@@ -159,6 +160,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "scan_without_capture": _switch,
     "tool_result_spans": _switch,
     "infer_tasks": _switch,
+    "measure_requests": _switch,
     "task_timeout": _between(float, 0.1, 86400, "a number of seconds"),
     "stream_usage": _switch,
     "propagate_ids": _switch,

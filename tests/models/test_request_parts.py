@@ -20,6 +20,11 @@ def said(role, tokens):
     return {"role": role, "content": (uuid4().hex + " zebra" * tokens)[: int(tokens * 4.5)]}
 
 
+@pytest.fixture(autouse=True)
+def measuring(configure):
+    configure(measure_requests=True)
+
+
 @pytest.fixture
 def ask(spans, provider):
     """Sends a request, billed at 4.5 bytes a token, and gives its span's attributes."""
