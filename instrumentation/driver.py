@@ -7,7 +7,7 @@ from time import time_ns
 from typing import Any
 
 from opentelemetry.context import Context, get_current
-from opentelemetry.instrumentation.utils import is_instrumentation_enabled
+from opentelemetry.instrumentation.utils import is_instrumentation_enabled, suppress_instrumentation
 
 from spanloom.core.recorder import Ids, ids_in
 from spanloom.instrumentation.tasks.context import (
@@ -26,9 +26,13 @@ from spanloom.semconv.operation import Operation
 __all__ = ["CALL_KEY", "Attached", "Call", "call_in", "correlation_ids", "restore", "with_baggage", "with_found"]
 
 
+with Attached(Context()), suppress_instrumentation():
+    _SUPPRESSING = frozenset(get_current())  # its keys are private
+
+
 def is_active() -> bool:
     """Whether to trace what the running code does: Spanloom is on, and the application has not suppressed it here."""
-    return runtime.recorder is not None and (not get_current() or is_instrumentation_enabled())
+    return runtime.recorder is not None and (_SUPPRESSING.isdisjoint(get_current()) or is_instrumentation_enabled())
 
 
 def current_call() -> Call | None:

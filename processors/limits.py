@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import orjson
+
 from spanloom import settings
 from spanloom.core.frozen import Encoded, dumps, parsed, utf8
 from spanloom.core.guard import lost
@@ -19,10 +21,12 @@ class Limit:
     def __call__(self, record: SpanRecord) -> None:
         limit = settings.current().max_content_bytes
         attributes = record.attributes
+        cuts = 0 if record.native and _all_fit(attributes, limit) else _fit(attributes, limit)
         if record.content:
-            attributes.update({name: each.text for name, each in record.content.items() if type(each) is Redacted})
+            texts = {name: each.text for name, each in record.content.items() if type(each) is Redacted}
+            cuts += _fit(texts, limit)
+            attributes.update(texts)
             record.content = {}
-        cuts = _fit(attributes, limit)
         if A.EXCEPTION_MESSAGE in attributes and record.attributes.get(A.SPAN_TYPE):
             _restore_message(record, attributes.pop(A.EXCEPTION_MESSAGE))
         if record.events:
@@ -58,6 +62,14 @@ def _restore_message(record: SpanRecord, message: str) -> None:
         record.attributes[A.EXCEPTION_MESSAGE] = message
 
 
+def _all_fit(metadata: dict[str, Any], limit: int) -> bool:
+    """One call into C, where looking at each value of a usual span takes ten times as long."""
+    try:
+        return len(orjson.dumps(metadata)) <= limit
+    except TypeError:
+        return False
+
+
 def _fit(attributes: dict[str, Any], limit: int) -> int:
     cuts = 0
     safe = limit // 4  # characters that fit whatever they are
@@ -71,8 +83,6 @@ def _fit(attributes: dict[str, Any], limit: int) -> int:
             if len(value) > limit:
                 attributes[name] = f"[{len(value)} bytes]"
                 cuts += 1
-        elif kind is tuple and len(value) == 1 and type(value[0]) is str and len(value[0]) < safe:
-            continue  # a finish reason, on every model span
         elif kind in (tuple, list, dict) and len(whole := dumps(value)) > limit:
             attributes[name] = parsed(cut(whole.decode(), limit))
             cuts += 1

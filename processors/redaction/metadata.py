@@ -75,8 +75,11 @@ class Metadata:
             elif kind in _NUMBERS:
                 if key in STRUCTURAL or pair in clean:
                     continue
-            elif kind is tuple and len(value) == 1 and type(value[0]) is str and pair in clean:
-                continue
+            elif kind is tuple:
+                if len(value) == 1 and type(value[0]) is str and pair in clean:
+                    continue
+                if key in STRUCTURAL and _NUMBERS.issuperset(map(type, value)):
+                    continue
             name = self.label(key if isinstance(key, str) else str(key))
             redacted = self._value(name, value, depth, content or key in A.CONTENT)
             if name != key:

@@ -96,7 +96,7 @@ def test_a_span_that_cannot_be_encoded_is_counted_and_spares_the_rest(span):
 
 def test_the_cache_is_bounded(span):
     encode_request([span(attributes={"id": number, f"key{number}": 0.5}) for number in range(20_000)])
-    assert max(len(encoding._pairs), len(encoding._float_prefixes)) <= encoding._CACHE_ENTRIES
+    assert max(len(encoding._pairs), len(encoding._prefixes)) <= encoding._CACHE_ENTRIES
 
 
 def test_batches_are_bounded_in_bytes_and_spans(span):

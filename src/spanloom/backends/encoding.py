@@ -21,7 +21,9 @@ _LOCAL_LINK, _REMOTE_LINK = b"\x35\x00\x01\x00\x00", b"\x35\x00\x03\x00\x00"
 
 # Only exact `str` and `int` values are keys here, so True, 1 and 1.0 cannot be taken for each other.
 _pairs: dict[tuple[str, Any], bytes] = {}
-_float_prefixes: dict[str, bytes] = {}
+_prefixes: dict[object, bytes] = {}  # all that stands before a float, or before items of some length
+_items: dict[int, bytes] = {}
+_ONLY_INT = {int}
 
 
 def _varint(number: int) -> bytes:
@@ -33,7 +35,7 @@ def _varint(number: int) -> bytes:
 
 
 def _field(tag: bytes, data: bytes) -> bytes:
-    return b"".join((tag, _varint(len(data)), data))
+    return b"".join((tag, _BYTES[size] if (size := len(data)) < 0x80 else _varint(size), data))
 
 
 def _text(tag: bytes, text: str) -> bytes:
@@ -58,11 +60,15 @@ def _value(value: Any, depth: int) -> bytes:
         return b""
     if depth < _MAX_DEPTH:
         if isinstance(value, tuple | list | Sequence):
-            return _field(b"\x2a", b"".join([_field(b"\x0a", _value(item, depth + 1)) for item in value]))
+            return _field(b"\x2a", b"".join([_item(item, depth + 1) for item in value]))
         if isinstance(value, Mapping):
             return _field(b"\x32", b"".join([b"\x0a" + _pair(key, item, depth + 1) for key, item in value.items()]))
     lost("attribute", "not encodable")
     return _value(f"<{type(value).__name__}>", depth)
+
+
+def _item(value: Any, depth: int = 1) -> bytes:
+    return _field(b"\x0a", _value(value, depth))
 
 
 def _pair(key: Any, value: Any, depth: int = 0) -> bytes:
@@ -70,6 +76,13 @@ def _pair(key: Any, value: Any, depth: int = 0) -> bytes:
     name, data = _text(b"\x0a", str(key)), _value(value, depth)
     size = _varint(len(data))
     return b"".join((_varint(len(name) + 1 + len(size) + len(data)), name, b"\x12", size, data))
+
+
+def _text_pair(key: str, text: str) -> bytes:
+    """For an id, which is new on every span: only its length has been seen before."""
+    data = utf8(text)
+    size = key, -len(data) - 1
+    return (_prefixes.get(size) or _remember(_prefixes, size, _pair(key, text)[: -len(data) or None])) + data
 
 
 def _remember(cache: dict[Any, bytes], key: object, data: bytes) -> bytes:
@@ -86,10 +99,12 @@ def _attributes(tag: bytes, attributes: Mapping[str, Any]) -> bytes:
     for item in attributes.items():
         key, value = item
         kind = type(value)
-        if (kind is str and len(value) <= _CACHED_LENGTH) or kind is int:
+        if kind is str and len(value) <= _CACHED_LENGTH:
+            parts.append(cached(item) or _remember(_pairs, item, _text_pair(key, value)))
+        elif kind is int:
             parts.append(cached(item) or _remember(_pairs, item, _pair(key, value)))
         elif kind is float:
-            prefix = _float_prefixes.get(key) or _remember(_float_prefixes, key, _pair(key, 0.0)[:-8])
+            prefix = _prefixes.get(key) or _remember(_prefixes, key, _pair(key, 0.0)[:-8])
             parts.append(prefix + _double(value))
         elif kind is bool:
             item = (key, (bool, value))
@@ -97,6 +112,10 @@ def _attributes(tag: bytes, attributes: Mapping[str, Any]) -> bytes:
         elif (kind is tuple or kind is list) and len(value) == 1 and type(value[0]) is str:
             item = (key, (list, value[0]))
             parts.append(cached(item) or _remember(_pairs, item, _pair(key, value)))
+        elif kind is tuple and set(map(type, value)) == _ONLY_INT:  # a request's parts, on every model span
+            items = b"".join([_items.get(each) or _remember(_items, each, _item(each)) for each in value])
+            size = key, len(items)
+            parts.append((_prefixes.get(size) or _remember(_prefixes, size, _pair(key, value)[: -len(items)])) + items)
         else:
             parts.append(_pair(key, value))
     return tag.join(parts)
