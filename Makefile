@@ -29,14 +29,14 @@ test-install: $(VENV)/.test
 	$(BIN)/pytest -q tests/install
 
 # The oldest supported release of each traced library.
-test-oldest:
-	$(PYTHON) -m venv --clear $(OLDEST)
-	$(OLDEST)/bin/pip install -q -e . -r tests/oldest.txt
+test-oldest: $(VENV)/.test
+	$(BIN)/uv venv -q --clear --seed --python $(BIN)/python $(OLDEST)
+	$(BIN)/uv pip install -q --python $(OLDEST) -e . -r tests/oldest.txt
 	$(OLDEST)/bin/$(PYTEST) \
 		tests/models tests/loops tests/api tests/gate tests/redaction tests/policy tests/langchain tests/langgraph \
 		tests/backends/test_otlp.py tests/frameworks/test_vector_stores.py tests/workbench \
 		--ignore tests/workbench/test_replay.py --ignore tests/workbench/test_analysis_questions.py
-	$(OLDEST)/bin/pip install -q --no-warn-conflicts -r tests/oldest-agents.txt
+	$(BIN)/uv pip install -q --python $(OLDEST) -r tests/oldest-agents.txt
 	$(OLDEST)/bin/pytest -q tests/frameworks/test_openai_agents.py tests/frameworks/test_mcp.py::test_version_1
 
 # One release of OpenTelemetry, with the newest of everything else: make test-opentelemetry OTEL='1.45.*'
