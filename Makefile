@@ -35,7 +35,8 @@ test-oldest: $(VENV)/.test
 	$(OLDEST)/bin/$(PYTEST) \
 		tests/models tests/loops tests/api tests/gate tests/redaction tests/policy tests/langchain tests/langgraph \
 		tests/backends/test_otlp.py tests/frameworks/test_vector_stores.py tests/workbench \
-		--ignore tests/workbench/test_replay.py --ignore tests/workbench/test_analysis_questions.py
+		--ignore tests/workbench/test_replay.py --ignore tests/workbench/test_analysis_questions.py \
+		--ignore tests/workbench/test_mcp_server.py
 	$(BIN)/uv pip install -q --python $(OLDEST) -r tests/oldest-agents.txt
 	$(OLDEST)/bin/pytest -q tests/frameworks/test_openai_agents.py tests/frameworks/test_mcp.py::test_version_1
 

@@ -34,6 +34,8 @@ from spanloom.workbench.store.results import LOW_SCORE
 from spanloom.workbench.store.summarize import summarize
 
 Evaluate = Callable[[Task, Expected], list[Result]]
+# Not the policy's loop: uvloop swallows what a signal handler raises, and so the timeout.
+_PlainLoop = getattr(asyncio, "ProactorEventLoop", asyncio.SelectorEventLoop)
 _CAPTURE_ALL: dict[str, Any] = {
     "snapshot_rate": 1.0,
     "content_mode": "SPAN_ONLY",
@@ -66,7 +68,7 @@ def runner(rules: Rules, evaluate: Evaluate, timeout: float) -> Iterator["Runner
     if policy.current().forbids_content:
         raise UserError("the policy file cannot be used, so content cannot be redacted; see `spanloom doctor`")
     # One event loop for all runs: an agent's client keeps connections that belong to it.
-    loop = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+    loop = asyncio.Runner(loop_factory=_PlainLoop)
     with capture_spans(**_CAPTURE_ALL) as spans, closing(loop):
         gate = Gate.install(cast(TracerProvider, trace.get_tracer_provider()))  # the one that they pass
         yield Runner(rules, evaluate, timeout, gate, spans, loop)
