@@ -14,6 +14,7 @@ from spanloom.core.prompts import PromptView
 from spanloom.core.recorder import Ids
 from spanloom.instrumentation import driver, tools
 from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.functions import measuring
 from spanloom.instrumentation.messages import Prompt, Reply, tool_definition
 from spanloom.instrumentation.tasks.history import last_turn, results_for
 from spanloom.instrumentation.tasks.joining import join, join_late
@@ -184,7 +185,11 @@ def _note_reply(task: Task, call: Call, reply: Reply, definitions: dict[str, Any
     for (call_id, name, arguments), label in zip(reply.calls, call.op.requested_tools or (), strict=True):
         version = tools.definition_version(definition) if (definition := definitions.get(name)) else None
         parallel = len(reply.calls) > 1
-        task.ask(ToolRequest(call_id, label, arguments, version, call.parent, end_ns, parallel, _size(arguments)))
+        request = ToolRequest(call_id, label, arguments, version, call.parent, end_ns, parallel, _size(arguments))
+        if label != labels.UNKNOWN_TOOL and settings.current().measure_tools:
+            with contained:
+                measuring.expect(request)
+        task.ask(request)
 
 
 def _size(value: Any) -> int:

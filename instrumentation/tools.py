@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from opentelemetry.context import Context
+from opentelemetry.context import Context, get_current
 
 from spanloom.core.frozen import dumps, parsed
 from spanloom.core.keys import version_hash
 from spanloom.core.recorder import Ids
+from spanloom.core.same_call import same_tool
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.tasks import tool_calls
@@ -31,4 +32,9 @@ def start_tool(
     """Start an `execute_tool` span. `fields` are further `Operation` fields, such as `tool_call_id`."""
     arguments = parsed(arguments)
     op = tool_calls.tool_operation(name, arguments, **fields)
+    outer = driver.call_in(get_current() if context is None else context)
+    if outer is not None and outer.owner is tool_calls.MEASURED and same_tool(outer.op.tool_name or "", name):
+        vars(outer.op).update({field: value for field, value in fields.items() if value is not None})
+        outer.owner = None
+        return outer
     return tool_started(driver.start(op, context, ids=ids, start_ns=start_ns, arguments=arguments), arguments)

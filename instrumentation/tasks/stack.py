@@ -1,6 +1,7 @@
 """What the running code has in hand, read from its frames. That tells whose work it is doing; its thread does not."""
 
 import dis
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -15,6 +16,7 @@ from spanloom.instrumentation.tasks.history import call_mark, text_key
 _MESSENGERS = frozenset(
     ("spanloom", "opentelemetry", "logging", "structlog", "loguru", "contextlib", "concurrent", "asyncio")
 )
+_STANDARD_LIBRARY = (os.path.join(os.path.dirname(os.__file__), ""), "<frozen ")
 _HOLDERS = ("id", "choices", "message", "messages", "content", "text", "output", "tool_calls")
 _ARGUMENTS = ("arguments", "input", "args")
 _MAX_VALUES = 1024  # that are looked at in a frame
@@ -31,9 +33,18 @@ def frames() -> Iterator[FrameType]:
     """From the code that called Spanloom or a logger, outwards."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _MESSENGERS:
+        if not is_messenger(frame):
             yield frame
         frame = frame.f_back
+
+
+def is_messenger(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in _MESSENGERS
+
+
+def is_installed(file: str) -> bool:
+    """Whether a file is the standard library's or an installed package's."""
+    return file.startswith(_STANDARD_LIBRARY) or "site-packages" in file or "dist-packages" in file
 
 
 def worker() -> Worker:
@@ -83,7 +94,7 @@ def held(objects: list[Any]) -> set[int]:
         if found == wanted:
             break
         for value in list(variables(frame).values())[-_MAX_VALUES:]:
-            found |= wanted.intersection(map(id, (value, *islice(_fields(value).values(), _MAX_ITEMS))))
+            found |= wanted.intersection(map(id, (value, *islice(fields_of(value).values(), _MAX_ITEMS))))
     return found
 
 
@@ -99,15 +110,15 @@ def marks_in(frame: FrameType) -> set[int]:
             continue
         elif kind is list or kind is tuple:
             values += value[-_MAX_ITEMS:]
-        elif fields := _fields(value):
-            call = _fields(fields.get("function")) or fields
+        elif fields := fields_of(value):
+            call = fields_of(fields.get("function")) or fields
             if "name" in call and (name := next((name for name in _ARGUMENTS if name in call), None)):
                 marks.add(call_mark(fields.get("call_id") or fields.get("id"), parsed(call[name])))
             values += [fields[name] for name in _HOLDERS if name in fields]
     return marks
 
 
-def _fields(value: Any) -> dict[str, Any]:
+def fields_of(value: Any) -> dict[str, Any]:
     if type(value) is dict:
         return value
     return vars(value) if hasattr(type(value), "model_fields") or hasattr(type(value), "__fields__") else {}

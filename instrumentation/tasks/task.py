@@ -15,6 +15,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanContext
 
 from spanloom import settings
+from spanloom.core.detours import Detour
 from spanloom.core.frozen import Frozen
 from spanloom.core.guard import contained, lost
 from spanloom.core.labels import UNKNOWN_TOOL
@@ -135,6 +136,8 @@ class ToolRequest:
     parallel: bool = False
     size: int = 0  # about how many bytes its arguments take
     call: Call | None = None  # its inferred span, if something had to nest under it early
+    detours: Sequence[Detour] = ()  # of the functions that may serve it
+    has_run: bool = False  # and failed: it waits only for another try
 
 
 class Evidence(Protocol):
@@ -191,14 +194,19 @@ class Task:
 
     def take(self, request: ToolRequest) -> bool:
         """True for exactly one caller."""
-        return self._requests.pop(request, False)
+        if (taken := self._requests.pop(request, False)) and request.detours:
+            with runtime.tasks.lock:
+                for detour in request.detours:
+                    detour.leave()
+            request.detours = ()
+        return taken
 
     def settle(self, results: Sequence[Mapping[str, Any]]) -> list[tuple[ToolRequest, Mapping[str, Any]]]:
         """These results are going back to the model. It returns those that no real span has covered."""
         answered = []
         for result in results:
             request = next((each for each in self.requests if _answers(result, each)), None)
-            if request and self.take(request) and not (runtime.foreign_tools and _traced_by_others(request)):
+            if request and self.take(request) and not _is_covered(request):
                 answered.append((request, result))
         return answered
 
@@ -264,9 +272,12 @@ def _answers(result: Mapping[str, Any], request: ToolRequest) -> bool:
     return result.get("name") in (None, request.name) or request.name == UNKNOWN_TOOL
 
 
-def _traced_by_others(request: ToolRequest) -> bool:
+def _is_covered(request: ToolRequest) -> bool:
+    """Whether a run has had a span already, of ours or another instrumentation's."""
     if request.call is not None or request.parent is None:
         return False
+    if request.has_run or not runtime.foreign_tools:
+        return request.has_run
     wanted = request.parent.span.get_span_context().trace_id, request.name
     return any(span[:2] == wanted and span[2] >= request.asked_ns for span in tuple(runtime.foreign_tools))
 

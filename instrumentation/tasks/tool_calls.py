@@ -14,6 +14,8 @@ from spanloom.instrumentation.tasks.task import Call, Task, ToolRequest
 from spanloom.runtime import runtime
 from spanloom.semconv.operation import Operation
 
+MEASURED = object()
+"""The owner of a plain function's span, until a library that runs the same tool inside it takes the span over."""
 _ERROR_TEXT = re.compile(r"\s*(?:Error(?!s\b)|ERROR\b|error:)")
 
 
@@ -26,14 +28,17 @@ def tool_operation(name: str, arguments: Any, **fields: Any) -> Operation:
     return op
 
 
-def tool_started(call: Call, arguments: Any) -> Call:
-    """Tie a tool's new span to what its task knows: the model's request, earlier failures and approvals."""
+def tool_started(call: Call, arguments: Any, requested: bool = True) -> Call:
+    """Tie a tool's new span to what its task knows: the model's request, earlier failures and approvals.
+
+    `requested` is False where the caller has dealt with the request.
+    """
     op, name = call.op, call.op.tool_name or ""
     op.tool_arguments = call.keep(arguments)
     if task := call.task:
-        if not op.inferred:
+        if requested:
             task.look_at_stream()
-        if not op.inferred and (request := find_request(task.requests, op)) and task.take(request):
+        if requested and (request := find_request(task.requests, op)) and task.take(request):
             op.tool_call_id = op.tool_call_id or request.id or None
             op.tool_version = op.tool_version or request.version
         op.retries = task.failures.get(name)
@@ -101,7 +106,7 @@ def inferred_call(request: ToolRequest) -> Call:
         op = tool_operation(request.name, arguments, inferred=True)
         op.tool_call_id, op.tool_version = request.id or None, request.version
         op.shared_window = request.parallel or None
-        request.call = tool_started(request.parent.child(op, request.asked_ns), arguments)
+        request.call = tool_started(request.parent.child(op, request.asked_ns), arguments, requested=False)
     return request.call
 
 

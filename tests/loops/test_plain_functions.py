@@ -1,0 +1,352 @@
+"""A function with no decorator gets a real span when it answers a model's request."""
+
+import asyncio
+import contextlib
+import dataclasses
+import functools
+import inspect
+import json
+import pickle
+import re
+import subprocess
+import sys
+import traceback
+import types
+from concurrent.futures import ThreadPoolExecutor
+
+import cloudpickle
+import pytest
+from langchain_core.tools import tool
+from opentelemetry import trace
+from pydantic import BaseModel
+
+import spanloom
+from spanloom.runtime import runtime
+from spanloom.semconv import attributes as A
+from support.clients import MODEL, function_tools, openai_client
+from support.provider import ToolCall, chat, chat_stream
+
+tracer = trace.get_tracer("app")
+
+
+def query(city):
+    with tracer.start_as_current_span("SELECT", attributes={"db.system.name": "sqlite", "city": city}):
+        return f"Sunny in {city}"
+
+
+def forecast(city, unit="C"):
+    """Says what the weather is."""
+    if city == "Atlantis":
+        raise LookupError("no such city")
+    return query(city)
+
+
+def look_up(city):
+    return query(city)
+
+
+@pytest.fixture
+def loop(provider, spans):
+    """Runs a hand-written loop, in which `run(name, arguments)` carries out each call."""
+    client = openai_client(provider)
+
+    def run_loop(run, *calls):
+        calls = calls or [ToolCall("weather", {"city": "Oslo"})]
+        provider.queue(chat(tool_calls=calls), chat("Done"))
+        history, offered = [{"role": "user", "content": "Weather?"}], function_tools(*{call.name for call in calls})
+        while True:
+            message = client.chat.completions.create(model=MODEL, messages=history, tools=offered).choices[0].message
+            if not message.tool_calls:
+                return spans.of_type("tool_call")
+            history.append(message)
+            for call in message.tool_calls:
+                with contextlib.suppress(LookupError):
+                    run(call.function.name, json.loads(call.function.arguments))
+                history.append({"role": "tool", "tool_call_id": call.id, "content": "It went well"})
+
+    return run_loop
+
+
+def is_measured(span, spans):
+    children = [each.name for each in spans.all() if each.parent_id == span.span_id]
+    return A.INFERRED not in span.attributes and "SELECT" in children
+
+
+TABLE = {"weather": look_up}
+
+
+class Toolbox:
+    def weather(self, city):
+        return query(city)
+
+    def tool_news(self, city):
+        return query(city)
+
+
+class Inherited(Toolbox):
+    __slots__ = ()
+
+
+@dataclasses.dataclass(slots=True)
+class Record:
+    name: str
+    func: object
+
+
+class WeatherTool:
+    name = "weather"
+
+    def run(self, city):
+        return query(city)
+
+
+class Arguments(BaseModel):
+    city: str
+
+
+def retrying(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+def by_table(name, arguments):
+    return TABLE[name](**arguments)
+
+
+def closure():
+    source = query
+
+    def weather(city, /):
+        return source(city)
+
+    return lambda name, arguments: weather(arguments["city"])
+
+
+def holding(table, call=lambda entry, arguments: entry(**arguments)):
+    return lambda name, arguments: call(table[name], arguments)
+
+
+def listed(*tools, call):
+    return lambda name, arguments: call(next(each for each in tools if each.name == name), arguments)
+
+
+def module_of_tools():
+    module = types.ModuleType("tools")
+    module.__file__, module.weather = "tools.py", look_up
+    return lambda name, arguments: getattr(module, name)(**arguments)
+
+
+def on(toolbox):
+    return lambda name, arguments: getattr(toolbox, name)(**arguments)
+
+
+WAYS = {
+    "a global table": lambda: by_table,
+    "a closure": closure,
+    "a method": lambda: on(Toolbox()),
+    "an inherited method": lambda: on(Inherited()),
+    "a module": module_of_tools,
+    "a bound method in a table": lambda: holding({"weather": Toolbox().tool_news}),
+    "a partial": lambda: holding({"weather": functools.partial(forecast, unit="F")}),
+    "a decorated function": lambda: holding({"weather": retrying(look_up)}),
+    "a cached function": lambda: holding({"weather": functools.cache(look_up)}),
+    "a lambda of the arguments": lambda: holding({"weather": lambda it: query(it["city"])}, lambda f, it: f(it)),
+    "of their JSON": lambda: holding({"weather": lambda text: query(text)}, lambda f, it: f(json.dumps(it))),
+    "of their model": lambda: holding({"weather": lambda it: query(it.city)}, lambda f, it: f(Arguments(**it))),
+    "an entry with a schema": lambda: holding({"weather": {"schema": {}, "fn": look_up}}, lambda e, it: e["fn"](**it)),
+    "a pair": lambda: holding({"weather": (look_up, {})}, lambda entry, it: entry[0](**it)),
+    "a list of records": lambda: listed(
+        Record("news", query), Record("weather", look_up), call=lambda e, it: e.func(**it)
+    ),
+    "a list of objects": lambda: listed(WeatherTool(), call=lambda entry, it: entry.run(**it)),
+}
+
+
+@pytest.fixture(autouse=True)
+def each_test_is_another_application():
+    runtime.tool_routes.clear()
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_the_function_is_found(loop, spans, way):
+    for _ in range(2):  # by a search, and then by the way that it took
+        spans.clear()
+        [span] = loop(WAYS[way]())
+        assert is_measured(span, spans) and span.attributes[A.TOOL_CALL_ID]
+        assert len({each.trace_id for each in spans.all()}) == 1
+
+
+def test_a_global_is_found_through_the_function_that_dispatches(loop, spans):
+    [span] = loop(lambda name, it: look_up(**it) if name == "look_up" else None, ToolCall("look_up", {"city": "Oslo"}))
+    assert is_measured(span, spans)
+
+
+def test_an_exception_that_the_loop_catches_fails_the_tool(loop):
+    [span] = loop(holding({"weather": forecast}), ToolCall("weather", {"city": "Atlantis"}))
+    assert (span.attributes[A.STATUS], span.attributes[A.ERROR_TYPE]) == ("failed", "LookupError")
+
+
+def test_each_try_has_its_span(loop):
+    outcomes = [TimeoutError(), None]
+
+    def weather(city):
+        if error := outcomes.pop(0):
+            raise error
+
+    def run(name, arguments):
+        with contextlib.suppress(TimeoutError):
+            weather(**arguments)
+        weather(**arguments)
+
+    assert [span.attributes[A.STATUS] for span in loop(run)] == ["failed", "success"]
+
+
+def test_only_the_run_that_answers_counts(loop, spans):
+    def run(name, arguments):
+        TABLE[name]("Bergen")
+        TABLE[name](**arguments)
+        TABLE[name](**arguments)
+
+    [span] = loop(run)
+    under = [(each.attributes["city"], each.parent_id == span.span_id) for each in spans.named("SELECT")]
+    assert under == [("Bergen", False), ("Oslo", True), ("Oslo", False)]
+
+
+def test_a_namesake_does_not_count(loop):
+    search = re.search
+    [span] = loop(lambda name, arguments: search("a", "b"), ToolCall("search", {"query": "Oslo"}))
+    assert span.attributes[A.INFERRED]
+
+
+def test_the_setting_turns_it_off(loop, configure):
+    configure(measure_tools=False)
+    code, seen = look_up.__code__, []
+    [span] = loop(lambda name, arguments: seen.append(look_up.__code__) or by_table(name, arguments))
+    assert span.attributes[A.INFERRED] and seen == [code]
+
+
+@pytest.mark.parametrize("kind", [tool, spanloom.tool], ids=["LangChain's", "ours"])
+def test_a_traced_tool_behind_a_plain_function_counts_once(loop, spans, kind):
+    @kind
+    def weather(city: str):
+        """Says what the weather is."""
+        return query(city)
+
+    call = weather.invoke if kind is tool else lambda it: weather(**it)
+    [span] = loop(holding({"weather": lambda it: call(it)}, lambda entry, it: entry(it)))
+    assert is_measured(span, spans) and len(spans.of_type("tool_result")) == 1
+
+
+def test_inside_an_agent_of_the_applications(loop, spans):
+    spanloom.agent(lambda: loop(by_table))()
+    assert is_measured(spans.of_type("tool_call")[0], spans)
+
+
+CITIES = [ToolCall("weather", {"city": city}) for city in ("Oslo", "Rome", "Lima")]
+
+
+def cities_by_call(spans):
+    calls = {span.span_id: span.attributes[A.TOOL_CALL_ID] for span in spans.of_type("tool_call")}
+    return {calls[span.parent_id]: span.attributes["city"] for span in spans.named("SELECT")}
+
+
+@pytest.mark.parametrize("way", ["gather", "a lambda's coroutine", "to_thread", "a pool"])
+def test_parallel_calls(provider, spans, way):
+    async def weather(city):
+        await asyncio.sleep(0)
+        return query(city)
+
+    async def main(pool):
+        table = {"weather": {"gather": weather, "a lambda's coroutine": lambda city: weather(city)}.get(way, look_up)}
+        history, client = [{"role": "user", "content": "Weather?"}], openai_client(provider, asynchronous=True)
+        ask = functools.partial(client.chat.completions.create, model=MODEL, tools=function_tools("weather"))
+        message = (await ask(messages=history)).choices[0].message
+        jobs = [functools.partial(table["weather"], **json.loads(it.function.arguments)) for it in message.tool_calls]
+        start = {"to_thread": asyncio.to_thread, "a pool": lambda job: asyncio.wrap_future(pool.submit(job))}
+        await asyncio.gather(*map(start.get(way, lambda job: job()), reversed(jobs)))
+        results = [{"role": "tool", "tool_call_id": call.id, "content": "ok"} for call in message.tool_calls]
+        await ask(messages=[*history, message, *results])
+        return {call.id: json.loads(call.function.arguments)["city"] for call in message.tool_calls}
+
+    provider.queue(chat(tool_calls=CITIES), chat("Done"))
+    with ThreadPoolExecutor(3) as pool:
+        asked = asyncio.run(main(pool))
+    assert cities_by_call(spans) == asked and len(spans.of_type("tool_call")) == 3
+
+
+def test_a_streamed_request(provider, spans):
+    provider.queue(chat_stream(tool_calls=CITIES[:1]))
+    options = {"messages": [{"role": "user", "content": "Weather?"}], "tools": function_tools("weather")}
+    list(openai_client(provider).chat.completions.create(model=MODEL, stream=True, **options))
+    by_table("weather", {"city": "Oslo"})
+    assert is_measured(spans.of_type("tool_call")[0], spans)
+
+
+def looks(function):
+    try:
+        function("Atlantis")
+    except LookupError as error:
+        frames = [(frame.name, frame.lineno, frame.line) for frame in traceback.extract_tb(error.__traceback__)]
+    described = inspect.signature(function), inspect.getsource(function), inspect.getfile(function), function.__doc__
+    return frames, described, inspect.iscoroutinefunction(function), pickle.dumps(function)
+
+
+def test_the_function_looks_the_same_and_gets_its_code_back(loop):
+    code, before, during = forecast.__code__, looks(forecast), []
+    table = {"weather": forecast}
+    [span] = loop(lambda name, _: during.append(looks(table[name])), ToolCall("weather", {"city": "Atlantis"}))
+    assert span.attributes[A.ERROR_TYPE] == "LookupError"
+    assert during == [before] and forecast.__code__ is code
+
+
+def test_a_tracer_sees_the_same_lines(loop):
+    def lines_of(function):
+        lines = []
+
+        def note(frame, event, _):
+            if event == "line" and frame.f_code.co_name == "forecast":
+                lines.append(frame.f_lineno)
+            return note
+
+        earlier = sys.gettrace()
+        sys.settrace(note)
+        try:
+            function("Oslo")
+        finally:
+            sys.settrace(earlier)
+        return [line for line in lines if line != function.__code__.co_firstlineno]
+
+    before, during, table = lines_of(forecast), [], {"weather": forecast}
+    [span] = loop(lambda name, _: during.append(lines_of(table[name])))
+    assert during == [before] and len(before) == 2 and A.INFERRED not in span.attributes
+
+
+def test_it_can_be_sent_to_a_process_without_spanloom(loop):
+    greeting, sent = "Sunny in ", []
+
+    def weather(city, *more, end="!", **options):
+        return greeting + city + end if not more else weather(city)
+
+    loop(lambda name, arguments: sent.extend((weather.__code__.co_consts[-1], cloudpickle.dumps(weather))))
+    source = "import pickle, sys; sys.modules['spanloom'] = None; print(pickle.load(sys.stdin.buffer)('Oslo', 1))"
+    done = subprocess.run([sys.executable, "-c", source], input=sent[1], capture_output=True)
+    assert type(sent[0]).__name__ == "Detour" and done.stdout == b"Sunny in Oslo!\n", done.stderr
+
+
+def test_the_search_runs_none_of_the_applications_code(loop):
+    touched = []
+
+    class Lazy:
+        def __getattribute__(self, name):
+            touched.append(name)
+            raise AttributeError(name)
+
+    class Computed:
+        name = __dict__ = weather = property(touched.append)
+
+    things = {"weather": Lazy(), "others": [Lazy(), Computed()]}
+    [span] = loop(lambda name, arguments: len(things))
+    assert span.attributes[A.INFERRED] and not touched
