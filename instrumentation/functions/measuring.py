@@ -71,8 +71,8 @@ class _Run(Watch):
 
     def finish(self, result: Any, error: BaseException | None) -> None:
         tool_calls.end_tool(self._call, result, error)
-        if self._call.op.status == "failed" and self._task.open:  # the loop may try again
-            again = replace(self._request, has_run=True, detours=())
+        if isinstance(error, Exception) and self._task.open:  # the loop may try again
+            again = replace(self._request, raised=type(error).__qualname__, detours=())
             _watch(again, self._functions)
             self._task.ask(again)
 
@@ -84,13 +84,18 @@ def _tool_around(call: Call | None) -> Call | None:
 
 
 def _given(detour: Detour, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[Any, Any]:
-    """A run's arguments by name, or else by position. A record or JSON text of arguments counts for its fields."""
-    given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-    for place, name in enumerate(detour.code.co_varnames[: detour.code.co_argcount]):
-        given[name] = given.pop(place)
-    for name, value in list(given.items()):
-        if name != "self":
-            given = {**stack.fields_of(parsed(value) if type(value) is str and value[:1] == "{" else value), **given}
+    """The arguments that the caller chose, by name or position. A lone record or JSON text counts as its fields."""
+    function, names = detour.function, detour.code.co_varnames[: detour.code.co_argcount]
+    defaults = {
+        **dict(zip(names[::-1], (function.__defaults__ or ())[::-1], strict=False)),
+        **(function.__kwdefaults__ or {}),
+    }
+    given: dict[Any, Any] = {**dict(zip(names, args, strict=False)), **dict(enumerate(args[len(names) :])), **kwargs}
+    given.pop("self", None)
+    given = {name: value for name, value in given.items() if name not in defaults or defaults[name] is not value}
+    if len(given) == 1:
+        [value] = given.values()
+        return stack.fields_of(parsed(value)) or given
     return given
 
 
@@ -106,8 +111,9 @@ def _best(requests: list[ToolRequest], detour: Detour, given: dict[Any, Any]) ->
 
 
 def _agrees(request: ToolRequest, given: dict[Any, Any]) -> bool | None:
-    """A function that shares a tool's name, but has none of the request's arguments, is doing other work."""
+    """A run that has none of the request's arguments is other work, or that of a namesake. Some may be converted."""
     asked = request.arguments
-    if (agrees := agree(asked, given)) is None and asked and given and isinstance(asked, dict):
-        return None if any(agree({name: value}, given) for name, value in asked.items()) else False
-    return agrees
+    if (agrees := agree(asked, given)) or not (asked and given and isinstance(asked, dict)):
+        return agrees
+    shared = (agree({name: value}, {key: given[key]}) for name, value in asked.items() for key in given)
+    return None if any(shared) else False

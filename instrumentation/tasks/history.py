@@ -5,6 +5,7 @@ from typing import Any
 
 from spanloom.core.frozen import dumps
 from spanloom.instrumentation.messages import Part, Prompt, Reply, text_in
+from spanloom.instrumentation.tasks.task import ToolRequest
 
 
 @dataclass(slots=True)
@@ -43,6 +44,17 @@ def results_for(wanted: int, turn: Turn, prompt: Prompt) -> list[Part]:
         if len(results) < wanted and role(message) == "tool":
             results[:0] = [part for part in parts(message) if part["type"] == "tool_call_response"]
     return results
+
+
+def with_ids_as_asked(results: list[Part], turn: Turn, requests: list[ToolRequest]) -> list[Part]:
+    """Where the application has given the tool calls other ids, their names and arguments say which is which."""
+    if not requests or turn.said is None or any(request.id == results[-1].get("id") for request in requests):
+        return results
+    asked: dict[int, list[str]] = {}
+    for request in requests:
+        asked.setdefault(call_mark(request.name, request.arguments), []).append(request.id)
+    ids = {key: own.pop(0) for key, *call in turn.said.calls if key and (own := asked.get(call_mark(*call)))}
+    return [{**result, "id": ids.get(result.get("id", ""), result.get("id"))} for result in results]
 
 
 def last_turn(prompt: Prompt, end: int | None = None) -> Turn:

@@ -1,8 +1,4 @@
-"""Decides which task a model call belongs to.
-
-A request continues a task if its history ends in the reply that the task last got. Tool call ids repeat across
-runs, so the match also covers the conversation so far and the ids, and an ambiguous request starts a task of its own.
-"""
+"""Decides which task a model call belongs to."""
 
 from __future__ import annotations
 
@@ -15,7 +11,7 @@ from spanloom.core.recorder import Ids, ids_in
 from spanloom.instrumentation.messages import Prompt
 from spanloom.instrumentation.tasks.adoption import adopt
 from spanloom.instrumentation.tasks.context import CALL_KEY, with_found
-from spanloom.instrumentation.tasks.history import Turn, call_mark, last_turn, text_key
+from spanloom.instrumentation.tasks.history import Turn, last_turn, text_key
 from spanloom.instrumentation.tasks.loop import Loop, registry
 from spanloom.instrumentation.tasks.ownership import (
     ambient_in,
@@ -26,12 +22,10 @@ from spanloom.instrumentation.tasks.ownership import (
     same_person,
 )
 from spanloom.instrumentation.tasks.parenting import tool_in_progress
+from spanloom.instrumentation.tasks.predecessors import find, predecessor
 from spanloom.instrumentation.tasks.task import Call, begin, call_in
 from spanloom.runtime import runtime
 from spanloom.semconv.operation import Operation
-
-_RANDOM_ID = 16  # characters; servers that count their tool calls give shorter ids
-_TELLING_TURN = 40  # characters; "yes" and "Done." occur in many conversations
 
 
 def join(op: Operation, prompt: Prompt, context: Context, ids: Ids | None, at_ns: int) -> tuple[Loop | None, Context]:
@@ -44,11 +38,10 @@ def join(op: Operation, prompt: Prompt, context: Context, ids: Ids | None, at_ns
     with registry.lock:
         loop, answered = _sent_again(turn, prompt, form, known), turn
         if loop is None:
-            loop, answered = _predecessor(turn, prompt, known)
-        # Before the model has answered its tools, a user's message that holds media is the application's:
-        # OpenAI has no other way to return a tool's image.
+            loop, answered = predecessor(turn, prompt, known)
+        # Until the model has seen its tools' results, a user's message is the application's: a reminder, or an image.
         if loop is not None and loop.root is not None and _same_trace(loop, ambient):
-            continues = answered is turn or (loop.expects_tools and bool(answered.results) and _has_media(turn, prompt))
+            continues = answered is turn or (loop.expects_tools and bool(answered.results))
         else:
             continues = False
         if loop is not None and continues:
@@ -100,7 +93,7 @@ def join_late(place: Loop, call: Call, prompt: Prompt | None) -> Loop | None:
     if turn.start > 1 or prompt.previous:
         earlier = last_turn(prompt, turn.start)
         with registry.lock:
-            before = _find(earlier, prompt, loop.ids, last and (last.before or last))
+            before = find(earlier, prompt, loop.ids, last and (last.before or last))
             _follow(loop, turn, before, earlier, prompt, call.start_ns)
     loop.began(call)
     return loop
@@ -114,76 +107,6 @@ def _sent_again(turn: Turn, prompt: Prompt, form: Hashable, ids: Ids) -> Loop | 
     # A queue may give the retry to another worker.
     failed = [loop for loop in registry.by_reply.get(request, ()) if loop.root and not conflict(loop.ids, ids)]
     return next((loop for loop in failed if same_person(loop.ids, ids)), None) if failed else None
-
-
-def _predecessor(turn: Turn, prompt: Prompt, ids: Ids) -> tuple[Loop | None, Turn]:
-    """The loop that got the last reply in a history, and the turn in which that reply stands."""
-    if turn.reply is None and turn.start >= 0:
-        if turn.start <= 1 and not prompt.previous:
-            return None, turn
-        turn = last_turn(prompt, turn.start)
-    loop = _find(turn, prompt, ids, own_loop(ids, with_task=True) or own_loop(ids))
-    if loop is None and runtime.postponed:
-        runtime.catch_up()  # that reply may not have been read yet
-        loop = _find(turn, prompt, ids, own_loop(ids))
-    return loop, turn
-
-
-def _find(turn: Turn, prompt: Prompt, ids: Ids, own: Loop | None) -> Loop | None:
-    """The loop that got the last reply of this turn, if exactly one can be told."""
-    if turn.reply is None:
-        keys: tuple[Hashable, ...] = (prompt.previous,)
-    else:
-        user_key = text_key(turn.text) if turn.start >= 0 or own is None else own.user_key
-        keys = (turn.digest, turn.reply), ("loose", user_key, turn.reply)
-    for loose, key in enumerate(keys):
-        twins = [loop for loop in registry.by_reply.get(key, ()) if not conflict(loop.ids, ids)]
-        if own is not None and own not in twins and key in own.keys and not conflict(own.ids, ids):
-            twins.append(own)
-        if loose:
-            twins = [loop for loop in twins if _got_reply(loop, turn, ids, is_own=loop is own and len(twins) == 1)]
-        if twins:
-            return twins[0] if len(twins) == 1 else _tell_apart(twins, turn, ids, None if loose else own)
-    return _find_by_arguments(turn, ids, own)
-
-
-def _find_by_arguments(turn: Turn, ids: Ids, own: Loop | None) -> Loop | None:
-    """Clients give an id of their own to a tool call that came without one, and some drop the one that it came with."""
-    if turn.said is None or not turn.said.calls:
-        return None
-    call_id, name, arguments = turn.said.calls[-1]
-    mark = call_mark(name, arguments)
-    asking = {*registry.by_reply.get(mark, ()), *([own] if own is not None and mark in own.keys else ())}
-    twins = [
-        loop
-        for loop in asking
-        if loop.digest == turn.digest and loop.gave_ids != bool(call_id) and not conflict(loop.ids, ids)
-    ]
-    return twins[0] if len(twins) == 1 else _tell_apart(twins, turn, ids, own)
-
-
-def _got_reply(loop: Loop, turn: Turn, ids: Ids, is_own: bool = False) -> bool:
-    """Whether a turn's last reply is evidence enough by itself, where the history before it differs."""
-    if turn.said is None:
-        return False
-    if turn.said.calls:
-        call_id, name, arguments = turn.said.calls[-1]
-        return len(call_id) >= _RANDOM_ID or call_mark(name, arguments) in loop.asked
-    return is_own and (same_person(loop.ids, ids) or len(turn.text) + len(turn.said.text) >= _TELLING_TURN)
-
-
-def _tell_apart(twins: list[Loop], turn: Turn, ids: Ids, own: Loop | None) -> Loop | None:
-    twins = [loop for loop in twins if person(loop.ids) == person(ids)] or twins
-    twins = [loop for loop in twins if _got_reply(loop, turn, ids)] or twins
-    if own in twins and all(loop.ids == twins[0].ids for loop in twins):
-        return own  # of conversations that are the same in every word and id
-    if len(twins) > 1:
-        twins = [loop for loop in twins if loop.user_identity == id(turn.text)]
-    return twins[0] if len(twins) == 1 else None
-
-
-def _has_media(turn: Turn, prompt: Prompt) -> bool:
-    return any(part["type"] != "text" for part in prompt.dialect.parts(prompt.messages[turn.start]))
 
 
 def _same_trace(loop: Loop, ambient: Span | None) -> bool:

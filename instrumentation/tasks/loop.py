@@ -13,7 +13,7 @@ from spanloom.instrumentation.messages import Prompt, Reply
 from spanloom.instrumentation.tasks import stack
 from spanloom.instrumentation.tasks.context import CALL_KEY
 from spanloom.instrumentation.tasks.documents import Retrieved
-from spanloom.instrumentation.tasks.history import Turn, call_mark, reply_keys, results_for, text_key
+from spanloom.instrumentation.tasks.history import Turn, call_mark, reply_keys, results_for, text_key, with_ids_as_asked
 from spanloom.instrumentation.tasks.task import Call, ToolRequest, enclose
 from spanloom.instrumentation.tasks.tool_calls import infer_tools
 from spanloom.runtime import runtime
@@ -39,6 +39,7 @@ class Loop:
     keys: tuple[Hashable, ...] = ()  # under which the next request will look for it
     _answered: tuple[Hashable, ...] = ()  # those that the last request used, and a retry will use again
     asked: tuple[int, ...] = ()  # those of them that stand for a tool and its arguments
+    tools: tuple[str, ...] = ()  # the names of those tools
     request: Hashable = None  # the last request, and its form, to recognise one that is sent again
     form: Hashable = None
     retrievals: tuple[Retrieved, ...] = ()  # made before the first model call
@@ -102,7 +103,8 @@ class Loop:
         registry.unlist(self)
         if self.root is not None and (task := self.root.task) is not None and turn.results:
             self.last_ns = now_ns
-            infer_tools(task, results_for(len(task.requests), turn, prompt), now_ns, may_wait=True)
+            results = with_ids_as_asked(results_for(len(task.requests), turn, prompt), turn, task.requests)
+            infer_tools(task, results, now_ns, may_wait=True)
             self._end_step()
 
     def began(self, call: Call) -> None:
@@ -194,11 +196,17 @@ class Loop:
         root, self.root, self.outer = self.root, None, None
         if root is not None:
             runtime.catch_up()  # its inferred tools are its answer's evidence
-            if self.unfinished and root.op.task_outcome is None:
+            if self.unfinished and root.op.task_outcome is None and (error_type := self._fatal_error()):
+                root.op.status, root.op.error_type, root.op.failure_mode = "failed", error_type, "tool"
+            elif self.unfinished and root.op.task_outcome is None:
                 root.op.status, root.op.task_outcome = "cancelled", "abandoned"
             self._end_step(root.op.status == "cancelled")
             root.end(end_ns=max(self.last_ns, root.start_ns))
         self.ambient, self.callers = None, _NOWHERE
+
+    def _fatal_error(self) -> str | None:
+        """The exception of a tool after which the loop never came back."""
+        return next(filter(None, (request.raised for request in self.requests)), None)
 
     def context_for(self, ambient: Span | None, context: Context) -> Context:
         """Where the next model call goes. A span that the application has opened since stays its parent."""
@@ -214,7 +222,8 @@ class Loop:
                 self.root.op.task_steps, self.root.op.prompt_version = 1, call.op.prompt_version
         if self.root is not None:
             self.steps += 1
-            names = dict.fromkeys((call.op.requested_tools or ())[:4])
+            self.tools = call.op.requested_tools or ()
+            names = dict.fromkeys(self.tools[:4])
             self.expects_tools = not self.forced and _FINAL_TOOLS.isdisjoint(names)
             name = f"step {self.steps}: {', '.join(names)}"
             op = Operation(type="agent_step", name=name, step_kind="step", inferred=True)

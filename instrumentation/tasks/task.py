@@ -137,7 +137,7 @@ class ToolRequest:
     size: int = 0  # about how many bytes its arguments take
     call: Call | None = None  # its inferred span, if something had to nest under it early
     detours: Sequence[Detour] = ()  # of the functions that may serve it
-    has_run: bool = False  # and failed: it waits only for another try
+    raised: str | None = None  # by its run, so that it waits only for another try
 
 
 class Evidence(Protocol):
@@ -276,8 +276,8 @@ def _is_covered(request: ToolRequest) -> bool:
     """Whether a run has had a span already, of ours or another instrumentation's."""
     if request.call is not None or request.parent is None:
         return False
-    if request.has_run or not runtime.foreign_tools:
-        return request.has_run
+    if request.raised or not runtime.foreign_tools:
+        return bool(request.raised)
     wanted = request.parent.span.get_span_context().trace_id, request.name
     return any(span[:2] == wanted and span[2] >= request.asked_ns for span in tuple(runtime.foreign_tools))
 

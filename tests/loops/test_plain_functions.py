@@ -21,6 +21,7 @@ from opentelemetry import trace
 from pydantic import BaseModel
 
 import spanloom
+from spanloom.core.recorder import Sweep
 from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
 from support.clients import MODEL, function_tools, openai_client
@@ -350,3 +351,14 @@ def test_the_search_runs_none_of_the_applications_code(loop):
     things = {"weather": Lazy(), "others": [Lazy(), Computed()]}
     [span] = loop(lambda name, arguments: len(things))
     assert span.attributes[A.INFERRED] and not touched
+
+
+def test_an_exception_that_ends_the_loop_fails_the_task(loop, spans):
+    def weather(city):
+        raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        loop(holding({"weather": weather}))
+    runtime.sweep(Sweep.EXIT)
+    [task] = [span.attributes for span in spans.all() if A.TASK in span.attributes]
+    assert (task[A.STATUS], task[A.ERROR_TYPE], task[A.FAILURE_MODE]) == ("failed", "TimeoutError", "tool")

@@ -241,11 +241,11 @@ def test_a_tool_with_another_users_metadata_stays_out(provider, spans, ask):
     assert spans.of_type("tool_call")[0].attributes[A.USER_ID] == "bob"
 
 
-def test_a_user_who_interrupts_after_a_tool_result_starts_a_task(provider, spans, ask):
+def test_a_message_after_a_tool_result_stays_in_the_task(provider, spans, ask):
     provider.queue(chat(tool_calls=[ToolCall("weather")]), chat("Stopped."))
     reply = ask(opening(), tools=TOOLS)
     ask([*opening(), reply, result(reply.tool_calls[0]), {"role": "user", "content": "Forget it."}], tools=TOOLS)
-    assert len(spans.named("invoke_agent")) == 2
+    assert len(spans.named("invoke_agent")) == 1
 
 
 def test_two_users_confirm_their_tool_calls_later_on_one_thread(provider, spans, ask):
