@@ -1,22 +1,14 @@
 """The traced libraries. Each is patched when the application imports it, never before."""
 
 from importlib import import_module
-from typing import NamedTuple
 
 from spanloom import settings
 from spanloom.core.guard import contained
 from spanloom.core.patching import when_imported
 from spanloom.instrumentation.http.sdks import SDKS, SEAMS
+from spanloom.instrumentation.library import Library
+from spanloom.instrumentation.self_tracing import SELF_TRACING
 from spanloom.runtime import runtime
-
-
-class Library(NamedTuple):
-    name: str  # of its adapter, and in OTEL_PYTHON_DISABLED_INSTRUMENTATIONS
-    distribution: str
-    module: str  # the import that triggers the patch
-    rivals: tuple[str, ...] = ()  # other vendors' entry points for it, which the distro skips
-    in_parts: bool = False  # its modules load on demand and in any order, so its adapter watches for each itself
-
 
 LIBRARIES = (
     Library("openai", "openai", "openai._base_client", ("openai", "openai_v2")),
@@ -27,6 +19,7 @@ LIBRARIES = (
     Library("mcp", "mcp", "mcp", ("mcp",)),
     Library("chroma", "chromadb", "chromadb", ("chromadb",)),
     Library("qdrant", "qdrant-client", "qdrant_client", ("qdrant_client", "qdrant")),
+    *SELF_TRACING,
 )
 _ON_THE_WIRE = ("openai", "anthropic")  # their adapters only help the tap
 

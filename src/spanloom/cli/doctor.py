@@ -24,6 +24,7 @@ from spanloom.core.errors import UserError
 from spanloom.core.guard import logger
 from spanloom.core.terminal import printable
 from spanloom.instrumentation import libraries
+from spanloom.instrumentation.library import Library
 from spanloom.workbench.store.database import Database
 
 _DISABLED = "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"
@@ -120,7 +121,7 @@ def _traced(current: settings.Settings, said: list[logging.LogRecord]) -> Iterat
             yield Check(f"{name} instrumentor", "ok", "another package's; its spans pass the gate")
 
 
-def _patch(library: libraries.Library, said: list[logging.LogRecord]) -> list[str]:
+def _patch(library: Library, said: list[logging.LogRecord]) -> list[str]:
     """Patch the installed version for real, and return what went wrong."""
     said.clear()
     try:
