@@ -1,11 +1,13 @@
 """Runs a stack's application in its environment, against the scripted model."""
 
+import json
 import os
+import re
 import subprocess
+from importlib.metadata import distributions
 from pathlib import Path
 
 from stacks.scripted import ANSWER, reply
-from stacks.table import STACKS
 
 from support.launch import ROOT, launch
 from support.provider import Provider
@@ -17,6 +19,7 @@ NOT_REPORTING_HOME = {
     **dict.fromkeys(("CREWAI_DISABLE_TELEMETRY", "CREWAI_DISABLE_VERSION_CHECK", "MLFLOW_DISABLE_TELEMETRY"), "true"),
     **dict.fromkeys(("DO_NOT_TRACK", "HF_HUB_OFFLINE", "LITELLM_LOCAL_MODEL_COST_MAP"), "True"),
 }
+HOLDING_NOTHING_BACK = {"OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "true"}
 
 
 def _variables(provider, home):
@@ -26,17 +29,37 @@ def _variables(provider, home):
         **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), provider.url),
         **dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1,localhost"),
         **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{provider.url}/v1"),
-        "OPENAI_API_KEY": "test",
+        **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), "test"),
         "HOME": str(home),
-        "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "true",  # so that the libraries hold nothing back
     }
 
 
+def _instrumentors(environment):
+    """The other vendors' entry points, all of which the launcher would load."""
+    installed = distributions(path=list(map(str, (ENVIRONMENTS / environment).glob("lib/*/site-packages"))))
+    points = [point for each in installed for point in each.entry_points.select(group="opentelemetry_instrumentor")]
+    return {point.name for point in points} - {"spanloom"}
+
+
+def run_scenarios(row, folder, env, *only):
+    """What happened in each run of a file in frameworks/."""
+    environment = (re.findall(r'(?m)^ENVIRONMENT = "(\w+)"', row.read_text()) or ["most"])[0]
+    with Provider() as provider:
+        env = _variables(provider, folder) | {"SPANLOOM_EXPORT_LOGS": "true"} | env
+        env["OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"] = ",".join(_instrumentors(environment))
+        bin_dir = ENVIRONMENTS / environment / "bin"
+        launch(folder, APPS.parent / "scenarios.py", row, *only, env=env, bin_dir=bin_dir, timeout=600)
+    return json.loads((folder / "runs.json").read_text())
+
+
 def with_spanloom(stack, folder, env):
-    others = {name for each in STACKS for name in each.instrumentors} - set(stack.instrumentors)
+    others = _instrumentors(stack.environment) - set(stack.instrumentors)
     env = {"OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": ",".join(others), "SPANLOOM_EXPORT_LOGS": "true", **env}
     with Provider(default=reply) as provider:
-        bin_dir, env = ENVIRONMENTS / stack.environment / "bin", _variables(provider, folder) | env
+        bin_dir, env = (
+            ENVIRONMENTS / stack.environment / "bin",
+            _variables(provider, folder) | HOLDING_NOTHING_BACK | env,
+        )
         done = launch(folder, APPS / f"{stack.app}.py", env=env, bin_dir=bin_dir, timeout=600)
     assert ANSWER in done.stdout, done.stderr
 
@@ -45,6 +68,6 @@ def without_spanloom(stack, folder, env):
     python = ENVIRONMENTS / stack.environment / "bin" / "python"
     command = [python, APPS / "stock.py", APPS / f"{stack.app}.py", *stack.instrumentors]
     with Provider(default=reply) as provider:
-        env = os.environ | _variables(provider, folder) | env
+        env = os.environ | _variables(provider, folder) | HOLDING_NOTHING_BACK | env
         done = subprocess.run(command, env=env, cwd=folder, capture_output=True, text=True, timeout=600)
     assert ANSWER in done.stdout, done.stderr

@@ -7,6 +7,8 @@ from opentelemetry import metrics, trace
 MODEL = "gpt-4o-mini"
 INSTRUCTIONS = "Answer like a zebrarule"
 QUESTION = "Find zebraquestion for ann@example.com"
+BOTH = "Find zebraquestion in zebraboth for ann@example.com"
+VISITED = []
 
 logging.basicConfig(level="DEBUG")
 
@@ -17,6 +19,7 @@ def look_up(city: str) -> str:
     Args:
         city: Where to look.
     """
+    VISITED.append(city)
     with trace.get_tracer("shop").start_as_current_span("check the stock", attributes={"note": "two are left"}):
         logging.getLogger("shop").info("the shelf was checked")
         metrics.get_meter("shop").create_counter("checks").add(1, {"shelf": "top left"})
