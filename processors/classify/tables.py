@@ -353,6 +353,10 @@ COUNTED_BY = (
     *(A.STAGE_FROM, A.STAGE_TO, *AGGREGATED.values()),
 )
 """What a backend could count a span by. A duplicate loses these, its usage and its content."""
+WITHOUT_MODEL_SPANS = (
+    *("openai_agents", "llama_index", "crewai", "smolagents", "haystack", "agno", "dspy", "google_adk", "autogen"),
+)
+"""These adapters leave model calls to the provider's SDK, so a rival's span of one may be the only one."""
 RIVAL_SCOPES = {
     f"{vendor}.{suffix}": library
     for vendor in (
@@ -360,8 +364,11 @@ RIVAL_SCOPES = {
         "opentelemetry.instrumentation",
         "opentelemetry.instrumentation.genai",
     )
-    for suffix, library in (("langchain", "langchain"), ("openai_agents", "openai_agents"))
+    for suffix, library in (
+        *((name, name) for name in ("langchain", *WITHOUT_MODEL_SPANS)),
+        ("llamaindex", "llama_index"),
+        ("autogen_agentchat", "autogen"),
+        ("claude_agent_sdk", "claude_agent_sdk"),
+    )
 }
 """Instrumentations that build a tree of their own beside ours, and the adapter that makes all of it a copy."""
-WITHOUT_MODEL_SPANS = ("openai_agents",)
-"""These adapters leave model calls to the provider's SDK, so a rival's span of one may be the only one."""
