@@ -24,6 +24,7 @@ _MAX_DEPTH = 8
 _MAX_VISITS = 400  # from one frame
 _MAX_ITEMS = 1024  # of one table
 _MAX_FOUND = 4
+_SEARCH_AFTER = frozenset((0, 1, 2, *(16**power for power in range(1, 8))))  # so many misses at one place
 _PREFIXES = ("", "_", "tool_", "_tool_", "handle_", "_handle_", "do_", "run_", "call_", "execute_")
 _HOLDERS = ("func", "fn", "function", "handler", "callable", "callback", "entrypoint", "impl", "_fn", "_func")
 _METHODS = ("forward", "run", "arun", "execute", "call", "invoke", "__call__")
@@ -42,7 +43,7 @@ def functions_for(name: str) -> list[FunctionType]:
     routes, misses = runtime.tool_routes.get(site, ((), 0))
     if found := [each for route in routes for each in _follow(route, frames, name)]:
         return found
-    if misses & (misses - 1) == 0:  # ever more rarely
+    if misses in _SEARCH_AFTER:
         new = _search(frames, name)
         found = [each for route in new for each in _follow(route, frames, name)]
         routes = (*new, *routes)[: 2 * _MAX_FOUND]  # one loop may serve several agents, each with its own table
