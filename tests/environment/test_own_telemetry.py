@@ -143,3 +143,18 @@ def test_the_span_s_length_limit_wins_over_the_general_one_and_cuts_after_redact
     assert theirs.events[0].attributes["note"] == "." * 100
     assert 100 < len(ours.attributes["spanloom.input"]) <= 300
     assert json.loads(ours.attributes["spanloom.input"])["text"].startswith("word word")
+
+
+def test_a_provider_made_while_instrumentation_is_suppressed_has_the_gate_too(tmp_path):
+    script = """
+        from opentelemetry.instrumentation.utils import suppress_instrumentation
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
+
+        with suppress_instrumentation():
+            provider = TracerProvider()
+        provider.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter()))
+        provider.get_tracer("shop").start_span("mail to ann@example.com").end()
+    """
+    with Receiver() as receiver:
+        assert "mail to [REDACTED:email]" in launch(tmp_path, script, env=receiver.env).stdout

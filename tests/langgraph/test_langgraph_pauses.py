@@ -6,9 +6,9 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
-from spanloom.instrumentation import events
 from spanloom.instrumentation.adapters.langgraph import pauses
 from spanloom.instrumentation.graphs import runs
+from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
 from support.runnables import ChatScripted, agent_of, asks, every_style, outline, statuses, sync_and_async
 
@@ -40,7 +40,7 @@ def flow(first=review, saver=True, **options):
 
 
 def restart():
-    for memory in (events._pauses, pauses._breakpoints, runs.askers):
+    for memory in (runtime.pauses, pauses._breakpoints, runs.askers):
         memory.clear()
 
 

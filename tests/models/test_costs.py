@@ -86,6 +86,7 @@ def test_what_anthropic_bills_beside_tokens(spans, provider, usage, more, expect
 
 
 def test_bedrock_s_global_price(spans, provider):
+    pytest.importorskip("botocore")
     provider.queue({**message(), "usage": USED})
     client = anthropic.AnthropicBedrock(base_url=provider.url, aws_region="x", api_key="k")
     client.messages.create(model="global.anthropic.claude-sonnet-4-5-20250929-v1:0", max_tokens=9, messages=HI)

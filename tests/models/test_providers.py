@@ -2,7 +2,6 @@
 
 from typing import get_args
 
-import botocore.session
 import pytest
 from anthropic.types import StopReason
 from anthropic.types.beta import BetaStopReason
@@ -15,6 +14,11 @@ from spanloom.semconv import providers
 
 def literals(hint):
     return [hint] if isinstance(hint, str) else [word for each in get_args(hint) for word in literals(each)]
+
+
+def bedrock_reasons():
+    session = pytest.importorskip("botocore.session").get_session()
+    return session.get_service_model("bedrock-runtime").shape_for("StopReason").enum
 
 
 def openai_reasons():
@@ -31,7 +35,7 @@ def gemini_reasons():
 REASONS = {
     "openai": openai_reasons,
     "anthropic": lambda: literals(StopReason) + literals(BetaStopReason),
-    "bedrock": lambda: botocore.session.get_session().get_service_model("bedrock-runtime").shape_for("StopReason").enum,
+    "bedrock": bedrock_reasons,
     "gemini": gemini_reasons,
     "cohere": lambda: literals((types := pytest.importorskip("cohere")).ChatFinishReason | types.FinishReason),
     "mistral": lambda: literals(pytest.importorskip("mistralai.client.models").ChatCompletionChoiceFinishReason),

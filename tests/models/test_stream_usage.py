@@ -88,7 +88,10 @@ SYNC = [plain, helper, raw, lines, whole, undecoded]
 )
 def test_the_chunk_is_counted_and_not_passed_on(spans, provider, style):
     asynchronous = style.__name__.startswith("async")
-    seen = style(openai_client(provider, asynchronous).chat.completions)
+    api = openai_client(provider, asynchronous).chat.completions
+    if style in (helper, async_helper) and not hasattr(api, "stream"):
+        pytest.skip("this release has no `stream`")
+    seen = style(api)
     assert list(map(len, asyncio.run(seen) if asynchronous else seen)) == [1, 1, 1, 1]
     assert provider.requests[0].json["stream_options"] == {"include_usage": True}
     assert provider.requests[0].headers["accept-encoding"] == "identity"

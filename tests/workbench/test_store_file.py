@@ -82,12 +82,12 @@ def test_processes_and_their_forks_share_a_new_file_through_the_local_exporter(d
 
 IMPATIENT_FORK = """
 import os, sys, time
-from spanloom.backends.forks import ForkFence
+from spanloom.runtime.forks import ForkFence
 from spanloom.workbench.intake import local
 from spanloom.workbench.store.core import Store
 from support.workbench import refund_task
 
-local.ForkFence = lambda patience: ForkFence(0.01)
+local.ForkFence = lambda forks, patience: ForkFence(forks, 0.01)
 add, (reading, writing) = Store.add, os.pipe()
 Store.add = lambda *args: (os.write(writing, b"."), time.sleep(1), add(*args))[-1]  # a slow disk
 sink = local.LocalSink(sys.argv[1])

@@ -55,7 +55,7 @@ class _Process:
                 for reset in (runtime.forget_open_work, redaction.after_fork, reseed_ids):
                     runtime.forks.in_child(reset)
                 redaction.prepare(at_start=True)
-            if not self._started or provider is not None:
+            if not self._started or provider is not None or (runtime.recorder is None and settings.current().enabled):
                 self._started = True
                 self._record_with(provider or self._global_provider())
             if libraries_too:

@@ -19,9 +19,9 @@ from spanloom.backends.logs import OutboxProcessor
 from spanloom.backends.metrics import OutboxExporter
 from spanloom.backends.outbox import Outbox
 from spanloom.core.guard import contained, lost, warn_once
+from spanloom.core.patching import Function, patch
 from spanloom.core.recorder import Sweep
 from spanloom.core.sink import Stage
-from spanloom.instrumentation.hooks import Hook, watch
 from spanloom.processors.engine import otel
 from spanloom.processors.engine.otel import logs, sdk_logs
 from spanloom.processors.engine.worker import GRACE, side_by_side
@@ -186,9 +186,15 @@ def _of_this_process(resource: Resource) -> Resource:
 
 
 def after_init(kind: Any, then: Callable[[Any], object]) -> None:
-    def init(instance: object, /, *args: Any, **kwargs: Any) -> Hook:
-        _, error = yield None
-        if error is None:
-            then(instance)
+    """Not a hook, which would miss a provider that is made while instrumentation is suppressed, as Logfire's are."""
 
-    watch(kind, "__init__", init)
+    def wrap(original: Function) -> Function:
+        def init(instance: object, /, *args: Any, **kwargs: Any) -> None:
+            original(instance, *args, **kwargs)
+            with contained:
+                if runtime.recorder is not None:
+                    then(instance)
+
+        return init
+
+    patch(kind, "__init__", wrap)
