@@ -61,6 +61,12 @@ class AddClaimedIds:
                 record.attributes.setdefault(A.CONVERSATION_ID, ids[A.SESSION_ID])
 
 
+def add_inferred_session(record: SpanRecord) -> None:
+    """It comes last: a guess decides neither whose content is kept, nor what is redacted."""
+    if record.inferred_session is not None and A.SESSION_ID not in record.attributes:
+        record.attributes[A.SESSION_ID], record.attributes[A.SESSION_INFERRED] = record.inferred_session, True
+
+
 def _fill(attributes: dict[str, Any], ids: Ids) -> None:
     for name, value in ids.items():
         if name not in attributes:

@@ -6,7 +6,7 @@ from spanloom.core.guard import contained, lost
 from spanloom.core.recorder import Sweep
 from spanloom.core.sink import Stage
 from spanloom.processors.classify import Classify
-from spanloom.processors.correlate import AddClaimedIds, Correlate
+from spanloom.processors.correlate import AddClaimedIds, Correlate, add_inferred_session
 from spanloom.processors.errors import DescribeError
 from spanloom.processors.exceptions import WithholdExceptionText
 from spanloom.processors.failure_modes import name_failure_mode
@@ -38,6 +38,7 @@ def default_stages() -> list[Stage]:
         AddClaimedIds(),
         Render(),
         Redact(),
+        add_inferred_session,
         Limit(),
     ]
 

@@ -30,7 +30,7 @@ _S, _M, _ID, _IN, _OUT = Privacy
 
 # Every span
 SPAN_TYPE = _define("spanloom.span.type", _S, "One of the 12 span types")
-STATUS = _define("spanloom.status", _S, "`success`, `failed`, `blocked`, `pending` or `cancelled`")
+STATUS = _define("spanloom.status", _S, "`success`, `failed`, `blocked`, `pending` or `cancelled`; absent if unknown")
 INFERRED = _define("spanloom.inferred", _S, "True if the span was rebuilt from traffic, not measured")
 DUPLICATE = _define("spanloom.duplicate", _S, "True on another layer's copy of a call; its counts are removed")
 OPERATION = _define("gen_ai.operation.name", _M, "The GenAI operation, such as `chat` or `execute_tool`")
@@ -45,7 +45,8 @@ OUTPUT = _define("spanloom.output", _OUT, "Output of a span that has no more spe
 
 # Correlation
 SESSION_ID = _define("session.id", _ID, "The conversation")
-CONVERSATION_ID = _define("gen_ai.conversation.id", _ID, "The same value as `session.id`")
+CONVERSATION_ID = _define("gen_ai.conversation.id", _ID, "The same value as `session.id`, unless that is inferred")
+SESSION_INFERRED = _define("spanloom.session.inferred", _S, "True if the session was told from the history of requests")
 USER_ID = _define("user.id", _ID, "The end user")
 WORKFLOW_ID = _define("spanloom.workflow.id", _ID, "The kind of job, such as `refunds`")
 TENANT_ID = _define("spanloom.tenant.id", _ID, "The customer or organisation")
@@ -146,6 +147,9 @@ WORKFLOW_NAME = _define("gen_ai.workflow.name", _M, "The graph, chain or crew")
 TASK = _define("spanloom.task", _S, "True on the outermost agent span of a task")
 TASK_STEPS = _define("spanloom.task.steps", _S, "Model calls made in the task")
 TASK_OUTCOME = _define("spanloom.task.outcome", _M, "As declared; `abandoned` if a loop never came back")
+CODE_FUNCTION = _define("code.function.name", _M, "On an inferred task, the function that runs the loop")
+CODE_FILE = _define("code.file.path", _M, "That function's file")
+CODE_LINE = _define("code.line.number", _S, "That function's first line")
 INTENT = _define("spanloom.intent", _M, "The declared label of what the user wants")
 QUEUE_TIME = _define("spanloom.queue_time", _S, "Seconds that the work waited in a thread pool")
 LINK_KIND = _define("spanloom.link.kind", _S, "On a link: `previous_task`, `pause`, `write` or `evidence`")

@@ -25,6 +25,7 @@ class Operation(_Sparse):
     client: bool = False  # a call to another process
     extra: dict[str, Any] | None = None  # further metadata, by attribute name
     request: Any = None  # a `PromptView`, for the gate to measure
+    inferred_session: str | None = None  # for the gate to use where nobody has given one
     status: Annotated[Status, A.STATUS] = "success"
     operation: Annotated[str | None, A.OPERATION] = None
     inferred: Annotated[bool | None, A.INFERRED] = None
@@ -172,6 +173,8 @@ def encode(op: Operation) -> tuple[dict[str, Any], dict[str, Any]]:
                 metadata[_METADATA[field]] = value
             elif field in _CONTENT:
                 content[_CONTENT[field]] = value
+    if op.status == "unknown":
+        del metadata[A.STATUS]
     if op.extra:
         metadata.update(op.extra)
     return metadata, content

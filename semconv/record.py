@@ -85,6 +85,7 @@ class SpanRecord:
     """True on another instrumentation's span if its tracer has also made spans of models, tools or agents."""
     request: Any = None
     """A model call's `PromptView`, until the stage that measures it."""
+    inferred_session: str | None = None
     unsent_error: str | None = None
     """The message of an error whose content is not wanted, until the stage that hashes it."""
 

@@ -16,7 +16,7 @@ SpanType = Literal[
     "error",
     "custom",
 ]
-Status = Literal["success", "failed", "blocked", "pending", "cancelled"]
+Status = Literal["success", "failed", "blocked", "pending", "cancelled", "unknown"]
 StepKind = Literal["task", "agent", "workflow", "node", "step", "plan", "answer"]
 FailureMode = Literal["retrieval", "tool", "argument", "hallucination", "permission", "format", "safety", "provider"]
 LinkKind = Literal["previous_task", "pause", "write", "evidence"]

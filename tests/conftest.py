@@ -44,12 +44,17 @@ def configure():
 
 
 @pytest.fixture
-def spans(configure):
-    """The spans of this test after the gate, under default settings."""
+def spans(configure, monkeypatch, request):
+    """The spans of this test after the gate, under default settings.
+
+    An inferred task is not named after the test's own function, unless the test is marked `named_tasks`.
+    """
     from spanloom.core.recorder import Sweep
     from spanloom.processors.tool_risk import ToolRisk
     from spanloom.testing import capture_spans
 
+    if not request.node.get_closest_marker("named_tasks"):
+        monkeypatch.setattr("spanloom.instrumentation.tasks.loop.loop_function", lambda: None)
     with capture_spans() as captured:
         yield captured
         gc.collect(1)

@@ -51,6 +51,8 @@ def join(op: Operation, prompt: Prompt, context: Context, ids: Ids | None, at_ns
             return None, tool.context
         else:
             last, loop = loop, Loop(ambient, known)
+            if last is None and (own := own_loop(known, with_task=True)) is not None:
+                own.strays = -1  # its own thread goes on with a history that does not show it
             _follow(loop, turn, last, answered, prompt, at_ns)
             context = _start_task(loop, turn, prompt, context, at_ns)
         loop.busy = loop.root is not None  # before the lock is let go, or a sweep would end the task
@@ -120,7 +122,9 @@ def _follow(loop: Loop, turn: Turn, last: Loop | None, answered: Turn, prompt: P
     if last is not None:
         last.resume(answered, prompt, at_ns)
         last.close()
-        loop.previous = last.span
+        loop.previous, loop.session = last.span, last.session
+    elif answered.reply is not None or answered.results:
+        registry.strays += 1
 
 
 def _start_task(loop: Loop, turn: Turn, prompt: Prompt, context: Context, at_ns: int) -> Context:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Hashable
 
 from opentelemetry.context import Context
@@ -14,12 +15,14 @@ from spanloom.instrumentation.tasks import stack
 from spanloom.instrumentation.tasks.context import CALL_KEY
 from spanloom.instrumentation.tasks.documents import Retrieved
 from spanloom.instrumentation.tasks.history import Turn, call_mark, reply_keys, results_for, text_key, with_ids_as_asked
+from spanloom.instrumentation.tasks.naming import loop_function
 from spanloom.instrumentation.tasks.task import Call, ToolRequest, enclose
 from spanloom.instrumentation.tasks.tool_calls import infer_tools
 from spanloom.runtime import runtime
 from spanloom.runtime.open_tasks import OpenTasks
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
+from spanloom.semconv.types import Status
 
 registry: OpenTasks[Loop] = runtime.tasks
 _LONGEST_CALL = 3600.0
@@ -54,8 +57,9 @@ class Loop:
     gave_ids = False  # the last reply's tool calls had them
     failed = False
     conversation: str | None = None
-    text = ""
+    text = session = ""
     digest = user_key = user_identity = ambient_id = last_ns = steps = _size = 0
+    strays = 0  # the registry's count when the last reply came
     touched = 0.0
 
     def __init__(self, ambient: Span | None, ids: Ids) -> None:
@@ -84,9 +88,10 @@ class Loop:
         self.user_key, self.user_identity = text_key(turn.text), id(turn.text)
 
     def task_operation(self) -> Operation:
-        name = self.ids.get(A.WORKFLOW_ID)
+        origin = loop_function()
+        name = self.ids.get(A.WORKFLOW_ID) or (origin and origin.name)
         op = Operation(type="agent_step", name=f"invoke_agent {name}" if name else "invoke_agent", step_kind="task")
-        op.operation, op.inferred = "invoke_agent", True
+        op.operation, op.inferred, op.extra = "invoke_agent", True, origin and origin.attributes
         return op
 
     def own(self, root: Call | None) -> None:
@@ -95,7 +100,11 @@ class Loop:
             root.op.input = root.keep(self.text or None)
             self._size = len(root.op.input.data) if root.op.input else 0
             if root.task is not None:
-                root.task.grown = self.weigh
+                root.task.grown, root.task.session = self.weigh, self._session()
+
+    def _session(self) -> str:
+        self.session = self.session or f"inferred-{os.urandom(8).hex()}"
+        return self.session
 
     def resume(self, turn: Turn, prompt: Prompt, now_ns: int) -> None:
         """The next request has come: the tools have run, and their step is over."""
@@ -108,7 +117,7 @@ class Loop:
             self._end_step()
 
     def began(self, call: Call) -> None:
-        self.span = self.span or call.span
+        self.span, call.op.inferred_session = self.span or call.span, self._session()
         if self.previous is not None:
             (self.root or call).link(self.previous.get_span_context(), "previous_task")
             self.previous = None
@@ -118,7 +127,7 @@ class Loop:
 
     def replied(self, call: Call, reply: Reply | None, end_ns: int) -> None:
         with registry.lock:
-            self.failed, self.last_ns = reply is None, end_ns
+            self.failed, self.last_ns, self.strays = reply is None, end_ns, registry.strays
             if self.step is not None:
                 self._end_step()
             if reply is not None and reply.calls:
@@ -198,9 +207,11 @@ class Loop:
             runtime.catch_up()  # its inferred tools are its answer's evidence
             if self.unfinished and root.op.task_outcome is None and (error_type := self._fatal_error()):
                 root.op.status, root.op.error_type, root.op.failure_mode = "failed", error_type, "tool"
+            elif self.expects_tools and root.op.task_outcome is None and self.strays != registry.strays:
+                root.op.status = "unknown"  # one of those requests may have been its next
             elif self.unfinished and root.op.task_outcome is None:
                 root.op.status, root.op.task_outcome = "cancelled", "abandoned"
-            self._end_step(root.op.status == "cancelled")
+            self._end_step(root.op.status if root.op.status in ("cancelled", "unknown") else "success")
             root.end(end_ns=max(self.last_ns, root.start_ns))
         self.ambient, self.callers = None, _NOWHERE
 
@@ -229,11 +240,11 @@ class Loop:
             op = Operation(type="agent_step", name=name, step_kind="step", inferred=True)
             self.step = enclose([call], op, call.parent_context, call.ids) or self.root
 
-    def _end_step(self, cancelled: bool = False) -> None:
+    def _end_step(self, status: Status = "success") -> None:
         step, self.step, self.expects_tools = self.step, None, False
         if step is None or step.task is None:
             return
         step.task.drop_requests(self.last_ns)
         if step.op.step_kind == "step":
-            step.op.status = "cancelled" if cancelled else "success"
+            step.op.status = status
             step.end(end_ns=self.last_ns)

@@ -89,6 +89,7 @@ class Call:
 
     def mark(self, op: Operation, at_ns: int) -> Span:
         """Add a child that takes no time, and has neither content nor children."""
+        op.inferred_session = self.task.session if self.task else None
         span = self._recorder.open(op, Context({SPAN_KEY: self.span}), self.ids, at_ns)
         self._recorder.close(span, op, self.ids, at_ns)
         return span
@@ -109,9 +110,11 @@ class Call:
                 self.fail(error)
             if self.op.error_message:
                 self.op.error_message = runtime.request_keys.hide(self.op.error_message)
-            if self.task is not None and self.task.root is self:
-                self.task.finish(error, end_ns)
-            elif self.task is None and self.op.type == "custom":
+            if (task := self.task) is not None:
+                self.op.inferred_session = task.session
+                if task.root is self:
+                    task.finish(error, end_ns)
+            elif self.op.type == "custom":
                 runtime.tasks.span_ending(self.span.get_span_context().span_id, self.op.error_type)
         self.owner = None
         with contained:
@@ -160,6 +163,8 @@ class Task:
     """The thread that is reading a reply, and how to take note of that reply if it has all arrived."""
     grown: Callable[[], None] | None = None
     """Tells whoever keeps this task within a budget that it holds more."""
+    session: str | None = None
+    """Of an inferred task, the id that it shares with the other turns of its conversation."""
 
     def __init__(self, root: Call) -> None:
         self.root: Call | None = root

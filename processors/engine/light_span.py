@@ -94,7 +94,7 @@ class LightSpan(Span, ReadableSpan):
     def hand_in(self, resource: Resource) -> SpanRecord:
         """The ended span's record. Other records link to the span, so it must not keep private text alive."""
         record = self.to_record(resource)
-        record.request = self.op.request
+        record.request, record.inferred_session = self.op.request, self.op.inferred_session
         if record.content and not self.has_content:
             record.unsent_error = record.content.pop(A.EXCEPTION_MESSAGE, None)
         if self._author or self._library_keys:

@@ -96,7 +96,7 @@ print(json.dumps(hasattr(CallbackManager.on_chain_start, "__spanloom__")), flush
 os._exit(0)
 """
     receiver, is_patched = played(source, chat(tool_calls=[ToolCall("look_up", {})]))
-    assert {"invoke_agent", "chat traced"} <= {span.name for span in receiver.spans} and is_patched is False
+    assert {"invoke_agent ask", "chat traced"} <= {span.name for span in receiver.spans} and is_patched is False
 
 
 def test_the_application_s_providers_go_on_without_the_gate():

@@ -134,7 +134,7 @@ def tree(spans, parent=""):
 def test_each_request_is_one_trace_under_its_web_span(run):
     call = "chat gpt-4o-mini", ("POST",)
     task = (
-        "invoke_agent",
+        "invoke_agent agent",
         ("step 1: look_up", call, ("execute_tool look_up", ("tool_result look_up",))),
         call,
         ("answer",),

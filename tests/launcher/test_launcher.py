@@ -21,7 +21,7 @@ def test_the_example_is_one_trace_over_otlp(tmp_path, protocol):
         env = {**receiver.env, "OTEL_RESOURCE_ATTRIBUTES": "deployment.environment.name=development"}
         launch(tmp_path, ROOT / "examples" / "support_agent.py", env=env)
     assert len({span.trace_id for span in receiver.spans}) == 1
-    assert [span.name for span in receiver.spans if not span.parent_id] == ["invoke_agent"]
+    assert [span.name for span in receiver.spans if not span.parent_id] == ["invoke_agent answer"]
     types = {span.attributes["spanloom.span.type"] for span in receiver.spans}
     assert types == {"agent_step", "llm_call", "tool_call", "tool_result", "rag_query"}
     assert b"arrived damaged" in receiver.raw and b"[REDACTED:card]" in receiver.raw

@@ -172,7 +172,7 @@ def test_a_forked_child_does_not_end_its_parent_s_task(tmp_path, provider):
         launch(tmp_path, LOOP + "ask()\nif os.fork(): os.wait()\nask()", provider.url, env=receiver.env)
     ids = [span.span_id for span in receiver.spans]
     assert len(ids) == len(set(ids))
-    assert [span.name for span in receiver.spans].count("invoke_agent") == 2
+    assert [span.name for span in receiver.spans].count("invoke_agent ask") == 2
 
 
 def test_a_task_ends_on_a_provider_that_has_no_gate(tmp_path, provider):
@@ -199,7 +199,7 @@ ask(); ask(); print("next"); messages.append(messages[0]); ask()
     ("call", "names"),
     [
         ("plain()", {"chat m"}),
-        ("ask()", {"chat m", "invoke_agent"}),
+        ("ask()", {"chat m", "invoke_agent ask"}),
         (
             "spanloom.agent('shop')(spanloom.tool('look')(plain))()",
             {"chat m", "invoke_agent shop", "execute_tool look"},

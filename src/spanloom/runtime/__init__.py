@@ -65,6 +65,8 @@ class Runtime:
         """Of the latest failures in agent work. A retry helper logs them when the exception is no longer at hand."""
         self.tool_routes: Recent[tuple[Any, ...], tuple[tuple[Any, ...], int]] = Recent(1024)
         """By tool and stack, the ways to the tool's function, and how often they have led nowhere."""
+        self.loop_origins: Recent[tuple[str, int, int], Any] = Recent(1024)
+        """By the place of a model call in the application's code, what its function looks like."""
         self.adapters: set[str] = set()
         """Those at work. Another vendor's spans for the same libraries are copies."""
         self.foreign_tools: deque[tuple[int, object, int]] = deque(maxlen=1024)

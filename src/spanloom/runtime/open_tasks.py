@@ -49,6 +49,8 @@ class OpenTasks(Generic[T]):
         self.waiting: dict[T, int] = {}  # oldest first, with the bytes that each holds
         self._under: dict[int, set[T]] = {}
         self._held = 0
+        self.strays = 0
+        """Requests that went on from a reply which no task could be shown to have got."""
 
     def enlist(self, task: T) -> None:
         for key in task.keys:
