@@ -21,6 +21,7 @@ from spanloom.instrumentation.tasks.joining import join, join_late
 from spanloom.instrumentation.tasks.loop import Loop
 from spanloom.instrumentation.tasks.task import Task, ToolRequest
 from spanloom.instrumentation.tasks.tool_calls import infer_tools
+from spanloom.runtime import runtime
 from spanloom.semconv import providers
 from spanloom.semconv.operation import Operation
 from spanloom.semconv.types import CONVERSATIONS
@@ -186,7 +187,8 @@ def _note_reply(task: Task, call: Call, reply: Reply, definitions: dict[str, Any
         version = tools.definition_version(definition) if (definition := definitions.get(name)) else None
         parallel = len(reply.calls) > 1
         request = ToolRequest(call_id, label, arguments, version, call.parent, end_ns, parallel, _size(arguments))
-        if label != labels.UNKNOWN_TOOL and settings.current().measure_tools:
+        is_traced = task.key_of(label) in runtime.traced_tools
+        if label != labels.UNKNOWN_TOOL and not is_traced and settings.current().measure_tools:
             with contained:
                 measuring.expect(request)
         task.ask(request)

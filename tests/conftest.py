@@ -61,6 +61,7 @@ def spans(configure, monkeypatch, request):
         runtime.sweep(Sweep.EXIT)
         runtime.tasks.latest.set(None)
         runtime.tasks.by_reply.clear()
+        runtime.traced_tools.clear()
     stages = captured._gate.worker.stages  # one test's tool with a side effect is another's harmless one
     stages[:] = [ToolRisk() if isinstance(stage, ToolRisk) else stage for stage in stages]
 

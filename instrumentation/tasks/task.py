@@ -191,6 +191,9 @@ class Task:
         held: list[ToolRequest | Evidence] = [*self._requests, *self.retrievals]
         return sum([each.size for each in held], getsizeof(self.answer) if self.answer else 0)
 
+    def key_of(self, tool: str) -> tuple[str, str]:
+        return self.root.op.name if self.root is not None else "", tool
+
     def ask(self, request: ToolRequest) -> None:
         self._requests[request] = True
         if len(self._requests) > _MAX_REQUESTS:

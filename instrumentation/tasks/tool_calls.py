@@ -41,6 +41,7 @@ def tool_started(call: Call, arguments: Any, requested: bool = True) -> Call:
         if requested and (request := find_request(task.requests, op)) and task.take(request):
             op.tool_call_id = op.tool_call_id or request.id or None
             op.tool_version = op.tool_version or request.version
+            runtime.traced_tools.put(task.key_of(request.name), True)
         op.retries = task.failures.get(name)
         if task.approvals:
             op.tool_approval = op.tool_approval or task.approvals.pop(name, None) or task.approvals.pop(None, None)
@@ -113,6 +114,8 @@ def inferred_call(request: ToolRequest) -> Call:
 def infer_tools(task: Task, results: Sequence[Mapping[str, Any]], end_ns: int, may_wait: bool = False) -> None:
     """Give a span to each tool that ran out of view, now that its result is going back to the model."""
     answered = task.settle(results)
+    for request, _ in answered if runtime.traced_tools else ():
+        runtime.traced_tools.pop(task.key_of(request.name), None)
     if answered and may_wait:
         texts = [result["response"] for _, result in answered if type(result["response"]) is str]
         # Otherwise the application could still change a result, or a later tool take a decision.

@@ -362,3 +362,19 @@ def test_an_exception_that_ends_the_loop_fails_the_task(loop, spans):
     runtime.sweep(Sweep.EXIT)
     [task] = [span.attributes for span in spans.all() if A.TASK in span.attributes]
     assert (task[A.STATUS], task[A.ERROR_TYPE], task[A.FAILURE_MODE]) == ("failed", "TimeoutError", "tool")
+
+
+def test_a_tool_that_has_its_own_span_is_not_watched_until_it_goes_without(loop, spans):
+    def weather(city):
+        codes.append(weather.__code__)
+        return query(city)
+
+    def traced(name, arguments):
+        codes.append(weather.__code__)
+        return spanloom.tool(name)(query)(**arguments)
+
+    codes, own = [], weather.__code__
+    for run in (traced, traced, *[lambda name, arguments: weather(**arguments)] * 2):
+        spans.clear()
+        [span] = loop(run)
+    assert [code is own for code in codes[:3]] == [False, True, True] and is_measured(span, spans)

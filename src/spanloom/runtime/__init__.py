@@ -65,6 +65,8 @@ class Runtime:
         """Of the latest failures in agent work. A retry helper logs them when the exception is no longer at hand."""
         self.tool_routes: Recent[tuple[Any, ...], tuple[tuple[Any, ...], int]] = Recent(1024)
         """By tool and stack, the ways to the tool's function, and how often they have led nowhere."""
+        self.traced_tools: Recent[tuple[str, str], bool] = Recent(1024)
+        """By task and tool, those whose last run had a span of a framework's, so that no function need be watched."""
         self.loop_origins: Recent[tuple[str, int, int], Any] = Recent(1024)
         """By the place of a model call in the application's code, what its function looks like."""
         self.adapters: set[str] = set()
