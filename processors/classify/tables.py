@@ -32,7 +32,7 @@ LIBRARY_NAMES = (
 )
 LIBRARIES = f"(?i)^@?{LIBRARY_NAMES}"
 """Scopes, loggers and distributions that are an AI library's. Only over OTLP does much depend on this list."""
-TRANSPORTS = r"^(?:botocore|httpcore2?|hpack|websockets|sse_starlette|opentelemetry\.sdk)(?:$|[._ ])"
+TRANSPORTS = r"^(?:aiosqlite|botocore|httpcore2?|hpack|websockets|sse_starlette|opentelemetry\.sdk)(?:$|[._ ])"
 """Model calls or their spans travel through these, whose debug logs quote what they carry."""
 ABOUT_MODELS = (
     r"(?i)\b(?:ai|gen-?ai|llms?|llmops|gpt|rag|agents|agentic|multi-agent|chatbots?|(?:language|foundation) models?"
@@ -353,9 +353,7 @@ COUNTED_BY = (
     *(A.STAGE_FROM, A.STAGE_TO, *AGGREGATED.values()),
 )
 """What a backend could count a span by. A duplicate loses these, its usage and its content."""
-WITHOUT_MODEL_SPANS = (
-    *("openai_agents", "llama_index", "crewai", "smolagents", "haystack", "agno", "dspy", "google_adk", "autogen"),
-)
+WITHOUT_MODEL_SPANS = (*("openai_agents", "crewai", "smolagents", "haystack", "agno", "dspy", "google_adk", "autogen"),)
 """These adapters leave model calls to the provider's SDK, so a rival's span of one may be the only one."""
 RIVAL_SCOPES = {
     f"{vendor}.{suffix}": library
@@ -366,7 +364,8 @@ RIVAL_SCOPES = {
     )
     for suffix, library in (
         *((name, name) for name in ("langchain", *WITHOUT_MODEL_SPANS)),
-        ("llamaindex", "llama_index"),
+        *((name, "llama_index") for name in ("llama_index", "llamaindex")),
+        ("crewai.instrumentation", "crewai"),
         ("autogen_agentchat", "autogen"),
         ("claude_agent_sdk", "claude_agent_sdk"),
     )
