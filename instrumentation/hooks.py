@@ -9,7 +9,7 @@ from spanloom.core.guard import contained
 from spanloom.core.patching import Function, patch
 from spanloom.instrumentation.wrapping import Begin, Hook, Watch, wrapped
 
-__all__ = ["Begin", "Hook", "Watch", "watch", "watch_family"]
+__all__ = ["Begin", "Hook", "Watch", "following", "watch", "watch_family"]
 
 
 def watch(
@@ -25,6 +25,11 @@ def watch(
     follow: if the function returns a generator or coroutine, the run lasts until that ends.
     """
     patch(owner, name, partial(wrapped, begin=hook, at_call=at_call, follow=follow), optional=optional, key=hook)
+
+
+def following(watching: Watch, generator: Any) -> Any:
+    """The generator in a result, for a run that lasts until that ends. Any other value ends the run at once."""
+    return wrapped(lambda: generator, lambda: watching, follow=True)()
 
 
 def watch_family(base: Any, hooks: Mapping[str, Begin]) -> None:

@@ -1,15 +1,17 @@
 """Memory reads and writes, and the lineage between them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from opentelemetry.context import Context
 
 from spanloom.core import labels
 from spanloom.core.frozen import dumps
+from spanloom.core.guard import contained
 from spanloom.core.keys import keyed_hash
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.hooks import Hook
 from spanloom.runtime import runtime
 from spanloom.semconv.operation import Operation
 from spanloom.semconv.types import MEMORY_READ
@@ -48,3 +50,14 @@ def end_memory(call: Call, records: Iterable[tuple[str, str, Any]] = (), error: 
             elif write := runtime.memory_writes.get(version):
                 call.link(write, "write")
     call.end(error)
+
+
+def use_memory(operation: str, store: str, read: Callable[[Any], Iterable[tuple[Any, Any]]], query: Any = None) -> Hook:
+    """The hook for a library's read or write. `read` finds the key and value of each record in its result."""
+    call = start_memory(operation, store, query=query)
+    result, error = yield call.context
+    records: list[tuple[str, str, Any]] = []
+    if error is None:
+        with contained:
+            records = [(store, str(key), value) for key, value in read(result)]
+    end_memory(call, records, error)

@@ -1,7 +1,7 @@
 """Retrievals, as a library reports them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import chain
 from sys import getsizeof
 from time import time_ns
@@ -9,15 +9,17 @@ from typing import Any
 
 from opentelemetry.context import Context
 
+from spanloom.core.guard import contained
 from spanloom.core.keys import keyed_hash, query_fingerprint
 from spanloom.core.recorder import Ids
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.hooks import Hook
 from spanloom.instrumentation.tasks.adoption import offer
 from spanloom.instrumentation.tasks.documents import Document, Retrieved, present
 from spanloom.semconv.operation import Operation
 
-__all__ = ["Document", "EmbeddedQuery", "Retrieval", "enclosing_retrieval"]
+__all__ = ["Document", "EmbeddedQuery", "Retrieval", "enclosing_retrieval", "retrieve"]
 
 _MAX_DOCUMENTS = 200
 _OPENING = 4000  # characters of a document that are looked for in prompts and answers
@@ -90,6 +92,19 @@ class EmbeddedQuery(Retrieved):
     def release(self, answer: str | None) -> bool:
         self.call.end(end_ns=self.end_ns)
         return False
+
+
+def retrieve(source: str, query: Any, top_k: Any, read: Callable[[Any], Iterable[Document]]) -> Hook:
+    """The hook for a framework's retriever. `read` ranks the documents in its result."""
+    outer = enclosing_retrieval()
+    if outer is not None and outer.call.op.data_source == source and outer.query == query:
+        return  # one entry point calls another
+    retrieval = Retrieval(source, query, retrieval_top_k=top_k if type(top_k) is int else None)
+    result, error = yield retrieval.call.context
+    documents: list[Document] = []
+    with contained:
+        documents += read(result) if result is not None else ()
+    retrieval.finish(documents, error)
 
 
 def enclosing_retrieval() -> Retrieval | None:

@@ -10,10 +10,11 @@ from spanloom.core.recorder import Ids
 from spanloom.core.same_call import same_tool
 from spanloom.instrumentation import driver
 from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.hooks import Hook
 from spanloom.instrumentation.tasks import tool_calls
 from spanloom.instrumentation.tasks.tool_calls import end_tool, tool_started
 
-__all__ = ["definition_version", "end_tool", "start_tool"]
+__all__ = ["definition_version", "end_tool", "is_running", "not_a_tool", "run_tool", "start_tool"]
 
 
 def definition_version(definition: Any) -> str:
@@ -38,3 +39,27 @@ def start_tool(
         outer.owner = None
         return outer
     return tool_started(driver.start(op, context, ids=ids, start_ns=start_ns, arguments=arguments), arguments)
+
+
+def run_tool(name: str, arguments: Any, wrapper: type[BaseException] | tuple[()] = ()) -> Hook:
+    """The hook for a function that runs a tool. `wrapper` is what the library raises from the tool's own exception."""
+    if is_running(name):
+        return
+    call = start_tool(name, arguments)
+    result, error = yield call.context
+    end_tool(call, result, error.__cause__ or error if isinstance(error, wrapper) else error)
+
+
+def is_running(name: str) -> bool:
+    """True where one entry point of a library's tool calls another."""
+    call = driver.current_call()
+    return call is not None and not call.ended and call.op.tool_name == name and call.owner is not tool_calls.MEASURED
+
+
+def not_a_tool(name: str) -> None:
+    """To the model a handoff or a final answer is a tool call, for which a span would otherwise be inferred."""
+    if (call := driver.current_call()) is not None and (task := call.task) is not None:
+        task.look_at_stream()
+        for request in task.requests:
+            if request.name == name:
+                task.take(request)

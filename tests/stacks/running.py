@@ -7,12 +7,15 @@ import subprocess
 from importlib.metadata import distributions
 from pathlib import Path
 
+import pytest
 from stacks.scripted import ANSWER, reply
 
+from spanloom.instrumentation.libraries import LIBRARIES
 from support.launch import ROOT, launch
 from support.provider import Provider
 
 APPS = Path(__file__).parent / "apps"
+SCENARIOS = Path(__file__).parent / "scenarios.py"
 ENVIRONMENTS = Path(os.environ.get("STACKS", ROOT / ".venv-stacks")).absolute()
 NOT_REPORTING_HOME = {
     **dict.fromkeys(("AGNO_TELEMETRY", "HAYSTACK_TELEMETRY_ENABLED", "CREWAI_TRACING_ENABLED"), "false"),
@@ -35,10 +38,10 @@ def _variables(provider, home):
 
 
 def _instrumentors(environment):
-    """The other vendors' entry points, all of which the launcher would load."""
+    """The other vendors' entry points, that the launcher would load."""
     installed = distributions(path=list(map(str, (ENVIRONMENTS / environment).glob("lib/*/site-packages"))))
     points = [point for each in installed for point in each.entry_points.select(group="opentelemetry_instrumentor")]
-    return {point.name for point in points} - {"spanloom"}
+    return {point.name for point in points} - {"spanloom", *(name for each in LIBRARIES for name in each.rivals)}
 
 
 def run_scenarios(row, folder, env, *only):
@@ -48,12 +51,17 @@ def run_scenarios(row, folder, env, *only):
         env = _variables(provider, folder) | {"SPANLOOM_EXPORT_LOGS": "true"} | env
         env["OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"] = ",".join(_instrumentors(environment))
         bin_dir = ENVIRONMENTS / environment / "bin"
-        launch(folder, APPS.parent / "scenarios.py", row, *only, env=env, bin_dir=bin_dir, timeout=600)
+        done = launch(folder, SCENARIOS, row, *only, env=env, bin_dir=bin_dir, check=False, timeout=600)
+    if done.returncode:
+        pytest.fail(done.stderr[-4000:], pytrace=False)
+    if fault := re.search(r"(?s)contained its own.{0,3000}", done.stderr):
+        pytest.fail(fault[0], pytrace=False)
     return json.loads((folder / "runs.json").read_text())
 
 
 def with_spanloom(stack, folder, env):
     others = _instrumentors(stack.environment) - set(stack.instrumentors)
+    others |= {f"spanloom_{name}" for name in stack.instrumentors}  # so that the launcher takes the other vendor's
     env = {"OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": ",".join(others), "SPANLOOM_EXPORT_LOGS": "true", **env}
     with Provider(default=reply) as provider:
         bin_dir, env = (

@@ -40,6 +40,8 @@ class Scenario:
     asks: list = field(default_factory=list)
     """Pairs of a tool and its arguments. The model asks for each in turn, once it is offered, before all else."""
     provider: str = "openai"
+    broken_by: list = field(default_factory=list)
+    """The starts of the names of rivals that make it crash, with or without Spanloom."""
 
 
 SCENARIOS = {}
@@ -73,6 +75,8 @@ def main(path, *only):
     def run_all(phase):
         for name in only or SCENARIOS:
             run, expected = SCENARIOS[name]
+            if phase.startswith(tuple(expected.broken_by)):
+                continue
             asks[:], asked[:], shop.VISITED[:] = expected.asks, [], []
             start_ns = time.time_ns()
             answer = str(asyncio.run(run()) if inspect.iscoroutinefunction(run) else run())

@@ -19,9 +19,9 @@ def say(request, *args, **options):
 def next_cities(request):
     if b"zebraresult" in request.body:
         return []
-    if b"zebraboth" in request.body:
-        return ["zebranowhere", "zebracity"]
-    return ["zebracity" if b"zebranowhere" in request.body else "zebranowhere"]
+    if b"zebranowhere" in request.body:
+        return ["zebracity"]
+    return ["zebranowhere", "zebracity"] if b"zebraboth" in request.body else ["zebranowhere"]
 
 
 def reply(request, asks=()):

@@ -26,6 +26,7 @@ class Run:
     def __init__(self, truth, spans):
         vars(self).update(truth)
         self.spans = sorted((s for s in spans if self.window[0] <= s.start_ns <= self.window[1]), key=started)
+        self.is_alone = self.phase in ("default", "content")
         self.by_id = {span.span_id: span for span in self.spans}
 
     def having(self, name, value):
@@ -58,15 +59,17 @@ def values(span, *names):
 def one_trace_and_task_a_run(run):
     tasks = run.having(A.TASK, True)
     assert [task.attributes[A.STATUS] for task in tasks] == run.tasks
-    assert sorted({span.trace_id for span in run.spans}) == sorted(task.trace_id for task in tasks)
-    assert not [span.name for span in run.spans if span.parent_id and span.parent_id not in run.by_id]
+    traces = {span.trace_id for span in run.spans if not span.attributes.get(A.DUPLICATE)}
+    assert sorted(traces) == sorted(task.trace_id for task in tasks)
+    if run.is_alone:  # a rival may never end a span
+        assert not [span.name for span in run.spans if span.parent_id and span.parent_id not in run.by_id]
     assert not [task.name for task in tasks if task.attributes.get(A.INFERRED)]
     assert ANSWER in run.answer or set(run.tasks) != {"success"}
 
 
 def agents_have_their_names(run):
     named = [span.attributes.get(A.AGENT_NAME) for span in run.having(A.OPERATION, "invoke_agent")]
-    counted = Counter if run.phase in ("default", "content") else set
+    counted = Counter if run.is_alone else set
     assert counted(named) == counted(run.agents)
     assert [list(values(span, A.STAGE_FROM, A.STAGE_TO)) for span in run.of_type("stage_transition")] == run.handoffs
 
@@ -78,7 +81,7 @@ def model_calls_count_once(run):
     for call in calls:
         assert values(call, A.PROVIDER, A.INPUT_TOKENS, A.OUTPUT_TOKENS) == (run.provider, USAGE.input, USAGE.output)
         assert call.attributes.get(A.COST, 0) > 0
-        assert any(span.attributes.get(A.TASK) for span in run.above(call))
+        assert any(span.attributes.get(A.TASK) for span in run.above(call)) or not run.is_alone
 
 
 def each_tool_run_is_one_span(run):
@@ -90,7 +93,8 @@ def each_tool_run_is_one_span(run):
     assert not [span.name for span in spans if span.attributes.get(A.INFERRED)]
     inside = [span for span in run.spans if span.name == "check the stock"]
     around = [next((each.span_id for each in run.above(span) if each in spans), None) for span in inside]
-    assert len(set(around) - {None}) == len(run.visited)
+    # A rival may put what a tool does under its own copy of the tool's span.
+    assert len(set(around) - {None} if run.is_alone else around) == len(run.visited)
 
 
 def retrievals_have_their_documents(run):
@@ -147,9 +151,13 @@ def test_a_framework_meets_the_list(row, tmp_path):
                 faults.append(f"{run.name}, {run.phase}: {check.__name__}: {str(fault).splitlines()[0]}")
         if run.phase == "default" or len(faults) > before:
             print(f"{run.name}, {run.phase}", *run.tree(), sep="\n")
-    assert not faults, "\n".join(faults)
+    if faults:
+        pytest.fail("\n".join(faults), pytrace=False)
 
-    by_default, _, rest = backend.raw.partition(b"content begins")
-    beside_rivals = rest.partition(b"content ends")[2]
-    assert beside_rivals and not set(re.findall(rb"(?s).{0,60}zebra[a-z]+", (by_default + beside_rivals).lower()))
+    bodies = [request.body for request in backend.requests]
+    begins, ends = ([fence in body for body in bodies].index(True) for fence in (b"content begins", b"content ends"))
+    for request in backend.requests[:begins] + backend.requests[ends:]:
+        if b"zebra" in request.body.lower():
+            found = {(item.scope, *re.findall(r"(?i).{0,200}?zebra[a-z]+", repr(item))[:1]) for item in request.items}
+            pytest.fail(f"content in {request.signal}: {[each for each in found if each[1:]]}", pytrace=False)
     assert b"ann@example.com" not in backend.raw
