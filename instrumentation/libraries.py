@@ -19,6 +19,7 @@ LIBRARIES = (
     Library("mcp", "mcp", "mcp", ("mcp",)),
     Library("chroma", "chromadb", "chromadb", ("chromadb",)),
     Library("qdrant", "qdrant-client", "qdrant_client", ("qdrant_client", "qdrant")),
+    Library("smolagents", "smolagents", "smolagents", ("smolagents",)),
     *SELF_TRACING,
 )
 _ON_THE_WIRE = ("openai", "anthropic")  # their adapters only help the tap
