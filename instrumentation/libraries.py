@@ -21,6 +21,7 @@ LIBRARIES = (
     Library("qdrant", "qdrant-client", "qdrant_client", ("qdrant_client", "qdrant")),
     Library("smolagents", "smolagents", "smolagents", ("smolagents",)),
     Library("haystack", "haystack-ai", "haystack.core.component.component", ("haystack", "haystack-ai")),
+    Library("agno", "agno", "agno", ("agno",)),
     *SELF_TRACING,
 )
 _ON_THE_WIRE = ("openai", "anthropic")  # their adapters only help the tap
