@@ -22,6 +22,7 @@ LIBRARIES = (
     Library("smolagents", "smolagents", "smolagents", ("smolagents",)),
     Library("haystack", "haystack-ai", "haystack.core.component.component", ("haystack", "haystack-ai")),
     Library("agno", "agno", "agno", ("agno",)),
+    Library("dspy", "dspy", "dspy", ("dspy",)),
     *SELF_TRACING,
 )
 _ON_THE_WIRE = ("openai", "anthropic")  # their adapters only help the tap
