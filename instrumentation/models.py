@@ -151,8 +151,6 @@ def _merge(op: Operation, known: Operation) -> None:
 
 def _hand_over(call: Call, prompt: Prompt, version: str | None) -> None:
     """For the gate's thread to measure. The list is copied, as the application may add to its own."""
-    if not settings.current().measure_requests:
-        return
     retrievals = call.task.retrievals if call.task is not None else None
     texts = [text for found in retrievals for text in found.texts()] if retrievals else ()
     messages = list(prompt.messages)

@@ -50,7 +50,7 @@ def intake_stages() -> list[Stage]:
         DescribeError(),
         settle_usage,
         name_failure_mode,
-        MeasureRequest(from_content=True),
+        MeasureRequest(),
         ToolRisk(),
         Render(),
         Redact(),

@@ -4,10 +4,10 @@ A conversation resends its history, so only the messages from the last reply on 
 found by the two messages that it ended with; failing that, by its session or trace; failing that, by its prompt.
 """
 
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import add
 
-from spanloom import settings
 from spanloom.core.bounded import Budgeted
 from spanloom.core.frozen import parsed, thaw
 from spanloom.core.prompts import PromptView, probe_of
@@ -21,46 +21,36 @@ _ENTRY_BYTES, _MESSAGE_BYTES = 512, 80
 _MAX_DOCUMENTS, _SHORTEST_PROBE = 64, 16
 
 
-class _Messages(NamedTuple):
-    """The messages after the system prompt. Later requests add to the lists, of which `length` items are these."""
-
+@dataclass(slots=True)
+class _Request:
+    tools: int  # marks
+    system: int
+    billed: int
+    start_ns: int
+    # The messages after the system prompt. Later requests add to the two lists, of which `length` items are these.
     length: int
     marks: list[int]
-    ends: list[int]  # the tokens up to the end of each
+    tokens: list[int]
     sizes: list[int]
 
 
-class _Earlier(NamedTuple):
-    tools: int
-    system: int
-    history: _Messages
-    billed: int
-    start_ns: int
-
-
 class MeasureRequest:
-    """With `from_content`, it also measures a call that no adapter has handed over."""
+    """It measures the request that an adapter has handed over, or else the content of another library's span."""
 
-    def __init__(self, from_content: bool = False) -> None:
-        self._from_content = from_content
-        self._earlier: Budgeted[Hashable, _Earlier] = Budgeted(_MAX_BYTES)
+    def __init__(self) -> None:
+        self._earlier: Budgeted[int, _Request] = Budgeted(_MAX_BYTES)
         self._retrieved: Budgeted[int, Probes] = Budgeted(_MAX_BYTES // 8)  # by another library, for each trace
 
     def __call__(self, record: SpanRecord) -> None:
-        sent, attributes = record.request, record.attributes
-        if sent is not None:
+        if (sent := record.request) is not None:
             record.request = None
-        elif (
-            not record.content
-            or A.REQUEST_PARTS in attributes
-            or not (self._from_content or settings.current().measure_requests)
-        ):
+        elif not record.content or A.REQUEST_PARTS in record.attributes:
             return
         elif A.DOCUMENT_TEXTS in record.content and not record.native:
             self._note_documents(record)
-        elif attributes.get(A.SPAN_TYPE) == "llm_call":
+        elif record.attributes.get(A.SPAN_TYPE) == "llm_call":
             sent = sent_in(record)
-        if sent and record.flags & 1 and record.status_code != ERROR and A.DUPLICATE not in attributes:
+        if sent and record.flags & 1 and record.status_code != ERROR and A.DUPLICATE not in record.attributes:
             self._measure(record, sent)
 
     def _note_documents(self, record: SpanRecord) -> None:
@@ -75,66 +65,72 @@ class MeasureRequest:
         billed = billed if type(billed := get(A.INPUT_TOKENS)) is int else 0
         probes = _probes(sent.documents) if sent.documents else self._retrieved.get(record.trace_id) or ()
 
-        head, first, end = [0] * 5, 0, len(messages)
-        tools, head[TOOLS] = measure_tools(sent.tools)
-        system = measure(sent, sent.system, head, probes) if sent.system else 0
-        while first < end and role(messages[first]) in ("system", "developer"):
-            system = hash((system, measure(sent, messages[first], head, probes)))
+        first, reply = 0, len(messages)
+        while first < reply and role(messages[first]) in ("system", "developer"):
             first += 1
-        reply = end  # where the last reply begins, and so where the request before this one ended
         while reply > first and role(messages[reply - 1]) != "assistant":
             reply -= 1
         while reply > first and role(messages[reply - 1]) == "assistant":
-            reply -= 1
+            reply -= 1  # to where the last reply begins, and so where the request before this one ended
+        head, tools = [0] * 5, 0
+        if sent.tools:
+            tools, head[TOOLS] = measure_tools(sent.tools)
+        instructions = [sent.system, *messages[:first]] if sent.system else messages[:first]
+        system = hash(tuple(measure(sent, instructions, head, probes)[0]))
+        messages, old = messages[first:], reply - first
 
-        model, session = str(get(A.RESPONSE_MODEL) or get(A.REQUEST_MODEL)), get(A.SESSION_ID)
-        by_session = hash((model, str(session or record.trace_id), sent.version))
+        model, session = str(get(A.RESPONSE_MODEL) or get(A.REQUEST_MODEL)), str(get(A.SESSION_ID, ""))
+        by_session = hash((model, session or record.trace_id, sent.version))
         by_prompt = hash((model, tools, sent.version))
-        scope, before, history = hash((model, str(session))), None, None
-        if reply > first:
-            ending = [measure(sent, each, [0] * 5) for each in messages[max(first, reply - 2) : reply]]
-            if (before := memory.get((scope, *ending))) and before.history.length == reply - first:
-                history = _continued(before, sent, first, probes, billed)
+        now, before, same = _Request(tools, system, billed, record.start_ns, len(messages), [], [], [0] * 5), None, 0
+        if old:
+            opening, *ending = measure(sent, [messages[0], *messages[max(0, old - 2) : old]])[0]
+            before = memory.get(hash((model, session, *ending)))
+            if before and before.length == old and before.marks[0] == opening and _go_on(now, before, sent, probes):
+                same = old
             before = before or memory.get(by_session)
         follows = before is not None
-        if (before := before or memory.get(by_prompt)) and history:
-            same = before.history.length
-        else:
-            history = _extended(_Messages(0, [], [], [0] * 5), sent, first, probes)
-            same = _in_common(before.history, history) if before else 0
+        before = before or memory.get(by_prompt)
+        if not same:
+            now.marks, now.tokens = measure(sent, messages, now.sizes, probes)
+            same = _in_common(before, now) if before else 0
 
-        now = _Earlier(tools, system, history, billed, record.start_ns)
-        size = _ENTRY_BYTES + _MESSAGE_BYTES * history.length
-        memory.put((scope, *history.marks[-2:]), now, size)
+        size = _ENTRY_BYTES + _MESSAGE_BYTES * now.length
+        memory.put(hash((model, session, *now.marks[-2:])), now, size)
         memory.put(by_prompt, now, size)
         if session or record.parent_id:
             memory.put(by_session, now, size)
 
-        sizes = [one + other for one, other in zip(head, history.sizes, strict=True)]
-        hidden = max(0, billed - sum(sizes)) if sent.continues else 0
-        sizes[HISTORY] += hidden
-        scale = billed / total if billed and (total := sum(sizes)) else 1
-        attributes[A.REQUEST_PARTS] = tuple([round(each * scale) for each in sizes])
+        fixed, total = sum(head), sum(head) + sum(now.sizes)
+        if sent.continues and billed > total:  # the rest is the history that the provider keeps
+            head[HISTORY] += billed - total
+            fixed, total = sum(head), billed
+        scale = billed / total if billed and total else 1.0
+        attributes[A.REQUEST_PARTS] = tuple(map(round, map(scale.__mul__, map(add, head, now.sizes))))
         if before is None:
             return
-        fixed = sum(head) + hidden
-        repeated = fixed + (history.ends[same - 1] if same else 0)
-        resent = fixed + (history.ends[reply - first - 1] if follows else repeated - fixed)
         broke = None
         if before.tools != tools:
-            broke, repeated = "tools", 0
+            broke = "tools"
         elif before.system != system:
-            # Without a version, another system prompt at the start of a conversation may be another agent's.
-            broke, repeated = "system" if follows or sent.version else None, head[TOOLS]
-        elif follows and same < before.history.length:
+            broke = "system"
+        elif follows and same < before.length:
             broke = "history"
         elif record.start_ns - before.start_ns > CACHE_SECONDS * 10**9:
             broke = "pause"
-        is_whole = follows and broke in (None, "pause") and 0 < before.billed < billed
-        attributes[A.REQUEST_REPEATED] = before.billed if is_whole else round(repeated * scale)
-        if broke:
+        if is_whole := follows and broke in (None, "pause") and 0 < before.billed < billed:
+            attributes[A.REQUEST_REPEATED] = before.billed
+            if not broke:
+                return
+        alike = fixed + sum(now.tokens[:same])
+        intact = 0 if broke == "tools" else head[TOOLS] if broke == "system" else alike
+        if not is_whole:
+            attributes[A.REQUEST_REPEATED] = round(intact * scale)
+        # Without a version, another system prompt at the start of a conversation may be another agent's.
+        if broke and (broke != "system" or follows or sent.version):
+            resent = fixed + sum(now.tokens[:old]) if follows else alike
             attributes[A.PREFIX_BREAK] = broke
-            attributes[A.PREFIX_LOST] = round(max(0, resent - (0 if broke == "pause" else repeated)) * scale)
+            attributes[A.PREFIX_LOST] = round(max(0, resent - (0 if broke == "pause" else intact)) * scale)
 
 
 def _probes(documents: Sequence[object]) -> Probes:
@@ -142,28 +138,24 @@ def _probes(documents: Sequence[object]) -> Probes:
     return [(probe, tokens) for probe, tokens in found if len(probe) >= _SHORTEST_PROBE]
 
 
-def _continued(before: _Earlier, sent: PromptView, first: int, probes: Probes, billed: int) -> _Messages | None:
-    """None if the old messages look changed: the first is another, or the bill grew much less than they did."""
-    old = before.history
-    if old.length > 2 and measure(sent, sent.messages[first], [0] * 5) != old.marks[0]:
-        return None
-    new = _extended(old, sent, first, probes)
-    is_credible = billed and before.billed > old.ends[old.length - 1] / 2  # a mock's or a gateway's count may not be
-    grown = billed - before.billed if is_credible else 0
-    return None if grown and grown < (new.ends[-1] - new.ends[old.length - 1]) / 2 else new
+def _go_on(now: _Request, before: _Request, sent: PromptView, probes: Probes) -> bool:
+    """Measure only the new messages. False if the old ones look changed: the bill grew much less than they did."""
+    sizes, old = before.sizes.copy(), before.length
+    marks, tokens = measure(sent, sent.messages[old - now.length :], sizes, probes)
+    # A mock's or a gateway's count may not be credible.
+    grown = now.billed and now.billed - before.billed
+    if grown and grown < sum(tokens) / 2 and before.billed > sum(before.sizes) / 2:
+        return False
+    is_branch = len(before.marks) > old  # the conversation has gone on from there before
+    now.marks, now.tokens = (before.marks[:old], before.tokens[:old]) if is_branch else (before.marks, before.tokens)
+    now.marks += marks
+    now.tokens += tokens
+    now.sizes = sizes
+    return True
 
 
-def _extended(old: _Messages, sent: PromptView, first: int, probes: Probes) -> _Messages:
-    length, marks, ends, sizes = old
-    if len(marks) > length:  # the conversation has gone on from there before
-        marks, ends = marks[:length], ends[:length]
-    sizes = sizes.copy()
-    for message in sent.messages[first + length :]:
-        marks.append(measure(sent, message, sizes, probes))
-        ends.append(sum(sizes))
-    return _Messages(len(marks), marks, ends, sizes)
-
-
-def _in_common(old: _Messages, new: _Messages) -> int:
-    most = min(old.length, new.length)
-    return next((at for at in range(most) if old.marks[at] != new.marks[at]), most)
+def _in_common(old: _Request, new: _Request) -> int:
+    same, most = 0, min(old.length, new.length)
+    while same < most and old.marks[same] == new.marks[same]:
+        same += 1
+    return same

@@ -11,58 +11,85 @@ from spanloom.semconv.record import SpanRecord
 SYSTEM, TOOLS, HISTORY, RESULTS, DOCUMENTS = range(5)
 Probes = Sequence[tuple[str, int]]
 """How each retrieved document is known, and its tokens."""
-_PART_OF_ROLE = {"system": SYSTEM, "developer": SYSTEM, "tool": RESULTS}
+_PART_OF_ROLE = {"system": SYSTEM, "developer": SYSTEM, "tool": RESULTS, "function": RESULTS}
 _ATTACHED = ("blob", "uri", "file", "document", "search_result")
 _PROSE, _JSON = 4.5, 3.0  # bytes in a token
 _FRAME, _ATTACHMENT = 4, 800  # tokens around a message, and in an image or a file
-_EDGE = 32  # characters
+_SAMPLE, _EDGE, _SHORT = 24, 64, 512  # characters
 
 
 def tokens_in(text: str) -> int:
-    size: float = len(text)
+    size = len(text)
     if not text.isascii():
-        sample = text[:: len(text) // _EDGE + 1]
-        size *= len(sample.encode("utf-8", "replace")) / len(sample)
+        sample = text[:: size // _SAMPLE + 1]
+        size = size * len(sample.encode("utf-8", "replace")) // len(sample)
     return int(size / (_JSON if text[:1] in "{[" else _PROSE))
 
 
 def measure_tools(tools: Any) -> tuple[int, int]:
     """A mark and the tokens. Providers give a model its tools in fewer words than their JSON has."""
-    data = dumps(tools) if tools else b""
+    data = dumps(tools)
     return hash(data), int(len(data) / _PROSE)
 
 
-def measure(sent: PromptView, message: Any, sizes: list[int], probes: Probes = ()) -> int:
-    """Add a message's tokens to `sizes`. The result is equal for equal messages, whatever their cache markers."""
-    place = _PART_OF_ROLE.get(sent.role(message), HISTORY)
-    # Most messages are plain text, which this reads in a third of the time.
-    if type(message) is dict and len(message) == 2 and type(text := message.get("content")) is str:
-        return _add(text, place, sizes, probes)
-    mark = 0
+def measure(
+    sent: PromptView, messages: Sequence[Any], sizes: list[int] | None = None, probes: Probes = ()
+) -> tuple[list[int], list[int]]:
+    """Each message's mark, which is equal for equal messages whatever their cache markers, and its tokens.
+
+    The tokens are added to `sizes`. Without that, only the marks are wanted.
+    """
+    marks, counts = [], []
+    for message in messages:
+        # Most messages are in the chat format, with plain text. Converting them would double the cost of a turn.
+        text = message.get("content") if type(message) is dict else []
+        if type(text) is not list and message.get("tool_calls"):
+            text = f" {dumps(message).decode()}"  # weighed as prose, like the definitions
+        if type(text) is str:
+            place = _PART_OF_ROLE.get(str(message.get("role")), HISTORY)
+            marks.append(_mark(text, place))
+            if sizes:
+                counts.append(tokens := tokens_in(text) + _FRAME)
+                sizes[place] += tokens
+                if probes:
+                    _move_documents(text, tokens, place, sizes, probes)
+        else:
+            mark, tokens = _measure_parts(sent, message, sizes or [0] * 5, probes)
+            marks.append(mark)
+            counts.append(tokens)
+    return marks, counts
+
+
+def _measure_parts(sent: PromptView, message: Any, sizes: list[int], probes: Probes) -> tuple[int, int]:
+    own, mark, before = _PART_OF_ROLE.get(sent.role(message), HISTORY), 0, sum(sizes)
     for part in sent.parts(message):
         kind = part.get("type")
         if kind in _ATTACHED:
             size = tokens_in(text) if type(text := part.get("content")) is str else 0
             sizes[DOCUMENTS] += size or _ATTACHMENT
-            mark ^= hash((kind, size, str(part.get("size") or part.get("uri") or part.get("file_id"))))
+            mark += hash((kind, size, str(part.get("size") or part.get("uri") or part.get("file_id"))))
             continue
         said = part.get("content") or part.get("response") or part.get("arguments") or part.get(str(kind)) or ""
         text = said if type(said) is str else dumps(said).decode()
-        mark ^= _add(text, RESULTS if kind == "tool_call_response" else place, sizes, probes)
-        if call := part.get("id") or part.get("name"):
-            mark ^= hash(str(call))
-    return mark
+        place = RESULTS if kind == "tool_call_response" else own
+        sizes[place] += (tokens := tokens_in(text) + _FRAME)
+        if probes:
+            _move_documents(text, tokens, place, sizes, probes)
+        mark += _mark(text, place)
+        if kind == "tool_call":
+            mark += hash(str(part.get("id") or part.get("name")))
+    return mark, sum(sizes) - before
 
 
-def _add(text: str, place: int, sizes: list[int], probes: Probes) -> int:
-    tokens = tokens_in(text)
-    if probes:
-        found = min(tokens, sum([size for probe, size in probes if probe in text]))
-        sizes[DOCUMENTS] += found
-        tokens -= found
-    sizes[place] += tokens + _FRAME
-    # A clock can be anywhere in a system prompt. Other messages are told apart without reading them through.
-    return hash(text if place == SYSTEM or len(text) < 4 * _EDGE else (len(text), text[:_EDGE], text[-_EDGE:]))
+def _mark(text: str, place: int) -> int:
+    """A clock can be anywhere in a system prompt. Other long messages are told apart without reading them through."""
+    return hash(text if len(text) < _SHORT or place == SYSTEM else (len(text), text[:_EDGE], text[-_EDGE:]))
+
+
+def _move_documents(text: str, tokens: int, place: int, sizes: list[int], probes: Probes) -> None:
+    found = min(tokens - _FRAME, sum([size for probe, size in probes if probe in text]))
+    sizes[DOCUMENTS] += found
+    sizes[place] -= found
 
 
 def sent_in(record: SpanRecord) -> PromptView | None:

@@ -35,7 +35,6 @@ class Settings:
     scan_without_capture: bool = False
     tool_result_spans: bool = True
     infer_tasks: bool = True
-    measure_requests: bool = False
     measure_tools: bool = True
     task_timeout: float = 600.0
     stream_usage: bool = False
@@ -161,7 +160,6 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "scan_without_capture": _switch,
     "tool_result_spans": _switch,
     "infer_tasks": _switch,
-    "measure_requests": _switch,
     "measure_tools": _switch,
     "task_timeout": _between(float, 0.1, 86400, "a number of seconds"),
     "stream_usage": _switch,

@@ -165,6 +165,7 @@ def test_the_whole_span(spans, provider):
     )
     (span,) = spans.all()
     assert span.attributes.pop("spanloom.response.tokens_per_second") == pytest.approx(30 / span.seconds, rel=0.01)
+    assert span.attributes.pop("spanloom.request.parts") == (72, 0, 48, 0, 0)
     span.attributes.pop("spanloom.request.repeated", None)  # if another test has sent this prompt
     assert (span.kind, span.status_code, span.parent_id, span.events) == (3, 0, 0, ())
     assert span.attributes == {

@@ -20,11 +20,6 @@ def said(role, tokens):
     return {"role": role, "content": (uuid4().hex + " zebra" * tokens)[: int(tokens * 4.5)]}
 
 
-@pytest.fixture(autouse=True)
-def measuring(configure):
-    configure(measure_requests=True)
-
-
 @pytest.fixture
 def ask(spans, provider):
     """Sends a request, billed at 4.5 bytes a token, and gives its span's attributes."""
@@ -95,7 +90,7 @@ def test_conversations_side_by_side_share_only_their_prompt(ask):
 
 def test_the_work_does_not_grow_with_the_history(ask, monkeypatch):
     measured, measure = [], prefixes.measure
-    monkeypatch.setattr(prefixes, "measure", lambda *given: measured.append(1) or measure(*given))
+    monkeypatch.setattr(prefixes, "measure", lambda *given: measured.extend(given[1]) or measure(*given))
     messages = [said("system", 50), *(said(("user", "assistant")[at % 2], 50) for at in range(201))]
     ask(messages)
     measured.clear()
