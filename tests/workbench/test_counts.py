@@ -162,6 +162,20 @@ def test_a_few_long_conversations_make_no_regression(store, cli):
     assert abs(tokens["after"] / tokens["before"] - 1) > 0.1 and tokens["verdict"] == "unclear"
 
 
+def test_deltas_allow_for_the_number_of_groups(store, cli):
+    rng, tasks = Random(1), []
+    for at in range(720):
+        tasks.append(task := refund_task(start=at, session_id=f"s{at}", tenant_id=f"t{at % 30}")[:2])
+        task[0].end_ns += rng.randrange(10**10)
+        task[1].attributes[A.INPUT_TOKENS] = rng.randrange(900, 1100) * (2 if at % 30 == 7 and at >= 360 else 1)
+    store.add(record for task in tasks for record in task)
+    found = cli("stats", "--by", "tenant", "--json").json
+    deltas = [(group["name"], each) for group in found["groups"] for each in group["deltas"]]
+    assert [(name, each["metric"]) for name, each in deltas if each["verdict"] != "unclear"] == [("t7", "tokens")]
+    alone = cli("stats", "--json").json["total"]["deltas"]
+    assert [each["interval"] for each in found["total"]["deltas"]] == [pytest.approx(it["interval"]) for it in alone]
+
+
 def test_every_page_says_when_no_task_matches(store, client):
     store.add(refund_task(session_id="s1"))
     for path in ("/", "/sessions", "/tasks", "/findings", "/errors", "/stats", "/explain", "/compare"):

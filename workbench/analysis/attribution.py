@@ -14,8 +14,8 @@ from spanloom.workbench.analysis.cohort import SEGMENTS, Cohort, Family, Trait, 
 from spanloom.workbench.analysis.contrast import Contrast, contrast
 from spanloom.workbench.analysis.effects import EVERYTHING, Effect, Incident, Release
 from spanloom.workbench.analysis.intervals import Sample, rate_difference
-from spanloom.workbench.analysis.metrics import ADDS_UP, FEW_TASKS, Metric
-from spanloom.workbench.analysis.strata import BASELINE, CANDIDATE, SIZES, Codes, Floats, Mask, among, totals
+from spanloom.workbench.analysis.metrics import ADDS_UP, FEW_TASKS, SIZES, Metric
+from spanloom.workbench.analysis.strata import BASELINE, CANDIDATE, Codes, Floats, Mask, among, totals
 
 How = Literal["new", "changed", "mix", "volume", "everywhere", "incident"]
 CONFIDENCE = 0.998  # high, since dozens of traits are tried

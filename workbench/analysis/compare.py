@@ -10,7 +10,7 @@ from spanloom.core.errors import UserError
 from spanloom.workbench.analysis.cohort import Cohort
 from spanloom.workbench.analysis.dimensions import whatever_the_outcome
 from spanloom.workbench.analysis.effects import Effect, Release
-from spanloom.workbench.analysis.metrics import METRICS, Delta, Metric, score_metric
+from spanloom.workbench.analysis.metrics import FALSE_ALARMS, METRICS, Delta, Metric, score_metric
 from spanloom.workbench.analysis.periods import sampled
 from spanloom.workbench.analysis.strata import Floats, on_one_thread
 from spanloom.workbench.analysis.versions import Version, choose
@@ -28,8 +28,6 @@ _COMPARED = [
 _CALL_FAILURES = Metric("call_failures", "tasks in which it failed", "rate")
 _FEW_JUDGED = 0.2  # of the tasks
 _CALL_SECONDS = Metric("call_seconds", "time per call", "seconds")
-# In any row of a comparison, so each row gets a share of it. It is half of the 5% promised, since no model is exact.
-_FALSE_ALARMS = 0.025
 
 
 @dataclass(frozen=True)
@@ -83,7 +81,7 @@ def compare(
             partial[metric.label] = reason
         elif source.measurable(metric, values):
             measured[metric] = source, values
-    confidence = 1 - _FALSE_ALARMS / len(measured)
+    confidence = 1 - FALSE_ALARMS / len(measured)
     effects = [source.effect(metric, confidence, values) for metric, (source, values) in measured.items()]
     return Comparison(
         old.by,

@@ -9,7 +9,7 @@ import numpy as np
 from spanloom.workbench.analysis import incidents
 from spanloom.workbench.analysis.cohort import Cohort, Family, Trait
 from spanloom.workbench.analysis.contrast import Contrast, contrast, information
-from spanloom.workbench.analysis.metrics import Delta, Metric, Verdict
+from spanloom.workbench.analysis.metrics import Delta, Metric
 from spanloom.workbench.analysis.strata import (
     BASELINE,
     CANDIDATE,
@@ -26,7 +26,6 @@ from spanloom.workbench.analysis.strata import (
 from spanloom.workbench.store.times import format_time
 
 EVERYTHING = Trait("all", "")
-_NEGLIGIBLE = 0.02  # of a size
 _SCANNED = 6  # the largest tenants, and workflows, in which incidents of their own are looked for
 _ENTANGLED = 0.5  # of the information: what leaves less is named as the reason for a lack of it
 _WHOLE = 0.9  # of the candidate's tasks
@@ -190,15 +189,13 @@ def _is_confined(data: Observations, strata: Codes, own: Contrast, tasks: Mask) 
 
 
 def judged(metric: Metric, data: Observations, found: Contrast, confidence: float) -> Delta:
-    verdict: Verdict = "unclear"
-    if found.is_clear(confidence) and abs(found.change) > _NEGLIGIBLE * found.before * data.is_size:
-        verdict = "better" if (found.change > 0) == metric.higher_is_better else "worse"
+    interval = found.interval(confidence)
     # An adjusted rate could otherwise pass 100%.
     lowest, highest = data.values.min() - min(found.change, 0), data.values.max() - max(found.change, 0)
     before = float(np.clip(found.before, lowest, highest))
     counts = (int((found.compared & (data.side == side)).sum()) for side in (BASELINE, CANDIDATE))
     figures = before, before + found.change, next(counts), next(counts)
-    return Delta(metric.name, metric.label, metric.unit, *figures, found.interval(confidence), verdict)
+    return Delta(metric.name, metric.label, metric.unit, *figures, interval, metric.verdict(found.before, interval))
 
 
 def _strata(data: Observations, held: list[Held]) -> Codes:

@@ -12,7 +12,12 @@ from spanloom.workbench.store.queries.samples import score_names
 Unit = Literal["count", "usd", "seconds", "rate", "score"]
 Verdict = Literal["better", "worse", "unclear"]
 ADDS_UP = ("tokens", "cost")  # the metrics whose total means something
+SIZES = ("count", "usd", "seconds")
+"""The units of metrics that a change multiplies."""
 FEW_TASKS = 30
+FALSE_ALARMS = 0.025
+"""In any cell of a table of verdicts, so each gets a share. It is half of the 5% promised, since no model is exact."""
+_NEGLIGIBLE = 0.02  # of a size
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,11 @@ class Metric:
 
     def difference(self, before: Sample, after: Sample, confidence: float = 0.95) -> Interval | None:
         return (rate_difference if self.unit == "rate" else mean_difference)(before, after, confidence)
+
+    def verdict(self, before: float, change: Interval | None) -> Verdict:
+        if not (change and change.excludes_zero and abs(change.value) > _NEGLIGIBLE * before * (self.unit in SIZES)):
+            return "unclear"
+        return "better" if (change.value > 0) == self.higher_is_better else "worse"
 
 
 METRICS = {
@@ -75,7 +85,7 @@ class Delta:
     after: float
     before_count: int
     after_count: int
-    interval: Interval | None  # 95%, of after minus before; None if there are too few tasks
+    interval: Interval | None  # of after minus before; None if there are too few tasks
     verdict: Verdict
 
     @property
@@ -88,20 +98,17 @@ class Delta:
         if self.interval is None:
             return None
         low, high = (self.before + end for end in (self.interval.low, self.interval.high))
-        if self.unit in ("count", "usd", "seconds") and self.before:
-            return f"{low / self.before - 1:+.0%} to {high / self.before - 1:+.0%}"
+        if self.unit != "score":  # to what is possible
+            low, high = max(low, 0), min(high, 1) if self.unit == "rate" else high
         return f"{show_change(self.before, low, self.unit)} to {show_change(self.before, high, self.unit)}"
 
 
-def delta(metric: Metric, before: Sample, after: Sample) -> Delta | None:
-    if not (before.count and after.count):
-        return None
-    interval = metric.difference(before, after)
-    verdict: Verdict = "unclear"
-    if interval and interval.excludes_zero:
-        verdict = "better" if (interval.value > 0) == metric.higher_is_better else "worse"
+def delta(metric: Metric, before: Sample, after: Sample, confidence: float) -> Delta:
+    interval = metric.difference(before, after, confidence)
     means, counts = (before.mean, after.mean), (before.count, after.count)
-    return Delta(metric.name, metric.label, metric.unit, *means, *counts, interval, verdict)
+    return Delta(
+        metric.name, metric.label, metric.unit, *means, *counts, interval, metric.verdict(before.mean, interval)
+    )
 
 
 def show(value: float | None, unit: Unit) -> str:
@@ -119,7 +126,7 @@ def show(value: float | None, unit: Unit) -> str:
 def show_change(before: float, after: float, unit: Unit) -> str:
     """In points for a rate, as a difference for a score, and otherwise in percent."""
     if unit == "rate":
-        return f"{(after - before) * 100:+.1f} pt"
+        return f"{(after - before) * 100:+z.1f} pt"
     if unit == "score":
-        return f"{after - before:+.2f}"
-    return f"{after / before - 1:+.0%}" if before else f"{'-+'[after >= 0]}{show(abs(after), unit)}"
+        return f"{after - before:+z.2f}"
+    return f"{after / before - 1:+z.0%}" if before else f"{'-+'[after >= 0]}{show(abs(after), unit)}"

@@ -1,7 +1,7 @@
 """Success, accuracy, retrieval quality, scores, cost, latency and failure modes, in all and by group."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,10 +10,10 @@ import orjson
 from spanloom.core.errors import UserError
 from spanloom.workbench.analysis.dimensions import dimension_named
 from spanloom.workbench.analysis.intervals import Sample, percentile
-from spanloom.workbench.analysis.metrics import METRICS, Delta, delta
+from spanloom.workbench.analysis.metrics import FALSE_ALARMS, METRICS, Delta, delta
 from spanloom.workbench.analysis.periods import Period, latest_periods
 from spanloom.workbench.store.core import Store
-from spanloom.workbench.store.queries.groups import PARTS, SUMMED, Groups
+from spanloom.workbench.store.queries.groups import PARTS, SUMMED, Clusters, Groups
 from spanloom.workbench.store.results import Success
 from spanloom.workbench.store.search import Filter
 
@@ -106,13 +106,17 @@ def stats(store: Store, wanted: Filter, by: str | None = None, sort: str = "task
     if not store.find(wanted, limit=1):
         return None
     periods = latest_periods(store, wanted)
-    (total,) = _groups(store, wanted, None, periods)
-    groups = _groups(store, wanted, by, None if by in VERSIONS else periods) if by else []
+    (total,), groups = _groups(store, wanted, None), _groups(store, wanted, by) if by else []
+    if periods:
+        grouped = None if by in VERSIONS else by
+        before, after = (Groups(store, period.of(wanted), grouped).clusters(_NAMES) for period in periods)
+        _set_deltas([total], before[0], after[0])
+        _set_deltas(groups, before[1], after[1])
     groups.sort(key=lambda group: ((value := rank(group)) is None, -(value or 0), group.name or ""))
     return Stats(by, total, groups, *(periods or (None, None)))
 
 
-def _groups(store: Store, wanted: Filter, by: str | None, periods: tuple[Period, Period] | None) -> list[Group]:
+def _groups(store: Store, wanted: Filter, by: str | None) -> list[Group]:
     query = Groups(store, wanted, by)
     success = query.success()
     groups = {key: _group(key, row, success.get(key, Success())) for key, row in query.figures().items()}
@@ -125,11 +129,6 @@ def _groups(store: Store, wanted: Filter, by: str | None, periods: tuple[Period,
         modes[key][mode or "unknown"] = count
     for key, group in groups.items():
         group.scores, group.failure_modes = scores[key], dict(modes[key].most_common())
-    if periods:
-        sums = (Groups(store, period.of(wanted), by).clusters(_NAMES) for period in periods)
-        old, new = ({row[0]: row[1:] for row in rows} for rows in sums)
-        for key in old.keys() & new.keys() & groups.keys():
-            groups[key].deltas = _deltas(old[key], new[key])
     return list(groups.values())
 
 
@@ -163,19 +162,21 @@ def _group(key: str | None, row: dict[str, Any], success: Success) -> Group:
     )
 
 
-def _deltas(before: Sequence[float], after: Sequence[float]) -> list[Delta]:
-    found = []
-    for at, metric in enumerate(_TRACKED):
-        old, new = before[6 * at : 6 * at + 6], after[6 * at : 6 * at + 6]
-        if change := delta(metric, _independent(*old), _independent(*new)):
-            found.append(replace(change, before_count=int(old[0]), after_count=int(new[0])))
-    return found
+def _set_deltas(groups: list[Group], before: Clusters, after: Clusters) -> None:
+    """Some of many deltas always look clear by chance, so their intervals hold all together."""
+    pairs = [
+        (group, metric, old, new)
+        for group in groups
+        for metric, old, new in zip(_TRACKED, before.get(group.name, ()), after.get(group.name, ()), strict=False)
+        if old[0] and new[0]
+    ]
+    for group, metric, old, new in pairs:
+        change = delta(metric, _independent(*old), _independent(*new), 1 - FALSE_ALARMS / len(pairs))
+        group.deltas.append(replace(change, before_count=int(old[0]), after_count=int(new[0])))
 
 
 def _independent(n: float, y: float, squares: float, yy: float, yn: float, nn: float) -> Sample:
     """As many independent values as these are worth, since the turns of a conversation are alike."""
-    if not n:
-        return Sample()
     mean = y / n
     within, between = squares - y * mean, yy - 2 * mean * yn + mean**2 * nn
     clusters = n * n / nn

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
-from spanloom.workbench.analysis.metrics import Unit
+from spanloom.workbench.analysis.metrics import SIZES, Unit
 
 Floats = NDArray[np.floating[Any]]
 Codes = NDArray[np.integer[Any]]
@@ -18,8 +18,6 @@ Codes = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 BASELINE, CANDIDATE, CONTROL = 0, 1, 2
 """The sides. A control is on neither, and shows only what the passing of time did."""
-SIZES = ("count", "usd", "seconds")
-"""The units of metrics that a change multiplies."""
 _Value = TypeVar("_Value", bound=np.generic)
 _BINS = 64
 _IN_A_BIN = 4  # conversations, at least

@@ -26,6 +26,7 @@ SUMMED = (
     *("tool_calls", "tool_failures", "retrievals", "empty_retrievals", "security_events"),
 )
 PARTS = ("task", "model", "tool", "retrieval", "queue", "evaluation", "first_token")
+Clusters = dict[str | None, list[Row]]
 _KEYS = {name: f"tasks.{name}" for name in OF_TASKS} | dict.fromkeys(OF_CALLS, "own.name")
 _IN_CONVERSATIONS = f"conversations c CROSS JOIN tasks ON {MEMBER}"
 _REPEATS = "(SELECT sum(c.repeats) FROM calls c WHERE c.task = tasks.id AND c.kind = 'tool')"
@@ -114,10 +115,14 @@ class Groups:
         keys = "coalesce(tasks.failure_mode, ''), tasks.failure_mode"
         return self._rows("tasks.failure_mode, count(*)", keys, only=only)
 
-    def clusters(self, names: Sequence[str]) -> list[Row]:
-        """Six sums for each measure. With y the total of a conversation's n values: of n, y, the values' squares, yy,
-        yn and nn. Success has one value for a conversation, however many tasks it has."""
+    def clusters(self, names: Sequence[str]) -> tuple[Clusters, Clusters]:
+        """For all tasks, under None, and for each group: six sums for each measure.
+
+        With y the total of a conversation's n values, they are of n, y, the values' squares, yy, yn and nn. Success has
+        one value for a conversation, however many tasks it has.
+        """
         inner: list[str] = []
+        merged: list[str] = []
         outer: list[str] = []
         for at, name in enumerate(names):
             value = f"CAST({measure(name)} AS DOUBLE PRECISION)"
@@ -125,12 +130,26 @@ class Groups:
                 each = (f"CAST(max({value}) IS NOT NULL AS INTEGER)", f"max({value})", f"max({value})")
             else:
                 each = (f"count({value})", f"sum({value})", f"sum({value} * {value})")
-            n, y, squares = f"n{at}", f"y{at}", f"q{at}"
-            inner += [f"{sql} AS {column}" for sql, column in zip(each, (n, y, squares), strict=True)]
+            n, y, squares = columns = f"n{at}", f"y{at}", f"q{at}"
+            inner += [f"{sql} AS {column}" for sql, column in zip(each, columns, strict=True)]
+            merged += [f"{'max' if name == 'success' else 'sum'}({column}) AS {column}" for column in columns]
             outer += map(total, (n, y, squares, f"{y} * {y}", f"{y} * {n}", f"{n} * {n}"))
-        conversation = "tasks.owner, tasks.session, CASE WHEN tasks.session IS NULL THEN tasks.id END"
-        sql = f"SELECT {self._key} AS name, {', '.join(inner)} {self._from('tasks')} GROUP BY 1, {conversation}"
-        return self._select(f"SELECT name, {', '.join(outer)} FROM ({sql}) clusters GROUP BY 1")
+
+        def conversations(of: Groups) -> str:
+            return f"""SELECT {of._key} AS name, tasks.owner, tasks.session, CASE WHEN tasks.session IS NULL
+                THEN tasks.id END AS lone, {", ".join(inner)} {of._from("tasks")} GROUP BY 1, 2, 3, 4"""
+
+        whole = conversations(Groups(self._store, self._wanted, None))
+        if self._by in OF_TASKS:  # these groups do not overlap, so the tasks are read once
+            whole = f"SELECT {', '.join(merged)} FROM parts GROUP BY owner, session, lone"
+        sql = f"SELECT 0, CAST(NULL AS TEXT), {', '.join(outer)} FROM ({whole}) whole"
+        if self._by:
+            sql = f"""WITH parts AS ({conversations(self)})
+                {sql} UNION ALL SELECT 1, name, {", ".join(outer)} FROM parts GROUP BY name"""
+        found: tuple[Clusters, Clusters] = {}, {}
+        for is_group, key, *sums in self._select(sql):
+            found[is_group][key] = [tuple(sums[at : at + 6]) for at in range(0, len(sums), 6)]
+        return found
 
     def _from(self, source: str, only: str = "1 = 1") -> str:
         if self._by in OF_CALLS:  # one row for each task and name, though a task may have called several versions
