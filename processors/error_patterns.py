@@ -28,6 +28,11 @@ _VARIABLE = re.compile(
     | (?<=[a-z][ ])[A-Z][a-z]+(?:[ ][A-Z][a-z]+)*\b(?<!Error)(?<!Found)  # a name""",
     re.X,
 )
+_SURNAMES = "王李张刘陈杨黄赵吴周徐孙马朱胡郭何林高罗郑梁谢宋唐许韩邓冯曹彭曾肖田董潘袁蔡蒋于杜叶程魏苏吕丁"
+_NAMED = re.compile(  # ids and names with no digit or capital, known by the word before them
+    r"((?i:\b(?:user(?:name| id)?|customer|account|member|employee|owner|called)):? )[a-z]+(?:[_.][a-z]+)+\b(?<!_id)"
+    rf"|((?:用户|客户|会员|收件人)[：: ]?)[{_SURNAMES}][一-龥]{{1,2}}?(?=的|不|未|没|已|无|[^一-龥]|$)"
+)
 _PREFIX = re.compile(r"^([A-Za-z_.]+:)(?=\S)(?!//)")
 _HOLES = re.compile(r"<\*>(?:[ ,;]*(?:and |or )?<\*>)+")
 _STATUS_IN_TEXT = re.compile(rf"(?:{_STATUS}|^\W*)([45]\d\d)\b")
@@ -62,6 +67,8 @@ _SIGNS: tuple[tuple[Party, re.Pattern[str]], ...] = (
         ),
     ),
 )
+# Gemini and Anthropic answer these with 400.
+_OF_THE_ACCOUNT = re.compile(r"api[ _]key|credit balance|billing (account|details|hard limit)|usage limits", re.I)
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|_")
 
 
@@ -85,7 +92,8 @@ def _gist(message: str) -> str:
 def pattern_of(message: str) -> str:
     """Equal for messages that differ only in their numbers, ids, names and quoted values."""
     text = _VARIABLE.sub(lambda found: found["kept"] or HOLE, _PREFIX.sub(r"\1 ", _gist(message)))
-    return _HOLES.sub(HOLE, text)[:_KEPT]
+    text = _HOLES.sub(HOLE, _NAMED.sub(rf"\1\2{HOLE}", text))[:_KEPT]
+    return "" if text == HOLE else text  # as a KeyError's: its type says more
 
 
 def party_of(attributes: Mapping[str, Any], message: str) -> Party | None:
@@ -97,7 +105,8 @@ def party_of(attributes: Mapping[str, Any], message: str) -> Party | None:
         status = int(found[1])
     if type(status) is int and 400 <= status < 600:
         # No other arguments would get past a bad key, an empty account or a rate limit.
-        return "service" if status >= 500 or status in (401, 402, 403, 407, 408, 429) else "call"
+        is_ours = status < 500 and status not in (401, 402, 403, 407, 408, 429)
+        return "call" if is_ours and not _OF_THE_ACCOUNT.search(message, 0, _READ) else "service"
     for text in (attributes.get(A.ERROR_CODE, ""), attributes.get(A.ERROR_TYPE, ""), pattern_of(message)):
         words = _WORD_BREAK.sub(" ", str(text)[:_KEPT]).lower()
         if party := next((party for party, sign in _SIGNS if sign.search(words)), None):
