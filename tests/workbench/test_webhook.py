@@ -71,6 +71,12 @@ def test_an_anomaly_is_told_once_with_its_cause_however_it_grows(store, hook, sl
     assert told(store, hook, slack) == []
 
 
+def test_no_version_is_named_for_an_error_that_both_have(store, hook, slack):
+    store.add(task(4) + task(3, "v2") + task(2, "v2", error=SECRET) + task(1, error=SECRET))
+    (text,) = told(store, hook, slack)
+    assert "2 failed calls" in text and "v2" not in text
+
+
 def test_an_error_group_is_told_once_without_content(store, hook, slack, client):
     store.add(task(30, tool="old", error="long ago") + task(3) + task(2, "v2") + task(1, "v2", error=SECRET), "acme")
     store.add(task(0, tool="old", error="long ago"), "acme")

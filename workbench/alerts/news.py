@@ -16,7 +16,7 @@ from spanloom.workbench.analysis.dimensions import VERSIONED
 from spanloom.workbench.analysis.errors import ErrorGroup, error_groups
 from spanloom.workbench.analysis.explain import explain
 from spanloom.workbench.analysis.timeline import DAY, HOUR
-from spanloom.workbench.analysis.versions import choose
+from spanloom.workbench.analysis.versions import choose, versions
 from spanloom.workbench.foreground import foreground
 from spanloom.workbench.store.connection import StoreError
 from spanloom.workbench.store.core import Store
@@ -130,14 +130,17 @@ def _of_errors(store: Store, groups: list[ErrorGroup]) -> Notice:
         + f": {what}" * bool(what),
         f"{counted(sum(group.count for group in groups), 'failed call')} since {format_time(first.first_seen_ns)}.",
         f"Likely cause: {_AT_FAULT[first.party]}.",
-        *_releases_before(store, callers, first.first_seen_ns),
+        *_releases_before(store, callers, first),
     ]
     return Notice(lines, "/errors", callers.query if groups[1:] else {"error": first.fingerprint})
 
 
-def _releases_before(store: Store, callers: Filter, time_ns: int) -> Iterator[str]:
+def _releases_before(store: Store, callers: Filter, group: ErrorGroup) -> Iterator[str]:
+    """Versions that arrived in the day before it, unless the one that they replace has the error too."""
+    seen, failing = group.first_seen_ns, replace(callers, error=group.fingerprint)
     for by in VERSIONED:
         with suppress(UserError):  # nothing of that kind was replaced
-            old, new, _ = choose(store, replace(callers, since=time_ns - 2 * DAY, until=time_ns + 1), [], by)
-            if time_ns - new.since < DAY and new.since > old.since:
+            old, new, _ = choose(store, replace(callers, since=seen - 2 * DAY, until=seen + 1), [], by)
+            is_in_old = any(each.name == old.name for each in versions(store, failing, by))
+            if seen - new.since < DAY and new.since > old.since and not is_in_old:
                 yield f"The {by.replace('_', ' ')} went from {old.name} to {new.name} at {format_time(new.since)}."
