@@ -131,3 +131,11 @@ def test_markdown_makes_no_link_image_or_markup_of_its_own():
     assert "<strong>a</strong>" in first and "e.test/i.png" in first and "e.test/c" in rest and "<td>1</td>" in rest
     assert not any(mark in first + rest for mark in ("<a", "<img", "<b>", "<i>", "<u>", "style="))
     assert rendered("> " * 200 + "deep", 20) is None
+
+
+@pytest.mark.parametrize(
+    ("question", "sent"), [("Why?", "u:Why?"), ("Where is my blue kettle?", "u:For acme: Where is my blue kettle?")]
+)
+def test_the_question_is_found_under_any_argument_name(question, sent):
+    arguments = json.dumps({"q": question, "rules": "Be brief. " * 9, "shop": "acme", "retries": 2})
+    assert exchange(task_of((script(sent), script("a:Soon.")), input=arguments))[0].text == question

@@ -12,6 +12,7 @@ _KEYS = {
     "assistant": ("answer", "output", "response", "generation", "reply", "result", "messages", "text", "content"),
 }
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant"}
+_WORDS = 16  # characters; a shorter argument may be in a message by chance
 _SPEAKERS = ("user", "assistant", "system", "tool", *_ROLES)
 
 
@@ -42,7 +43,7 @@ def questions(task: Task) -> list[str]:
     replied = max((at for at, message in enumerate(sent) if message.role == "assistant"), default=-1)
     latest = [text for message in sent[replied + 1 :] if message.role == "user" and (text := _shown(message))]
     if root and (given := root.text(A.INPUT)):
-        text = _said(parsed(given), "user") or given
+        text = _said(value := parsed(given), "user") or _passed_on(value, latest) or given
         is_as_sent = root.attributes.get(A.INFERRED) or (sent and sent[-1].text == text != _shown(sent[-1]))
         return latest if latest and is_as_sent else [text]
     if root and root.type != "llm_call" and (declared := _said(root.objects(A.INPUT_MESSAGES), "user")):
@@ -66,6 +67,13 @@ def answer(task: Task) -> str | None:
         )
     declared = root and root.type != "llm_call" and _said(root.objects(A.OUTPUT_MESSAGES), "assistant")
     return declared or reading.answer(task) or last
+
+
+def _passed_on(arguments: Any, sent: list[str]) -> str | None:
+    """Under whatever name: the argument that the model got as the user's message, or within it."""
+    texts = [each for each in arguments.values() if isinstance(each, str)] if isinstance(arguments, dict) else []
+    found = (text for text in texts for message in sent if text == message or (len(text) > _WORDS and text in message))
+    return max(found, key=len, default=None)
 
 
 def _goes_on(message: Message) -> bool:
