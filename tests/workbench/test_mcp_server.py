@@ -102,3 +102,16 @@ def test_the_command_serves_over_standard_input(store, db, cli):
     assert json.loads(result.content[0].text)[0]["party"] == "call"
     tokens.create(store, "read")
     assert cli("mcp").status == 2
+
+
+def test_a_numeric_id_is_taken_as_text(store, server):
+    store.add(refund_task(session_id="189") + refund_task(session_id="18"))
+    assert [each["session"] for each in server()("sessions", session=189)] == ["189"]
+
+
+def test_an_older_sdk_is_named(cli, tmp_path, monkeypatch):
+    (tmp_path / "mcp-1.19.0.dist-info").mkdir()
+    (tmp_path / "mcp-1.19.0.dist-info" / "METADATA").write_text("Name: mcp\nVersion: 1.19.0\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    said = cli("mcp")
+    assert said.status == 2 and "mcp 2 or later, and 1.19.0 is installed" in said.err

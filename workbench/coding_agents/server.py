@@ -59,7 +59,7 @@ class Reader:
             yield store
 
     def answer(self, tool: Callable[..., Any], given: dict[str, Any]) -> str:
-        wanted = Filter.parse({name: given.pop(name, None) for name in _FILTERS})
+        wanted = Filter.parse({name: str(given.pop(name, "")) for name in _FILTERS})
         if self.tenant and wanted.tenant not in (None, self.tenant):
             raise UserError(f"this server reads only the tenant {self.tenant}")
         if not self.allows_content and (given.get("content") or wanted.text):
@@ -92,7 +92,7 @@ class AnswerServer(MCPServer[None]):
         declared, by_name = inspect.signature(tool).parameters, inspect.Parameter.KEYWORD_ONLY
         own = [each.replace(kind=by_name) for name, each in declared.items() if name not in ("store", "wanted")]
         filters = ["tenant"] if tool is show else _FILTERS if "wanted" in declared else ()
-        own += [inspect.Parameter(name, by_name, default="", annotation=str) for name in filters]
+        own += [inspect.Parameter(name, by_name, default="", annotation=str | int) for name in filters]
         vars(call)["__signature__"] = inspect.Signature(own)
         self._arguments[tool.__name__] = {each.name for each in own}
         self.add_tool(call, tool.__name__, description=tool.__doc__, annotations=_READ_ONLY, structured_output=False)

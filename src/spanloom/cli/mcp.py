@@ -3,9 +3,10 @@
 import argparse
 import os
 from contextlib import closing
+from importlib.metadata import distributions
 
 from spanloom.cli import options
-from spanloom.workbench.coding_agents.server import AnswerServer, Reader
+from spanloom.core.errors import UserError
 from spanloom.workbench.store.database import Database
 
 
@@ -16,6 +17,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    release = next((each.version for each in distributions(name="mcp")), None)
+    if not release or int(release.partition(".")[0]) < 2:
+        raise UserError(
+            f"this needs the package mcp 2 or later, and {release or 'none'} is installed: pip install 'mcp>=2'. "
+            "If the application uses an older one, give the workbench an environment of its own"
+        )
+    from spanloom.workbench.coding_agents.server import AnswerServer, Reader
+
     with closing(Database(options.address(args), progress=options.note)) as database:
         secret = os.environ.get("SPANLOOM_TOKEN")
         reader = Reader(database, options.actor("mcp"), secret, args.tenant, not args.no_content)
