@@ -40,7 +40,7 @@ class Sheet:
         except UnicodeError:
             raise UserError("it is not text; save it as CSV UTF-8") from None
         lines = re.findall(r"[^\r\n]*(?:\r\n|[\r\n])|[^\r\n]+", text)
-        self.is_json = bool(re.match(r"\s*(\{|\[\s*[{\]])", text))
+        self.is_json = bool(re.match(r"\s*(?:(?:#|//|```).*\s*)?(\{|\[\s*[{\]])", text))
         for row in self._of_json(text, lines) if self.is_json else self._of_csv(lines):
             if any(isinstance(value, str) and _UNDECODED.search(value) for value in row.values.values()):
                 yield SheetRow(row.line, {}, "it is not UTF-8; save the file as CSV UTF-8")

@@ -79,6 +79,11 @@ def test_a_file_is_read_however_it_was_saved(store, cli, load, data):
     assert results(cli) == {"17": "failure", "s-2": "success"}
 
 
+def test_a_note_above_json_lines_costs_only_its_line(load):
+    done = load('# exported today\n{"session_id": "a", "score": 1}\n')
+    assert "line 1: it is not JSON" in done.err and "Loaded 1 row" in done.out
+
+
 def test_each_bad_row_is_named_and_the_rest_is_loaded(store, cli, load):
     store.add([*refund_task(session_id="a"), *(traced := refund_task(session_id="b"))])
     rows = ["session_id,trace_id,score,outcome", "x,,5,", ",,1,", 'y,,1,"open', "1.23E+11,,1,", "z,,0,5,x", "w,abc,1,"]
