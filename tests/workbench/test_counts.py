@@ -9,6 +9,8 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from spanloom.semconv import attributes as A
+from spanloom.workbench.analysis.intervals import Interval
+from spanloom.workbench.analysis.metrics import Delta
 from spanloom.workbench.pages.routes import ROUTES
 from spanloom.workbench.store.queries import conversations
 from spanloom.workbench.store.queries.conversations import Remark
@@ -180,6 +182,14 @@ def test_every_page_says_when_no_task_matches(store, client):
     store.add(refund_task(session_id="s1"))
     for path in ("/", "/sessions", "/tasks", "/findings", "/errors", "/stats", "/explain", "/compare"):
         assert "No task matches" in text(client, f"{path}?workflow=absent"), path
+
+
+def test_an_interval_is_told_within_what_is_possible():
+    def margin(unit, before, low, high):
+        return Delta("", "", unit, before, before, 9, 9, Interval(0, low, high), "unclear").margin
+
+    assert margin("rate", 0.6, -0.7, 1.1) == "-60.0 pt to +40.0 pt"
+    assert [margin("seconds", 2, -3, 3), margin("count", 1, -1e-9, 1e-9)] == ["-100% to +150%", "+0% to +0%"]
 
 
 def test_names_that_begin_alike_are_told_apart(store, client, cli):

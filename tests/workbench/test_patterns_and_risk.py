@@ -13,6 +13,7 @@ from spanloom.semconv import attributes as A
 from spanloom.workbench.access.erasure import erase
 from spanloom.workbench.analysis import risk
 from spanloom.workbench.analysis.patterns import find_patterns, standing_out
+from spanloom.workbench.analysis.traits import of_one
 from spanloom.workbench.review import queue
 from spanloom.workbench.store.database import open_store
 from spanloom.workbench.store.queries import conversations, reviews, risks
@@ -153,3 +154,14 @@ def test_the_queue_is_listed_without_the_library(store, cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn.linear_model", None)
     done = cli("review", "list", "--json")
     assert done.status == 0 and done.json and "install the workbench extra" in done.err
+
+
+def test_a_trait_is_told_rather_than_the_absence_of_its_opposite(store):
+    for at in range(40):
+        store.add(task(["a", "issue_refund"][: 1 + at % 2], at * 20, outcome=("success", "failure")[at % 2]))
+    assert [each.trait for each in find_patterns(store, Filter()).patterns] == ["call issue_refund"]
+
+
+def test_a_reason_counts_one_in_the_singular():
+    reasons = ("make only 1 model calls", "take 1 turns", "take 11 turns")
+    assert [*map(of_one, reasons)] == ["makes only 1 model call", "takes 1 turn", "takes 11 turns"]

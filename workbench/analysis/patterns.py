@@ -132,7 +132,8 @@ def standing_out(has: Flags, failed: Flags) -> list[tuple[int, float]]:
     strength = _strength(results @ has.T.astype(np.float32), has.sum(axis=1), int(failed.sum()), len(failed))
     p_values = (strength.max(axis=1)[:, None] >= strength[0] - 1e-9).mean(axis=0)
     found: list[tuple[int, float]] = []
-    for at in np.argsort(-strength[0], kind="stable"):
+    is_better = (has & failed).sum(axis=1) < has.sum(axis=1) * failed.mean()
+    for at in np.lexsort((is_better, -strength[0].round(6))):  # of two as strong, that which needs no "do not"
         if p_values[at] > CHANCE or len(found) == _MAX_PATTERNS:
             break
         if all(_shows_within(has[at], failed, has[stronger]) for stronger, _ in found):

@@ -3,6 +3,7 @@
 Nothing here may follow from a verdict, or it would be found to predict one.
 """
 
+import re
 from collections import Counter
 from itertools import pairwise
 
@@ -44,4 +45,4 @@ def lengths_of(profile: Profile) -> dict[str, int]:
 
 def of_one(trait: str) -> str:
     """The words for a single conversation: "calls X"."""
-    return trait.replace(" ", "s ", 1)
+    return re.sub(r"^(\w+(?: only)? 1 [a-z ]+)s$", r"\1", trait).replace(" ", "s ", 1)

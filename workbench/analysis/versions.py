@@ -62,6 +62,8 @@ def choose(store: Store, wanted: Filter, names: list[str], by: str | None) -> tu
                     and not _are_partners(store, wanted, old, new)
                 ):
                     return old, new, known
+    if not store.find(wanted, limit=1):
+        raise UserError("there is nothing to compare: no task matches")
     listed = ", ".join(version.name for version in sorted(seen, key=lambda version: -version.tasks)[:_LISTED])
     asked = f"{' and '.join(names)} are not two versions of one thing" if names[1:] else "no version has an earlier one"
     if names and not names[1:]:
