@@ -20,6 +20,7 @@ LIBRARIES = (
     Library("chroma", "chromadb", "chromadb", ("chromadb",)),
     Library("qdrant", "qdrant-client", "qdrant_client", ("qdrant_client", "qdrant")),
     Library("llama_index", "llama-index-core", "llama_index.core", ("llama_index", "llama-index")),
+    Library("crewai", "crewai", "crewai", ("crewai",)),
     Library("smolagents", "smolagents", "smolagents", ("smolagents",)),
     Library("haystack", "haystack-ai", "haystack.core.component.component", ("haystack", "haystack-ai")),
     Library("agno", "agno", "agno", ("agno",)),
