@@ -215,7 +215,7 @@ def _definitions(reply: Reply, offered: Sequence[Any] | None) -> dict[str, Any]:
 def _inside_tool(call: Call, task: Task) -> bool:
     parent = call.parent
     while parent is not None and parent is not task.root:
-        if parent.op.type in ("tool_call", "rag_query"):
+        if parent.op.type in ("tool_call", "rag_query") or parent.op.memory_store is not None:
             return True
         parent = parent.parent
     return False
