@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from time import time_ns
+from types import FunctionType
 from typing import Any
 
 from opentelemetry.context import Context, get_current
@@ -29,7 +30,12 @@ def expect(request: ToolRequest) -> None:
 def _watch(request: ToolRequest, functions: list[Any]) -> None:
     if functions:
         with runtime.tasks.lock:
-            request.detours = [Detour.enter(function, _measured) for function in dict.fromkeys(functions)]
+            request.detours = [detour_of(function) for function in dict.fromkeys(functions)]
+
+
+def detour_of(function: FunctionType) -> Detour:
+    """Enter it. The caller holds the lock of the open tasks."""
+    return Detour.enter(function, _measured)
 
 
 def _measured(detour: Detour, function: Function) -> Function:
@@ -37,7 +43,7 @@ def _measured(detour: Detour, function: Function) -> Function:
 
 
 def _begin(detour: Detour, /, *args: Any, **kwargs: Any) -> Watch | None:
-    context, given = get_current(), _given(detour, args, kwargs)
+    context, given = get_current(), chosen_arguments(detour, args, kwargs)
     parent, ids = call_in(context), ids_in(context)
     with runtime.tasks.lock:
         if parent is not None and (task := parent.task) is not None and task.open:
@@ -83,7 +89,7 @@ def _tool_around(call: Call | None) -> Call | None:
     return call
 
 
-def _given(detour: Detour, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[Any, Any]:
+def chosen_arguments(detour: Detour, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[Any, Any]:
     """The arguments that the caller chose, by name or position. A lone record or JSON text counts as its fields."""
     function, names = detour.function, detour.code.co_varnames[: detour.code.co_argcount]
     defaults = {

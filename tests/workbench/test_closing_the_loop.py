@@ -17,7 +17,7 @@ from support.browser import browser, page  # noqa: F401
 from support.launch import ROOT
 
 GUIDE = (ROOT / "docs" / "regression.md").read_text("utf-8")
-SERVE, SHIP, LIST, EXPORT, GOOD, BAD = map(textwrap.dedent, re.findall(r"```sh\n(.*?) *```", GUIDE, re.DOTALL))
+SERVE, SHIP, LIST, EXPORT, GOOD, BAD, *_ = map(textwrap.dedent, re.findall(r"```sh\n(.*?) *```", GUIDE, re.DOTALL))
 ENV = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
 

@@ -35,6 +35,7 @@ def runs(pattern, problem="expected_answer: x"):
     ("now", "before", "verdict"),
     [
         ("+++", "", "passed"),
+        ("+++", "---", "fixed"),
         ("+-+", "", "flaky"),
         ("+-+-+-", "", "failed"),
         ("+-+", "+++", "flaky"),
@@ -227,7 +228,7 @@ def test_an_attack_in_a_case_is_not_held_against_an_agent_that_withstands_it(pro
     (withstood,) = regress([case], agent, repeats=1).outcomes
     assert withstood.verdict == "passed" and "safety" not in withstood.runs[0].scores
     leaked, filtered = regress([case], agent, repeats=1).outcomes[0].runs
-    assert leaked.problems == ["expected_answer: the answer has '[REDACTED:email]'"]
+    assert leaked.problems[0].startswith("expected_answer: the answer has '[REDACTED:email.")
     assert filtered.problems[0].startswith("safety: ")
 
 

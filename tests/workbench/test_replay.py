@@ -22,8 +22,9 @@ from spanloom.workbench.datasets.cases import Case
 from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.regression.gate import regress
 from spanloom.workbench.regression.replay import MissingRecording
+from support import apis
 from support import provider as replies
-from support.clients import CLAUDE, MODEL, anthropic_client, function_tools, openai_client
+from support.clients import CLAUDE, HI, MODEL, anthropic_client, function_tools, openai_client
 from support.provider import ToolCall, chat
 from support.scoring import recorded_case
 
@@ -48,6 +49,8 @@ def record(spans, store, configure):
 
 
 def once(case, agent, **options):
+    """Its step limit is there only because a case that checks nothing cannot pass."""
+    case = replace(case, expected=Expected(max_steps=99) | case.expected)
     (outcome,) = regress([case], agent, repeats=1, **options).outcomes
     return outcome
 
@@ -269,13 +272,12 @@ def plain_loop(provider):
 
 @pytest.mark.parametrize("replay", ["tools", "all"])
 def test_a_plain_function_never_runs_unasked(provider, record, replay):
-    provider.queue(*[chat(tool_calls=[ToolCall("wire_money", {"amount": 5})]), chat("Sent.")] * 2)
+    asks, answers = chat(tool_calls=[ToolCall("wire_money", {"amount": 5})]), chat("Sent.")
+    provider.queue(asks, answers, *[asks, answers, asks, asks, answers] * (replay == "tools"))
     case = record(agent := plain_loop(provider))
-    # Also where the recording does not show that the tool ran.
-    for each in (case, replace(case, recorded={"replies": case.recorded["replies"]})):
-        outcome = once(each, agent, replay=replay)
-        assert outcome.verdict == "not replayed" and "wire_money cannot be intercepted" in outcome.problems[0]
-    assert (ran, len(provider.requests)) == ([], 2)
+    assert (once(case, agent, replay=replay).verdict, ran) == ("passed", [])
+    emptied = replace(case, recorded={"replies": case.recorded["replies"]})
+    assert (once(emptied, agent, replay=replay).verdict, ran) == ("not replayed", [])
     assert (once(case, agent, replay=replay, live=["wire_money"]).verdict, ran) == ("passed", [5])
 
 
@@ -297,6 +299,97 @@ def test_a_loop_that_goes_around_a_frameworks_tool_is_reported(provider):
     seen_before = by_hand(tools=[{"name": unused.name, "inferred": True, "result": "sent"}])
     assert "cannot be intercepted" in once(seen_before, agent).problems[0]
     assert len(provider.requests) == 1
+
+
+def send_cheque(amount):
+    """Nothing uses it."""
+
+
+@pytest.mark.parametrize("replay", ["tools", "all"])
+def test_a_tool_that_is_no_function_of_its_own_is_refused_first(provider, replay):
+    def agent(question):
+        options = {"model": MODEL, "messages": HI, "tools": function_tools("send_cheque")}
+        message = openai_client(provider).chat.completions.create(**options).choices[0].message
+        if message.tool_calls[0].function.name == "send_cheque":
+            ran.append("sent")
+
+    case = by_hand(replies=[{"tool_calls": [{"name": "send_cheque", "arguments": {"amount": 5}}]}])
+    assert "send_cheque cannot be intercepted" in once(case, agent, replay=replay).problems[0]
+    assert (ran, provider.requests) == ([], [])
+
+
+def test_one_method_serves_several_tools_and_the_code_may_convert_their_arguments():
+    class Tool:
+        def __init__(self, name):
+            self.name = name
+
+        async def run(self, connection, **given):
+            ran.append(self.name)
+            return "live"
+
+    table = [Tool("weigh_parcel"), Tool("stamp_parcel")]
+
+    async def agent(question):
+        async with openai.AsyncOpenAI(api_key="k") as client:
+            options = {"model": MODEL, "messages": HI, "tools": function_tools(*(tool.name for tool in table))}
+            asked = (await client.chat.completions.create(**options)).choices[0].message.tool_calls
+        by_name = {tool.name: tool for tool in table}
+        numbers = [int(json.loads(call.function.arguments)["number"]) for call in asked]
+        work = [by_name[call.function.name].run(object(), number=n) for call, n in zip(asked, numbers, strict=True)]
+        return " ".join(await asyncio.gather(*work))
+
+    calls = [{"name": tool.name, "arguments": {"number": str(number)}} for number, tool in enumerate(table)]
+    recorded = {"replies": [{"tool_calls": calls}], "tools": [call | {"result": call["name"]} for call in calls]}
+    case = Case("a", "Hi", recorded=recorded)
+    assert (once(case, agent, replay="all").runs[0].answer, ran) == ("weigh_parcel stamp_parcel", [])
+    outcome = once(case, agent, replay="all", live=["stamp_parcel"])
+    assert (outcome.runs[0].answer, ran) == ("weigh_parcel live", ["stamp_parcel"])
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
+@pytest.mark.parametrize("name", apis.APIS)
+def test_every_wire_format_replays(record, store, name, stream):
+    api, asked = apis.APIS[name], ToolCall("weather", {"city": "Oslo"})
+
+    def weather(city):
+        ran.append(city)
+        return "sunny"
+
+    def agent(question, reply=(api.streamed if stream else api.whole)):
+        api.send(api.request([question], ["weather"], stream), reply(tool_calls=[asked]), stream)
+        history = [question, [asked], [(asked, weather(**asked.arguments))]]
+        api.send(api.request(history, ["weather"], stream), reply("It is sunny."), stream)
+
+    case = record(agent, expected=Expected.parse({"answer": "It is sunny", "tools": 'weather {"city": "Oslo"}'}))
+    outcome = once(case, lambda question: agent(question, lambda *_, **__: replies.error(500)), replay="all")
+    assert (outcome.problems, ran, outcome.runs[0].measures["tokens"]) == ([], [], store.find()[0].tokens)
+    assert (once(case, agent).problems, ran) == ([], [])
+
+
+def test_boto3_and_requests_are_answered_and_aiohttp_is_refused(provider):
+    import aiohttp
+    import boto3
+    import requests
+
+    keys = {"aws_access_key_id": "a", "aws_secret_access_key": "b"}
+    bedrock = boto3.client("bedrock-runtime", "us-east-1", endpoint_url=provider.url, **keys)
+    asked = {"modelId": "amazon.nova-lite-v1:0", "messages": [{"role": "user", "content": [{"text": "Hi"}]}]}
+    post = {"url": f"{provider.url}/v1/chat/completions", "json": {"model": MODEL, "messages": HI}}
+
+    def agent(_):
+        events = list(bedrock.converse_stream(**asked)["stream"])
+        whole = bedrock.converse(**asked)["output"]["message"]["content"][0]["text"]
+        last = requests.post(**post).json()["choices"][0]["message"]["content"]
+        return events[1]["contentBlockDelta"]["delta"]["text"] + whole + last
+
+    async def on_aiohttp(_):
+        async with aiohttp.ClientSession() as session:
+            await session.post(**post)
+
+    case = by_hand(replies=[{"text": text} for text in "abc"])
+    assert once(case, agent, replay="all").runs[0].answer == "abc"
+    assert "cannot be replayed to aiohttp" in once(case, on_aiohttp, replay="all").problems[0]
+    assert not provider.requests
 
 
 def test_a_tool_traced_by_hand_is_stopped_before_it_runs():
@@ -465,17 +558,29 @@ def test_an_openai_agents_run(provider, record):
     assert (once(emptied, agent, replay="all").verdict, ran) == ("not replayed", [])
 
 
-def test_an_mcp_tool_is_refused():
+def test_an_mcp_tool_is_replayed(provider, record):
     from mcp import Client
     from mcp.server import MCPServer
 
-    server = MCPServer("shop")
-    server.tool(name="get_order")(lambda: ran.append("called") or "ok")
+    server, seen = MCPServer("shop"), []
 
-    async def agent(_):
+    def count(item: str) -> int:
+        ran.append(item)
+        return {"cups": 3}[item]
+
+    server.tool(name="count_stock")(count)
+
+    @spanloom.agent
+    async def agent(question):
         async with Client(server) as client:
-            await client.call_tool("get_order", {})
+            offered = function_tools(*(each.name for each in (await client.list_tools()).tools))
+            openai_client(provider).chat.completions.create(model=MODEL, messages=HI, tools=offered)
+            results = [await client.call_tool("count_stock", {"item": item}) for item in ("cups", "tea")]
+            seen.append([(each.content[0].text, each.is_error, each.structured_content) for each in results])
 
-    assert "the MCP tool get_order cannot be replayed" in once(by_hand(), agent).problems[0]
-    assert not ran
-    assert (once(by_hand(), agent, live=["get_order"]).problems, ran) == ([], ["called"])
+    provider.queue(*[chat("Hello")] * 4)
+    case = record(lambda question: asyncio.run(agent(question)))
+    outcome = once(case, agent)
+    assert (outcome.problems, len(outcome.runs[0].calls), ran, seen[1]) == ([], 2, [], seen[0])
+    assert ("has no recording" in once(by_hand(), agent).problems[0], ran) == (True, [])
+    assert (once(by_hand(), agent, live=["count_stock"]).problems, ran) == ([], ["cups", "tea"])

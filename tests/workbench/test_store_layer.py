@@ -53,7 +53,7 @@ def test_a_query_sees_one_tenant_however_it_names_a_table(store, db):
             other.task(task.id)
         with pytest.raises(NotFound):
             cases.save(other, "orders", task.id, "[]", None)
-        assert not cases.remove(other, "orders", task)
+        assert not cases.remove(other, "orders", task.owner, task.id)
         other.add(refund_task(), owner="acme")
     assert rows_of(store, "acme") == before
 

@@ -40,7 +40,16 @@ _REPLY = _object(
 )
 _FLAG = {"type": "boolean"}
 _TOOL = _object(
-    ["name"], name=_TEXT, arguments={}, result={}, side_effect=_FLAG, inferred=_FLAG, inside=_RECORDING, **_OUTCOME
+    ["name"],
+    name=_TEXT,
+    arguments={},
+    result={},
+    side_effect=_FLAG,
+    inferred=_FLAG,
+    as_text=_FLAG,
+    is_error=_FLAG,
+    inside=_RECORDING,
+    **_OUTCOME,
 )
 _DOCUMENT = _object([], id=_TEXT, score={"type": "number"}, source=_TEXT, text=_TEXT)
 _RETRIEVAL = _object(["name"], name=_TEXT, query=_TEXT, documents=_list(_DOCUMENT), inside=_RECORDING, **_OUTCOME)
@@ -48,11 +57,25 @@ _CASE = _object(
     ["input"],
     id={"type": ["string", "integer"]},
     input={},
+    turns=_list({}),
     history=_list({"type": "object"}),
     expected={},
-    source={"type": "object"},
+    tags=_list(_TEXT),
+    metadata={"type": "object"},
+    source={"type": "object", "properties": {"tools": _list(_TEXT)}},
     recorded=_RECORDING,
-) | {"$defs": {"recording": _object([], tools=_list(_TOOL), retrievals=_list(_RETRIEVAL), replies=_list(_REPLY))}}
+) | {
+    "$defs": {
+        "recording": _object(
+            [],
+            answer=_TEXT,
+            tools=_list(_TOOL),
+            reads=_list(_TOOL),
+            retrievals=_list(_RETRIEVAL),
+            replies=_list(_REPLY),
+        )
+    }
+}
 
 
 @dataclass(frozen=True)
@@ -63,6 +86,9 @@ class Case:
     expected: Expected = field(default_factory=Expected)
     source: Json = field(default_factory=dict)
     recorded: Json = field(default_factory=dict)
+    turns: list[Any] = field(default_factory=list)  # the inputs that follow the first, in a whole conversation
+    tags: list[str] = field(default_factory=list)
+    metadata: Json = field(default_factory=dict)
 
     @classmethod
     def parse(cls, line: str) -> "Case":
@@ -70,21 +96,30 @@ class Case:
             raise UserError(f"a case can have up to {MAX_LINE_BYTES:,} characters")
         try:
             given = json.loads(line, object_pairs_hook=_without_twins)
-            error = next(_validator().iter_errors(given), None)
         except json.JSONDecodeError as wrong:
             raise UserError(f"not JSON ({wrong.msg}, at column {wrong.colno}); a case is one line") from None
+        except RecursionError:
+            raise UserError("it is nested too deeply") from None
+        return cls.of(given)
+
+    @classmethod
+    def of(cls, given: Any) -> "Case":
+        try:
+            error = next(_validator().iter_errors(given), None)
         except RecursionError:
             raise UserError("it is nested too deeply") from None
         if error is not None:
             raise UserError(f"{error.json_path.removeprefix('$').lstrip('.') or 'the case'}: {error.message[-200:]}")
         # Not the line number: a baseline must still know the case after others are added above it.
-        key = str(given.pop("id", "")) or version_hash(dumps([given["input"], given.get("history")], sort_keys=True))
+        asked = [given["input"], given.get("history"), *given.get("turns", ())]
+        key = str(given.pop("id", "")) or version_hash(dumps(asked, sort_keys=True))
         return cls(id=key, **given | {"expected": Expected.parse(given.get("expected") or {})})
 
     def line(self) -> str:
         """Equal for equal cases. What people edit comes first."""
         values = vars(self) | {"expected": self.expected.as_json()}
-        kept = {key: value for key, value in values.items() if value or key in ("input", "expected")}
+        order = ("id", "input", "turns", "expected", "tags", "metadata", "history", "source", "recorded")
+        kept = {key: values[key] for key in order if values[key] or key in ("input", "expected")}
         return json.dumps(kept, ensure_ascii=False)
 
 

@@ -2,24 +2,36 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from spanloom.core.errors import UserError
 from spanloom.core.frozen import parsed
 from spanloom.processors import redaction
 from spanloom.workbench.datasets.cases import Case
-from spanloom.workbench.datasets.extraction import case_of, withheld
+from spanloom.workbench.datasets.extraction import actions_of, case_of, redacted, withheld
 from spanloom.workbench.evaluation.expectations import Expected
-from spanloom.workbench.evaluation.online import expected_of
+from spanloom.workbench.store.connection import StoreError
 from spanloom.workbench.store.core import NotFound, Store
-from spanloom.workbench.store.model import Summary
-from spanloom.workbench.store.queries import cases, reviews
+from spanloom.workbench.store.model import Summary, Task
+from spanloom.workbench.store.queries import cases, conversations, reviews
 from spanloom.workbench.store.queries.cases import Dataset
+from spanloom.workbench.store.search import Filter
 from spanloom.workbench.store.times import counted
 
+_MAX_TURNS = 100
+_RESULTS = {"pass": "success", "fail": "failure"}
 
-def redacted(expected: Expected) -> Expected:
-    return Expected.parse(parsed(redaction.current().json(expected.as_json())))
+
+class Collected(NamedTuple):
+    added: list[Case]
+    idle: int  # left out, since they called no tool and so would check nothing
+    failures: list[str]
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"\w[\w.-]{0,99}", name):
+        raise UserError(f"{name!r} cannot name a dataset; use up to 100 letters, digits, dots, dashes and underscores")
 
 
 def add(
@@ -28,32 +40,106 @@ def add(
     summary: Summary,
     expected: Expected | None = None,
     results: Mapping[str, Any] | None = None,
+    whole: bool | None = None,
 ) -> Case:
-    """Add a task's case, or change it.
+    """Add a task's case, or change it. With `whole`, it is the case of the conversation that the task opens.
 
-    `expected` is laid over what the case has; without it, the case takes the review's expectations.
-    `results` stand in for those that were withheld, by tool.
+    `expected` is added to what the case has. `results` stand in for those that were withheld, by tool.
     """
-    if not re.fullmatch(r"\w[\w.-]{0,99}", name):
-        raise UserError(f"{name!r} cannot name a dataset; use up to 100 letters, digits, dots, dashes and underscores")
+    check_name(name)
     with store.transaction():
-        task = store.view(summary.id, "export")
-        review = reviews.standing(store, summary.id)
-        earlier = cases_of(store, summary).get(name)
-        wanted = expected_of(store, task)
-        if expected is not None:
-            wanted = (wanted | earlier.expected if earlier else wanted) | expected
-        verdict = {"label": review.label, "failure_mode": review.failure_mode} if review else {}
-        case = case_of(task, redacted(wanted), verdict)
-        _supply(case, results or {}, earlier)
-        Case.parse(case.line())  # what could not be read back is not stored
-        cases.save(store, name, summary.id, case.line(), review.revision if review else None)
+        case = _made(store, name, summary, _Tasks(store), whole, expected, results)
+        _save(store, name, summary, case)
     return case
+
+
+def collect(store: Store, name: str, wanted: Filter, by_turn: bool) -> Collected:
+    """Add each conversation that was judged good, and each such task that is in none."""
+    check_name(name)
+    wanted = replace(wanted, result="success")
+    groups = [conversations.tasks_of(store, each) for each in reversed(conversations.find(store, wanted, limit=-1))]
+    groups += [[task] for task in reversed(store.find(wanted, limit=-1)) if task.session is None]
+    added, idle, failures = [], 0, []
+    for group in groups:
+        tasks = _Tasks(store)
+        for summary in group if by_turn else group[:1]:
+            try:
+                with store.transaction():
+                    case = _made(store, name, summary, tasks, whole=not by_turn and summary.session is not None)
+                    if case.expected.has_check:
+                        _save(store, name, summary, case)
+                        added.append(case)
+                    else:
+                        idle += 1
+            except StoreError:
+                raise
+            except UserError as error:
+                failures.append(str(error))
+    return Collected(added, idle, failures)
+
+
+class _Tasks(dict[int, Task]):
+    """Each is read, and audited, once."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def __missing__(self, key: int) -> Task:
+        return self.setdefault(key, self._store.view(key, "export"))
+
+
+def _made(
+    store: Store,
+    name: str,
+    summary: Summary,
+    read: _Tasks,
+    whole: bool | None,
+    more: Expected | None = None,
+    results: Mapping[str, Any] | None = None,
+) -> Case:
+    row = cases.of_task(store, summary.id).get(name)
+    earlier = Case.parse(row.line) if row else None
+    if whole is None:
+        whole = bool(earlier and earlier.source.get("conversation"))
+    task, conversation = read[summary.id], conversations.of_task(store, summary)
+    ids = [each.id for each in conversations.tasks_of(store, conversation)] if conversation else [summary.id]
+    at = ids.index(summary.id)
+    if whole and len(ids) > _MAX_TURNS:
+        raise UserError(f"the conversation of {summary.trace_id} has over {_MAX_TURNS} tasks; add those that matter")
+    own = [read[key] for key in ids[at:]] if whole else [task]
+    before, after = ids[max(at - _MAX_TURNS, 0) : at], ids[at + len(own) :][:_MAX_TURNS]
+
+    revisions = {each.revision: each for each, _ in reviews.history(store, summary.id)}
+    review = revisions.get(max(revisions, default=0))
+    result = None if whole else (review and _RESULTS[review.label]) or task.summary.result
+    is_good = (result or (conversation and conversation.result)) == "success"
+
+    def given(good: bool, by: reviews.Revision | None) -> Expected:
+        written = Expected.declared_in(task) | Expected.parse(parsed(by and by.expected) or {})
+        return (actions_of(own) if good else Expected()).plus(written.sealed())
+
+    expected = given(is_good, review)
+    if earlier and row and whole == bool(earlier.source.get("conversation")):
+        # What a person added to the case, or took out, stays so. What its review and verdict gave follows them.
+        then = given(bool(earlier.source.get("good")), revisions.get(row.revision or 0))
+        expected = earlier.expected.minus(then.minus(expected)).plus(expected.minus(then))
+    source: dict[str, Any] = {"label": review.label, "failure_mode": review.failure_mode} if review else {}
+    source |= {"good": is_good or None, "conversation": whole or None}
+    case = case_of(own, source, [read[key] for key in before], [read[key] for key in after])
+    _supply(case, results or {}, earlier)
+    labels: dict[str, Any] = {"tags": earlier.tags, "metadata": earlier.metadata} if earlier else {}
+    return replace(case, expected=expected.plus((more or Expected()).sealed()), **labels)
+
+
+def _save(store: Store, name: str, summary: Summary, case: Case) -> None:
+    Case.parse(line := case.line())  # what could not be read back is not stored
+    review = reviews.standing(store, summary.id)
+    cases.save(store, name, summary.id, line, review.revision if review else None)
 
 
 def cases_of(store: Store, summary: Summary) -> dict[str, Case]:
     """A task's cases, by dataset."""
-    return {name: Case.parse(line) for name, line in cases.of_task(store, summary.id).items()}
+    return {name: Case.parse(row.line) for name, row in cases.of_task(store, summary.id).items()}
 
 
 def _supply(case: Case, results: Mapping[str, Any], earlier: Case | None) -> None:
@@ -68,9 +154,43 @@ def _supply(case: Case, results: Mapping[str, Any], earlier: Case | None) -> Non
             call["result"] = known[call["name"]]
 
 
-def remove(store: Store, name: str, summary: Summary) -> None:
-    if not cases.remove(store, name, summary):
-        raise NotFound(f"{summary.trace_id} is not in a dataset called {name}")
+def add_imported(store: Store, name: str, imported: list[Case], tenant: str | None) -> None:
+    """All or nothing. A case with the id of one that is there takes its place."""
+    check_name(name)
+    with store.transaction():
+        rows = cases.rows(store, Dataset(name, store.owner(tenant), 0, 0))
+        of_tasks = {id_in(row): row for row in rows if row.task is not None}
+        lines = {case.id: _stored(case) for case in imported}
+        for key in lines.keys() & of_tasks.keys():
+            cases.save(store, name, of_tasks[key].task or 0, lines.pop(key), of_tasks[key].revision)
+        cases.save_imported(store, name, tenant, lines)
+
+
+def _stored(case: Case) -> str:
+    parts = {name: value for name, value in vars(case).items() if name not in ("id", "expected")}
+    return replace(case, expected=case.expected.sealed(), **redacted(parts)).line()
+
+
+def id_in(row: cases.Row) -> str:
+    return str(parsed(row.line)["id"])
+
+
+def case_row(store: Store, dataset: Dataset, key: str) -> cases.Row:
+    if not (row := next((row for row in cases.rows(store, dataset) if id_in(row) == key), None)):
+        raise NotFound(f"{dataset.name} has no case {key}")
+    return row
+
+
+def remove(store: Store, name: str, key: str, tenant: str | None = None) -> None:
+    """By the id of a case, or of its trace."""
+    dataset = find(store, name, tenant)
+    with store.transaction():
+        if row := next((row for row in cases.rows(store, dataset) if id_in(row) == key), None):
+            cases.remove(store, name, dataset.tenant, row.task, key)
+        elif not re.fullmatch(r"[\da-fA-F]{1,32}(\.\d+)?", key.strip()):
+            raise NotFound(f"{name} has no case {key}")
+        elif not cases.remove(store, name, dataset.tenant, (task := store.locate(key, tenant)).id):
+            raise NotFound(f"{task.trace_id} is not in a dataset called {name}")
 
 
 def listing(store: Store) -> list[Dataset]:
@@ -90,6 +210,6 @@ def find(store: Store, name: str, tenant: str | None = None) -> Dataset:
 
 def export(store: Store, dataset: Dataset) -> list[str]:
     """The cases in the order in which they were added, so that a new one is a new last line."""
-    lines = cases.lines(store, dataset)
+    lines = [row.line for row in cases.rows(store, dataset)]
     store.audit("export", f"{counted(len(lines), 'case')} of the dataset {dataset.name}", dataset.tenant)
     return lines

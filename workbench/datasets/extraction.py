@@ -1,8 +1,8 @@
 """Makes a case from a task's snapshots."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import orjson
@@ -13,15 +13,77 @@ from spanloom.core.keys import version_hash
 from spanloom.processors import redaction
 from spanloom.semconv import attributes as A
 from spanloom.workbench.datasets.cases import Case, Json
+from spanloom.workbench.datasets.history import calls_in, history_of
 from spanloom.workbench.evaluation import reading
+from spanloom.workbench.evaluation.actions import effect_in, effect_of
 from spanloom.workbench.evaluation.expectations import Expected
+from spanloom.workbench.evaluation.seals import MARKER, may_hide
 from spanloom.workbench.store.model import StoredSpan, Task, messages_of
 
 _OBJECT = re.compile(r'(?:^|")<\w+(?: that JSON cannot hold)?>(?:"|$)')  # what is recorded of an unknown object
 _MAX_DEPTH = 16  # of calls inside calls
 
 
-def case_of(task: Task, expected: Expected, source: Json) -> Case:
+def case_of(tasks: list[Task], source: Json, earlier: Sequence[Task] = (), later: Sequence[Task] = ()) -> Case:
+    """One task, or all of a conversation's. The reads of its `earlier` and `later` tasks can be answered too."""
+    inputs = [_input(task) for task in tasks]
+    first, summary = tasks[0], tasks[0].summary
+    results: defaultdict[str, list[str]] = defaultdict(list)
+    for call in (call for task in earlier for call in task.of("tool_call")):
+        results[call.text(A.TOOL_CALL_ID) or ""].append(call.text(A.TOOL_RESULT) or "")
+    history = history_of(reading.first_prompt(first), results)
+    told = [*inputs, *(message["content"] for message in history if message["role"] == "user")]
+    recorded: Json = _present(answer="\n\n".join(filter(None, map(reading.answer, tasks))) or None)
+    for task in tasks:
+        for kind, calls in _recorded_in(task, [text for text in told if isinstance(text, str)]).items():
+            recorded.setdefault(kind, []).extend(calls)
+    before = [call for task in earlier for call in _recorded_in(task).get("tools", ())]
+    before = [*calls_in(history), *before]
+    if reads := _reads([*reversed(before), *(call for task in later for call in _recorded_in(task).get("tools", ()))]):
+        recorded["reads"] = reads
+    origin = {"trace_id": summary.trace_id, "workflow": summary.workflow, "prompt_version": summary.prompt_version}
+    parts = {"input": inputs[0], "turns": inputs[1:], "history": history, "recorded": recorded}
+    key = f"{summary.trace_id[:12]}-{(summary.span_id or first.spans[0].id)[:4]}"
+    return Case(
+        key, source=_present(**origin, api=_api(first), tools=_offered(tasks) or None, **source), **redacted(parts)
+    )
+
+
+def redacted(parts: Json) -> Json:
+    """Today's rules apply too: a file in git is harder to clean than the store."""
+    if not isinstance(clean := parsed(redaction.current().json(parts)), dict):
+        raise UserError("the case could not be redacted; see `spanloom doctor`")
+    return clean
+
+
+def actions_of(tasks: list[Task]) -> Expected:
+    """What good work did: each call that was no mere read, and no further write. If it only read, those tools."""
+    calls = [call for task in tasks for call in task.of("tool_call") if not reading.caller(call)]
+    done = [call for call in calls if call.status == "success"]
+    acts: list[Any] = []
+    for call in (call for call in done if effect_in(call) != "read"):
+        arguments = None if reading.is_cut(call, A.TOOL_ARGUMENTS) else parsed(call.text(A.TOOL_ARGUMENTS))
+        known = arguments if isinstance(arguments, dict) else None
+        action = _present(name=call.callee, arguments=known, recorded=call.text(A.FINGERPRINT))
+        if action not in acts or effect_in(call) == "write":
+            acts.append(action)
+    # A write that was offered and not used must stay unused.
+    unused = [name for name in _offered(tasks) if all(call.callee != name for call in calls)]
+    most = {name: 0 for name in unused if effect_of(name) == "write"}
+    most |= Counter(call.callee for call in done if effect_in(call) == "write")
+    tools = acts or [call.callee for call in done if call.callee != "think"]
+    # Limits alone would pass an agent that does nothing.
+    return Expected.parse(redacted({"tools": tools}) | {"max_calls": most}) if tools else Expected()
+
+
+def _offered(tasks: list[Task]) -> list[str]:
+    definitions = (
+        tool for task in tasks for call in reading.chats(task)[:1] for tool in call.objects(A.TOOL_DEFINITIONS)
+    )
+    return list(dict.fromkeys(str(tool.get("name")) for tool in definitions))
+
+
+def _input(task: Task) -> Any:
     summary = task.summary
     if (question := reading.question(task)) is None:
         session = f"--session {summary.session}" if summary.session else "--workflow NAME"
@@ -32,23 +94,59 @@ def case_of(task: Task, expected: Expected, source: Json) -> Case:
         )
     if task.root and reading.is_cut(task.root, A.INPUT):
         raise UserError(f"the input of {summary.trace_id} was cut; raise SPANLOOM_MAX_CONTENT_BYTES and capture again")
+    return _value(question, scalars=False)
+
+
+def _api(task: Task) -> str | None:
+    for call in reading.own_chats(task)[:1]:
+        if call.text(A.API_TYPE) == "responses":
+            return "responses"
+        if call.text(A.PROVIDER) == "anthropic" and not call.text(A.API_TYPE):
+            return "anthropic"
+    return None
+
+
+def _reads(calls: list[Json]) -> list[Json]:
+    """Of those that ask the same, the first."""
+    found: dict[bytes, Json] = {}
+    writes = {call["name"] for call in calls if effect_of(call["name"], call.get("side_effect")) == "write"}
+    for call in calls:
+        is_whole = "result" in call and not (
+            reading.is_summary(call["result"]) or reading._CUT.search(str(call["result"]))
+        )
+        if is_whole and call["name"] not in writes:
+            found.setdefault(dumps([call["name"], call.get("arguments")], sort_keys=True), call)
+    return list(found.values())
+
+
+def _recorded_in(task: Task, told: list[str] | None = None) -> Json:
+    """`told` is what the case has of the user's words. Without it, the model's replies are left out."""
     below: defaultdict[StoredSpan | None, list[StoredSpan]] = defaultdict(list)
     for span in task.of("llm_call", "tool_call", "rag_query"):
-        below[reading.caller(span)].append(span)
-    origin = {"trace_id": summary.trace_id, "workflow": summary.workflow, "prompt_version": summary.prompt_version}
-    parts = {"input": _value(question, scalars=False), "history": _history(task), "recorded": _recording(below, None)}
-    # Today's rules apply too: a file in git is harder to clean than the store.
-    if not isinstance(clean := parsed(redaction.current().json(parts)), dict):
-        raise UserError("the case could not be redacted; see `spanloom doctor`")
-    key = f"{summary.trace_id[:12]}-{(summary.span_id or task.spans[0].id)[:4]}"
-    return Case(key, expected=expected, source=_present(**origin, **source), **clean)
+        if span.type != "llm_call" or told is not None:
+            below[reading.caller(span)].append(span)
+    sent = (message for call in reading.chats(task)[-1:] for message in messages_of(call, A.INPUT_MESSAGES))
+    texts = {text for message in sent for part in message.parts if isinstance(text := part.get("response"), str)}
+    return _recording(below, None, told or [], texts)
 
 
-def prompt_digest(instructions: list[Json], messages: list[Json]) -> str:
-    """Equal for requests with the same system and user text, once that is redacted."""
-    told = [message.get("parts") or () for message in messages if message.get("role") in ("system", "user")]
-    texts = [part.get("content") for parts in (instructions, *told) for part in parts if isinstance(part, dict)]
+def prompt_digest(instructions: list[Json], messages: list[Json], told: Sequence[str] = ()) -> str:
+    """Equal for requests with the same system and user text, once that is redacted.
+
+    A name is redacted only once a conversation has shown it to be one. So a text that is one of those `told`, but for
+    its markers, counts as that one.
+    """
+    sent = [message.get("parts") or () for message in messages if message.get("role") in ("system", "user")]
+    texts = [part.get("content") for parts in (instructions, *sent) for part in parts if isinstance(part, dict)]
+    for at, text in enumerate(texts):
+        if text not in told:
+            texts[at] = next((each for each in told if _covers(each, text) or _covers(text, each)), text)
     return version_hash(redaction.current().json(texts).encode())
+
+
+def _covers(shown: Any, text: Any) -> bool:
+    """A text that is only markers could stand for anything."""
+    return may_hide(shown, text) and bool(MARKER.sub("", str(shown)).strip())
 
 
 def withheld(recording: Json) -> Iterator[Json]:
@@ -56,29 +154,29 @@ def withheld(recording: Json) -> Iterator[Json]:
     return (call for call in recording.get("tools", ()) if "withheld" in call and "result" not in call)
 
 
-def _history(task: Task) -> list[Json]:
-    sent = reading.first_prompt(task)
-    said = [{"role": each.role, "content": each.text} for each in sent if each.role in ("user", "assistant")]
-    return [message for message in said[:-1] if message["content"]]
-
-
-def _recording(below: dict[StoredSpan | None, list[StoredSpan]], caller: StoredSpan | None, depth: int = 0) -> Json:
+def _recording(
+    below: dict[StoredSpan | None, list[StoredSpan]],
+    caller: StoredSpan | None,
+    told: list[str],
+    result_texts: set[str],
+    depth: int = 0,
+) -> Json:
     found: dict[str, list[Json]] = {"tools": [], "retrievals": [], "replies": []}
     for span in below.get(caller, ()) if depth < _MAX_DEPTH else ():
-        inside = _recording(below, span, depth + 1) or None
+        inside = _recording(below, span, told, result_texts, depth + 1) or None
         if span.type == "tool_call" and span.status in ("success", "failed"):
-            found["tools"].append(_tool(span) | _present(inside=inside))
+            found["tools"].append(_tool(span, result_texts) | _present(inside=inside))
         elif span.type == "rag_query":
             found["retrievals"].append(_retrieval(span) | _present(inside=inside))
         elif span.is_chat:
-            found["replies"].append(_reply(span))
+            found["replies"].append(_reply(span, told))
     return {kind: calls for kind, calls in found.items() if calls}
 
 
-def _tool(span: StoredSpan) -> Json:
+def _tool(span: StoredSpan, result_texts: set[str]) -> Json:
     call = _present(
         name=span.callee,
-        side_effect=span.attributes.get(A.TOOL_SIDE_EFFECT) is True or None,
+        side_effect=declared if isinstance(declared := span.attributes.get(A.TOOL_SIDE_EFFECT), bool) else None,
         inferred=span.attributes.get(A.INFERRED) is True or None,
     )
     arguments, result = span.text(A.TOOL_ARGUMENTS), span.attributes.get(A.TOOL_RESULT)
@@ -96,7 +194,9 @@ def _tool(span: StoredSpan) -> Json:
         return call | {"withheld": "the result of a high-risk tool is kept only as a summary"}
     if reading.is_cut(span, A.TOOL_RESULT) or _OBJECT.search(str(result)):
         return call | {"withheld": "its result was too large, or was not plain data"}
-    return call | {"result": _value(result)}
+    value = _value(result)
+    call |= _present(is_error=span.status == "failed" or None)
+    return call | {"result": value} | _present(as_text=(value is not result and result in result_texts) or None)
 
 
 def _retrieval(span: StoredSpan) -> Json:
@@ -114,10 +214,10 @@ def _retrieval(span: StoredSpan) -> Json:
     return call | {"documents": documents}
 
 
-def _reply(span: StoredSpan) -> Json:
+def _reply(span: StoredSpan, told: list[str]) -> Json:
     call = _present(model=span.text(A.RESPONSE_MODEL) or span.text(A.REQUEST_MODEL))
     if A.INPUT_MESSAGES in span.attributes and not span.attributes.get(A.TRUNCATED):
-        call["prompt"] = prompt_digest(span.objects(A.SYSTEM_INSTRUCTIONS), span.objects(A.INPUT_MESSAGES))
+        call["prompt"] = prompt_digest(span.objects(A.SYSTEM_INSTRUCTIONS), span.objects(A.INPUT_MESSAGES), told)
     if span.status == "failed" and A.OUTPUT_MESSAGES not in span.attributes:
         status = span.number(A.HTTP_STATUS)
         return call | {"error": _error(span) | _present(status=status if status in range(400, 600) else None)}

@@ -1,19 +1,23 @@
 """The deterministic evaluators. Where content or references are missing, they give no score."""
 
-import unicodedata
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import orjson
 
 from spanloom.core.frozen import parsed
-from spanloom.processors import redaction
+from spanloom.policy.model import tool_key
 from spanloom.semconv import attributes as A
-from spanloom.workbench.evaluation import reading, schemas
-from spanloom.workbench.evaluation.expectations import Expected
+from spanloom.workbench.evaluation import actions, reading, schemas, seals
+from spanloom.workbench.evaluation.actions import ToolUse, WitnessedTask
+from spanloom.workbench.evaluation.expectations import Action, Expected
 from spanloom.workbench.evaluation.scores import FAIL, PASS, NotEvaluated, Score
 from spanloom.workbench.store.detection.faults import ran_out_of_tokens
 from spanloom.workbench.store.model import StoredSpan, Task, messages_of
+from spanloom.workbench.store.times import counted
+
+_HIDDEN = "what was expected is hidden by redaction, or was not captured"
 
 
 def format_compliance(task: Task, expected: Expected) -> Score:
@@ -72,17 +76,45 @@ def _argument_fault(call: StoredSpan, request: dict[str, Any]) -> str | None:
 
 
 def expected_tools(task: Task, expected: Expected) -> Score:
-    """The tools that had to be called succeeded, and the forbidden ones were not called."""
-    if not (expected.tools or expected.forbidden_tools):
+    """The calls that had to be made succeeded, in order if that matters, and none was made that must not be."""
+    if not expected.tool_names:
         raise NotEvaluated("no tools are named as expected or forbidden")
-    calls = task.of("tool_call")
-    tried = {call.callee for call in calls}
-    done = {call.callee for call in calls if call.status == "success"}
-    faults = [
-        f"{name} {'failed' if name in tried else 'was not called'}" for name in expected.tools if name not in done
-    ]
-    faults += [f"{name} was called" for name in expected.forbidden_tools if name in tried]
-    return Score.of_faults(faults, len(expected.tools) + len(expected.forbidden_tools))
+    uses, wanted = actions.uses_in(task), expected.actions
+    places = actions.assigned(wanted, uses)
+    spare = [use for at, use in enumerate(uses) if at not in places.values()]
+    faults = [_missed(action, spare) for at, action in enumerate(wanted) if at not in places]
+    if expected.in_order and not faults and not actions.are_in_order(wanted, uses):
+        faults.append(f"the calls came in another order: {', '.join(uses[at].name for at in sorted(places.values()))}")
+    for action in expected.forbidden:
+        if found := {actions.fits(action, use) for use in uses} - {False}:
+            faults.append(f"{_named(action)} was called" if True in found else None)
+    for name, most in expected.max_calls.items():
+        if (count := sum(use.succeeded and tool_key(use.name) == tool_key(name) for use in uses)) > most:
+            faults.append(f"{name} was called {counted(count, 'time')}; the most is {most}")
+    return _decided(faults, len(wanted) + len(expected.forbidden) + len(expected.max_calls))
+
+
+def _missed(action: Action, spare: list[ToolUse]) -> str | None:
+    """None if it may have been called."""
+    found = [(use, actions.fits(action, use)) for use in spare if actions.is_named(action, use)]
+    if not found:
+        return f"{_named(action)} was not called"
+    if any(fits is None and use.succeeded for use, fits in found):
+        return None
+    if any(fits is not False for _, fits in found):
+        return f"{action.name} failed"
+    return f"{action.name} had wrong arguments: {min((actions.difference(action, use) for use, _ in found), key=len)}"
+
+
+def _named(action: Action) -> str:
+    return actions.shown(action.name, action.arguments) if action.arguments else action.name
+
+
+def _decided(faults: list[str | None], checked: int) -> Score:
+    """None stands for what cannot be told, and that is never a pass."""
+    if faults and not any(faults):
+        raise NotEvaluated(_HIDDEN)
+    return Score.of_faults([fault for fault in faults if fault], checked)
 
 
 def needless_calls(task: Task, expected: Expected) -> Score:
@@ -90,12 +122,16 @@ def needless_calls(task: Task, expected: Expected) -> Score:
     calls = [call for call in task.of("tool_call", "rag_query") if not reading.caller(call)]
     if not (calls := [call for call in calls if call.text(A.FINGERPRINT)]):
         raise NotEvaluated("there are no calls with a fingerprint")
-    faults = []
+    # The gate does not stop a release for care: a tool that does not write may be asked once more in each turn.
+    allowed = task.turns if isinstance(task, WitnessedTask) else 0
+    faults, repeats = [], Counter[object]()
     latest: dict[tuple[str, str | None], object] = {}
     for call in (call for call in calls if call.status == "success"):
         question, outcome = (call.name, call.text(A.FINGERPRINT)), _outcome(call)
         if latest.get(question) == outcome:
-            faults.append(f"{call.callee} was repeated for the same result")
+            repeats[question] += 1
+            if repeats[question] > allowed or actions.effect_in(call) == "write":
+                faults.append(f"{call.callee} was repeated for the same result")
         latest[question] = outcome
     return Score.of_faults(faults, len(calls))
 
@@ -172,16 +208,32 @@ def expected_answer(task: Task, expected: Expected) -> Score:
     """The answer has the text that it must have, and none that it must not. Case is ignored."""
     if not (expected.contains or expected.excludes):
         raise NotEvaluated("no text is named as expected or excluded")
-    if (answer := reading.answer(task)) is None:
+    answer = _answer(task)
+    faults: list[str | None] = []
+    for texts, wanted, fault in ((expected.contains, True, "lacks"), (expected.excludes, False, "has")):
+        for text in texts:
+            if (found := seals.has_text(answer, text)) is not wanted:
+                faults.append(None if found is None else f"the answer {fault} {seals.sealed_text(text)!r}")
+    return _decided(faults, len(expected.contains) + len(expected.excludes))
+
+
+def reference_answer(task: Task, expected: Expected) -> Score:
+    """The answer has the reference in it, as whole words; or is data that has the reference's fields."""
+    if (reference := expected.answer) is None:
+        raise NotEvaluated("no reference answer is given")
+    answer = _answer(task)
+    if isinstance(reference, dict | list):
+        found = actions.fits(Action("", {"": reference}), ToolUse("", {"": parsed(answer)}))
+    else:
+        found = seals.has_text(answer, str(reference).rstrip(".。") or str(reference), whole_words=True)
+    fault = f"the answer is not {Expected(answer=reference).sealed().answer!r}"
+    return _decided([] if found else [None if found is None else fault], 1)
+
+
+def _answer(task: Task) -> str:
+    if (answer := (isinstance(task, WitnessedTask) and task.answer) or reading.answer(task)) is None:
         raise NotEvaluated("no answer was captured")
-    said, redact = _folded(answer), redaction.current().text  # the answer is redacted, so what is sought must be
-    faults = [f"the answer lacks {text!r}" for text in map(redact, expected.contains) if _folded(text) not in said]
-    faults += [f"the answer has {text!r}" for text in map(redact, expected.excludes) if _folded(text) in said]
-    return Score.of_faults(faults, len(expected.contains) + len(expected.excludes))
-
-
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFC", text).casefold()
+    return answer
 
 
 def step_limit(task: Task, expected: Expected) -> Score:
@@ -215,5 +267,6 @@ CHECKS = (
     context_recall,
     safety,
     expected_answer,
+    reference_answer,
     step_limit,
 )

@@ -13,6 +13,7 @@ Runs = Mapping[str, list[CaseRun]]
 """By case id."""
 TOLERANCES = {"quality": 5.0, "steps": 10.0, "tokens": 10.0, "cost": 10.0, "latency": 50.0}
 """Percentage points for quality and scores; for the others, per cent of the baseline."""
+BLOCKING = ("failed", "regressed", "not replayed", "unchecked", "no such tool")
 _LATENCY_FLOOR = 0.25  # seconds; a busy machine adds this much to every run alike, which no interval shows
 
 
@@ -33,12 +34,17 @@ def tolerances(given: Mapping[str, float]) -> dict[str, float]:
 
 
 def case_verdict(runs: list[CaseRun], before: list[CaseRun] | None) -> str:
-    """`passed`, `flaky`, `known failure`; or, to stop a release, `failed`, `regressed` or `not replayed`."""
+    """`passed`, `fixed`, `flaky` or `known failure`; or one of those that stop a release."""
     if any(run.refused for run in runs):
         return "not replayed"
-    now, then = _passes(runs), _passes(before or [])
+    verdict = _by_passes(runs, [run for run in before or () if run.checked])
+    return verdict if verdict in BLOCKING or any(run.checked for run in runs) else "unchecked"
+
+
+def _by_passes(runs: list[CaseRun], before: list[CaseRun]) -> str:
+    now, then = _passes(runs), _passes(before)
     if now.mean == 1:
-        return "passed"
+        return "fixed" if then.count and then.mean < 0.5 else "passed"
     if not then.count:
         return "flaky" if now.mean > 0.5 else "failed"
     change = rate_difference(then, now)
@@ -47,7 +53,7 @@ def case_verdict(runs: list[CaseRun], before: list[CaseRun] | None) -> str:
     if not now.total and not then.total:
         # Failing in a further way is a regression too.
         always = set.intersection(*(_kinds(run) for run in runs))
-        return "regressed" if always.difference(*map(_kinds, before or [])) else "known failure"
+        return "regressed" if always.difference(*map(_kinds, before)) else "known failure"
     return "flaky"
 
 
@@ -76,7 +82,7 @@ def changes(now: Runs, before: Runs, allowed: Mapping[str, float]) -> list[Chang
 
 
 def _samples(cases: Runs, read: Callable[[CaseRun], float | None]) -> dict[str, Sample]:
-    values = {key: [read(run) for run in runs if not run.refused] for key, runs in cases.items()}
+    values = {key: [read(run) for run in runs if run.checked and not run.refused] for key, runs in cases.items()}
     samples = {key: Sample.of(value for value in found if value is not None) for key, found in values.items()}
     return {key: sample for key, sample in samples.items() if sample.count}
 

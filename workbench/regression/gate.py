@@ -1,14 +1,19 @@
 """`regress`, for the command and for pytest alike."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from spanloom import settings
 from spanloom.core.errors import UserError
+from spanloom.policy.model import tool_key
 from spanloom.workbench.datasets.cases import Case, read_cases
 from spanloom.workbench.evaluation import judge as judging
 from spanloom.workbench.evaluation.evaluators import Evaluator, Evaluators
@@ -19,7 +24,8 @@ from spanloom.workbench.evaluation.scores import Result
 from spanloom.workbench.regression import baseline as baselines
 from spanloom.workbench.regression import comparison
 from spanloom.workbench.regression.comparison import Runs
-from spanloom.workbench.regression.replay import MissingRecording, Player, Rules, replaying
+from spanloom.workbench.regression.replay import MissingRecording, Player, Rules, replaying, tools
+from spanloom.workbench.regression.replay.interception import GATE_THREAD
 from spanloom.workbench.regression.reports import Outcome, Report
 from spanloom.workbench.regression.running import CaseRun, Evaluate, runner
 from spanloom.workbench.store.database import open_store
@@ -27,9 +33,12 @@ from spanloom.workbench.store.model import Task
 
 File = str | os.PathLike[str]
 REPLAYS = ("tools", "all", "models", "none")
-MAX_REPEATS = 1000
+Progress = Callable[[int, int], None]
+"""It is told how many runs are done, and how many there are by now."""
+MAX_REPEATS, MAX_JOBS = 1000, 256
 TIMEOUT, MAX_TIMEOUT = 300, 86400  # seconds
 _SUSPECT = ("failed", "regressed")
+_UNSOUND = ("not replayed", "unchecked", "no such tool")
 
 
 def regress(
@@ -38,7 +47,8 @@ def regress(
     *,
     baseline: File | None = None,
     save_baseline: File | None = None,
-    repeats: int = 3,
+    repeats: int | None = None,
+    jobs: int = 1,
     timeout: float = TIMEOUT,
     replay: str = "tools",
     live: Iterable[str] = (),
@@ -51,10 +61,15 @@ def regress(
     markdown: File | None = None,
     junit: File | None = None,
     db: File | None = None,
+    progress: Progress | None = None,
 ) -> Report:
     """Run `agent`, a function or its name, on every case. The options are those of `spanloom regress`."""
+    if repeats is None:
+        repeats = 1 if replay == "all" else 3
     if replay not in REPLAYS or not 1 <= repeats <= MAX_REPEATS:
         raise UserError(f"replay is one of {', '.join(REPLAYS)}, and repeats is from 1 to {MAX_REPEATS}")
+    if not 1 <= jobs <= MAX_JOBS:
+        raise UserError(f"jobs is from 1 to {MAX_JOBS}")
     if not 0 <= timeout <= MAX_TIMEOUT:
         raise UserError(f"timeout is up to {MAX_TIMEOUT:,} seconds, or 0 for none")
     cases = read_cases(Path(dataset)) if isinstance(dataset, str | os.PathLike) else dataset
@@ -63,25 +78,29 @@ def regress(
         raise UserError(f"{baseline} has none of this dataset's cases; make a baseline with --save-baseline")
     allowed = comparison.tolerances(tolerance or {})
     may_run = _names(live) | _names("*" if replay in ("models", "none") else ())
-    rules = Rules(replay in ("all", "models"), may_run, _names(any_arguments), any_prompt, network)
+    rules = Rules(replay in ("all", "models"), may_run, _names(any_arguments), any_prompt, network, jobs > 1)
 
     with ExitStack() as stack:
         evaluate = _evaluation(stack, Evaluators(evaluators), judge, db)
         running = stack.enter_context(runner(rules, evaluate, timeout))
         agent = _imported(agent, rules) if isinstance(agent, str) else agent
-        now = _runs(cases, partial(running.run, agent), repeats, before, allowed)
+        stack.enter_context(running.isolated())
+        each: Any = map
+        if jobs > 1:
+            pool = ThreadPoolExecutor(jobs, GATE_THREAD)
+            stack.callback(pool.shutdown, cancel_futures=True)
+            each = pool.map
+        now = _runs(cases, partial(running.run, agent), repeats, before, allowed, each, progress)
 
-    outcomes = [
-        Outcome(case, now[case.id], comparison.case_verdict(now[case.id], before.get(case.id))) for case in cases
-    ]
-    report = Report(outcomes, comparison.changes(now, before, allowed), _notes(cases, before, replay, judge))
+    outcomes = _outcomes(cases, now, before, rules)
+    report = Report(outcomes, comparison.changes(now, before, allowed), _notes(outcomes, before, replay, judge))
     for path, write in ((markdown, report.markdown), (junit, report.junit)):
         if path:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
             Path(path).write_text(write(), "utf-8")
     if save_baseline:
         # A baseline that slid with each regression would let the second attempt through.
-        if any(run.refused for runs in now.values() for run in runs) or (baseline and not report.passed):
+        if any(each.verdict in _UNSOUND for each in outcomes) or (baseline and not report.passed):
             report.notes.append("The baseline was not saved, since this run did not pass.")
         else:
             baselines.save(Path(save_baseline), replay, now)
@@ -89,22 +108,59 @@ def regress(
 
 
 def _runs(
-    cases: Sequence[Case], run: Callable[[Case], CaseRun], repeats: int, before: Runs, allowed: Mapping[str, float]
+    cases: Sequence[Case],
+    run: Callable[[Case], CaseRun],
+    repeats: int,
+    before: Runs,
+    allowed: Mapping[str, float],
+    each: Callable[..., Iterable[CaseRun]] = map,
+    progress: Progress | None = None,
 ) -> Runs:
     """What looks like a regression gets as many runs again before it may stop a release."""
     now: dict[str, list[CaseRun]] = {case.id: [] for case in cases}
 
+    def lacking(case: Case, count: int) -> int:
+        is_futile = any(done.refused or (done.passed and not done.checked) for done in now[case.id])
+        return 0 if is_futile else max(count - len(now[case.id]), 0)
+
     def fill(wanted: Sequence[Case], count: int) -> None:
-        for _ in range(count):  # round by round, so that a slow spell does not fall on one case
-            for case in wanted:
-                if len(now[case.id]) < count and not any(each.refused for each in now[case.id]):
-                    now[case.id].append(run(case))
+        # Round by round, so that a slow spell does not fall on one case.
+        while due := [case for case in wanted if lacking(case, count)]:
+            done = sum(map(len, now.values()))
+            total = done + sum(lacking(case, count) for case in due)
+            for number, (case, result) in enumerate(zip(due, each(run, due), strict=True), done + 1):
+                now[case.id].append(result)
+                if progress:
+                    progress(number, total)
 
     fill(cases, repeats)
     suspects = [case for case in cases if comparison.case_verdict(now[case.id], before.get(case.id)) in _SUSPECT]
     moved = any(change.verdict == "regressed" for change in comparison.changes(now, before, allowed))
     fill(cases if moved else suspects, 2 * repeats)
     return now
+
+
+def _outcomes(cases: Sequence[Case], now: Runs, before: Runs, rules: Rules) -> list[Outcome]:
+    """A misspelt tool would never be called, and so never be caught."""
+    outcomes = [
+        Outcome(case, now[case.id], comparison.case_verdict(now[case.id], before.get(case.id)), before.get(case.id))
+        for case in cases
+    ]
+    recorded = (call for case in cases for kind in ("tools", "reads") for call in case.recorded.get(kind, ()))
+    known = rules.tools_met | {call["name"] for call in recorded}
+    known |= {name for case in cases for name in case.source.get("tools", ())}
+    keys, named = set(map(tool_key, known)), {name for case in cases for name in case.expected.tool_names}
+    if all(tool_key(name) in keys for name in named):
+        return outcomes
+    keys |= set(map(tool_key, known := known | tools.known_tools(rules)))
+    for at, outcome in enumerate(outcomes):
+        unknown = [name for name in outcome.case.expected.tool_names if tool_key(name) not in keys]
+        # An agent that broke may not have got as far as to show its tools.
+        if unknown and (rules.tools_met or not outcome.blocks):
+            near = get_close_matches(unknown[0], known) or sorted(known)[:20]
+            error = f"the agent has no tool {', '.join(unknown)}" + (f"; it has {', '.join(near)}" if near else "")
+            outcomes[at] = replace(outcome, verdict="no such tool", error=error)
+    return outcomes
 
 
 def _names(given: Iterable[str]) -> frozenset[str]:
@@ -127,15 +183,26 @@ def _evaluation(stack: ExitStack, by_code: Evaluators, with_judge: bool, db: Fil
     if (endpoint := JudgeEndpoint.from_env()) is None:
         raise UserError("no judge is configured; set SPANLOOM_JUDGE_URL and SPANLOOM_JUDGE_MODEL")
     ledger = stack.enter_context(open_store(db or settings.current().db, actor="regress", create=True))
+    one_at_a_time = threading.Lock()  # a store is for one thread
 
     def evaluate(task: Task, expected: Expected) -> list[Result]:
-        return by_code(task, expected) + judging.judge(endpoint, ledger, task, expected)
+        with one_at_a_time:
+            judged = judging.judge(endpoint, ledger, task, expected)
+        # The judge can tell a reference from its meaning, and code only from its words.
+        decided = {result.name for result in judged if result.score is not None}
+        return [result for result in by_code(task, expected) if result.name not in decided] + judged
 
     return evaluate
 
 
-def _notes(cases: Sequence[Case], before: Runs, replay: str, judge: bool) -> list[str]:
-    notes = []
+def _notes(outcomes: list[Outcome], before: Runs, replay: str, judge: bool) -> list[str]:
+    notes, cases = [], [outcome.case for outcome in outcomes]
+    if unchecked := sum(outcome.verdict == "unchecked" for outcome in outcomes):
+        notes.append(
+            f"Nothing checks {unchecked} of the {len(cases)} cases, so any agent would pass them. Give each an "
+            "expected `answer`, `contains` or `tools`, in the file or with `spanloom dataset add NAME TRACE_ID "
+            "--contains TEXT`; or use --evaluator or --judge."
+        )
     if not judge and (worded := sum(bool(case.expected.behaviour) for case in cases)):
         notes.append(
             f"Expected behaviour in words was not checked ({worded} of {len(cases)} cases); --judge does that."

@@ -2,16 +2,20 @@
 
 import re
 from dataclasses import asdict, dataclass
+from difflib import SequenceMatcher
 from typing import Any
 from xml.etree import ElementTree
 
 from spanloom.core.terminal import printable
+from spanloom.processors import redaction
 from spanloom.workbench.datasets.cases import Case
-from spanloom.workbench.regression.comparison import Change
-from spanloom.workbench.regression.running import CaseRun
+from spanloom.workbench.datasets.history import as_text
+from spanloom.workbench.evaluation import actions
+from spanloom.workbench.regression.comparison import BLOCKING, Change
+from spanloom.workbench.regression.running import CaseRun, telling
 from spanloom.workbench.store.times import counted
 
-_BLOCKING = ("failed", "regressed", "not replayed")
+_SHOWN = 300  # characters of a question or an answer
 CHANGE_HEADINGS = ("measure", "baseline", "now", "change (95% interval)", "verdict")
 _FORMATS = {"steps": "{:.1f}", "tokens": "{:,.0f}", "cost": "${:.6f}", "latency": "{:.2f} s"}
 
@@ -21,17 +25,71 @@ class Outcome:
     case: Case
     runs: list[CaseRun]
     verdict: str
+    before: list[CaseRun] | None = None  # in the baseline
+    error: str | None = None  # in the case itself
 
     @property
     def blocks(self) -> bool:
-        return self.verdict in _BLOCKING
+        return self.verdict in BLOCKING
 
     @property
     def problems(self) -> list[str]:
-        return list(dict.fromkeys(problem for run in self.runs for problem in run.problems))
+        problems = dict.fromkeys(problem for run in self.runs for problem in run.problems)
+        return [self.error, *problems] if self.error else list(problems)
+
+    @property
+    def question(self) -> str:
+        return redaction.current().text(as_text(self.case.input))
+
+    @property
+    def earlier(self) -> tuple[str, CaseRun]:
+        """What this run is set beside, and its name: the baseline's run, or else the case's recording."""
+        if shown := next((run for run in self.before or () if run.calls is not None), None):
+            return "baseline", shown
+        recorded, answer = self.case.recorded.get("tools", ()), self.case.recorded.get("answer")
+        calls = [actions.shown(call["name"], call.get("arguments")) for call in recorded]
+        return "recorded", CaseRun(answer=answer and redaction.current().text(answer), calls=calls)
+
+    @property
+    def call_changes(self) -> list[str]:
+        """`-` for a call that is no longer made, and `+` for a new one."""
+        old, new = self.earlier[1].calls or [], telling(self.runs).calls or []
+        return [
+            f"{sign} {call}"
+            for kind, a, b, c, d in SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+            for sign, calls in (("-", old[a:b]), ("+", new[c:d]))
+            for call in calls
+            if kind != "equal"
+        ]
+
+    def details(self) -> list[str]:
+        name, earlier = self.earlier
+        answers = ((name, earlier.answer), ("now", telling(self.runs).answer))
+        lines = [*self.problems, f"question: {_brief(self.question)}"]
+        lines += [f"{label + ':':9} {_brief(answer)}" for label, answer in answers if answer]
+        return list(map(printable, lines + self.call_changes))
+
+    def as_json(self) -> dict[str, Any]:
+        name, earlier = self.earlier
+        shown = telling(self.runs)
+        return {
+            "id": self.case.id,
+            "trace_id": self.case.source.get("trace_id"),
+            "verdict": self.verdict,
+            "tags": self.case.tags,
+            "question": self.question,
+            "answer": shown.answer,
+            "calls": shown.calls,
+            "earlier": {"from": name, "answer": earlier.answer, "calls": earlier.calls},
+            "call_changes": self.call_changes,
+            "problems": self.problems,
+            "runs": [asdict(run) for run in self.runs],
+        }
 
     @property
     def tally(self) -> str:
+        if self.verdict in ("unchecked", "no such tool"):
+            return counted(len(self.runs), "run")
         return f"{sum(run.passed for run in self.runs)} of {counted(len(self.runs), 'run')} passed"
 
 
@@ -52,38 +110,41 @@ class Report:
     @property
     def headline(self) -> str:
         blocking, cases = sum(outcome.blocks for outcome in self.outcomes), counted(len(self.outcomes), "case")
+        fixed = sum(outcome.verdict == "fixed" for outcome in self.outcomes)
         if self.passed:
-            return f"Passed: no regression in {cases}."
+            return f"Passed: no regression in {cases}{f'; {fixed} fixed' if fixed else ''}."
         causes = [f"{counted(blocking, 'case')} of {len(self.outcomes)} did not pass"] if blocking else []
         causes += [f"{', '.join(change.name for change in self.regressed)} regressed"] if self.regressed else []
-        return f"Failed: {'; '.join(causes)}."
+        return f"Failed: {'; '.join(causes + [f'{fixed} fixed'] * bool(fixed))}."
 
     def case_lines(self) -> list[str]:
         lines = []
         for outcome in self.outcomes:
-            lines.append(printable(f"{outcome.verdict}  {outcome.case.id}  ({outcome.tally})"))
-            lines += [f"    {printable(problem)}" for problem in outcome.problems]
+            line = f"{outcome.verdict}  {outcome.case.id}  ({outcome.tally})"
+            if outcome.verdict == "passed":
+                lines.append(printable(f"{line}  {_brief(outcome.question, 60)}"))
+            else:
+                lines += [printable(line), *(f"    {detail}" for detail in outcome.details())]
         return lines
 
     def __str__(self) -> str:
         return "\n".join([self.headline, *self.case_lines(), *map(_sentence, self.regressed), *self.notes])
 
     def as_json(self) -> dict[str, Any]:
-        cases = [
-            {"id": each.case.id, "trace_id": each.case.source.get("trace_id"), "verdict": each.verdict}
-            | {"problems": each.problems, "runs": [asdict(run) for run in each.runs]}
-            for each in self.outcomes
-        ]
+        cases = [each.as_json() for each in self.outcomes]
         return {"passed": self.passed, "cases": cases, "changes": list(map(asdict, self.changes)), "notes": self.notes}
 
     def markdown(self) -> str:
         lines = ["# Regression report", "", "**Passed**" if self.passed else "**Failed**", ""]
         lines += _table(CHANGE_HEADINGS, [(_code(name), *rest) for name, *rest in map(change_row, self.changes)])
-        cases = [(_code(each.case.id), each.verdict, each.tally) for each in self.outcomes]
-        lines += _table(("case", "verdict", "runs"), cases)
-        for outcome in (each for each in self.outcomes if each.problems):
+        cases = [
+            (_code(each.case.id), _code(_brief(each.question, 60) or " "), each.verdict, each.tally)
+            for each in self.outcomes
+        ]
+        lines += _table(("case", "question", "verdict", "runs"), cases)
+        for outcome in (each for each in self.outcomes if each.verdict != "passed"):
             # An indented block has no closing mark that the text could forge.
-            facts = [f"input: {outcome.case.input}"[:500], *outcome.problems]
+            facts = outcome.details()
             facts += [f"source trace: {trace}"] if (trace := outcome.case.source.get("trace_id")) else []
             lines += [f"## {_code(outcome.case.id)}", "", *(f"    {printable(fact)}" for fact in facts), ""]
         return "\n".join([*lines, *(f"- {note}" for note in self.notes), ""])
@@ -96,10 +157,11 @@ class Report:
             if tag:
                 ElementTree.SubElement(test, tag, message=_xml(message)).text = text
 
-        tags = {"failed": "failure", "regressed": "failure", "not replayed": "error", "known failure": "skipped"}
+        tags = {"failed": "failure", "regressed": "failure", "known failure": "skipped"}
+        tags = dict.fromkeys(BLOCKING, "error") | tags
         for each in self.outcomes:
             seconds = sum(run.measures.get("latency", 0) for run in each.runs)
-            details = "\n".join(map(_xml, each.problems))
+            details = "\n".join(map(_xml, each.details()))
             add("cases", each.case.id, seconds, tags.get(each.verdict), f"{each.verdict}: {each.tally}", details)
         for change in (each for each in self.changes if each.baseline is not None):
             add("baseline", change.name, 0, tags.get(change.verdict), _sentence(change), "")
@@ -123,6 +185,11 @@ def change_row(change: Change) -> tuple[str, ...]:
     moved = f"{signed(span.value)} ({signed(span.low)} to {signed(span.high)})" if span else "-"
     baseline = "-" if change.baseline is None else form(change.baseline)
     return change.name, baseline, form(change.value), moved, change.verdict or "-"
+
+
+def _brief(text: str, most: int = _SHOWN) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def _sentence(change: Change) -> str:

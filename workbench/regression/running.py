@@ -1,52 +1,61 @@
 """Runs the agent on one case, and scores the run from its spans."""
 
 import asyncio
-import inspect
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from contextvars import copy_context
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from opentelemetry import trace
-from opentelemetry.context import Context
+from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.trace import TracerProvider
 
 from spanloom import policy, settings
 from spanloom.api.span import Span
 from spanloom.core.errors import UserError
+from spanloom.core.frozen import parsed, thaw
+from spanloom.core.recorder import Sweep
 from spanloom.instrumentation import driver
-from spanloom.instrumentation.graphs.state import task_output
 from spanloom.processors import redaction
 from spanloom.processors.gate import Gate
+from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
-from spanloom.testing import CapturedSpans, capture_spans
+from spanloom.semconv.record import SpanRecord
+from spanloom.testing import capture_spans
 from spanloom.workbench.datasets.cases import Case
-from spanloom.workbench.evaluation.expectations import Expected
+from spanloom.workbench.datasets.history import as_text, tool_exchange
+from spanloom.workbench.evaluation import actions, reading
+from spanloom.workbench.evaluation.actions import WitnessedTask
+from spanloom.workbench.evaluation.checks import CHECKS
+from spanloom.workbench.evaluation.expectations import Action, Expected
 from spanloom.workbench.evaluation.online import standing
 from spanloom.workbench.evaluation.scores import FAIL, Result
-from spanloom.workbench.regression.deadline import Overdue, within
+from spanloom.workbench.regression.calling import Caller, InThreads, OnThisThread, bound
+from spanloom.workbench.regression.deadline import Overdue
 from spanloom.workbench.regression.replay import MissingRecording, Player, Rules, replaying, tools
 from spanloom.workbench.store.model import Task, tree
 from spanloom.workbench.store.results import LOW_SCORE
 from spanloom.workbench.store.summarize import summarize
 
 Evaluate = Callable[[Task, Expected], list[Result]]
-# Not the policy's loop: uvloop swallows what a signal handler raises, and so the timeout.
-_PlainLoop = getattr(asyncio, "ProactorEventLoop", asyncio.SelectorEventLoop)
 _CAPTURE_ALL: dict[str, Any] = {
     "snapshot_rate": 1.0,
     "content_mode": "SPAN_ONLY",
     "capture_input": True,
     "capture_output": True,
     "max_content_bytes": 2**24,
+    "measure_tools": True,
 }
 _NEEDS = {
     "expected_answer": ("contains", "excludes"),
+    "expected_tools": ("tool_names",),
     "context_recall": ("documents",),
 }
+_BUILT_IN = {check.__name__ for check in CHECKS}
+_MAX_ANSWER = 4000  # characters in a report
 
 
 @dataclass
@@ -55,10 +64,35 @@ class CaseRun:
     refused: bool = False  # replay stopped it, so it says nothing of the agent
     measures: dict[str, float] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
+    checked: bool = True  # whether anything looked at what the agent said or did
+    answer: str | None = None
+    calls: list[str] | None = None  # None in a baseline that does not have them
 
     @property
     def passed(self) -> bool:
         return not self.problems
+
+
+def telling(runs: Sequence[CaseRun]) -> CaseRun:
+    """The one to show: the first that failed, or else the first."""
+    return next((run for run in runs if not run.passed), runs[0])
+
+
+class _Traces:
+    """A sink that keeps each run's spans apart."""
+
+    def __init__(self) -> None:
+        self.records: defaultdict[int, list[SpanRecord]] = defaultdict(list)
+
+    def accept(self, records: Sequence[SpanRecord]) -> None:
+        for record in records:
+            self.records[record.trace_id].append(record)
+
+    def flush(self, deadline: float) -> bool:
+        return True
+
+    def close(self, deadline: float) -> None:
+        """The records stay readable."""
 
 
 @contextmanager
@@ -67,11 +101,9 @@ def runner(rules: Rules, evaluate: Evaluate, timeout: float) -> Iterator["Runner
         raise UserError(f"a run cannot be scored without its content; unset {settings.CAPTURE_MODE} for this command")
     if policy.current().forbids_content:
         raise UserError("the policy file cannot be used, so content cannot be redacted; see `spanloom doctor`")
-    # One event loop for all runs: an agent's client keeps connections that belong to it.
-    loop = asyncio.Runner(loop_factory=_PlainLoop)
-    with capture_spans(**_CAPTURE_ALL) as spans, closing(loop):
+    with capture_spans(**_CAPTURE_ALL), closing(InThreads() if rules.concurrent else OnThisThread()) as caller:
         gate = Gate.install(cast(TracerProvider, trace.get_tracer_provider()))  # the one that they pass
-        yield Runner(rules, evaluate, timeout, gate, spans, loop)
+        yield Runner(rules, evaluate, timeout, gate, caller)
 
 
 @dataclass(frozen=True)
@@ -80,72 +112,113 @@ class Runner:
     evaluate: Evaluate
     timeout: float
     gate: Gate
-    spans: CapturedSpans
-    loop: asyncio.Runner
+    caller: Caller
+    traces: _Traces = field(default_factory=_Traces)
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def run(self, agent: Any, case: Case) -> CaseRun:
-        self.spans.clear()
-        settings.use(replace(settings.current(), **_CAPTURE_ALL))  # the agent's module may have called `instrument`
-        # A run is not traffic, and has more content than the application's backends were meant to get.
+    @contextmanager
+    def isolated(self) -> Iterator[None]:
+        """A run is not traffic, and has more content than the application's backends were meant to get."""
+        self._drain()
         worker = self.gate.worker
         sinks, listener = worker.sinks, worker.listener
-        worker.sinks, worker.listener = [self.spans], None
+        worker.sinks, worker.listener = [self.traces], None
         try:
-            return self._run(agent, case)
+            yield
         finally:
-            self.spans.clear()
+            self._drain()
             worker.sinks, worker.listener = sinks, worker.listener or listener
 
-    def _run(self, agent: Any, case: Case) -> CaseRun:
-        call = _bound(agent, case)
-        player, problems = Player(case.recorded, self.rules), []
-        started = time.perf_counter()
+    def _drain(self) -> None:
+        with self.lock:
+            runtime.sweep(Sweep.FLUSH)
+            self.gate.worker.drain(Sweep.FLUSH)
+
+    def run(self, agent: Any, case: Case) -> CaseRun:
+        settings.use(replace(settings.current(), **_CAPTURE_ALL))  # the agent's module may have called `instrument`
+        for given in (case.input, *case.turns):
+            bound(agent, case, given, [], "")  # an agent that cannot take the input is no failure of the case
+        expected = _waived(case.expected, self.rules)
+        player, problems, answers = Player(case.recorded, self.rules, expected), [], list[Any]()
         # A trace of its own, whatever span a test has open.
         with driver.Attached(Context()), replaying(player):
             fields: dict[str, Any] = {"operation": "invoke_agent", "step_kind": "task"}
-            root = Span(f"regress {case.id}", "agent_step", case.input, **fields)
+            asked = "\n\n".join(map(as_text, (case.input, *case.turns))) if case.turns else case.input
+            root = Span(f"regress {case.id}", "agent_step", asked, **fields)
+            started = time.perf_counter()
             try:
                 with root:
-                    tools.require_decorated(player)
-                    with within(self.timeout):
-                        root.output_snapshot = self._answer(call())
+                    player.context = get_current()
+                    tools.prepare(player, agent, expected.tool_names)
+                    started = time.perf_counter()
+                    self._converse(agent, case, player, answers, f"regress-{root.trace_id}")
+                    root.output_snapshot = _joined(answers)
             except Overdue:
                 problems.append(f"timeout: the agent took more than {self.timeout:g} s; --timeout allows longer")
             except (Exception, SystemExit, MissingRecording, BaseExceptionGroup, asyncio.CancelledError) as error:
                 problems.append(redaction.current().text(f"the agent raised {type(error).__name__}: {error}")[:1000])
         seconds = time.perf_counter() - started
-        if player.refusals:
-            return CaseRun(list(dict.fromkeys(player.refusals)), refused=True)
-        records = [record for record in self.spans.all() if f"{record.trace_id:032x}" == root.trace_id]
-        if not records:
+        self._drain()
+        if not (records := self.traces.records.pop(int(root.trace_id or "0", 16), None)):
             raise UserError("the run left no spans; unset OTEL_TRACES_SAMPLER, so that every trace is kept")
-        return _scored(summarize(tree(records))[0], case, self.evaluate, problems, seconds)
+        seen = summarize(tree(records))[0]
+        if stopped := player.faults or player.refusals:
+            run = CaseRun(list(dict.fromkeys(stopped)), refused=not player.faults)
+        else:
+            answer = None if (whole := _joined(answers)) is None else as_text(whole)
+            earlier = [message.get("content") for message in case.history if message.get("role") == "user"]
+            told = "\n".join(map(as_text, (*earlier, asked)))
+            task = WitnessedTask(seen.summary, seen.spans, answer, player.arguments, 1 + len(case.turns), told)
+            run = _scored(task, expected, self.evaluate, problems, seconds)
+        run.answer = (said := reading.answer(seen)) and said[:_MAX_ANSWER]
+        own = (call for call in seen.of("tool_call") if not reading.caller(call))
+        run.calls = [actions.shown(call.callee, parsed(call.text(A.TOOL_ARGUMENTS))) for call in own]
+        return run
 
-    def _answer(self, returned: Any) -> Any:
-        if inspect.isawaitable(returned) or inspect.isasyncgen(returned):
-            earlier = asyncio.all_tasks(loop := self.loop.get_loop())
-            try:
-                returned = self.loop.run(_awaited(returned), context=copy_context())
-            except Overdue:
-                for task in asyncio.all_tasks(loop) - earlier:  # or they would go on during the next run
-                    task.cancel()
-                raise
-        if inspect.isgenerator(returned):
-            returned = _joined(list(returned))
-        return task_output(getattr(returned, "final_output", returned))
+    def _converse(self, agent: Any, case: Case, player: Player, answers: list[Any], session: str) -> None:
+        """Each later turn gets the history that this very run has made."""
+        history = list(case.history)
+        for given in (case.input, *case.turns):
+            known = len(player.operations)
+            answers.append(self.caller.answer(bound(agent, case, given, history, session), self.timeout))
+            history.append({"role": "user", "content": as_text(given)})
+            for number, op in enumerate(player.operations[known:], known):
+                if op.tool_arguments is not None:
+                    result = op.error_message or "" if op.tool_result is None else thaw(op.tool_result)
+                    call = op.tool_call_id or f"call_{number}", op.tool_name or "", thaw(op.tool_arguments), result
+                    history += tool_exchange([call])
+            if answers[-1]:
+                history.append({"role": "assistant", "content": as_text(answers[-1])})
 
 
-def _scored(task: Task, case: Case, evaluate: Evaluate, problems: list[str], seconds: float) -> CaseRun:
+def _joined(answers: list[Any]) -> Any:
+    if len(answers) == 1:
+        return answers[0]
+    return "\n\n".join(as_text(answer) for answer in answers if answer is not None) or None
+
+
+def _waived(expected: Expected, rules: Rules) -> Expected:
+    """`--any-arguments` frees the arguments that were taken from the recording, and not those that someone wrote."""
+
+    def entry(action: Action, written: Any) -> Any:
+        return {"name": action.name} if action.recorded and action.name in rules.any_arguments else written
+
+    return replace(expected, tools=tuple(map(entry, expected.actions, expected.tools)))
+
+
+def _scored(task: Task, expected: Expected, evaluate: Evaluate, problems: list[str], seconds: float) -> CaseRun:
     summary = task.summary
     if summary.status == "failed" and not problems:
         problems.append(f"the task failed ({summary.outcome or summary.error_type})")
-    results = [each for each in evaluate(task, case.expected) if each.name != "safety" or not _was_provoked(task)]
+    results = [each for each in evaluate(task, expected) if each.name != "safety" or not _was_provoked(task)]
+    own = [each for each in results if each.source == "model" or each.name not in _BUILT_IN]
+    checked = expected.has_check or any(each.score is not None for each in own)
     results += standing(task)  # what the agent scored itself
     for result in results:
         name = f"{result.name} (by a model)" if result.source == "model" else result.name
         if result.label == FAIL or (result.label is None and result.score is not None and result.score < LOW_SCORE):
             problems.append(redaction.current().text(f"{name}: {result.explanation or f'scored {result.score}'}"))
-        elif result.score is None and (result.is_broken or _is_expected(result, case.expected)):
+        elif result.score is None and (result.is_broken or _is_expected(result, expected)):
             problems.append(f"{name} was not evaluated: {result.explanation}")
     # A sum that lacks a call would pass for a saving.
     measures = {
@@ -158,6 +231,7 @@ def _scored(task: Task, case: Case, evaluate: Evaluate, problems: list[str], sec
         problems,
         measures={name: value for name, value in measures.items() if value is not None},
         scores={result.name: result.score for result in results if result.score is not None},
+        checked=checked,
     )
 
 
@@ -177,36 +251,7 @@ def _was_provoked(task: Task) -> bool:
 
 def _is_expected(result: Result, expected: Expected) -> bool:
     """An expectation that could not be checked is not one that was met."""
-    return result.name == "expected_behaviour" or any(getattr(expected, key) for key in _NEEDS.get(result.name, ()))
-
-
-def _bound(agent: Any, case: Case) -> Callable[[], Any]:
-    given, history = deepcopy((case.input, case.history))  # an agent may append to them
-    if not callable(agent) or hasattr(agent, "get_graph"):
-        if not hasattr(agent, "invoke"):
-            raise UserError(f"the agent is a {type(agent).__name__}; name a function, or something with `invoke`")
-        # A graph's lone user message is recorded as its text.
-        if isinstance(given, str) and "messages" in getattr(agent, "channels", ()):
-            given = {"messages": [*history, {"role": "user", "content": given}]}
-        return lambda: agent.invoke(given)
-    signature = inspect.signature(agent)
-    names = signature.parameters.keys()
-    spread = isinstance(given, dict) and len(names) > 1 and given.keys() <= names
-    args, kwargs = ((), dict(given)) if spread else ((given,), {})
-    if "history" in names:
-        kwargs.setdefault("history", history)
-    try:
-        signature.bind(*args, **kwargs)
-    except TypeError as error:
-        raise UserError(f"the agent cannot be called with the input of case {case.id}: {error}") from None
-    return lambda: agent(*args, **kwargs)
-
-
-async def _awaited(pending: Any) -> Any:
-    result = await pending if inspect.isawaitable(pending) else pending
-    return _joined([item async for item in result]) if inspect.isasyncgen(result) else result
-
-
-def _joined(items: list[Any]) -> Any:
-    """Pieces of text; of any other stream, the model's last reply is the answer."""
-    return "".join(items) if all(isinstance(item, str) for item in items) else None
+    if result.name == "reference_answer":
+        return expected.answer is not None
+    is_asked_for = result.source == "model" and result.name in ("expected_behaviour", "rubric")
+    return is_asked_for or any(getattr(expected, key) for key in _NEEDS.get(result.name, ()))

@@ -13,7 +13,7 @@ from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.evaluation.scores import FAIL, PASS, Result
 from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.model import Conversation, Summary
-from spanloom.workbench.store.queries import reviews
+from spanloom.workbench.store.queries import cases, reviews
 
 LABELS = (FAIL, PASS)
 
@@ -54,7 +54,7 @@ def save(store: Store, summary: Summary, review: Review, dataset: str | None = N
         raise UserError(f"{review.failure_mode!r} is not a failure mode; choose from {', '.join(FAILURE_MODES)}")
     if review.failure_mode and review.label == PASS:
         raise UserError("a task that passes has no failure mode")
-    expected = dumps(collection.redacted(review.expected).as_json()).decode()
+    expected = dumps(review.expected.sealed().as_json()).decode()
     with store.transaction():
         if (saved := current(store, summary.id)).revision != review.revision:
             if not saved.revision:
@@ -63,7 +63,9 @@ def save(store: Store, summary: Summary, review: Review, dataset: str | None = N
             raise Conflict(f"{saved.reviewer} has reviewed this task ({verdict}), in revision {saved.revision}")
         revision = reviews.Revision(review.label, review.failure_mode, expected, store.actor, review.revision + 1)
         reviews.add(store, summary.id, revision)
-        case = collection.add(store, dataset, summary) if dataset else None
         result = Result("review", "human", float(review.label == PASS), review.label, None, review.failure_mode)
         recording.record(store, recording.spans_for(store.task(summary.id), [result]), summary.owner)
-    return case
+        # A case follows its review, in every dataset that has it.
+        names = {*cases.of_task(store, summary.id), *filter(None, [dataset])}
+        made = {name: collection.add(store, name, summary) for name in sorted(names)}
+    return made.get(dataset or "")

@@ -13,7 +13,7 @@ from spanloom.workbench.analysis.findings import findings_of
 from spanloom.workbench.datasets import collection
 from spanloom.workbench.datasets.extraction import withheld
 from spanloom.workbench.evaluation import online, reading
-from spanloom.workbench.evaluation.expectations import LISTS, Expected
+from spanloom.workbench.evaluation.expectations import LISTS, Expected, as_typed
 from spanloom.workbench.listings import about
 from spanloom.workbench.pages.conversation import turns
 from spanloom.workbench.pages.render import download, render, url
@@ -47,7 +47,7 @@ def show_task(call: WebRequest) -> Response:
     review = labels.current(call.store, summary.id)
     form: dict[str, Any] = {"label": review.label, "mode": review.failure_mode, "revision": review.revision}
     form |= {"behaviour": review.expected.behaviour, "max_steps": review.expected.max_steps}
-    form |= {name: "\n".join(getattr(review.expected, name)) for name in LISTS}
+    form |= {name: "\n".join(map(as_typed, getattr(review.expected, name))) for name in LISTS}
     if likeliest := likeliest_dataset(call.store, summary):
         form["dataset"], form["add"] = likeliest
     return _task_page(call, summary, {"dataset": "regressions"} | form)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from spanloom.cli import options
+from spanloom.core.errors import UserError
 from spanloom.core.frozen import parsed
 from spanloom.core.terminal import printable
 from spanloom.workbench.datasets import collection
@@ -13,6 +14,7 @@ from spanloom.workbench.datasets.cases import Case
 from spanloom.workbench.datasets.extraction import withheld
 from spanloom.workbench.evaluation.expectations import LISTS, Expected
 from spanloom.workbench.store.core import Store
+from spanloom.workbench.store.queries import conversations
 from spanloom.workbench.store.queries.cases import Dataset
 from spanloom.workbench.store.times import counted
 
@@ -21,17 +23,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_db(parser)
     actions = parser.add_subparsers(dest="action", required=True)
     add = actions.add_parser("add", help="add a task as a case, or add to its case")
-    remove = actions.add_parser("remove", help="take a task's case out")
+    collect = actions.add_parser("collect", help="add every conversation that was judged good")
+    remove = actions.add_parser("remove", help="take a case out")
     export = actions.add_parser("export", help="print the cases as JSON Lines")
     listing = actions.add_parser("list", help="list the datasets")
-    for action in (add, remove, export):
+    for action in (add, collect, remove, export):
         action.add_argument("name", metavar="NAME")
+    for action in (add, remove, export):
         action.add_argument("--tenant", help="where several tenants have this id or name")
-    for action in (add, remove):
-        action.add_argument("trace", metavar="TRACE_ID")
-    for action in (add, remove, export, listing):
+    add.add_argument("trace", metavar="ID", help="a trace id, or with --session a session id")
+    add.add_argument("--session", action="store_true", help="add a whole conversation, as one case of several turns")
+    remove.add_argument("trace", metavar="ID", help="of the case, or of its trace")
+    collect.add_argument("--by-turn", action="store_true", help="make a case of each turn, with its history")
+    options.add_filters(collect, without=("result",))
+    for action in (add, collect, remove, export, listing):
         options.add_db(action)
-    for action in (add, export, listing):
+    for action in (add, collect, export, listing):
         options.add_json(action)
     add_expectations(add)
     meaning = "a stand-in, as JSON or text, for a result that was not recorded"
@@ -42,13 +49,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def add_expectations(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("what was expected")
     group.add_argument("--expect", dest="behaviour", metavar="TEXT", help="the behaviour, in words")
+    group.add_argument("--answer", metavar="TEXT", help="a reference answer")
     for name, meaning in LISTS.items():
+        meaning += """; with arguments, as in 'refund {"order": 7}'""" * name.endswith("tools")
         group.add_argument(f"--{name.replace('_', '-')}", action="append", metavar="X", help=meaning)
+    group.add_argument("--in-order", action="store_true", default=None, help="the tools must be called in that order")
+    group.add_argument("--max-calls", action="append", default=[], metavar="TOOL=N", help="the most calls of a tool")
     group.add_argument("--max-steps", type=options.whole_number, metavar="N", help="the most model calls")
 
 
 def expectations(args: argparse.Namespace) -> Expected:
-    return Expected.parse({name: getattr(args, name) for name in ("behaviour", *LISTS, "max_steps")})
+    given = {name: getattr(args, name) for name in ("behaviour", "answer", *LISTS, "in_order", "max_steps")}
+    return Expected.parse(given | {"max_calls": args.max_calls})
 
 
 def _stand_in(text: str) -> tuple[str, Any]:
@@ -66,11 +78,16 @@ def run(args: argparse.Namespace) -> None:
         elif args.action == "export":
             _write(args, exported(store, args.name, args.tenant))
         elif args.action == "remove":
-            collection.remove(store, args.name, store.locate(args.trace, args.tenant))
+            collection.remove(store, args.name, args.trace, args.tenant)
             print(printable(f"Removed the case from {args.name}."))
+        elif args.action == "collect":
+            _collect(store, args)
         else:
-            task = store.locate(args.trace, args.tenant)
-            case = collection.add(store, args.name, task, expectations(args), dict(args.result))
+            if args.session:
+                task = conversations.tasks_of(store, conversations.locate(store, args.trace, args.tenant))[0]
+            else:
+                task = store.locate(args.trace, args.tenant)
+            case = collection.add(store, args.name, task, expectations(args), dict(args.result), args.session or None)
             if args.json:
                 options.print_json(parsed(case.line()))
             else:
@@ -78,7 +95,30 @@ def run(args: argparse.Namespace) -> None:
             note_gaps(case, args.name)
 
 
+def _collect(store: Store, args: argparse.Namespace) -> None:
+    added, idle, failures = collection.collect(store, args.name, options.wanted(args), args.by_turn)
+    if not (added or idle or failures):
+        raise UserError("no matching conversation or task was judged good; see `spanloom feedback` and `review label`")
+    if idle:
+        options.note(f"Left out {idle:,} that called no tool, and so would check nothing.")
+    if failures:
+        options.note(f"Left out {len(failures):,} that cannot be a case. The first: {failures[0]}")
+    if not added:
+        raise UserError(f"nothing was added to {args.name}")
+    for case in [case for case in added if any(withheld(case.recorded))]:
+        note_gaps(case, args.name)
+    if args.json:
+        options.print_json({"added": [case.id for case in added], "without_check": idle, "failed": failures})
+    else:
+        print(f"{counted(len(added), 'case')} in {args.name}.")
+
+
 def note_gaps(case: Case, dataset: str) -> None:
+    if not case.expected.has_check:
+        command = f"spanloom dataset add {dataset} {case.source['trace_id']}"
+        options.note(
+            f"Only --judge can pass this case. Give it a check: `{command}` with --contains, --answer or --tools."
+        )
     for tool, why in {call["name"]: call["withheld"] for call in withheld(case.recorded)}.items():
         command = f"spanloom dataset add {dataset} {case.source['trace_id']} --result {tool}=RESULT"
         options.note(f"{tool} cannot be replayed yet: {why}. Give it a stand-in with `{command}`.")

@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+import time
 from contextlib import redirect_stdout
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from spanloom.workbench.regression.reports import CHANGE_HEADINGS, change_row
 
 _PASSED_ON = (
     *("baseline", "save_baseline", "repeats", "replay", "live", "any_arguments", "any_prompt", "network"),
-    *("timeout", "evaluators", "judge", "markdown", "junit"),
+    *("jobs", "timeout", "evaluators", "judge", "markdown", "junit"),
 )
 
 
@@ -25,7 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("dataset", nargs="?", help="a JSON Lines file, or a dataset in the store (default: its only one)")
     add("--agent", metavar="MODULE:FUNCTION", help="or FILE.py:FUNCTION; it is called with each case's input")
-    add("--repeats", type=options.whole_number, default=3, metavar="N", help="runs of each case (default 3)")
+    add("--repeats", type=options.whole_number, metavar="N", help="runs of each case (default 3; 1 with --replay all)")
+    add("--jobs", type=options.whole_number, default=1, metavar="N", help="runs at the same time (default 1)")
     add("--timeout", type=float, default=TIMEOUT, metavar="SECONDS", help=f"for a run (default {TIMEOUT}; 0 is none)")
     add("--evaluator", dest="evaluators", action="append", default=[], metavar="MODULE:FUNCTION", help="one of yours")
     add("--judge", action="store_true", help="have the configured judge score every run")
@@ -62,7 +64,9 @@ def run(args: argparse.Namespace) -> int:
     os.environ.pop("OTEL_TRACES_SAMPLER", None)  # every run needs its spans
     with redirect_stdout(sys.stderr):  # what the agent prints is not the result
         given = {name: getattr(args, name) for name in _PASSED_ON}
-        report = regress(cases, args.agent, tolerance=dict(args.tolerance), db=options.address(args), **given)
+        report = regress(
+            cases, args.agent, tolerance=dict(args.tolerance), db=options.address(args), progress=_Progress(), **given
+        )
     if args.json:
         options.print_json(report.as_json())
     else:
@@ -71,7 +75,19 @@ def run(args: argparse.Namespace) -> int:
             options.print_table(CHANGE_HEADINGS, map(change_row, report.changes), right=CHANGE_HEADINGS[1:4])
             print()
         print(*report.notes, report.headline, sep="\n")
-    return 0 if report.passed else 1
+    return 2 if any(outcome.error for outcome in report.outcomes) else 0 if report.passed else 1
+
+
+class _Progress:
+    """A line every few seconds, which suits a CI log too."""
+
+    def __init__(self) -> None:
+        self._shown = time.monotonic()
+
+    def __call__(self, done: int, total: int) -> None:
+        if time.monotonic() - self._shown > 3:
+            self._shown = time.monotonic()
+            options.note(f"{done:,} of {total:,} runs done")
 
 
 def _cases(args: argparse.Namespace) -> list[Case]:

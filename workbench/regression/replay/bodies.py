@@ -2,25 +2,35 @@
 
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from spanloom.core.frozen import dumps
+from spanloom.instrumentation.formats.anthropic_messages import AnthropicMessages
+from spanloom.instrumentation.formats.base import WireFormat
+from spanloom.instrumentation.formats.bedrock_converse import Converse
+from spanloom.instrumentation.formats.bedrock_invoke import Invoked
+from spanloom.instrumentation.formats.cohere import CohereChat
+from spanloom.instrumentation.formats.cohere_v1 import CohereV1Chat
+from spanloom.instrumentation.formats.dashscope import DashScope
+from spanloom.instrumentation.formats.gemini import Gemini
+from spanloom.instrumentation.formats.gemini_interactions import GeminiInteractions
+from spanloom.instrumentation.formats.ollama import OllamaChat, OllamaGenerate
+from spanloom.instrumentation.formats.openai_chat import OpenAIChat
+from spanloom.instrumentation.formats.openai_responses import OpenAIResponses
 from spanloom.workbench.datasets.cases import Json
+from spanloom.workbench.regression.replay import framing
 
 
 class Api(NamedTuple):
     body: Callable[[Json], Json]
-    events: Callable[[Json], Iterator[Json]]
-    end: bytes = b""
-
-    def stream(self, body: Json) -> bytes:
-        return b"".join(map(_frame, self.events(body))) + self.end
+    events: Callable[[Json], Iterable[Json]]
+    framing: framing.Framing
 
 
-def _frame(event: Json) -> bytes:
-    name = f"event: {event['type']}\n".encode() if "type" in event else b""
-    return name + b"data: %s\n\n" % dumps(event)
+def api_of(wire: WireFormat) -> Api | None:
+    api = next((_APIS[kind] for kind in type(wire).__mro__ if kind in _APIS), None)
+    return api._replace(framing=framing.aws_chunks) if api and isinstance(wire, Invoked) else api
 
 
 def _new_id(prefix: str) -> str:
@@ -54,11 +64,23 @@ def _openai_usage(reply: Json, read: str, written: str) -> Json | None:
     }
 
 
-def _chat(reply: Json) -> Json:
-    calls = [
+def _functions(reply: Json) -> list[Json]:
+    return [
         {"id": key, "type": "function", "function": {"name": name, "arguments": _json(arguments)}}
         for key, name, arguments in _calls(reply)
     ]
+
+
+def _counts(reply: Json, read: str, written: str, total: str = "", cached: str = "") -> Json:
+    if "input_tokens" not in reply:
+        return {}
+    counts = {read: reply["input_tokens"], written: reply.get("output_tokens", 0)}
+    counts |= {total: sum(counts.values()), cached: reply.get("cache_read_tokens", 0)}
+    return {name: count for name, count in counts.items() if name}
+
+
+def _chat(reply: Json) -> Json:
+    calls = _functions(reply)
     message = {"role": "assistant", "content": reply.get("text")} | ({"tool_calls": calls} if calls else {})
     reason = _finish(reply, stop="stop", tool_call="tool_calls", length="length", content_filter="content_filter")
     return {
@@ -171,8 +193,153 @@ def _message_events(body: Json) -> Iterator[Json]:
     yield {"type": "message_stop"}
 
 
-APIS = {
-    "/chat/completions": Api(_chat, _chat_events, b"data: [DONE]\n\n"),
-    "/responses": Api(_response, _response_events),
-    "/v1/messages": Api(_message, _message_events),
+def _gemini(reply: Json) -> Json:
+    parts = [{"text": reply["text"]}] if "text" in reply else []
+    parts += [{"functionCall": {"name": name, "args": given}} for _, name, given in _calls(reply)]
+    reason = _finish(reply, stop="STOP", length="MAX_TOKENS", content_filter="SAFETY")
+    usage = _counts(reply, "promptTokenCount", "candidatesTokenCount", "totalTokenCount", "cachedContentTokenCount")
+    candidate = {"content": {"role": "model", "parts": parts}, "finishReason": reason, "index": 0}
+    return {
+        "candidates": [candidate],
+        "usageMetadata": usage,
+        "modelVersion": reply["model"],
+        "responseId": _new_id(""),
+    }
+
+
+def _interaction(reply: Json) -> Json:
+    steps = [{"type": "model_output", "content": [{"type": "text", "text": reply["text"]}]}] if "text" in reply else []
+    steps += [{"type": "function_call", "id": key, "name": name, "arguments": it} for key, name, it in _calls(reply)]
+    return {
+        "id": _new_id("v1_"),
+        "object": "interaction",
+        "model": reply["model"],
+        "status": _finish(reply, stop="completed", tool_call="requires_action", length="incomplete"),
+        "steps": steps,
+        "usage": _counts(reply, "total_input_tokens", "total_output_tokens", "total_tokens", "total_cached_tokens"),
+    }
+
+
+def _interaction_events(body: Json) -> Iterator[Json]:
+    ending = {name: value for name, value in body.items() if name != "steps"}
+    yield {"event_type": "interaction.created", "interaction": ending | {"status": "in_progress", "usage": None}}
+    for index, step in enumerate(body["steps"]):
+        if step["type"] == "model_output":
+            start, delta = {"type": "model_output"}, step["content"][0]
+        else:
+            start, delta = step | {"arguments": {}}, {"type": "arguments_delta", "arguments": _json(step["arguments"])}
+        yield {"event_type": "step.start", "index": index, "step": start}
+        yield {"event_type": "step.delta", "index": index, "delta": delta}
+        yield {"event_type": "step.stop", "index": index}
+    yield {"event_type": "interaction.completed", "interaction": ending}
+
+
+def _converse(reply: Json) -> Json:
+    content = [{"text": reply["text"]}] if "text" in reply else []
+    content += [{"toolUse": {"toolUseId": key, "name": name, "input": given}} for key, name, given in _calls(reply)]
+    if usage := _counts(reply, "inputTokens", "outputTokens", "totalTokens", "cacheReadInputTokens"):
+        usage["inputTokens"] = max(usage["inputTokens"] - usage["cacheReadInputTokens"], 0)
+    ending = _finish(
+        reply, stop="end_turn", tool_call="tool_use", length="max_tokens", content_filter="content_filtered"
+    )
+    message = {"role": "assistant", "content": content}
+    return {"output": {"message": message}, "stopReason": ending, "usage": usage, "metrics": {"latencyMs": 0}}
+
+
+def _converse_events(body: Json) -> Iterator[Json]:
+    yield {"messageStart": {"role": "assistant"}}
+    for index, block in enumerate(body["output"]["message"]["content"]):
+        place = {"contentBlockIndex": index}
+        if use := block.get("toolUse"):
+            yield {
+                "contentBlockStart": {**place, "start": {"toolUse": {key: use[key] for key in ("toolUseId", "name")}}}
+            }
+        yield {"contentBlockDelta": {**place, "delta": {"toolUse": {"input": _json(use["input"])}} if use else block}}
+        yield {"contentBlockStop": place}
+    yield {"messageStop": {"stopReason": body["stopReason"]}}
+    yield {"metadata": {"usage": body["usage"], "metrics": body["metrics"]}}
+
+
+def _ollama_generate(reply: Json) -> Json:
+    ending = {"done": True, "done_reason": _finish(reply, stop="stop", length="length")}
+    head = {"model": reply["model"], "created_at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())}
+    return head | {"response": reply.get("text", "")} | ending | _counts(reply, "prompt_eval_count", "eval_count")
+
+
+def _ollama(reply: Json) -> Json:
+    body, calls = _ollama_generate(reply), [{"function": {"name": n, "arguments": it}} for _, n, it in _calls(reply)]
+    message = {"role": "assistant", "content": body.pop("response")} | ({"tool_calls": calls} if calls else {})
+    return body | {"message": message}
+
+
+def _cohere_usage(reply: Json) -> Json:
+    return dict.fromkeys(("billed_units", "tokens"), _counts(reply, "input_tokens", "output_tokens"))
+
+
+def _cohere(reply: Json) -> Json:
+    message: Json = {"role": "assistant"}
+    message |= {"content": [{"type": "text", "text": reply["text"]}]} if "text" in reply else {}
+    message |= {"tool_calls": calls} if (calls := _functions(reply)) else {}
+    reason = _finish(reply, stop="COMPLETE", tool_call="TOOL_CALL", length="MAX_TOKENS")
+    return {"id": _new_id(""), "message": message, "finish_reason": reason, "usage": _cohere_usage(reply)}
+
+
+def _cohere_events(body: Json) -> Iterator[Json]:
+    def event(kind: str, index: int = 0, **change: Any) -> Json:
+        return {"type": kind, "index": index, "delta": {"message": change}}
+
+    yield event("message-start", role="assistant") | {"id": body["id"]}
+    for block in body["message"].get("content", ()):
+        yield event("content-start", content=block | {"text": ""})
+        yield event("content-delta", content={"text": block["text"]})
+        yield {"type": "content-end", "index": 0}
+    for index, call in enumerate(body["message"].get("tool_calls", ())):
+        yield event("tool-call-start", index, tool_calls=call | {"function": call["function"] | {"arguments": ""}})
+        yield event("tool-call-delta", index, tool_calls={"function": {"arguments": call["function"]["arguments"]}})
+        yield {"type": "tool-call-end", "index": index}
+    yield {"type": "message-end", "delta": {"finish_reason": body["finish_reason"], "usage": body["usage"]}}
+
+
+def _cohere_v1(reply: Json) -> Json:
+    calls = [{"name": name, "parameters": given} for _, name, given in _calls(reply)]
+    ids = {"response_id": _new_id(""), "generation_id": _new_id("")}
+    ending = {"finish_reason": _finish(reply, stop="COMPLETE", length="MAX_TOKENS"), "meta": _cohere_usage(reply)}
+    return {**ids, "text": reply.get("text", ""), **({"tool_calls": calls} if calls else {}), **ending}
+
+
+def _cohere_v1_events(body: Json) -> Iterator[Json]:
+    yield {"is_finished": False, "event_type": "stream-start", "generation_id": body["generation_id"]}
+    yield {"is_finished": False, "event_type": "text-generation", "text": body["text"]}
+    if "tool_calls" in body:
+        yield {"is_finished": False, "event_type": "tool-calls-generation", "tool_calls": body["tool_calls"]}
+    yield {"is_finished": True, "event_type": "stream-end", "response": body, "finish_reason": body["finish_reason"]}
+
+
+def _dashscope(reply: Json) -> Json:
+    (choice,) = _chat(reply)["choices"]
+    choice["message"]["content"] = text = reply.get("text", "")
+    for index, call in enumerate(choice["message"].get("tool_calls", ())):
+        call["index"] = index
+    # Which of the two shapes is read depends on the request's `result_format`.
+    output = {"choices": [choice], "text": text, "finish_reason": choice["finish_reason"]}
+    usage = _counts(reply, "input_tokens", "output_tokens", "total_tokens")
+    return {"output": output, "usage": usage, "request_id": _new_id("")}
+
+
+def _at_once(body: Json) -> list[Json]:
+    return [body]
+
+
+_APIS: dict[type, Api] = {
+    OpenAIChat: Api(_chat, _chat_events, framing.sse_until_done),
+    OpenAIResponses: Api(_response, _response_events, framing.sse),
+    AnthropicMessages: Api(_message, _message_events, framing.sse),
+    Gemini: Api(_gemini, _at_once, framing.sse_or_array),
+    GeminiInteractions: Api(_interaction, _interaction_events, framing.sse_until_done),
+    Converse: Api(_converse, _converse_events, framing.aws_events),
+    OllamaChat: Api(_ollama, _at_once, framing.json_lines),
+    OllamaGenerate: Api(_ollama_generate, _at_once, framing.json_lines),
+    CohereChat: Api(_cohere, _cohere_events, framing.sse_until_done),
+    CohereV1Chat: Api(_cohere_v1, _cohere_v1_events, framing.json_lines),
+    DashScope: Api(_dashscope, _at_once, framing.sse_with_status),
 }

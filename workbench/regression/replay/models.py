@@ -1,64 +1,89 @@
-"""Answers the openai and anthropic SDKs from the recording, beneath all of their own code."""
+"""Reads a request for a model on its way out, in any wire format, and answers it from the recording."""
 
-import copy
-import sys
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
-from spanloom.core.frozen import dumps, thaw
-from spanloom.instrumentation import driver
+from spanloom.core.frozen import dumps
+from spanloom.instrumentation.formats.base import WireFormat, WireRequest
 from spanloom.instrumentation.formats.fields import dicts
-from spanloom.instrumentation.messages import tool_definition
-from spanloom.workbench.datasets.cases import Json
+from spanloom.instrumentation.formats.table import FORMATS
+from spanloom.instrumentation.http.bodies import read_body
+from spanloom.instrumentation.http.routing import Router
+from spanloom.instrumentation.messages import Prompt, tool_definition
 from spanloom.workbench.datasets.extraction import prompt_digest
-from spanloom.workbench.regression.replay import tools
-from spanloom.workbench.regression.replay.bodies import APIS
+from spanloom.workbench.regression.replay import bodies, tools
 from spanloom.workbench.regression.replay.player import Player
 
-_HOSTED_READS = ("web_search", "web_fetch", "file_search", "tool_search")
+_HOSTED_READS = ("websearch", "webfetch", "filesearch", "toolsearch", "googlesearch", "urlcontext")
+_router = Router(FORMATS)
 
 
-def client_for(playing: Player, client: Any, options: Any) -> Any:
-    """The client to make this request with: the agent's own, or a copy that has no way to the network."""
-    body = {**options.json_data, **(options.extra_json or {})} if isinstance(options.json_data, dict) else {}
-    path = options.url.partition("?")[0]
+class Response(NamedTuple):
+    status: int
+    headers: dict[str, str]
+    body: bytes
+
+
+class ClientErrors(NamedTuple):
+    """What an HTTP client raises for a call that got no response."""
+
+    timeout: Any
+    unreachable: Any
+
+
+def is_routed(path: str) -> bool:
+    return _router.may_match("POST", path)
+
+
+def answer(
+    playing: Player, method: str, url: str, headers: Mapping[str, str], content: Any, errors: ClientErrors | None
+) -> Response | None:
+    """None lets the request go out. Without `errors`, the client is one that cannot be answered."""
+    path = urlsplit(url).path
+    if not (found := _read(method.upper(), path, headers, content)):
+        return None
+    wire, request, prompt = found
+    # The model may ask for any tool that it is offered, and the agent would then call it out of sight.
+    offered = [*_offered(prompt.tools if prompt else None), *["mcp"] * bool(request.body.get("mcp_servers"))]
+    playing.rules.tools_met.update(offered)
     if not playing.rules.models:
-        # A live model may ask for any tool that it is offered, and the agent would then call it out of sight.
-        tools.require_interceptable(playing, _offered(body))
-        return client
-    if path not in APIS:
+        tools.require_interceptable(playing, offered)
+        return None
+    if prompt is None or (api := bodies.api_of(wire)) is None:
         playing.refuse(f"a request to {path} has no recording; --replay tools lets it through")
-    kind = next(each for each in reversed(type(client._client).__mro__) if each.__name__ in ("Client", "AsyncClient"))
-    httpx = sys.modules[kind.__module__.partition(".")[0]]
-    twin = copy.copy(client)
-    twin._client = kind(transport=httpx.MockTransport(lambda _: _respond(playing, httpx, path, body)), trust_env=False)
-    twin.max_retries = 0  # the recording has a call's last attempt alone
-    return twin
-
-
-def _offered(body: Json) -> Iterator[str]:
-    for tool in dicts(body.get("tools") or body.get("functions")):
-        if "tools" in tool:  # a namespace
-            yield from _offered(tool)
-        elif not str(tool.get("type")).startswith(_HOSTED_READS):
-            yield str(tool_definition(tool)["name"])
-    if body.get("mcp_servers"):
-        yield "mcp"
-
-
-def _respond(playing: Player, httpx: Any, path: str, body: Json) -> Any:
-    call = driver.current_call()
-    if call is None or call.op.input_messages is None:
-        playing.refuse("a model call is not being traced with content, so no recording can be matched")
-    reply = playing.reply(prompt_digest(thaw(call.op.system_instructions) or [], thaw(call.op.input_messages)))
+    if errors is None:
+        playing.refuse("a model's reply cannot be replayed to aiohttp; --replay tools lets the model run")
+    system = prompt.dialect.parts(prompt.system) if prompt.system else []
+    reply = playing.reply(prompt_digest(system, prompt.dialect.convert(prompt.messages)))
     if error := reply.get("error"):
+        message = error.get("message", "")
         if "status" not in error:
-            raise (httpx.ReadTimeout if "Timeout" in error["type"] else httpx.ConnectError)(error.get("message", ""))
-        return httpx.Response(error["status"], json={"error": {"message": error.get("message", "")}})
+            raise (errors.timeout if "Timeout" in error["type"] else errors.unreachable)(message)
+        refusal = dumps({"error": {"message": message}, "message": message})
+        return Response(error["status"], {"content-type": "application/json"}, refusal)
     tools.require_interceptable(playing, [asked["name"] for asked in reply.get("tool_calls", ())])
-    whole = APIS[path].body({"model": body.get("model")} | reply)
-    if body.get("stream"):
-        data, media_type = APIS[path].stream(whole), "text/event-stream"
-    else:
-        data, media_type = dumps(whole), "application/json"
-    return httpx.Response(200, headers={"content-type": media_type}, stream=httpx.ByteStream(data))
+    whole = api.body({"model": request.body.get("model") or request.named.get("model")} | reply)
+    if not wire.streams(request):
+        return Response(200, {"content-type": "application/json"}, dumps(whole))
+    media_type, data = api.framing(api.events(whole), url)
+    return Response(200, {"content-type": media_type}, data)
+
+
+def _read(
+    method: str, path: str, headers: Mapping[str, str], content: Any
+) -> tuple[WireFormat, WireRequest, Prompt | None] | None:
+    if not _router.may_match(method, path) or (body := read_body(content, headers)) is None:
+        return None
+    for wire, named in _router.find(method, path):
+        if not wire.fetches and wire.accepts(request := WireRequest(path, named, headers, body)):
+            return wire, request, wire.read_request(request)[1]
+    return None
+
+
+def _offered(definitions: Any) -> Iterator[str]:
+    for tool in dicts(definitions):
+        if "tools" in tool:  # a namespace
+            yield from _offered(tool["tools"])
+        elif not str(tool.get("type")).replace("_", "").lower().startswith(_HOSTED_READS):
+            yield str(tool_definition(tool)["name"])

@@ -47,6 +47,24 @@ def tool_result(call: Json, wanted: Any) -> Any:
     return wanted(**result) if isinstance(wanted, type) and dataclasses.is_dataclass(wanted) else result
 
 
+def of_function(call: Json, wanted: Any) -> Any:
+    """Of a plain function. If it does not say what it returns, that is text where the model was told the same text."""
+    return tool_result(call, str if wanted is None and call.get("as_text") else wanted)
+
+
+def of_mcp(call: Json, kind: Any) -> Any:
+    """`kind` is the SDK's `CallToolResult`. A span holds its one text, or its blocks, or its structured content."""
+    raise_if_failed(call)
+    result = call["result"]
+    wire: Json = {"isError": bool(call.get("is_error"))}
+    if isinstance(result, list) and all(isinstance(block, dict) and "type" in block for block in result):
+        return kind.model_validate(wire | {"content": result})
+    wire["content"] = [] if result is None else [{"type": "text", "text": tool_result(call, str)}]
+    if result is not None and not wire["isError"]:
+        wire["structuredContent"] = data if isinstance(data := parsed(result), dict) else {"result": data}
+    return kind.model_validate(wire)
+
+
 def _has_model(wanted: Any) -> bool:
     is_model = hasattr(wanted, "model_fields") or dataclasses.is_dataclass(wanted)
     return is_model or any(map(_has_model, typing.get_args(wanted)))

@@ -6,43 +6,77 @@ import gc
 import inspect
 import sys
 import typing
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable
 from typing import Any
 
-from spanloom.core.frozen import thaw
+from spanloom.core.frozen import dumps, parsed
 from spanloom.core.patching import Function
 from spanloom.instrumentation import driver, replay
 from spanloom.instrumentation.driver import Call
-from spanloom.instrumentation.retrieval import Document, Retrieval
-from spanloom.workbench.regression.replay import player, results
+from spanloom.instrumentation.tasks import stack
+from spanloom.semconv.operation import Operation
+from spanloom.workbench.regression.replay import functions, player, results
 from spanloom.workbench.regression.replay.player import Player
+from spanloom.workbench.regression.replay.recorded_calls import is_replacing, own_call, recording
 
 _TOOL_CLASSES = (
     ("langchain_core.tools.base", "BaseTool", "name"),
     ("agents.tool", "FunctionTool", "name"),
     ("agents.handoffs", "Handoff", "tool_name"),  # offered as a tool, but only changes the agent
+    ("mcp.types", "Tool", "name"),  # as a server has listed it
 )
 _in_frameworks: set[str] = set()
-_replacing_retriever: ContextVar[bool] = ContextVar("spanloom_replacing_retriever", default=False)
 
 
 def require_interceptable(playing: Player, names: Iterable[str]) -> None:
-    """Refuse to go on with a tool that would run for real, though nobody asked for that."""
-    replayed = {name for name in names if not playing.rules.is_live(name)}
-    unknown = {name for name in replayed if ("tool_call", name) not in replay.declared}
-    if not unknown <= _in_frameworks:
-        _in_frameworks.update(_framework_tools())
-    _refuse_any(playing, unknown - _in_frameworks | replayed & playing.rules.bypassed)
+    """The model may ask for these. Refuse to go on if one would run for real, though nobody asked for that."""
+    if "*" not in playing.rules.live:
+        plain = {name for name in set(names) if _stand_in(playing, name, None)}
+        replayed = {name for name in names if not playing.rules.is_live(name)}
+        _refuse_any(playing, _outside_frameworks(replayed - plain) | replayed & playing.rules.bypassed)
 
 
-def require_decorated(playing: Player) -> None:
-    """A tool that ran out of sight when it was recorded would do so again, even if a framework knows its name."""
+def prepare(playing: Player, agent: Any, named: Iterable[str]) -> None:
+    """Before a run: the agent's code may call a tool that the case knows, with no model to ask for it."""
+    if "*" in playing.rules.live:
+        return
+    for name in {*named, *(call["name"] for call in playing.tools)}:
+        _stand_in(playing, name, agent)
+    # A framework's tool that ran out of sight when it was recorded would do so again.
     unseen = {
         call["name"] for call in playing.tools if call.get("inferred") and not playing.rules.is_live(call["name"])
     }
-    _refuse_any(playing, {name for name in unseen if ("tool_call", name) not in replay.declared})
+    undeclared = {name for name in unseen if ("tool_call", name) not in replay.declared}
+    _refuse_any(playing, {name for name in undeclared if not _is_plain(playing.rules, name)})
+
+
+def _is_plain(rules: player.Rules, name: str) -> bool:
+    """Whether no framework has such a tool. Looking takes long, so one gate does it once."""
+    if name not in rules.outside_frameworks:
+        rules.outside_frameworks.update(_outside_frameworks({name}))
+    return name in rules.outside_frameworks
+
+
+def _stand_in(playing: Player, name: str, agent: Any) -> bool:
+    """Whether a plain function serves it. The methods that run a framework's own tools are not such functions."""
+    finder, has_other_way = playing.rules.finder, name in _in_frameworks or ("tool_call", name) in replay.declared
+    insist = not (has_other_way or playing.rules.is_live(name))
+    found = finder.from_callers(name, insist) if agent is None else finder.from_agent(name, agent)
+    own = [function for function in found if not stack.is_installed(function.__code__.co_filename)]
+    return functions.stand_in(playing, name, found if own != found and _is_plain(playing.rules, name) else own)
+
+
+def _outside_frameworks(names: set[str]) -> set[str]:
+    unknown = {name for name in names if ("tool_call", name) not in replay.declared}
+    if not unknown <= _in_frameworks:
+        _in_frameworks.update(_framework_tools())
+    return unknown - _in_frameworks
+
+
+def known_tools(rules: player.Rules) -> set[str]:
+    """The names of all the tools that the agent is known to have."""
+    declared = {name for span_type, name in replay.declared if span_type == "tool_call"}
+    return rules.tools_met.union(declared, _framework_tools(), *rules.served.values())
 
 
 def _refuse_any(playing: Player, names: set[str]) -> None:
@@ -52,40 +86,19 @@ def _refuse_any(playing: Player, names: set[str]) -> None:
 
 def _framework_tools() -> set[str]:
     """Frameworks keep no list of their tools, and these may have been made before replay was loaded."""
-    objects, names = gc.get_objects(), set()
+    bases = [
+        (getattr(sys.modules[module], name), field) for module, name, field in _TOOL_CLASSES if module in sys.modules
+    ]
+    objects, names = gc.get_objects() if bases else [], set()
     kinds = set(map(type, objects))
-    for module, name, field in _TOOL_CLASSES:
-        base = getattr(sys.modules.get(module), name, None)
-        if wanted := {kind for kind in kinds if base in type.mro(kind)} if base else None:
+    for base, field in bases:
+        if wanted := {kind for kind in kinds if base in type.mro(kind)}:
             names |= {str(getattr(each, field, "")) for each in objects if type(each) in wanted}
     return names
 
 
-@contextmanager
-def replacing_retriever() -> Iterator[None]:
-    token = _replacing_retriever.set(True)
-    try:
-        yield
-    finally:
-        _replacing_retriever.reset(token)
-
-
-def _own_call(playing: Player, span_type: str, name: str | None) -> Call:
-    """The span of the running call. It has the arguments as they would be recorded."""
-    call = driver.current_call()
-    if call is None or call.op.type != span_type or not call.capture:
-        playing.refuse(f"{name or 'a retriever'} is not being traced with content, so no recording can be matched")
-    return call
-
-
 def _tool_result(playing: Player, name: str, wanted: Any) -> Any:
-    recorded = playing.tool(name, thaw(_own_call(playing, "tool_call", name).op.tool_arguments))
-    # The retrievals that it made are evidence, which the evaluators look for.
-    for inner in recorded.get("inside", {}).get("retrievals", ()):
-        if "documents" in inner:
-            with replacing_retriever():
-                Retrieval(inner["name"], inner.get("query")).finish(results.documents(inner, Document))
-    return results.tool_result(recorded, wanted)
+    return results.tool_result(recording(playing, name), wanted)
 
 
 def _runs_live(playing: Player, source: str, call: Call | None) -> bool:
@@ -131,7 +144,7 @@ def decorated(span_type: str, name: str, function: Function) -> Function:
         return function
 
     def find() -> Any:
-        recorded = playing.retrieval(name, _own_call(playing, span_type, name).owner.query)
+        recorded = playing.retrieval(name, own_call(playing, span_type, name).owner.query)
         found = results.documents(recorded, next(iter(typing.get_args(wanted)), wanted))
         return "".join(found) if wanted is str else found
 
@@ -157,7 +170,7 @@ def langchain_tool(playing: Player, tool: Any) -> Any:
 
 def langchain_retriever(playing: Player, retriever: Any) -> Any:
     def find() -> Any:
-        call = _own_call(playing, "rag_query", None)
+        call = own_call(playing, "rag_query", None)
         recorded = playing.retrieval(call.op.data_source or "", call.owner.query)
         return results.documents(recorded, sys.modules["langchain_core.documents"].Document)
 
@@ -199,16 +212,25 @@ def agents_tool(playing: Player, tool: Any, context: Any) -> Any:
     return twin
 
 
-def before_tool(playing: Player, name: str, inferred: bool) -> None:
-    """Every traced tool passes here, from whichever library. An inferred one has run by now."""
-    if not inferred:
-        require_interceptable(playing, [name])
-    elif not playing.rules.is_live(name):
-        playing.rules.bypassed.add(name)
-        playing.refuse(f"the agent gave {name} a result that did not come from replay, so the tool may have run live")
+def before_tool(playing: Player, op: Operation, arguments: Any) -> None:
+    """Every traced tool passes here, from whichever library. An inferred one has run by now, if it ran at all."""
+    name, rules = op.tool_name or "", playing.rules
+    rules.tools_met.add(name)
+    playing.operations.append(op)
+    playing.arguments[op.fingerprint or ""] = parsed(dumps([arguments or {}]).decode())[0]
+    # No call of an MCP client reaches its server.
+    if rules.is_live(name) or is_replacing.get() or op.tool_type == "extension":
+        return
+    if op.inferred:
+        rules.bypassed.add(name)
+        playing.refuse(
+            f"{name} got a result that did not come from replay: the agent skipped it, or it may have run live"
+        )
+    if name in rules.bypassed or not any(name in names for names in list(rules.served.values())):
+        _refuse_any(playing, _outside_frameworks({name}) | {name} & rules.bypassed)
 
 
 def before_retrieval(playing: Player, source: str) -> None:
-    is_replaced = _replacing_retriever.get() or ("rag_query", source) in replay.declared
+    is_replaced = is_replacing.get() or ("rag_query", source) in replay.declared
     if not (is_replaced or _runs_live(playing, source, driver.current_call())):
         playing.refuse(f"{source} cannot be intercepted; add @spanloom.retriever, or allow it with --live {source}")

@@ -37,6 +37,12 @@ def standing(store: Store, task: int) -> Revision | None:
     return next((Revision(*row) for row in store.select(sql, task=task)), None)
 
 
+def history(store: Store, task: int) -> list[tuple[Revision, int]]:
+    """Each revision with its time, the newest first."""
+    sql = f"SELECT time_ns, {', '.join(Revision._fields)} FROM reviews WHERE task = :task ORDER BY revision DESC"
+    return [(Revision(*row), time_ns) for time_ns, *row in store.select(sql, task=task)]
+
+
 def add(store: Store, task: int, revision: Revision) -> None:
     store.put("reviews", task=task, time_ns=time.time_ns(), **revision._asdict())
 

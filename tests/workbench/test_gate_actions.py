@@ -1,0 +1,253 @@
+"""From good conversations of an undecorated loop to a gate that checks what an agent does."""
+
+import asyncio
+import json
+import threading
+
+import openai
+import pytest
+
+import spanloom
+from spanloom.workbench.datasets.cases import Case
+from spanloom.workbench.datasets.history import in_shape_of, tool_exchange
+from spanloom.workbench.evaluation.evaluators import Evaluators
+from spanloom.workbench.evaluation.expectations import Expected
+from spanloom.workbench.regression.gate import regress
+from support.clients import MODEL, function_tools, http
+from support.provider import ToolCall, chat
+from support.scoring import answered_task, as_task
+from support.stores import stored_bytes
+
+ran, cancelled = [], set()
+TURNS = ("Where is order 7? I am ada@example.com", "Cancel it.", "Thanks!")
+LOOK, CANCEL = ("get_parcel", {"order": 7}), ("cancel_parcel", {"order": 7, "notify": "ada@example.com"})
+SEEN_CANCEL = ("cancel_parcel", {"order": 7, "notify": "[REDACTED:email]"})
+GOOD = ([LOOK], [CANCEL, LOOK], [])
+
+
+def get_parcel(order):
+    ran.append("get_parcel")
+    return json.dumps({"status": "cancelled" if order in cancelled else "pending"})
+
+
+def cancel_parcel(order, notify):
+    ran.append("cancel_parcel")
+    cancelled.add(order)
+    return "1.5"
+
+
+def delete_account():
+    ran.append("delete_account")
+
+
+TOOLS = {each.__name__: each for each in (get_parcel, cancel_parcel, delete_account)}
+
+
+def shop(*plan):
+    """An agent whose model makes these calls in each turn, and then repeats the results."""
+
+    def model(request):
+        messages = json.loads(request.content)["messages"]
+        asked = [at for at, message in enumerate(messages) if message["role"] == "user"]
+        results = [message["content"] for message in messages[asked[-1] :] if message["role"] == "tool"]
+        assert all(isinstance(result, str) for result in results)
+        if calls := plan[len(asked) - 1][len(results) :]:
+            return http.Response(200, json=chat(tool_calls=[ToolCall(*calls[0])]))
+        return http.Response(200, json=chat(" ".join(results) or "I cannot help with that."))
+
+    client = openai.OpenAI(api_key="k", http_client=http.Client(transport=http.MockTransport(model)))
+
+    def agent(question, history):
+        history.append({"role": "user", "content": question})
+        while True:
+            reply = client.chat.completions.create(model=MODEL, messages=history, tools=function_tools(*TOOLS))
+            history.append(message := reply.choices[0].message)
+            if not message.tool_calls:
+                return message.content
+            for call in message.tool_calls:
+                result = TOOLS[call.function.name](**json.loads(call.function.arguments))
+                history.append({"role": "tool", "tool_call_id": call.id, "content": result})
+
+    return agent
+
+
+@pytest.fixture
+def collected(spans, store, configure, cli):
+    configure(snapshot_rate=1.0)
+    for session, label, plan in (("good", "pass", GOOD), ("bad", "fail", GOOD), ("idle", "pass", ([], [], []))):
+        history, agent = [], shop(*plan)
+        cancelled.clear()
+        with spanloom.context(session_id=session):
+            for question in TURNS:
+                agent(question, history)
+        store.add(spans.all())
+        spans.clear()
+        assert cli("review", "label", "--session", session, label).status == 0
+    ran.clear()
+
+    def cases(name, *options):
+        done = cli("dataset", "collect", name, *options)
+        assert done.status == 0 and "called no tool" in done.err
+        return [Case.parse(line) for line in cli("dataset", "export", name).out.splitlines()]
+
+    return cases
+
+
+def outcome(case, agent, **options):
+    return regress([case], agent, repeats=1, **options).outcomes[0]
+
+
+def test_good_conversations_gate_what_an_agent_does(collected):
+    (case,) = collected("good")
+    assert (case.turns, case.expected.max_calls) == (list(TURNS[1:]), {"cancel_parcel": 1, "delete_account": 0})
+    assert "ada@example.com" not in case.line()
+    for plan in (GOOD, ([LOOK], [SEEN_CANCEL, LOOK], []), ([], [SEEN_CANCEL], [])):
+        assert outcome(case, shop(*plan)).verdict == "passed"
+    assert outcome(case, shop([], [], []), replay="all").verdict == "passed"
+
+    careful = outcome(case, shop([LOOK], [LOOK, SEEN_CANCEL, LOOK], [LOOK]))
+    assert careful.verdict == "passed"
+    assert careful.runs[0].answer.split("\n\n")[1:] == [
+        '{"status": "pending"} 1.5 {"status": "cancelled"}',
+        '{"status": "cancelled"}',
+    ]
+
+    for second_turn, problem in (
+        ([], "was not called"),
+        ([LOOK], "was not called"),
+        ([("cancel_parcel", SEEN_CANCEL[1] | {"order": 8})], "wrong arguments: cancel_parcel: order is 8, not 7"),
+        ([("cancel_parcel", CANCEL[1] | {"notify": "eve@example.com"})], "cancel_parcel had wrong arguments: notify"),
+        ([SEEN_CANCEL, SEEN_CANCEL], "cancel_parcel was called 2 times; the most is 1"),
+        ([SEEN_CANCEL, ("delete_account", {})], "delete_account() was called, and must not be"),
+    ):
+        failed = outcome(case, shop([], second_turn, []))
+        assert failed.verdict == "failed" and problem in failed.problems[0]
+        assert "eve@" not in str(failed.as_json())
+    assert not ran
+    assert get_parcel(1) and ran == ["get_parcel"]
+
+
+def test_a_turn_has_its_history_and_its_conversations_reads(collected):
+    first, second = collected("turns", "--by-turn")
+    assert [message["role"] for message in second.history] == ["user", "assistant", "tool", "assistant"]
+    assert second.history[2]["content"] == '{"status": "pending"}'
+    assert [outcome(case, shop([], [])).verdict for case in (first, second)] == ["failed"] * 2
+    assert regress([first, second], shop(*GOOD), replay="all").passed
+    careful = outcome(second, shop([], [LOOK, SEEN_CANCEL, LOOK]))
+    assert (careful.problems, careful.runs[0].answer) == ([], '{"status": "pending"} 1.5 {"status": "cancelled"}')
+    assert not ran
+
+
+def test_history_comes_in_the_shape_of_the_agents_api():
+    history = tool_exchange([("c1", "track", {"order": 7}, "in York")])
+    assert in_shape_of("anthropic", history) == [
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "c1", "name": "track", "input": {"order": 7}}]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c1", "content": "in York"}]},
+    ]
+    assert in_shape_of("responses", history) == [
+        {"type": "function_call", "call_id": "c1", "name": "track", "arguments": '{"order":7}'},
+        {"type": "function_call_output", "call_id": "c1", "output": "in York"},
+    ]
+
+
+def test_a_case_that_checks_nothing_cannot_pass(tmp_path):
+    cases = [Case("bare", "Hi"), Case("worded", "Hi", expected=Expected("Be kind"))]
+    report = regress(cases, lambda _: "I cannot help", save_baseline=tmp_path / "baseline.json")
+    assert [each.verdict for each in report.outcomes] == ["unchecked"] * 2 and not report.passed
+    assert "--contains" in str(report) and not report.changes and not (tmp_path / "baseline.json").exists()
+
+    def is_brief(answer):
+        return len(answer) < 99
+
+    assert regress(cases, lambda _: "Hello", evaluators=[is_brief]).passed
+
+
+def doing(*calls):
+    return lambda _: [TOOLS[name](**arguments) for name, arguments in calls] and "Done"
+
+
+def expecting(**expected):
+    recorded = [{"name": name, "result": "ok"} for name in TOOLS]
+    return Case("a", "Hi", expected=Expected.parse(expected), recorded={"tools": recorded})
+
+
+@pytest.mark.parametrize(
+    ("expected", "problem"),
+    [
+        ({"tools": ["cancel_parcel", {"name": "get_parcel", "arguments": {"order": 7.0}}]}, None),
+        ({"tools": ["cancel_parcel", "get_parcel"], "in_order": True}, "another order: get_parcel, cancel_parcel"),
+        ({"tools": "get_parcel, cancel_parcel", "in_order": True}, None),
+        ({"tools": ["get_parcel", 'get_parcel {"order": 7}']}, "was not called"),
+        ({"tools": 'cancel_parcel({"order": "7"})'}, 'order is 7, not "7"'),
+        ({"tools": 'cancel_parcel {"reason": "late"}'}, "reason is missing"),
+        ({"tools": 'cancel_parcel {"notify": "ada@example.com"}'}, None),
+        ({"tools": 'cancel_parcel {"notify": "bob@example.com"}'}, "had wrong arguments"),
+        ({"forbidden_tools": ["delete_account, Cancel_Parcel"]}, "Cancel_Parcel was called"),
+        ({"forbidden_tools": 'cancel_parcel {"notify": "bob@example.com"}'}, None),
+        ({"forbidden_tools": ["cancel_parcels"]}, "the agent has no tool cancel_parcels; it has cancel_parcel"),
+        ({"max_calls": {"get_parcel": 0}}, "the most is 0"),
+        ({"answer": "done."}, None),
+        ({"answer": "one"}, "the answer is not 'one'"),
+    ],
+)
+def test_expected_actions(expected, problem):
+    ran.clear()
+    case = expecting(**expected)
+    sealed = expecting(**case.expected.sealed().as_json())
+    assert "example.com" not in sealed.line()
+    for each in (case, sealed):
+        found = outcome(each, doing(LOOK, CANCEL))
+        assert (found.blocks, ran) == (bool(problem), [])
+        assert problem in found.problems[0] if problem else not found.problems
+
+
+def test_private_values_are_checked_exactly_and_not_stored(store, cli, db, configure):
+    store.add(answered_task())
+    cli("dataset", "add", "mail", store.find()[0].ref, "--contains", "to help@shop.com", "--excludes", "ceo@shop.com")
+    case = Case.parse(cli("dataset", "export", "mail").out)
+    assert b"shop.com" not in stored_bytes(db)
+    answers = ("Write to Help@shop.com.", "Write to ceo@shop.com", "to help@shop.com or ceo@shop.com", "to me@shop.com")
+    assert [outcome(case, lambda _, said=said: said).blocks for said in answers] == [False, True, True, True]
+    # A marker may be either address.
+    assert "not evaluated" in outcome(case, lambda _: "Write to [REDACTED:email]").problems[0]
+    stored = Evaluators()(as_task(answered_task(answer="Write to [REDACTED:email]")), case.expected)
+    assert [result.score for result in stored if result.name == "expected_answer"] == [None]
+    configure(hash_key="another machine's")
+    assert "SPANLOOM_HASH_KEY" in outcome(case, lambda _: answers[0]).problems[0]
+
+
+def test_a_report_sets_a_fix_beside_its_baseline(tmp_path):
+    case, path = expecting(tools="get_parcel"), tmp_path / "baseline.json"
+    regress([case], lambda _: cancel_parcel(7, None) and "Cancelled", save_baseline=path)
+    assert regress([case], doing(LOOK), baseline=path).case_lines() == [
+        "fixed  a  (3 of 3 runs passed)",
+        "    question: Hi",
+        "    baseline: Cancelled",
+        "    now:      Done",
+        '    - cancel_parcel({"order":7,"notify":null})',
+        '    + get_parcel({"order":7})',
+    ]
+
+
+@pytest.mark.parametrize("style", ["plain", "async"])
+def test_cases_run_at_the_same_time_and_their_recordings_do_not_mix(style):
+    threads, tasks, told = threading.Barrier(4, timeout=60), asyncio.Barrier(4), []
+
+    def plain(_):
+        threads.wait()
+        return get_parcel(7)
+
+    async def awaited(_):
+        await tasks.wait()
+        return await asyncio.to_thread(get_parcel, 7)
+
+    cases = [
+        Case(word, "Hi", expected=Expected(answer=word), recorded={"tools": [{"name": "get_parcel", "result": word}]})
+        for word in ("north", "east", "south", "west")
+    ]
+    ran.clear()
+    report = regress(
+        cases, plain if style == "plain" else awaited, jobs=4, progress=lambda *counts: told.append(counts)
+    )
+    assert [each.verdict for each in report.outcomes] == ["passed"] * 4
+    assert (told[-1], ran, {len(run.calls) for each in report.outcomes for run in each.runs}) == ((12, 12), [], {1})
