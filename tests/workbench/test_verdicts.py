@@ -82,6 +82,20 @@ def test_a_prompt_answers_for_bad_arguments_and_not_for_an_outage(store, error, 
     assert (verdicts(found).get("completion"), "an outage of tool pay" in found.verdict) == (verdict, not verdict)
 
 
+@pytest.mark.parametrize(("step", "verdict"), [(1, None), (1.3, "worse")])
+def test_a_steady_drift_is_not_the_versions(store, step, verdict):
+    def make(ago, rng):
+        """Only the tasks that call the tool drift, so the others give no sign of it."""
+        if rng.random() < 0.7:
+            return turn(ago, tokens=rng.gauss(1000, 250), workflow_id="other")
+        tokens = rng.gauss(1400 - 12 * ago, 250) * (step if ago < 24 else 1)
+        return turn(ago, tokens=tokens, tools=[f"pay@{1 + (ago < 24)}"], workflow_id="paying")
+
+    fill(store, make, 700)
+    found = compare(store, ALL, "pay@1", "pay@2")
+    assert (verdicts(found).get("tokens"), "a steady drift" in found.verdict) == (verdict, not verdict)
+
+
 def test_many_turns_of_a_few_conversations_are_a_small_sample(store):
     sizes = {"v1": (1000, 2000, 1200, 2400), "v2": (900, 1100, 2100, 1000)}
     for version, tokens in sizes.items():

@@ -161,6 +161,8 @@ class Release:
         if information(data, data.bins) > _APART * information(data, data.strata(())):
             return
         strata = _strata(data, held)
+        if incidents.is_drift(data, strata):
+            yield "a steady drift"
         tenants = {trait: tasks[rows] for trait, tasks in cohort.members.items() if trait.dimension == "tenant"}
         tenant = max(tenants, key=lambda trait: (own.weights * data.values)[tenants[trait]].sum() * own.change)
         if _is_confined(data, strata, own, tenants[tenant]):

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from spanloom.workbench.analysis.strata import (
+    CANDIDATE,
+    CONTROL,
     Codes,
     Floats,
     Mask,
@@ -22,6 +24,7 @@ _MOST = 4
 _CLEAR = 15.0
 _IN_ONE_SEGMENT, _FOR_THE_BETTER = 5.0, 6.0  # less is expected of such incidents, so more is asked
 _AS_GOOD = 3.0
+_STEP = 6.6  # beside a drift
 _LEAST = 0.2  # of a size. To set an ordinary busy afternoon apart would leave its side looking better than it is
 # A provider's speed, and what users ask, differ from day to day by about this much, though a few days may not show it.
 _BY_THE_DAY = {"seconds": 0.04, "count": 0.015, "usd": 0.015}
@@ -100,6 +103,20 @@ def _clearest(data: Observations, strata: Codes, scopes: Sequence[Mask], higher_
     inside = scope & (data.bins >= first) & (data.bins < end)
     edges = scope & ((data.bins == first - 1) | (data.bins == end))
     return Stretch(at, inside, edges, deviations.excess(inside))
+
+
+def is_drift(data: Observations, strata: Codes) -> bool:
+    """Whether a straight line over time fits the two sides better than a step does, and leaves no clear step."""
+    strata, sides = crossed(strata, data.side == CONTROL), data.side != CONTROL
+    deviations = _Deviations(data, strata)
+    shapes = (data.side == CANDIDATE, (data.time_ns - data.time_ns[0]) / DAY)
+    step, line = ((shape - means(shape, strata)) * sides for shape in shapes)
+    if not line.any():
+        return False
+    step, line = (shape / np.linalg.norm(shape) for shape in (step, line))
+    of_step, of_line = (shape @ deviations.own / np.sqrt(deviations.variance) for shape in (step, line))
+    alike = step @ line
+    return bool(abs(of_line) > abs(of_step) and (of_step - alike * of_line) ** 2 < _STEP * (1 - alike**2))
 
 
 def swings(data: Observations, strata: Codes) -> Floats:
