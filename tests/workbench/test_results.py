@@ -9,7 +9,7 @@ from spanloom.workbench.store import conversation_rows
 from spanloom.workbench.store.queries import conversations
 from spanloom.workbench.store.queries.conversations import Remark
 from spanloom.workbench.store.search import Filter
-from support.workbench import refund_task, span
+from support.workbench import refund_task, send, span
 
 
 def judged(records, *verdicts):
@@ -153,3 +153,15 @@ def test_a_conversation_follows_erasure_and_retention(store, cli):
     cli("retention", "--metadata", "7d", "--apply")
     assert listed(store) == [("s", "", 1, None), ("t", "", 1, None)]
     assert {each.user for each in conversations.find(store, Filter())} == {"ada"}
+
+
+def test_a_task_whose_end_was_lost_is_neither_completed_nor_failed(store, cli, client):
+    lost = refund_task(start=20)
+    del lost[0].attributes[A.STATUS]
+    lost[0].attributes |= {A.INFERRED: True, A.SESSION_ID: "inferred-1", A.SESSION_INFERRED: True}
+    lost[1].attributes[A.SESSION_ID] = "given"
+    send(client, [*lost, *refund_task(), *refund_task(status="failed")])
+    (row,) = cli("traces", "--status", "unknown", "--json").json
+    assert row["session"] == "given" and "How it ended is not known" in client.get(f"/tasks/{row['ref']}").text
+    assert "3 (1 with an unknown end), 50.0% completed, 1 failed" in cli("stats").out
+    assert "50.0%" in client.get("/").text

@@ -59,7 +59,8 @@ class Group:
     tasks: int
     failed: int
     pending: int
-    completion_rate: float | None  # of the tasks that have ended, those that ran to their end
+    unknown: int  # how they ended
+    completion_rate: float | None  # of the tasks whose end is known, those that ran to their end
     succeeded: int
     judged: int  # conversations, and tasks that are in none
     success_rate: float | None
@@ -142,7 +143,8 @@ def _group(key: str | None, row: dict[str, Any], success: Success) -> Group:
         name=key,
         tasks=row["tasks"],
         failed=row["failed"],
-        pending=row["tasks"] - row["ended"],
+        pending=row["tasks"] - row["ended"] - row["unknown"],
+        unknown=row["unknown"],
         completion_rate=_ratio(row["completed"], row["ended"]),
         succeeded=success.succeeded,
         judged=success.judged,

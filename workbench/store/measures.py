@@ -7,7 +7,8 @@ NONE = "(none)"
 """In a filter, it stands for a value that is absent."""
 FAILED = "(tasks.status = 'failed' OR tasks.result IS NOT NULL AND tasks.result = 'failure')"
 COMPLETED = "tasks.status = 'success'"
-ENDED = "tasks.status != 'pending'"
+ENDED = "tasks.status NOT IN ('pending', 'unknown')"
+"""In a way that is known."""
 STATES = {status: f"tasks.status = '{status}' AND NOT {FAILED}" for status in STATUSES} | {"failed": FAILED}
 """What `status` means in a filter. Each task is in one."""
 MEMBER = """tasks.session = c.session AND tasks.owner = c.owner

@@ -140,7 +140,10 @@ class StoredSpan:
         kind: Any = record.attributes.get(A.SPAN_TYPE)
         self.type: SpanType = kind if kind in SPAN_TYPES else "custom"
         status: Any = record.attributes.get(A.STATUS)
-        self.status: Status = status if status in STATUSES else "failed" if record.status_code == ERROR else "success"
+        if status not in STATUSES:  # the SDK gives none to an inferred span whose end it lost
+            unset = "unknown" if A.INFERRED in self.attributes else "success"
+            status = "failed" if record.status_code == ERROR else unset
+        self.status: Status = status
         self.parent: StoredSpan | None = None
         self.children: list[StoredSpan] = []
         self.depth = 0

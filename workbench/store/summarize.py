@@ -66,7 +66,7 @@ def summarize(spans: list[StoredSpan]) -> tuple[Task, dict[str, list[Row]]]:
         failure_mode=_first([*verdicts, named, *failures] if root else verdicts + failures, A.FAILURE_MODE),
         error_type=_first(failures, A.ERROR_TYPE),
         workflow=_id(sources, A.WORKFLOW_ID) or _first([named], A.WORKFLOW_NAME) or _first([named], A.AGENT_NAME),
-        session=_id(sources, A.SESSION_ID) or _first(sources, A.CONVERSATION_ID),
+        session=_session(sources),
         user=_id(sources, A.USER_ID),
         tenant=_id(sources, A.TENANT_ID),
         agent=_first(sources, A.AGENT_NAME),
@@ -195,6 +195,12 @@ def _first(spans: Iterable[StoredSpan], key: str) -> str | None:
 def _id(spans: Sequence[StoredSpan], key: str) -> str | None:
     declared = spans[0].record.resource.get(key)
     return _first(spans, key) or (declared if isinstance(declared, str) else None)
+
+
+def _session(spans: Sequence[StoredSpan]) -> str | None:
+    """One that was given comes before one that the SDK inferred."""
+    given = [span for span in spans if A.SESSION_INFERRED not in span.attributes] or spans
+    return _id(given, A.SESSION_ID) or _first(spans, A.CONVERSATION_ID) or _first(spans, A.SESSION_ID)
 
 
 def _sum(values: Iterable[Any]) -> Any:

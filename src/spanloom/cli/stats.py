@@ -86,7 +86,8 @@ def _print_total(found: Stats) -> None:
     completed = "" if total.completion_rate is None else f"{_rate(total.completion_rate)} completed, "
     completed += f"{total.failed:,} failed, " if total.failed else ""
     calls = counted(total.tool_calls, "call")
-    tasks = f"{total.tasks:,}" + (f" ({total.pending:,} pending)" if total.pending else "")
+    left_out = {"pending": total.pending, "with an unknown end": total.unknown}
+    tasks = f"{total.tasks:,}" + "".join(f" ({count:,} {state})" for state, count in left_out.items() if count)
     documents = (
         f"{_rate(total.documents_used_rate)} of documents used, {_rate(total.citation_rate)} of answers cite one"
     )

@@ -34,6 +34,7 @@ _FIGURES = {
     **{name: f"sum(tasks.{name})" for name in SUMMED},
     "tasks": "count(*)",
     "ended": f"count(*) FILTER (WHERE {ENDED})",
+    "unknown": "count(*) FILTER (WHERE tasks.status = 'unknown')",
     "completed": f"count(*) FILTER (WHERE {COMPLETED})",
     "failed": f"count(*) FILTER (WHERE {FAILED})",
     "metered": "count(tasks.tokens)",
