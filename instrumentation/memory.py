@@ -52,12 +52,13 @@ def end_memory(call: Call, records: Iterable[tuple[str, str, Any]] = (), error: 
     call.end(error)
 
 
-def use_memory(operation: str, store: str, read: Callable[[Any], Iterable[tuple[Any, Any]]], query: Any = None) -> Hook:
-    """The hook for a library's read or write. `read` finds the key and value of each record in its result."""
+def use_memory(
+    operation: str, store: str, read: Callable[[Any], Iterable[tuple[Any, Any]] | None], query: Any = None
+) -> Hook:
+    """The hook for a library's read or write. `read` gives each record's key and value, or None if it cannot tell."""
     call = start_memory(operation, store, query=query)
     result, error = yield call.context
-    records: list[tuple[str, str, Any]] = []
-    if error is None:
-        with contained:
-            records = [(store, str(key), value) for key, value in read(result)]
-    end_memory(call, records, error)
+    with contained:
+        if error is None and (records := read(result)) is not None:
+            end_memory(call, [(store, str(key), value) for key, value in records])
+    call.end(error)

@@ -33,6 +33,8 @@ class Scenario:
     """Pairs of names."""
     retrievals: list = field(default_factory=list)
     """How many documents each found."""
+    scored: bool = False
+    """Whether each document has a score, and shelf.md for its source."""
     others: list = field(default_factory=list)
     """The names of further spans that must be there, such as those of memory and approvals."""
     tasks: list = field(default_factory=lambda: ["success"])

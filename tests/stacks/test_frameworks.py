@@ -100,6 +100,10 @@ def each_tool_run_is_one_span(run):
 def retrievals_have_their_documents(run):
     found = [json.loads(span.attributes.get(A.DOCUMENTS, "[]")) for span in run.of_type("rag_query")]
     assert list(map(len, found)) == run.retrievals
+    if run.scored:
+        assert {(type(each.get("score")), each.get("source")) for ranking in found for each in ranking} == {
+            (float, "shelf.md")
+        }
 
 
 def the_rest_is_there(run):

@@ -7,8 +7,6 @@ from spanloom.instrumentation import stores
 from spanloom.instrumentation.hooks import Hook, watch
 from spanloom.instrumentation.retrieval import Document
 
-_TEXT_KEYS = ("page_content", "document", "text", "content")
-
 
 def install() -> None:
     qdrant = sys.modules["qdrant_client"]
@@ -46,10 +44,5 @@ def _asked(query: Any) -> Any:
 
 
 def _documents(found: Any) -> list[Document]:
-    documents = []
-    for point in found if isinstance(found, list) else getattr(found, "points", ()):
-        payload = point.payload or {}
-        text = next((payload[key] for key in _TEXT_KEYS if isinstance(payload.get(key), str)), None)
-        source = stores.source_in(payload) or stores.source_in(payload.get("metadata"))
-        documents.append(Document(point.id, point.score, source, text))
-    return documents
+    points = found if isinstance(found, list) else getattr(found, "points", ())
+    return [stores.document(point.id, point.score, point.payload) for point in points]

@@ -64,7 +64,7 @@ class Shelf(KnowledgeStorage):
         return [{"id": "kb-1", "content": "zebradocument", "metadata": {"source": "shelf.md"}, "score": 0.9}]
 
 
-@scenario(agents=["Senior Clerk"], retrievals=[1], others=["create_memory", "search_memory"])
+@scenario(agents=["Senior Clerk"], retrievals=[1], scored=True, others=["create_memory", "search_memory"])
 def flow_with_knowledge_and_memory():
     class Desk(Flow):
         @start()

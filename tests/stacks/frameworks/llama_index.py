@@ -67,7 +67,13 @@ async def handoff():
     return await AgentWorkflow([agent("triage", ()), agent()], root_agent="triage").run(QUESTION)
 
 
-@scenario(agents=["clerk"], tools={"shelf": ["success"]}, retrievals=[2], asks=[("shelf", {"input": "zebraquery"})])
+@scenario(
+    agents=["clerk"],
+    tools={"shelf": ["success"]},
+    retrievals=[2],
+    scored=True,
+    asks=[("shelf", {"input": "zebraquery"})],
+)
 async def engine_as_a_tool_in_a_workflow():
     class Desk(Workflow):
         @step
@@ -96,12 +102,12 @@ async def out_of_iterations():
         await agent().run(QUESTION, max_iterations=2)
 
 
-@scenario(agents=[], retrievals=[2, 2], tasks=["success"] * 2)
+@scenario(agents=[], retrievals=[2, 2], scored=True, tasks=["success"] * 2)
 def query_engine():
     return [str(index.as_query_engine(llm=llm(), streaming=each).query(QUESTION)) for each in (False, True)]
 
 
-@scenario(agents=[], retrievals=[2] * 3, tasks=["success"] * 3)
+@scenario(agents=[], retrievals=[2] * 3, scored=True, tasks=["success"] * 3)
 async def streamed_engines():
     engine = index.as_chat_engine("context", llm=llm())
     said = "".join(engine.stream_chat(QUESTION).response_gen)
