@@ -15,6 +15,7 @@ _PART_OF_ROLE = {"system": SYSTEM, "developer": SYSTEM, "tool": RESULTS, "functi
 _ATTACHED = ("blob", "uri", "file", "document", "search_result")
 _PROSE, _JSON = 4.5, 3.0  # bytes in a token
 _FRAME, _ATTACHMENT = 4, 800  # tokens around a message, and in an image or a file
+_WRAPPING = 64  # characters of JSON around a tool call that no model sees
 _SAMPLE, _EDGE, _SHORT = 24, 64, 512  # characters
 
 
@@ -44,7 +45,7 @@ def measure(
         # Most messages are in the chat format, with plain text. Converting them would double the cost of a turn.
         text = message.get("content") if type(message) is dict else []
         if type(text) is not list and message.get("tool_calls"):
-            text = f" {dumps(message).decode()}"  # weighed as prose, like the definitions
+            text = f" {dumps(message).decode()[_WRAPPING:]}"  # weighed as prose, like the definitions
         if type(text) is str:
             place = _PART_OF_ROLE.get(str(message.get("role")), HISTORY)
             marks.append(_mark(text, place))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from spanloom.workbench.evaluation.exchange import questions
+from spanloom.workbench.evaluation.exchange import has_question, questions
 from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.model import Conversation, Summary
 from spanloom.workbench.store.queries import conversations, openings
@@ -45,7 +45,7 @@ def about(store: Store, tasks: Sequence[Summary], content: bool = True) -> dict[
     for step in (tasks[at : at + _STEP] for at in range(0, len(tasks), _STEP)):
         tools = openings.tools(store, [task.id for task in step])
         found |= {task.id: About(", ".join(tools.get(task.id, ())) or task.name) for task in step}
-        for task in openings.with_content(store, step) if content else ():
+        for task in openings.with_content(store, step, has_question) if content else ():
             if text := " ".join(" ".join(questions(task))[: 4 * _LONGEST].split()):
                 found[task.summary.id] = About(text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…", True)
                 viewed[task.summary.owner] += 1

@@ -136,6 +136,8 @@ def test_markdown_makes_no_link_image_or_markup_of_its_own():
 @pytest.mark.parametrize(
     ("question", "sent"), [("Why?", "u:Why?"), ("Where is my blue kettle?", "u:For acme: Where is my blue kettle?")]
 )
-def test_the_question_is_found_under_any_argument_name(question, sent):
+def test_the_question_is_found_under_any_argument_name(store, cli, question, sent):
     arguments = json.dumps({"q": question, "rules": "Be brief. " * 9, "shop": "acme", "retries": 2})
-    assert exchange(task_of((script(sent), script("a:Soon.")), input=arguments))[0].text == question
+    task = task_of((script(sent), script("a:Soon.")), input=arguments, extra={A.SESSION_ID: "s1"})
+    store.add(each.record for each in task.spans)
+    assert exchange(task)[0].text == cli("sessions", "--content", "--json").json[0]["about"] == question

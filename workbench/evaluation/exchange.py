@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from spanloom.core.frozen import parsed
 from spanloom.semconv import attributes as A
+from spanloom.semconv.record import SpanRecord
 from spanloom.workbench.evaluation import reading
 from spanloom.workbench.store.model import Message, Task, messages_of
 
@@ -55,6 +56,12 @@ def questions(task: Task) -> list[str]:
         if query and all(search.start_ns <= call.start_ns for call in first) and (not latest or query in latest[-1]):
             return [query]
     return latest or [message.text for message in sent if message.role == "user" and message.text][-1:]
+
+
+def has_question(root: SpanRecord) -> bool:
+    """Whether it can be told from the task's own span, without its calls."""
+    given = parsed(root.attributes.get(A.INPUT))
+    return bool(_said(given, "user") if isinstance(given, dict) else given)
 
 
 def answer(task: Task) -> str | None:

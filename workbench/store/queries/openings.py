@@ -1,10 +1,9 @@
 """As little of some tasks as tells a list what each is about."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
 from spanloom.workbench.store import rows
 from spanloom.workbench.store.core import Store
@@ -27,15 +26,15 @@ def summaries(store: Store, tasks: Sequence[int]) -> list[Summary]:
     return store.summaries("WHERE id IN :tasks", tasks=list(tasks))
 
 
-def with_content(store: Store, tasks: Sequence[Summary]) -> list[Task]:
-    """Each with its root, or where that has no input, with its first few spans that have content."""
+def with_content(store: Store, tasks: Sequence[Summary], suffices: Callable[[SpanRecord], bool]) -> list[Task]:
+    """Each with its root, or where that is not enough, with its first few spans that have content."""
     ids = {task.id for task in tasks if task.has_content}
     roots = [task for task in tasks if task.id in ids and task.span_id]
     pairs = " OR ".join(f"trace_id = :trace_{at} AND span_id = :span_{at}" for at in range(len(roots)))
     values = {f"trace_{at}": it.trace_id for at, it in enumerate(roots)}
     values |= {f"span_{at}": str(it.span_id) for at, it in enumerate(roots)}
     found = _read(store, f"({pairs}) AND +task IN :tasks", **values, tasks=list(ids)) if roots else {}
-    if lacking := [task for task in ids if not any(A.INPUT in span.attributes for span in found.get(task, ()))]:
+    if lacking := [task for task in ids if not any(map(suffices, found.get(task, ())))]:
         ranked = """SELECT id, row_number() OVER (PARTITION BY task ORDER BY start_ns, id) AS place FROM spans
             WHERE task IN :tasks AND length(content) > 0"""
         first = f"id IN (SELECT id FROM ({ranked}) ranked WHERE place <= {_FIRST_SPANS})"
