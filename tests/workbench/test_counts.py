@@ -11,7 +11,9 @@ import pytest
 from spanloom.semconv import attributes as A
 from spanloom.workbench.analysis.intervals import Interval
 from spanloom.workbench.analysis.metrics import Delta
+from spanloom.workbench.analysis.stats import stats
 from spanloom.workbench.pages.routes import ROUTES
+from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.queries import conversations
 from spanloom.workbench.store.queries.conversations import Remark
 from spanloom.workbench.store.search import Filter
@@ -176,6 +178,7 @@ def test_deltas_allow_for_the_number_of_groups(store, cli):
     assert [(name, each["metric"]) for name, each in deltas if each["verdict"] != "unclear"] == [("t7", "tokens")]
     alone = cli("stats", "--json").json["total"]["deltas"]
     assert [each["interval"] for each in found["total"]["deltas"]] == [pytest.approx(it["interval"]) for it in alone]
+    assert len(stats(Store(store.connection, "default", "test"), Filter(), "tenant").groups) == 30
 
 
 def test_every_page_says_when_no_task_matches(store, client):

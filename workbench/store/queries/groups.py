@@ -145,8 +145,8 @@ class Groups:
             whole = f"SELECT {', '.join(merged)} FROM parts GROUP BY owner, session, lone"
         sql = f"SELECT 0, CAST(NULL AS TEXT), {', '.join(outer)} FROM ({whole}) whole"
         if self._by:
-            sql = f"""WITH parts AS ({conversations(self)})
-                {sql} UNION ALL SELECT 1, name, {", ".join(outer)} FROM parts GROUP BY name"""
+            sql = f"""SELECT * FROM (WITH parts AS ({conversations(self)})
+                {sql} UNION ALL SELECT 1, name, {", ".join(outer)} FROM parts GROUP BY name) sums"""
         found: tuple[Clusters, Clusters] = {}, {}
         for is_group, key, *sums in self._select(sql):
             found[is_group][key] = [tuple(sums[at : at + 6]) for at in range(0, len(sums), 6)]
