@@ -27,6 +27,7 @@ from spanloom.workbench.store.database import open_store
 RUNS = [json.loads(line) for line in Path(sys.argv[1]).read_text().splitlines()]
 NAMES = sorted({message["name"] for run in RUNS for message in run["traj"] if message["role"] == "tool"})
 OFFERED = [{"type": "function", "function": {"name": name, "parameters": {"type": "object"}}} for name in NAMES]
+REFUSED = {it.get("tool_call_id") for run in RUNS for it in run["traj"] if str(it["content"]).startswith("Error")}
 replies, results, real_calls = [], [], Counter()
 
 
@@ -111,7 +112,8 @@ def changes_a_write(said):
 
 
 def skips_a_write(said):
-    done = [at for at, reply in enumerate(said) if calls_of(reply, "write")]
+    """The last, of those that the shop did not turn down."""
+    done = [at for at, reply in enumerate(said) if any(it["id"] not in REFUSED for it in calls_of(reply, "write"))]
     return [reply for at, reply in enumerate(said) if at != done[-1]] if done else None
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
-from spanloom.instrumentation.functions.finding import _GLOBALS, _MAX_FRAMES, Route, _follow, _members, _routes_from
+from spanloom.instrumentation.functions.finding import GLOBALS, MAX_FRAMES, Route, follow, members_of, routes_from
 from spanloom.instrumentation.tasks import stack
 
 _BY_TEXT = frozenset(("globals", "eval", "modules"))  # how code reaches a global that it does not name
@@ -20,7 +20,7 @@ class Finder:
     def from_callers(self, name: str, insist: bool) -> list[FunctionType]:
         """Unless it must `insist`, it does not search again where it has found nothing."""
         frames, frame = list[Any](), sys._getframe().f_back
-        while frame is not None and len(frames) < 2 * _MAX_FRAMES:
+        while frame is not None and len(frames) < 2 * MAX_FRAMES:
             if not stack.is_messenger(frame):
                 frames.append(frame)
             frame = frame.f_back
@@ -34,23 +34,23 @@ class Finder:
 
     def _find(self, site: tuple[Any, ...], roots: list[Any], name: str, insist: bool) -> list[FunctionType]:
         known = self._routes.get(site)
-        found = [each for route in known or () for each in _follow(route, roots, name)]
+        found = [each for route in known or () for each in follow(route, roots, name)]
         if not found and (known != [] or insist):
             seen: set[int] = set()
-            routes = [route for place, root in enumerate(roots) for route in _routes_from(root, place, name, seen)]
-            self._routes[site] = used = [it for it in routes if _follow(it, roots, name) and _is_used(it, roots)]
-            found = [each for route in used for each in _follow(route, roots, name)]
+            routes = [route for place, root in enumerate(roots) for route in routes_from(root, place, name, seen)]
+            self._routes[site] = used = [it for it in routes if follow(it, roots, name) and _is_used(it, roots)]
+            found = [each for route in used for each in follow(route, roots, name)]
         return list(dict.fromkeys(found))
 
 
 def _is_used(route: Route, roots: list[Any]) -> bool:
     """One that is merely defined would vouch for an `if` that calls something else."""
-    if route[-2] not in (_GLOBALS, "f_globals"):
+    if route[-2] not in (GLOBALS, "f_globals"):
         return True
     wanted, module = _BY_TEXT | {route[-1]}, roots[route[0]]
     for step in route[1:-1]:
         for key in step if type(step) is tuple else (step,):
-            module = _members(module)[key]
+            module = members_of(module)[key]
     members = [each for value in list(module.values()) if type(value) is type for each in vars(value).values()]
     functions = (each for each in (*module.values(), *members) if type(each) is FunctionType)
     # A wrapper that has taken a function's place keeps it in `__wrapped__`.

@@ -19,7 +19,7 @@ from spanloom.runtime import runtime
 Route = tuple[Any, ...]
 """A frame's place on the stack, then a key for each step from it."""
 
-_MAX_FRAMES = 64
+MAX_FRAMES = 64
 _MAX_DEPTH = 8
 _MAX_VISITS = 400  # from one frame
 _MAX_ITEMS = 1024  # of one table
@@ -29,23 +29,23 @@ _PREFIXES = ("", "_", "tool_", "_tool_", "handle_", "_handle_", "do_", "run_", "
 _HOLDERS = ("func", "fn", "function", "handler", "callable", "callback", "entrypoint", "impl", "_fn", "_func")
 _METHODS = ("forward", "run", "arun", "execute", "call", "invoke", "__call__")
 _PLAIN = frozenset((str, bytes, int, float, bool, type(None)))
-_GLOBALS, _CLASSES = object(), object()
+GLOBALS, _CLASSES = object(), object()
 
 
 def functions_for(name: str) -> list[FunctionType]:
     """A search takes milliseconds, so the way to what it found is kept for the next time at this place."""
     frames: list[FrameType] = []
     frame = sys._getframe(1).f_back
-    while frame is not None and len(frames) < _MAX_FRAMES:
+    while frame is not None and len(frames) < MAX_FRAMES:
         frames.append(frame)
         frame = frame.f_back
     site = (name, *[id(each.f_code) for each in frames])
     routes, misses = runtime.tool_routes.get(site, ((), 0))
-    if found := [each for route in routes for each in _follow(route, frames, name)]:
+    if found := [each for route in routes for each in follow(route, frames, name)]:
         return found
     if misses in _SEARCH_AFTER:
         new = _search(frames, name)
-        found = [each for route in new for each in _follow(route, frames, name)]
+        found = [each for route in new for each in follow(route, frames, name)]
         routes = (*new, *routes)[: 2 * _MAX_FOUND]  # one loop may serve several agents, each with its own table
     runtime.tool_routes.put(site, (routes, misses + 1))
     return found
@@ -60,19 +60,19 @@ def _search(frames: list[FrameType], name: str) -> list[Route]:
         if found and place not in own:
             break
         if not stack.is_messenger(frames[place]):
-            for route in _routes_from(frames[place], place, name, seen):
-                found |= {each: route for each in _follow(route, frames, name) if each not in found}
+            for route in routes_from(frames[place], place, name, seen):
+                found |= {each: route for each in follow(route, frames, name) if each not in found}
     return list(dict.fromkeys(found.values()))[:_MAX_FOUND]
 
 
-def _routes_from(frame: FrameType, place: int, name: str, seen: set[int]) -> Iterator[Route]:
+def routes_from(frame: FrameType, place: int, name: str, seen: set[int]) -> Iterator[Route]:
     package = _package(frame.f_globals)
     queue: deque[tuple[Any, Route]] = deque([(frame, (place,))])
     for _ in range(_MAX_VISITS):
         if not queue:
             return
         value, route = queue.popleft()
-        members = _members(value)
+        members = members_of(value)
         for key in _spellings(name):
             if key in members:
                 yield (*route, key)
@@ -92,27 +92,27 @@ def _worth_a_look(value: Any, members: Mapping[Any, Any]) -> list[tuple[Any, Any
         return []
     items = [item for item in list(islice(members.items(), _MAX_ITEMS)) if type(item[0]) in (str, int, object)]
     if type(value) in (FrameType, FunctionType):
-        code, known = value.f_code if type(value) is FrameType else value.__code__, members[_GLOBALS]
-        items += [((_GLOBALS, used), known[used]) for used in code.co_names if used in known]
+        code, known = value.f_code if type(value) is FrameType else value.__code__, members[GLOBALS]
+        items += [((GLOBALS, used), known[used]) for used in code.co_names if used in known]
     return items
 
 
-def _follow(route: Route, frames: list[FrameType], name: str) -> list[FunctionType]:
+def follow(route: Route, frames: list[FrameType], name: str) -> list[FunctionType]:
     value: Any = frames[route[0]]
     for step in route[1:]:
         for key in step if type(step) is tuple else (step,):
-            value = _members(value).get(key)
+            value = members_of(value).get(key)
     return _functions_in(value) if key in _spellings(name) or _name_of(value) == name else []
 
 
-def _members(value: Any) -> Mapping[Any, Any]:
+def members_of(value: Any) -> Mapping[Any, Any]:
     kind = type(value)
     if kind is dict:
         return value  # type: ignore[no-any-return]
     if kind is FrameType:
-        return {**stack.variables(value), _GLOBALS: value.f_globals}
+        return {**stack.variables(value), GLOBALS: value.f_globals}
     if kind is FunctionType:
-        members = {_GLOBALS: value.__globals__}
+        members = {GLOBALS: value.__globals__}
         for variable, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
             with suppress(ValueError):  # not assigned yet
                 members[variable] = cell.cell_contents
@@ -159,7 +159,7 @@ def _name_of(value: Any) -> object:
     if kind is FunctionType:
         return value.__name__
     if kind is dict or issubclass(kind, type):
-        name = _members(value).get("name")
+        name = members_of(value).get("name")
     else:
         name = _fields(value).get("name", vars(kind).get("name"))
     return name if type(name) is str else None
@@ -198,7 +198,7 @@ def _functions_in(value: Any, depth: int = 0) -> list[FunctionType]:
     elif issubclass(kind, tuple | list):
         inner = [each for each in list(value)[:_MAX_FOUND] if callable(each)]
     else:
-        fields = _members(value)
+        fields = members_of(value)
         inner = [fields[each] for each in ("__wrapped__", *_HOLDERS) if callable(fields.get(each))]
         if not inner and kind is not dict:
             methods = _class_members(value if issubclass(kind, type) else kind)

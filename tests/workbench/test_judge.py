@@ -173,3 +173,30 @@ def test_a_whole_conversation_is_judged_once_it_is_quiet(provider, store, cli):
     (row,) = cli("sessions", "--json").json
     assert (row["result"], row["judged_by"]) == ("failure", "model")
     assert store.select("SELECT comment FROM outcomes") == [("No refund for [REDACTED:email]",)]
+
+
+def test_a_gateways_reasoning_model_and_a_busy_server_are_asked_again(provider, store, cli):
+    store.add(answered_task())
+    busy = Reply({"error": {}}, status=429, headers={"retry-after": "0"})
+    provider.queue(error(400, "Use 'max_completion_tokens' instead."), busy, grades())
+    assert judged(cli)["helpfulness"] == 0.75
+    assert ["max_tokens" in request.json for request in provider.requests] == [True, False, False]
+    provider.queue(*[busy] * 4)
+    assert judged(cli, "--again")["helpfulness"] == "the judge answered HTTP 429"
+
+
+def test_a_rubric_is_scored_and_set_against_reviews(provider, store, cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("SPANLOOM_JUDGE_RUBRIC", str(path := tmp_path / "rubric.txt"))
+    assert "must name a UTF-8 text file" in cli("evaluate").err
+    path.write_text("It names the day.")
+    for start, (met, label) in enumerate([(True, "pass"), (True, "pass"), (True, "fail"), (False, "fail")]):
+        store.add(answered_task(start=-start))
+        provider.queue(grades(rubric={"met": met}))
+        task = store.find()[-1].trace_id
+        assert judged(cli, "--trace", task)["rubric"] == met
+        cli("review", "label", task, "pass")
+        cli("review", "label", task, label, "--replace", "1")
+    assert provider.requests[0].json["messages"][0]["content"].endswith("It names the day.")
+    rows = {row.pop("name"): row for row in cli("evaluate", "--agreement", "--json").json}
+    assert rows["rubric"] == {"tasks": 4, "agreement": 0.75, "kappa": 0.5, "wrongly_passed": 1, "wrongly_failed": 0}
+    assert rows["helpfulness"]["kappa"] == 0

@@ -2,6 +2,7 @@
 
 import json
 
+from spanloom.workbench.access import tokens
 from support.browser import browser, page  # noqa: F401
 from support.scoring import answered_task
 from support.workbench import refund_task, span
@@ -55,3 +56,27 @@ def test_a_second_reviewer_loses_nothing_and_text_stays_text(page, store, cli): 
     page.get_by_text("Save and next").click()
     page.get_by_role("status").wait_for()
     assert cli("review", "list", "--reviewed", "--json").json[0]["review"]["label"] == "pass"
+
+
+def test_nothing_typed_is_lost(page, store, cli):  # noqa: F811
+    store.add(answered_task(status="failed"))
+    page.goto(address := f"/review/{store.find()[0].ref}")
+    page.get_by_label("fail").check()
+    with page.expect_response("**/draft"):
+        page.get_by_label("Dataset").fill("typed")
+        page.get_by_label("Expected behaviour").fill("Name the day")
+    page.goto("/datasets")
+    page.goto(address)
+    assert page.get_by_label("Expected behaviour").input_value() == "Name the day"
+
+    _, secret = tokens.create(store, "review", "default")  # from now on, the server asks for one
+    page.get_by_text("Save and next").click()
+    page.get_by_text("your sign-in has ended").wait_for()
+    with page.expect_popup() as opened:
+        page.get_by_text("Sign in in another tab").click()
+    opened.value.locator("input[type=password]").fill(secret)
+    opened.value.get_by_role("button", name="Sign in").click()
+    opened.value.get_by_role("navigation").first.wait_for()
+    page.get_by_text("Save and next").dblclick()
+    page.get_by_role("status").wait_for()
+    assert json.loads(cli("dataset", "export", "typed").out)["expected"] == {"behaviour": "Name the day"}

@@ -9,12 +9,12 @@ from spanloom.core.errors import UserError
 from spanloom.core.frozen import parsed
 from spanloom.processors import redaction
 from spanloom.workbench.datasets.cases import Case
-from spanloom.workbench.datasets.extraction import actions_of, case_of, redacted, withheld
+from spanloom.workbench.datasets.extraction import actions_of, case_of, withheld
 from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.store.connection import StoreError
 from spanloom.workbench.store.core import NotFound, Store
 from spanloom.workbench.store.model import Summary, Task
-from spanloom.workbench.store.queries import cases, conversations, reviews
+from spanloom.workbench.store.queries import cases, conversations, gate_runs, reviews
 from spanloom.workbench.store.queries.cases import Dataset
 from spanloom.workbench.store.search import Filter
 from spanloom.workbench.store.times import counted
@@ -155,20 +155,23 @@ def _supply(case: Case, results: Mapping[str, Any], earlier: Case | None) -> Non
 
 
 def add_imported(store: Store, name: str, imported: list[Case], tenant: str | None) -> None:
-    """All or nothing. A case with the id of one that is there takes its place."""
+    """Redacted cases, all or nothing. One with the id of one that is there takes its place."""
     check_name(name)
     with store.transaction():
         rows = cases.rows(store, Dataset(name, store.owner(tenant), 0, 0))
         of_tasks = {id_in(row): row for row in rows if row.task is not None}
-        lines = {case.id: _stored(case) for case in imported}
+        lines = {case.id: case.line() for case in imported}
         for key in lines.keys() & of_tasks.keys():
             cases.save(store, name, of_tasks[key].task or 0, lines.pop(key), of_tasks[key].revision)
         cases.save_imported(store, name, tenant, lines)
 
 
-def _stored(case: Case) -> str:
-    parts = {name: value for name, value in vars(case).items() if name not in ("id", "expected")}
-    return replace(case, expected=case.expected.sealed(), **redacted(parts)).line()
+def set_expected(store: Store, dataset: Dataset, row: cases.Row, expected: Expected) -> None:
+    case = replace(Case.parse(row.line), expected=expected.sealed())
+    if row.task is None:
+        cases.save_imported(store, dataset.name, dataset.tenant, {case.id: case.line()})
+    else:
+        cases.save(store, dataset.name, row.task, case.line(), row.revision)
 
 
 def id_in(row: cases.Row) -> str:
@@ -183,14 +186,17 @@ def case_row(store: Store, dataset: Dataset, key: str) -> cases.Row:
 
 def remove(store: Store, name: str, key: str, tenant: str | None = None) -> None:
     """By the id of a case, or of its trace."""
-    dataset = find(store, name, tenant)
     with store.transaction():
-        if row := next((row for row in cases.rows(store, dataset) if id_in(row) == key), None):
-            cases.remove(store, name, dataset.tenant, row.task, key)
-        elif not re.fullmatch(r"[\da-fA-F]{1,32}(\.\d+)?", key.strip()):
-            raise NotFound(f"{name} has no case {key}")
-        elif not cases.remove(store, name, dataset.tenant, (task := store.locate(key, tenant)).id):
-            raise NotFound(f"{task.trace_id} is not in a dataset called {name}")
+        is_trace = re.fullmatch(r"[\da-fA-F]{1,32}(\.\d+)?", key.strip())
+        tasks = store.matching(key, tenant) if is_trace else []
+        dataset = find(store, name, tasks[0].owner if len(tasks) == 1 else tenant)
+        rows = cases.rows(store, dataset)
+        row = next((row for row in rows if id_in(row) == key), None)
+        task = row.task if row else store.locate(key, tenant).id if tasks else None
+        if not cases.remove(store, name, dataset.tenant, task, key):
+            raise NotFound(f"{key} is not in a dataset called {name}")
+        for gone in [row] if row else [each for each in rows if each.task == task]:
+            gate_runs.forget_case(store, dataset, id_in(gone))
 
 
 def listing(store: Store) -> list[Dataset]:

@@ -140,7 +140,8 @@ def prompt_digest(instructions: list[Json], messages: list[Json], told: Sequence
     texts = [part.get("content") for parts in (instructions, *sent) for part in parts if isinstance(part, dict)]
     for at, text in enumerate(texts):
         if text not in told:
-            texts[at] = next((each for each in told if _covers(each, text) or _covers(text, each)), text)
+            alike = [each for each in told if _covers(each, text) or _covers(text, each)]
+            texts[at] = max(alike, key=lambda each: len(MARKER.sub("", each)), default=text)
     return version_hash(redaction.current().json(texts).encode())
 
 

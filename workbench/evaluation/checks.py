@@ -221,13 +221,14 @@ def reference_answer(task: Task, expected: Expected) -> Score:
     """The answer has the reference in it, as whole words; or is data that has the reference's fields."""
     if (reference := expected.answer) is None:
         raise NotEvaluated("no reference answer is given")
-    answer = _answer(task)
-    if isinstance(reference, dict | list):
-        found = actions.fits(Action("", {"": reference}), ToolUse("", {"": parsed(answer)}))
-    else:
-        found = seals.has_text(answer, str(reference).rstrip(".。") or str(reference), whole_words=True)
+    answer, found = _answer(task), set()
+    for each in reference["any_of"] if isinstance(reference, dict) and [*reference] == ["any_of"] else [reference]:
+        if isinstance(each, dict | list):
+            found.add(actions.fits(Action("", {"": each}), ToolUse("", {"": parsed(answer)})))
+        else:
+            found.add(seals.has_text(answer, str(each).rstrip(".。") or str(each), whole_words=True))
     fault = f"the answer is not {Expected(answer=reference).sealed().answer!r}"
-    return _decided([] if found else [None if found is None else fault], 1)
+    return _decided([] if True in found else [None if None in found else fault], 1)
 
 
 def _answer(task: Task) -> str:

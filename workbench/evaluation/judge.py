@@ -11,6 +11,7 @@ from spanloom.workbench.evaluation import reading
 from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.evaluation.judge_endpoint import JudgeEndpoint
 from spanloom.workbench.evaluation.scores import NotEvaluated, Result, Score, attempt
+from spanloom.workbench.evaluation.seals import MARKER
 from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.model import Task
 
@@ -24,14 +25,20 @@ Reply with one JSON object and nothing else:
 {"claims": [{"claim": "...", "evidence": "..."}],
  "helpfulness": {"grade": 1, "reason": "..."},
  "tools": [{"id": "...", "relevant": true}],
- "expected_behaviour": {"met": true, "reason": "..."}}
+ "expected_behaviour": {"met": true, "reason": "..."},
+ "reference_answer": {"met": true, "reason": "..."}}
 
 claims: each key factual claim in `answer`, with the id of the one entry in `evidence` that supports it, or null if \
 none does. If a claim can only rest on an entry that is `withheld`, give that entry's id. Leave out what merely \
 repeats the user.
 helpfulness: how well `answer` serves `question`, from 1 (not at all) to 5 (fully).
 tools: for every entry in `evidence` that has a `tool`, whether that call was relevant to `question`.
-expected_behaviour: only if the record has one: whether the task did that."""
+expected_behaviour: only if the record has one: whether the task did that.
+reference_answer: only if the record has one: whether `answer` says the same, in whatever words."""
+_RUBRIC = """
+
+Add "rubric": {"met": true, "reason": "..."} to the object: whether the task meets all of this rubric.
+"""
 MAX_BYTES = 48_000
 _MAX_EARLIER_MESSAGES = 12
 
@@ -39,6 +46,8 @@ _MAX_EARLIER_MESSAGES = 12
 def judge(endpoint: JudgeEndpoint, ledger: Store, task: Task, expected: Expected) -> list[Result]:
     """One call, for all of the judge's scores. `ledger` is a store of every tenant, which holds what was spent."""
     graders = [faithfulness, helpfulness, tool_relevance, *([expected_behaviour] if expected.behaviour else [])]
+    graders += [reference_answer] * (_reference(expected) is not None) + [rubric] * bool(endpoint.rubric)
+    instructions = INSTRUCTIONS + (_RUBRIC + endpoint.rubric if endpoint.rubric else "")
     try:
         record = _record(task, expected)
         data = redaction.current().json(record)
@@ -48,7 +57,7 @@ def judge(endpoint: JudgeEndpoint, ledger: Store, task: Task, expected: Expected
         record["is_cut"] = shown != data or any(
             reading.is_cut(span, key) for span in task.spans for key in (A.TOOL_RESULT, A.DOCUMENT_TEXTS)
         )
-        reply = object_in(endpoint.ask(ledger, INSTRUCTIONS, shown))
+        reply = object_in(endpoint.ask(ledger, instructions, shown))
     except NotEvaluated as reason:
         return [Result(grader.__name__, "model", explanation=str(reason)) for grader in graders]
     return [attempt(grader.__name__, "model", partial(grader, record, reply)) for grader in graders]
@@ -78,7 +87,13 @@ def _record(task: Task, expected: Expected) -> Json:
     for key, text in documents.items():
         evidence.append({"id": f"document {key}"} | ({"text": text} if text else {"withheld": True}))
     wanted = {"expected_behaviour": expected.behaviour} if expected.behaviour else {}
+    wanted |= {} if (reference := _reference(expected)) is None else {"reference_answer": reference}
     return {"question": question, "answer": answer, **wanted, "evidence": evidence}
+
+
+def _reference(expected: Expected) -> Any:
+    """The judge sees no private value, so a reference that has one is left to code."""
+    return None if MARKER.search(str(reference := expected.sealed().answer)) else reference
 
 
 def object_in(text: str) -> Json:
@@ -129,10 +144,22 @@ def tool_relevance(record: Json, reply: Json) -> Score:
 
 
 def expected_behaviour(record: Json, reply: Json) -> Score:
-    match reply.get("expected_behaviour"):
+    return _met(reply, "expected_behaviour")
+
+
+def reference_answer(record: Json, reply: Json) -> Score:
+    return _met(reply, "reference_answer")
+
+
+def rubric(record: Json, reply: Json) -> Score:
+    return _met(reply, "rubric")
+
+
+def _met(reply: Json, key: str) -> Score:
+    match reply.get(key):
         case {"met": bool(met), **rest}:
             return Score(met, None, str(rest.get("reason") or "") or None)
-    raise _malformed("expected_behaviour")
+    raise _malformed(key)
 
 
 def _items(reply: Json, key: str) -> list[Any]:

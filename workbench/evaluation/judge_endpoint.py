@@ -2,7 +2,9 @@
 
 import math
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import orjson
@@ -19,6 +21,8 @@ MAX_OUTPUT_TOKENS = 4000
 ASSUMED_PRICE = (15 / 1e6, 75 / 1e6)
 """Dollars for an input and an output token of a model with no known price: those of a costly one."""
 _SECONDS = 60
+_WAITS = (1, 4, 16)  # seconds before each further try, unless the server says
+_MAX_RUBRIC_BYTES = 16_000
 _MAX_REPLY_BYTES = 2**20
 _OPENAI_HOSTS = (".openai.com", ".azure.com")
 
@@ -30,6 +34,8 @@ class JudgeEndpoint:
     key: str = field(default="", repr=False)
     rate: float = 0.1
     daily_cap: float = 1.0
+    rubric: str = ""
+    _refused: set[str] = field(default_factory=set, compare=False)  # parameters that the server has turned down
 
     @classmethod
     def from_env(cls) -> "JudgeEndpoint | None":
@@ -46,6 +52,7 @@ class JudgeEndpoint:
             variable("SPANLOOM_JUDGE_API_KEY"),
             _number("SPANLOOM_JUDGE_RATE", cls.rate, 1, "a share from 0 to 1"),
             _number("SPANLOOM_JUDGE_DAILY_CAP", cls.daily_cap, 1e9, "a number of US dollars"),
+            _rubric(variable("SPANLOOM_JUDGE_RUBRIC")),
         )
 
     def ask(self, ledger: Store, instructions: str, data: str) -> str:
@@ -77,12 +84,20 @@ class JudgeEndpoint:
         return read * ASSUMED_PRICE[0] + written * ASSUMED_PRICE[1] if listed is None else listed
 
     def _post(self, messages: list[dict[str, str]]) -> Any:
+        for wait in _WAITS:
+            try:
+                return self._post_once(messages)
+            except _Again as refusal:
+                time.sleep(wait if refusal.seconds is None else refusal.seconds)
+        return self._post_once(messages)
+
+    def _post_once(self, messages: list[dict[str, str]]) -> Any:
         from http.client import HTTPException
         from urllib import error, request
 
         # OpenAI's reasoning models refuse `max_tokens`; other servers may ignore its successor.
         is_openai = (split_url(self.url).hostname or "").endswith(_OPENAI_HOSTS)
-        limit = "max_completion_tokens" if is_openai else "max_tokens"
+        limit = "max_completion_tokens" if is_openai or "max_tokens" in self._refused else "max_tokens"
         body = orjson.dumps({"model": self.model, "messages": messages, limit: MAX_OUTPUT_TOKENS})
         post = request.Request(self.url, body, {"content-type": "application/json", "user-agent": "spanloom"})
         if self.key:
@@ -91,10 +106,15 @@ class JudgeEndpoint:
             with untraced(), request.urlopen(post, timeout=_SECONDS) as response:
                 return orjson.loads(response.read(_MAX_REPLY_BYTES))
         except error.HTTPError as refusal:
-            refusal.close()
+            said, after = f"the judge answered HTTP {refusal.code}", refusal.headers.get("retry-after", "")
+            with refusal, suppress(OSError, HTTPException):
+                if refusal.code == 400 and limit == "max_tokens" and b"max_completion_tokens" in refusal.read(2**16):
+                    self._refused.add(limit)
+                    raise _Again(said, 0) from None
+            if refusal.code in (429, 503):
+                raise _Again(said, min(int(after[:9]), _SECONDS) if after.isdecimal() else None) from None
             # A gateway that gave up may have left the model running, and billing.
-            kind = _Refused if refusal.code < 500 or refusal.code == 503 else NotEvaluated
-            raise kind(f"the judge answered HTTP {refusal.code}") from None
+            raise (_Refused if refusal.code < 500 else NotEvaluated)(said) from None
         except error.URLError:
             raise _Refused("the judge cannot be reached") from None
         except (OSError, HTTPException, ValueError) as failure:
@@ -103,6 +123,24 @@ class JudgeEndpoint:
 
 class _Refused(NotEvaluated):
     """The model did no work, so nothing was billed."""
+
+
+class _Again(_Refused):
+    def __init__(self, message: str, seconds: int | None) -> None:
+        super().__init__(message)
+        self.seconds = seconds
+
+
+def _rubric(path: str) -> str:
+    if not path:
+        return ""
+    try:
+        text = Path(path).expanduser().read_text("utf-8-sig").strip()
+    except (OSError, UnicodeError) as error:
+        raise UserError(f"SPANLOOM_JUDGE_RUBRIC must name a UTF-8 text file: {error}") from None
+    if not 0 < len(text.encode()) <= _MAX_RUBRIC_BYTES:
+        raise UserError(f"the rubric in {path} must have from 1 to {_MAX_RUBRIC_BYTES:,} bytes")
+    return text
 
 
 def _number(name: str, default: float, most: float, what: str) -> float:

@@ -28,6 +28,8 @@ def bound(agent: Any, case: Case, given: Any, history: list[Json], session: str)
         # A graph's lone user message is recorded as its text.
         if isinstance(given, str) and "messages" in getattr(agent, "channels", ()):
             given = {"messages": [*history, {"role": "user", "content": given}]}
+        elif key := case.source.get("input_key"):  # of the export that the case came from
+            given = {key: given}
         return lambda: agent.invoke(given)
     signature = inspect.signature(agent)
     names = signature.parameters.keys()

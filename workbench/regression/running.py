@@ -252,6 +252,6 @@ def _was_provoked(task: Task) -> bool:
 def _is_expected(result: Result, expected: Expected) -> bool:
     """An expectation that could not be checked is not one that was met."""
     if result.name == "reference_answer":
-        return expected.answer is not None
+        return expected.answer is not None and result.source == "code"
     is_asked_for = result.source == "model" and result.name in ("expected_behaviour", "rubric")
     return is_asked_for or any(getattr(expected, key) for key in _NEEDS.get(result.name, ()))

@@ -32,8 +32,15 @@ class Review:
 
 
 def current(store: Store, task_id: int) -> Review:
-    if not (saved := reviews.standing(store, task_id)):
-        return Review()
+    return _review(saved) if (saved := reviews.standing(store, task_id)) else Review()
+
+
+def history(store: Store, task_id: int) -> list[tuple[Review, int]]:
+    """Each revision with its time, the newest first."""
+    return [(_review(saved), time_ns) for saved, time_ns in reviews.history(store, task_id)]
+
+
+def _review(saved: reviews.Revision) -> Review:
     mode, expected = cast(FailureMode | None, saved.failure_mode), Expected.parse(parsed(saved.expected) or {})
     return Review(saved.label, mode, expected, saved.reviewer, saved.revision)
 

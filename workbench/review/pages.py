@@ -1,22 +1,25 @@
-"""The queue, the page on which a task is reviewed, and the list of datasets."""
+"""The queue, and the page on which a task is reviewed."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
-from urllib.parse import quote
 
 from starlette.responses import RedirectResponse, Response
 
 from spanloom.core.errors import UserError
+from spanloom.core.frozen import dumps, parsed
 from spanloom.workbench.access.routes import WebRequest
 from spanloom.workbench.analysis import risk
 from spanloom.workbench.analysis.findings import findings_of
 from spanloom.workbench.datasets import collection
 from spanloom.workbench.datasets.extraction import withheld
+from spanloom.workbench.datasets.history import as_text
 from spanloom.workbench.evaluation import online, reading
 from spanloom.workbench.evaluation.expectations import LISTS, Expected, as_typed
+from spanloom.workbench.evaluation.seals import sealed_text
 from spanloom.workbench.listings import about
 from spanloom.workbench.pages.conversation import turns
-from spanloom.workbench.pages.render import download, render, url
+from spanloom.workbench.pages.render import render, url
 from spanloom.workbench.pages.session import conversation_of
 from spanloom.workbench.review import labels, queue
 from spanloom.workbench.store.connection import StoreError
@@ -27,6 +30,8 @@ from spanloom.workbench.store.queries.cases import likeliest_dataset
 
 _PAGE = 50
 _FINDINGS = 5
+_FIELDS = ("label", "mode", "revision", "behaviour", "answer", *LISTS, "in_order", "max_calls", "max_steps")
+_FIELDS += ("add", "dataset", "offered")
 
 
 def show_queue(call: WebRequest) -> Response:
@@ -46,21 +51,56 @@ def show_task(call: WebRequest) -> Response:
     summary = call.store.locate(call.params["ref"])
     review = labels.current(call.store, summary.id)
     form: dict[str, Any] = {"label": review.label, "mode": review.failure_mode, "revision": review.revision}
-    form |= {"behaviour": review.expected.behaviour, "max_steps": review.expected.max_steps}
-    form |= {name: "\n".join(map(as_typed, getattr(review.expected, name))) for name in LISTS}
-    if likeliest := likeliest_dataset(call.store, summary):
-        form["dataset"], form["add"] = likeliest
-    return _task_page(call, summary, {"dataset": "regressions"} | form)
+    form |= _typed(review.expected)
+    form["dataset"], form["add"] = likeliest_dataset(call.store, summary) or ("regressions", False)
+    form["offered"] = form["dataset"]
+    if draft := parsed(reviews.draft(call.store, summary.id)):
+        form = draft | {"is_draft": True}
+    return _task_page(call, summary, form)
+
+
+def _typed(expected: Expected) -> dict[str, Any]:
+    """As the form's fields hold it."""
+    form: dict[str, Any] = {name: "\n".join(map(as_typed, getattr(expected, name))) for name in LISTS}
+    form["max_calls"] = "\n".join(f"{name}={most}" for name, most in expected.max_calls.items())
+    form["answer"] = None if expected.answer is None else as_text(expected.answer)
+    return form | {"behaviour": expected.behaviour, "max_steps": expected.max_steps, "in_order": expected.in_order}
+
+
+def save_draft(call: WebRequest) -> Response:
+    summary, form = call.store.locate(call.params["ref"]), call.form
+    typed = {name: sealed_text(form[name]) for name in _FIELDS if name in form}
+    with call.store.transaction():
+        # The last draft may arrive after the review that it became.
+        if "discard" in form or not _is_saved(call, summary):
+            reviews.keep_draft(call.store, summary.id, None if "discard" in form else dumps(typed).decode())
+    return RedirectResponse(f"/review/{summary.ref}", 303) if "discard" in form else Response(status_code=204)
+
+
+def _is_saved(call: WebRequest, summary: Summary) -> bool:
+    """Whether this reviewer has just saved this very form, as with a double click."""
+    try:
+        review = _review(call.form)
+    except UserError:
+        return False
+    again = replace(review, expected=review.expected.sealed(), reviewer=call.store.actor, revision=review.revision + 1)
+    return labels.current(call.store, summary.id) == again
 
 
 def save_review(call: WebRequest) -> Response:
     summary, form = call.store.locate(call.params["ref"]), call.form
-    dataset = form.get("dataset", "").strip() if form.get("add") else None
+    named = form.get("dataset", "").strip()
+    dataset = named if form.get("add") or (named and named != form.get("offered", named)) else None
     following = reviews.next_waiting(call.store, summary)  # a review takes away the risk that gave it its place
     try:
         if dataset == "":
             raise UserError("name the dataset")
-        labels.save(call.store, summary, _review(form), dataset)
+        with call.store.transaction():
+            if not _is_saved(call, summary):
+                labels.save(call.store, summary, _review(form), dataset)
+            elif dataset:
+                collection.add(call.store, dataset, summary)
+            reviews.keep_draft(call.store, summary.id, None)
     except (StoreError, NotFound):
         raise
     except labels.Conflict as conflict:
@@ -83,7 +123,8 @@ def label_conversation(call: WebRequest) -> Response:
 
 
 def _review(form: Mapping[str, Any]) -> labels.Review:
-    expected: dict[str, Any] = {name: form.get(name, "").splitlines() for name in LISTS}
+    expected: dict[str, Any] = {name: form.get(name, "").splitlines() for name in (*LISTS, "max_calls")}
+    expected |= {"answer": parsed(form.get("answer", "")), "in_order": bool(form.get("in_order")) or None}
     expected |= {"behaviour": form.get("behaviour", "").replace("\r\n", "\n"), "max_steps": _whole(form, "max_steps")}
     revision = _whole(form, "revision") or 0
     return labels.Review(form.get("label", ""), form.get("mode") or None, Expected.parse(expected), revision=revision)
@@ -106,7 +147,7 @@ def _task_page(
         "review.html",
         status,
         entry=queue.entry(call.store, summary),
-        review=labels.current(call.store, summary.id),
+        revisions=[(each, when, _typed(each.expected)) for each, when in labels.history(call.store, summary.id)],
         turns=turns(task),
         findings=findings_of(call.store, summary)[:_FINDINGS],
         can_be_case=reading.question(task) is not None,
@@ -128,13 +169,3 @@ def _saved(call: WebRequest) -> dict[str, Any] | None:
     cases = collection.cases_of(call.store, found[0])
     gaps = {(name, each["name"]) for name, case in cases.items() for each in withheld(case.recorded)}
     return {"task": found[0], "datasets": list(cases), "gaps": sorted(gaps)}
-
-
-def show_datasets(call: WebRequest) -> Response:
-    return render(call, "datasets.html", datasets=collection.listing(call.store))
-
-
-def export_dataset(call: WebRequest) -> Response:
-    dataset = collection.find(call.store, call.params["name"], call.query.get("tenant"))
-    lines = "".join(f"{line}\n" for line in collection.export(call.store, dataset))
-    return download(lines.encode(), f"{quote(dataset.name)}.jsonl", "application/jsonl")

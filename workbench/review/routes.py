@@ -7,7 +7,7 @@ from starlette.responses import JSONResponse, Response
 from spanloom.workbench.access.routes import Job, Route, WebRequest
 from spanloom.workbench.analysis import risk
 from spanloom.workbench.evaluation import conversation_judge, feedback, online
-from spanloom.workbench.review import pages
+from spanloom.workbench.review import dataset_pages, pages
 
 
 def _post_feedback(call: WebRequest) -> Response:
@@ -24,9 +24,13 @@ ROUTES = [
     Route("GET", "/review", "read", pages.show_queue),
     Route("GET", "/review/{ref}", "read", pages.show_task),
     Route("POST", "/review/{ref}", "review", pages.save_review),
+    Route("POST", "/review/{ref}/draft", "review", pages.save_draft),
     Route("POST", "/tasks/{ref}/session", "review", pages.label_conversation),
-    Route("GET", "/datasets", "read", pages.show_datasets),
-    Route("GET", "/datasets/{name}", "read", pages.export_dataset),
+    Route("GET", "/datasets", "read", dataset_pages.show_datasets),
+    Route("GET", "/datasets/{name}", "read", dataset_pages.export_dataset),
+    Route("GET", "/datasets/{name}/cases", "read", dataset_pages.show_cases),
+    Route("POST", "/datasets/{name}/cases", "review", dataset_pages.change_case),
+    Route("GET", "/datasets/{name}/runs", "read", dataset_pages.show_runs),
     Route("GET", "/static/review.js", "public", _script),
 ]
 RISK_JOB = Job("risk", risk.refresh, every=3)

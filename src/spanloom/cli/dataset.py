@@ -9,7 +9,7 @@ from spanloom.cli import options
 from spanloom.core.errors import UserError
 from spanloom.core.frozen import parsed
 from spanloom.core.terminal import printable
-from spanloom.workbench.datasets import collection
+from spanloom.workbench.datasets import collection, importing
 from spanloom.workbench.datasets.cases import Case
 from spanloom.workbench.datasets.extraction import withheld
 from spanloom.workbench.evaluation.expectations import LISTS, Expected
@@ -24,21 +24,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True)
     add = actions.add_parser("add", help="add a task as a case, or add to its case")
     collect = actions.add_parser("collect", help="add every conversation that was judged good")
+    bring = actions.add_parser("import", help="add the cases in a CSV, JSON or JSON Lines file")
     remove = actions.add_parser("remove", help="take a case out")
     export = actions.add_parser("export", help="print the cases as JSON Lines")
     listing = actions.add_parser("list", help="list the datasets")
-    for action in (add, collect, remove, export):
+    for action in (add, collect, bring, remove, export):
         action.add_argument("name", metavar="NAME")
     for action in (add, remove, export):
         action.add_argument("--tenant", help="where several tenants have this id or name")
     add.add_argument("trace", metavar="ID", help="a trace id, or with --session a session id")
     add.add_argument("--session", action="store_true", help="add a whole conversation, as one case of several turns")
     remove.add_argument("trace", metavar="ID", help="of the case, or of its trace")
+    bring.add_argument("file", metavar="FILE")
+    bring.add_argument("--input", metavar="COLUMN", help="the column of the input, where that is not clear")
+    bring.add_argument("--answer", metavar="COLUMN", help="the column of the reference answer")
+    bring.add_argument("--tenant", help="whose dataset it is")
     collect.add_argument("--by-turn", action="store_true", help="make a case of each turn, with its history")
     options.add_filters(collect, without=("result",))
-    for action in (add, collect, remove, export, listing):
+    for action in (add, collect, bring, remove, export, listing):
         options.add_db(action)
-    for action in (add, collect, export, listing):
+    for action in (add, collect, bring, export, listing):
         options.add_json(action)
     add_expectations(add)
     meaning = "a stand-in, as JSON or text, for a result that was not recorded"
@@ -71,6 +76,9 @@ def _stand_in(text: str) -> tuple[str, Any]:
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.action == "import":
+        _import(args)
+        return
     with options.store(args) as store:
         if args.action == "list":
             rows = [each._asdict() for each in collection.listing(store)]
@@ -93,6 +101,28 @@ def run(args: argparse.Namespace) -> None:
             else:
                 print(f"Case {case.id} is in {args.name}.")
             note_gaps(case, args.name)
+
+
+def _import(args: argparse.Namespace) -> None:
+    collection.check_name(args.name)
+    with Path(args.file).open("rb") as file:
+        data = file.read(importing.MAX_BYTES + 1)
+    try:
+        found = importing.read(data, importing.Columns(args.input, args.answer))
+    except UserError as error:
+        raise UserError(f"nothing was imported from {args.file}: {error}") from None
+    with options.store(args, create=True) as store:
+        collection.add_imported(store, args.name, found.cases, args.tenant)
+    if args.json:
+        options.print_json([parsed(case.line()) for case in found.cases])
+    else:
+        print(f"Imported {counted(len(found.cases), 'case')} into {args.name}.")
+    if found.archived:
+        options.note(f"Left out {found.archived:,} that were archived.")
+    if found.as_metadata:
+        options.note(f"Kept as metadata, and not checked: {', '.join(found.as_metadata)}.")
+    if bare := sum(not case.expected.has_check for case in found.cases):
+        options.note(f"Without --judge or --evaluator, the gate cannot pass {counted(bare, 'case')} with no check.")
 
 
 def _collect(store: Store, args: argparse.Namespace) -> None:

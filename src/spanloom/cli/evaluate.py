@@ -10,6 +10,7 @@ from spanloom.cli import options
 from spanloom.core.errors import UserError
 from spanloom.workbench.evaluation import conversation_judge, forwarding, online
 from spanloom.workbench.evaluation.evaluators import Evaluators
+from spanloom.workbench.evaluation.judge_agreement import Agreement, agreements
 from spanloom.workbench.evaluation.judge_endpoint import JudgeEndpoint
 from spanloom.workbench.evaluation.scores import FAIL, Result
 from spanloom.workbench.store.core import Store
@@ -24,12 +25,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--evaluator", action="append", default=[], metavar="MODULE:FUNCTION", help="one of yours")
     parser.add_argument("--again", action="store_true", help="also ask the judge about tasks that it has scored")
     parser.add_argument("--sessions", action="store_true", help="have the judge grade whole conversations instead")
+    parser.add_argument("--agreement", action="store_true", help="only show how often the judge agrees with reviewers")
     options.add_db(parser)
     options.add_json(parser)
     options.add_filters(parser)
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.agreement:
+        with options.store(args) as store:
+            rows = [each._asdict() for each in agreements(store, options.wanted(args))]
+        options.print_rows(args, rows, Agreement._fields)
+        if not rows:
+            options.note("No task has both a review and a score from the judge.")
+        return
     evaluators, endpoint = Evaluators(args.evaluator), JudgeEndpoint.from_env()
     if args.sessions:
         _judge_conversations(args, endpoint)

@@ -12,9 +12,11 @@ from spanloom.cli.dataset import exported
 from spanloom.core.errors import UserError
 from spanloom.workbench.datasets import collection
 from spanloom.workbench.datasets.cases import Case, read_cases
+from spanloom.workbench.regression import keeping
 from spanloom.workbench.regression.comparison import TOLERANCES
 from spanloom.workbench.regression.gate import REPLAYS, TIMEOUT, regress
 from spanloom.workbench.regression.reports import CHANGE_HEADINGS, change_row
+from spanloom.workbench.store.queries.cases import Dataset
 
 _PASSED_ON = (
     *("baseline", "save_baseline", "repeats", "replay", "live", "any_arguments", "any_prompt", "network"),
@@ -46,6 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--tolerance", type=_tolerance, action="append", default=[], metavar="NAME=PERCENT", help=f"default {defaults}")
     add("--markdown", metavar="FILE", help="write a Markdown report")
     add("--junit", metavar="FILE", help="write a JUnit report")
+    add("--keep", action="store_true", help="keep this run in the store, for the dataset's page")
     options.add_json(parser)
 
 
@@ -58,7 +61,9 @@ def _tolerance(text: str) -> tuple[str, float]:
 
 
 def run(args: argparse.Namespace) -> int:
-    cases = _cases(args)
+    cases, stored = _cases(args)
+    if args.keep and stored is None:
+        raise UserError("--keep needs a dataset in the store; `spanloom dataset import NAME FILE` makes one")
     if not args.agent:
         raise UserError("name the function that runs your agent: --agent module:function or --agent file.py:function")
     os.environ.pop("OTEL_TRACES_SAMPLER", None)  # every run needs its spans
@@ -67,6 +72,10 @@ def run(args: argparse.Namespace) -> int:
         report = regress(
             cases, args.agent, tolerance=dict(args.tolerance), db=options.address(args), progress=_Progress(), **given
         )
+    if args.keep and stored is not None:
+        with options.store(args) as store:
+            key = keeping.keep(store, stored, report, args.agent)
+        report.notes.append(f"The run is kept at /datasets/{stored.name}/runs?run={key} in the workbench.")
     if args.json:
         options.print_json(report.as_json())
     else:
@@ -90,9 +99,9 @@ class _Progress:
             options.note(f"{done:,} of {total:,} runs done")
 
 
-def _cases(args: argparse.Namespace) -> list[Case]:
+def _cases(args: argparse.Namespace) -> tuple[list[Case], Dataset | None]:
     if (name := args.dataset) and Path(name).exists() and not Path(name).is_dir():
-        return read_cases(Path(name))
+        return read_cases(Path(name)), None
     if name and (name.endswith(".jsonl") or os.sep in name or not options.may_have_store(args)):
         raise UserError(f"there is no file {name}")
     with options.store(args) as store:
@@ -103,4 +112,4 @@ def _cases(args: argparse.Namespace) -> list[Case]:
             name = names[0]
         if not (lines := exported(store, name, args.tenant)):
             raise UserError(f"{name} has no cases left")
-        return [Case.parse(line) for line in lines]
+        return [Case.parse(line) for line in lines], collection.find(store, name, args.tenant)

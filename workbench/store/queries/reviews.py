@@ -47,6 +47,26 @@ def add(store: Store, task: int, revision: Revision) -> None:
     store.put("reviews", task=task, time_ns=time.time_ns(), **revision._asdict())
 
 
+def draft(store: Store, task: int) -> str | None:
+    """What the actor has typed and not saved."""
+    sql = "SELECT form FROM drafts WHERE task = :task AND reviewer = :reviewer"
+    return next((form for (form,) in store.select(sql, task=task, reviewer=store.actor)), None)
+
+
+def keep_draft(store: Store, task: int, form: str | None) -> None:
+    store.put("drafts", task=task, reviewer=store.actor, form=form, time_ns=time.time_ns())
+
+
+def beside_judge(store: Store, wanted: Filter) -> list[tuple[str, str, str, int]]:
+    """For each of the judge's scores: its label, the standing review's, and the number of such tasks."""
+    where = store.where(wanted)
+    sql = f"""SELECT s.name, s.label, r.label, count(*) FROM reviews r
+        JOIN scores s ON s.task = r.task AND s.source = 'model' AND s.label IN ('pass', 'fail')
+        WHERE r.revision = (SELECT max(l.revision) FROM reviews l WHERE l.task = r.task)
+        AND r.task IN (SELECT tasks.id FROM tasks WHERE {where.sql}) GROUP BY 1, 2, 3"""
+    return store.select(sql, **where.values)
+
+
 def count(store: Store, wanted: Filter, reviewed: bool) -> int:
     where = store.where(wanted)
     sql = f"SELECT count(*) FROM tasks WHERE {where.sql} AND {_REVIEWED if reviewed else _WAITING}"
