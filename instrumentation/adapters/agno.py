@@ -52,13 +52,13 @@ def _run(*args: Any, **kwargs: Any) -> Run | None:
     subject = args[0] if args else kwargs.get("agent") or kwargs["team"]
     if agents.is_running(subject):
         return None
-    return _AgnoRun(subject, _of_type("RunOutput", values), _of_type("RunContext", values))
+    return _AgnoRun(subject, _of_type("RunOutput", values), _of_type("RunContext", values), kwargs.get("requirements"))
 
 
 class _AgnoRun(Run):
     """Agno raises nothing: a run's record says how it ended."""
 
-    def __init__(self, subject: Any, record: Any, context: Any) -> None:
+    def __init__(self, subject: Any, record: Any, context: Any, requirements: Any) -> None:
         is_agent = not (hasattr(subject, "members") or hasattr(subject, "steps"))
         op = (agents.agent if is_agent else agents.workflow)(subject.name or type(subject).__name__)
         found = {A.SESSION_ID: context.session_id, A.USER_ID: context.user_id} if context else {}
@@ -67,15 +67,13 @@ class _AgnoRun(Run):
         super().__init__(op, subject, getattr(given, "input_content", given), ids=ids)
         self._record = record
         self.raised: BaseException | None = None
-        for tool in self._confirmable():
-            if tool.confirmed is not None and tool.result is None:
+        # A run that is continued by its id has yet to load its record.
+        for tool in getattr(record, "tools", None) or [each.tool_execution for each in requirements or ()]:
+            if getattr(tool, "confirmed", None) is not None and tool.result is None:
                 self._approval(tool, "approved" if tool.confirmed else "rejected")
 
-    def _confirmable(self) -> list[Any]:
-        return [tool for tool in getattr(self._record, "tools", None) or () if tool.requires_confirmation]
-
     def _approval(self, tool: Any, decision: str | None) -> None:
-        key = keyed_hash(dumps((self._record.run_id, tool.tool_call_id)))
+        key = keyed_hash(dumps((self.call.ids.get(A.SESSION_ID), tool.tool_call_id, tool.tool_name, tool.tool_args)))
         detail = tool.tool_args if decision is None else tool.confirmation_note
         events.approval(tool.tool_name, key, decision, self.context, tool=tool.tool_name, detail=detail)
         if decision == "rejected" and self.call.task is not None:
@@ -83,7 +81,7 @@ class _AgnoRun(Run):
 
     def finish(self, result: Any, error: BaseException | None) -> None:
         op = self.call.op
-        self._record = record = _of_type("RunOutput", (result, self.last, self._record))
+        record = _of_type("RunOutput", (result, self.last, self._record))
         status = getattr(record, "status", None)
         if status == "COMPLETED":  # also where the caller stopped reading at the last event
             error = None if isinstance(error, GeneratorExit) else error
@@ -93,8 +91,8 @@ class _AgnoRun(Run):
         elif error is None or status == "PAUSED":
             op.status, error = _STATUSES.get(getattr(status, "value", ""), "success"), self.raised
         if op.status == "pending":
-            for tool in self._confirmable():
-                if tool.confirmed is None:
+            for tool in getattr(record, "tools", None) or ():
+                if tool.requires_confirmation and tool.confirmed is None:
                     self._approval(tool, None)
         self.raised = None
         self.end(getattr(record, "content", None) if op.status == "success" and error is None else None, error)

@@ -14,6 +14,7 @@ _FINAL = "final_answer"
 def install() -> None:
     smolagents: Any = sys.modules["smolagents"]
     watch(smolagents.MultiStepAgent, "_run_stream", _AgentRun)
+    watch_family(smolagents.MultiStepAgent, _STEPS)
     watch(smolagents.ToolCallingAgent, "execute_tool_call", _requested_tool)
     watch_family(smolagents.Tool, _TOOLS)
 
@@ -28,6 +29,14 @@ class _AgentRun(Run):
         if type(item).__name__ == "FinalAnswerStep":
             error = getattr(self._steps[-1], "error", None)
             self.end(item.output, error if type(error).__name__ == "AgentMaxStepsError" else None)
+
+
+def _step(*_: Any, **__: Any) -> Hook:
+    """A run that is closed in the middle of a step yields once more, and so never ends."""
+    run = agents.current_run()
+    _result, error = yield None
+    if run is not None and isinstance(error, GeneratorExit):
+        run.end(None, error)
 
 
 def _requested_tool(agent: Any, tool_name: str, arguments: Any) -> Hook | None:
@@ -45,4 +54,5 @@ def _tool(tool: Any, /, *args: Any, sanitize_inputs_outputs: bool = False, **kwa
     return tools.run_tool(tool.name, {**dict(zip(tool.inputs, args, strict=False)), **kwargs})
 
 
+_STEPS = {"_step_stream": _step}
 _TOOLS = {"__call__": _tool}

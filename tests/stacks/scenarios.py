@@ -43,7 +43,7 @@ class Scenario:
     """Pairs of a tool and its arguments. The model asks for each in turn, once it is offered, before all else."""
     provider: str = "openai"
     broken_by: list = field(default_factory=list)
-    """The starts of the names of rivals that make it crash, with or without Spanloom."""
+    """The starts of the names of rivals that it is not run beside. A comment says why."""
 
 
 SCENARIOS = {}

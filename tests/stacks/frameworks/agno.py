@@ -33,6 +33,11 @@ def agent(tools=(look_up,), **options):
     return Agent(model=OpenAIChat(MODEL), tools=list(tools), **about, **options)
 
 
+@tool(requires_confirmation=True)
+def refund(order: str):
+    return "zebrarefund"
+
+
 def team():
     return Team(members=[agent()], name="desk", model=OpenAIChat(MODEL))
 
@@ -54,7 +59,7 @@ def in_a_team():
     return team().run(QUESTION).content
 
 
-@scenario(**DELEGATING, broken_by=["opentelemetry."])
+@scenario(**DELEGATING, broken_by=["opentelemetry."])  # it makes `arun` return a coroutine
 async def in_a_streamed_team():
     return [getattr(event, "content", None) async for event in team().arun(QUESTION, stream=True)]
 
@@ -90,10 +95,6 @@ def workflow_with_knowledge_and_memory():
     asks=[("refund", {"order": "zebraorder"})],
 )
 def confirmation():
-    @tool(requires_confirmation=True)
-    def refund(order: str):
-        return "zebrarefund"
-
     clerk = agent([refund], db=InMemoryDb())
     paused = clerk.run(QUESTION)
     for requirement in paused.active_requirements:
@@ -108,3 +109,26 @@ def refused():
 
     agent().run("zebrarefused")
     agent(pre_hooks=[check]).run(QUESTION)
+
+
+@scenario(
+    agents=["clerk"] * 2,
+    tasks=["pending", "success"],
+    others=["approval refund"] * 2,
+    asks=[("refund", {"order": "zebraorder"})],
+)
+async def rejection_by_id():
+    clerk = agent([refund], db=InMemoryDb())
+    paused = await clerk.arun(QUESTION)
+    paused.requirements[0].reject()
+    place = {"run_id": paused.run_id, "session_id": paused.session_id}
+    return (await clerk.acontinue_run(**place, requirements=paused.requirements)).content
+
+
+@scenario(agents=["clerk"] * 2, tasks=["success", "cancelled"])
+def left_at_and_before_the_end():
+    done = next(
+        event for event in agent().run(QUESTION, stream=True, stream_events=True) if event.event == "RunCompleted"
+    )
+    next(agent().run(QUESTION, stream=True, stream_events=True))
+    return done.content

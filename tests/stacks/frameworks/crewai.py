@@ -1,16 +1,22 @@
 import asyncio
 
 from crewai import LLM, Agent, Crew, Knowledge, Memory, Process, Task
-from crewai.flow.flow import Flow, start
+from crewai.flow import Flow, HumanFeedbackPending, human_feedback, listen, start
 from crewai.knowledge.storage.knowledge_storage import KnowledgeStorage
 from crewai.tools import tool
 from scenarios import scenario
+from scripted import next_cities, say
 from shop import BOTH, INSTRUCTIONS, MODEL, QUESTION, look_up
 
 RIVALS = [
     "openinference.instrumentation.crewai:CrewAIInstrumentor",
     "opentelemetry.instrumentation.crewai:CrewAIInstrumentor",
 ]
+
+
+def reply(request):
+    if b"zebrareact" in request.body and b"look_up" in request.body and (cities := next_cities(request)):
+        return say(request, f'Thought: zebrathought\nAction: look_up\nAction Input: {{"city": "{cities[0]}"}}')
 
 
 def agent(role="Senior Clerk", tools=(look_up,), **options):
@@ -77,3 +83,35 @@ def flow_with_knowledge_and_memory():
             return crew(agent()).kickoff()
 
     return Desk().kickoff()
+
+
+class TextOnly(type(LLM(MODEL, api_key="test"))):
+    def supports_function_calling(self):
+        return False
+
+
+@scenario(agents=["Senior Clerk", "Critic"])
+def tools_in_text_on_a_thread():
+    team = crew(agent(max_execution_time=60), agent("Critic", ()), question=f"{QUESTION} zebrareact")
+    team.agents[0].llm, team.tasks[0].async_execution = TextOnly(model=MODEL), True
+    return team.kickoff()
+
+
+class Later:
+    def request_feedback(self, context, flow):
+        raise HumanFeedbackPending(context=context)
+
+
+@scenario(agents=["Senior Clerk"], tasks=["pending", "success"])
+def flow_with_feedback():
+    class Desk(Flow):
+        @start()
+        @human_feedback(message="zebrasure", provider=Later())
+        def draft(self):
+            return "zebradraft"
+
+        @listen(draft)
+        def serve(self):
+            return agent().kickoff(QUESTION).raw
+
+    return Desk.from_pending(Desk().kickoff().context.flow_id).resume("zebrayes")

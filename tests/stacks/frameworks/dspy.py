@@ -1,5 +1,7 @@
 import asyncio
+import pickle
 
+import cloudpickle
 import dspy
 import numpy
 from scenarios import scenario
@@ -36,7 +38,7 @@ class Desk(dspy.Module):
 
 @scenario(agents=["ReAct"])
 def react():
-    return agent()(question=QUESTION).answer
+    return pickle.loads(cloudpickle.dumps(agent()))(question=QUESTION).answer
 
 
 @scenario(agents=["ReAct"] * 2, tasks=["success"] * 2)

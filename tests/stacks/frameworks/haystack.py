@@ -7,6 +7,7 @@ from haystack.components.builders import ChatPromptBuilder
 from haystack.components.generators.chat import OpenAIChatGenerator
 from haystack.components.retrievers.in_memory import InMemoryBM25Retriever
 from haystack.dataclasses import ChatMessage
+from haystack.dataclasses.breakpoints import Breakpoint
 from haystack.document_stores.in_memory import InMemoryDocumentStore
 from haystack.tools import ComponentTool, create_tool_from_function
 from scenarios import scenario
@@ -35,7 +36,11 @@ def pipeline():
 
 @scenario(agents=["clerk"], retrievals=[2])
 def in_a_pipeline():
-    return pipeline().run({"query": QUESTION, "question": QUESTION})["clerk"]["last_message"].text
+    return (
+        Pipeline.loads(pipeline().dumps(), allowed_modules=["shop"])
+        .run({"query": QUESTION, "question": QUESTION})["clerk"]["last_message"]
+        .text
+    )
 
 
 @scenario(agents=["clerk"] * 2, retrievals=[2, 2], tasks=["success"] * 2)
@@ -62,3 +67,14 @@ def retriever_as_a_tool():
 def ended_by_its_tool():
     with suppress(Exception):
         agent(raise_on_tool_invocation_failure=True).run([ChatMessage.from_user(QUESTION)])
+
+
+@scenario(agents=["clerk"], retrievals=[2])
+async def streamed_pipeline():
+    return "".join([chunk.content async for chunk in pipeline().stream({"query": QUESTION, "question": QUESTION})])
+
+
+@scenario(agents=[], retrievals=[2], tasks=["pending"])
+def at_a_breakpoint():
+    with suppress(Exception):
+        pipeline().run({"query": QUESTION, "question": QUESTION}, break_point=Breakpoint("prompt"))

@@ -13,6 +13,8 @@ from shop import BOTH, INSTRUCTIONS, MODEL, QUESTION, look_up
 from workflows import Workflow, step
 from workflows.events import StartEvent, StopEvent
 
+import spanloom
+
 RIVALS = [
     "openinference.instrumentation.llama_index:LlamaIndexInstrumentor",
     "opentelemetry.instrumentation.llamaindex:LlamaIndexInstrumentor",
@@ -113,3 +115,33 @@ async def streamed_engines():
     said = "".join(engine.stream_chat(QUESTION).response_gen)
     said += "".join([word async for word in (await engine.astream_chat(QUESTION)).async_response_gen()])
     return said, await (await index.as_query_engine(llm=llm(), streaming=True).aquery(QUESTION)).get_response()
+
+
+@scenario(agents=["clerk"], tasks=["cancelled"], tools={"wait": ["cancelled"]}, asks=[("wait", {})])
+async def cancelled():
+    waiting = asyncio.Event()
+
+    async def wait():
+        waiting.set()
+        await asyncio.Event().wait()
+
+    handler = agent(tools=[wait]).run(QUESTION)
+    await waiting.wait()
+    await handler.cancel_run()
+    with suppress(Exception):
+        await handler
+
+
+# OpenLLMetry runs the function in a context that lacks the tool's span, so the decorator makes a second one.
+@scenario(agents=["clerk"], tools={"declared": ["success"]}, asks=[("declared", {})], broken_by=["opentelemetry."])
+async def with_a_declared_tool():
+    @spanloom.tool
+    def declared():
+        return "zebraresult"
+
+    return await agent(tools=[declared]).run(QUESTION)
+
+
+@scenario(agents=[], retrievals=[2])
+def condensed_chat():
+    return "".join(index.as_chat_engine("condense_question", llm=llm()).stream_chat(QUESTION).response_gen)

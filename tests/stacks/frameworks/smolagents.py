@@ -5,10 +5,14 @@ from scripted import ANSWER, next_cities, say
 from shop import BOTH, INSTRUCTIONS, MODEL, QUESTION, look_up
 from smolagents import CodeAgent, OpenAIModel, ToolCallingAgent, tool
 
+from support.provider import ToolCall
+
 RIVALS = ["openinference.instrumentation.smolagents:SmolagentsInstrumentor"]
 
 
 def reply(request):
+    if b"zebramistake" in request.body and b"zebra of a tool" not in request.body:
+        return say(request, tool_calls=[ToolCall("zebra of a tool")])
     if b"zebracode" in request.body:
         cities = next_cities(request)
         return say(
@@ -51,3 +55,15 @@ def managed():
 @scenario(agents=["clerk"], tasks=["failed"])
 def out_of_steps():
     return agent().run(QUESTION, max_steps=1)
+
+
+@scenario(agents=["clerk"], tools={"unknown": ["failed"]})
+def unknown_tool():
+    return agent().run(f"{QUESTION} zebramistake")
+
+
+@scenario(agents=["clerk"], tasks=["cancelled"])
+def left_unread():
+    steps = agent().run(QUESTION, stream=True)
+    next(steps)
+    del steps
