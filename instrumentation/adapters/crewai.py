@@ -17,9 +17,9 @@ _ROLE = "_spanloom_role"
 def install() -> None:
     crewai: Any = sys.modules["crewai"]
     for name in ("kickoff", "akickoff"):
-        watch(crewai.Crew, name, _crew)
+        watch(crewai.Crew, name, _crew, optional=name == "akickoff")
     for name in ("kickoff_async", "resume_async"):
-        watch(crewai.Flow, name, _flow)
+        watch(crewai.Flow, name, _flow, optional=name == "resume_async")
     base = sys.modules["crewai.agents.agent_builder.base_agent"].BaseAgent
     watch_family(base, _AGENTS)
     watch(crewai.Agent, "kickoff", _agent_alone, follow=True)  # in an event loop it returns a coroutine
@@ -28,7 +28,7 @@ def install() -> None:
     for name in ("invoke", "ainvoke"):
         watch(sys.modules["crewai.tools.structured_tool"].CrewStructuredTool, name, _structured_tool)
     for name in ("query", "aquery"):
-        watch(crewai.Knowledge, name, _knowledge)
+        watch(crewai.Knowledge, name, _knowledge, optional=name == "aquery")
     when_imported("crewai.memory.unified_memory", _watch_memory, key=install)
 
 
@@ -42,7 +42,7 @@ def _raw(output: Any) -> Any:
 
 
 def _crew(crew: Any, inputs: Any = None, *_: Any, **__: Any) -> Run | None:
-    if crew.stream:  # whoever reads the stream starts it again, with `stream` off
+    if getattr(crew, "stream", False):  # whoever reads the stream starts it again, with `stream` off
         return None
     return Run(agents.workflow(crew.name or "crew"), crew, inputs, _raw)
 
@@ -57,7 +57,7 @@ class _FlowRun(Run):
 def _flow(flow: Any, inputs: Any = None, *_: Any, **__: Any) -> Run | None:
     kind = type(flow)
     is_internal = kind.__module__.startswith(("crewai.agents.", "crewai.memory.", "crewai.experimental."))
-    if is_internal or flow.stream or agents.is_running(flow):
+    if is_internal or getattr(flow, "stream", False) or agents.is_running(flow):
         return None
     return _FlowRun(agents.workflow(flow.name or kind.__name__), flow, inputs, _raw)
 
@@ -86,7 +86,8 @@ def _agent_alone(agent: Any, messages: Any, *_: Any, **__: Any) -> Run | None:
 
 def _run_tool(tool: Any, arguments: Any) -> Hook:
     """Under the name by which the model knows it."""
-    return tools.run_tool(sys.modules["crewai.utilities.string_utils"].sanitize_tool_name(tool.name), arguments)
+    sanitize = getattr(sys.modules["crewai.utilities.string_utils"], "sanitize_tool_name", str)
+    return tools.run_tool(sanitize(tool.name), arguments)
 
 
 def _tool(tool: Any, /, *args: Any, **kwargs: Any) -> Hook:

@@ -15,14 +15,11 @@ _RUNS = ("run", "run_async")
 
 def install() -> None:
     watch(sys.modules["haystack.core.component.component"].ComponentMeta, "__call__", _new_component)
-    when_imported("haystack.core.pipeline.pipeline", _watch_pipelines, key=install)
+    when_imported(
+        "haystack.core.pipeline.base", lambda module: watch_family(module.PipelineBase, _PIPELINES), key=install
+    )
     when_imported("haystack.components.agents.agent", _watch_agents, key=install)
     when_imported("haystack.tools.tool", lambda module: watch_family(module.Tool, _TOOLS), key=install)
-
-
-def _watch_pipelines(module: Any) -> None:
-    for name in (*_RUNS, "run_async_generator"):
-        watch(module.Pipeline, name, _PipelineRun.begin)
 
 
 def _watch_agents(module: Any) -> None:
@@ -80,4 +77,5 @@ def _documents(result: Any) -> list[Document]:
     return [Document(it.id, it.score, stores.source_in(it.meta), it.content) for it in found if hasattr(it, "meta")]
 
 
+_PIPELINES = dict.fromkeys((*_RUNS, "run_async_generator"), _PipelineRun.begin)
 _TOOLS = dict.fromkeys(("invoke", "invoke_async"), _tool)

@@ -65,7 +65,7 @@ class _WorkflowRun(Run):
 
     def finish(self, result: Any, error: BaseException | None) -> None:
         if error is None:
-            result._result_task.add_done_callback(self._done)
+            getattr(result, "_result_task", result).add_done_callback(self._done)  # an older handler is a future
         else:
             self.end(None, error)
 
@@ -78,9 +78,9 @@ class _WorkflowRun(Run):
 
 
 def _output(stop: Any) -> Any:
-    result = stop.result
+    result = stop.result if any(kind.__name__ == "StopEvent" for kind in type(stop).__mro__) else stop
     if type(result).__name__ == "AgentOutput":
-        return result.structured_response or result.response.content
+        return getattr(result, "structured_response", None) or result.response.content
     return _text(result) if type(result).__module__.startswith("llama_index.") else result
 
 
