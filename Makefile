@@ -77,8 +77,8 @@ collector:
 test-collector: $(VENV)/.test
 	$(MAKE) -C collector-config test PYTHON=$(abspath $(BIN))/python
 
-bench:
-	$(PYTHON) -m benchmarks.overhead $(ARGS)
+bench: $(VENV)/.test
+	$(BIN)/python -m benchmarks.overhead $(ARGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Spanloom needs Python 3.11 or later: make PYTHON=...")'

@@ -4,6 +4,7 @@ One process alternates between traced and untraced rounds, and exports over OTLP
 and the flush count. Cost should grow no faster than the input.
 """
 
+import json
 import os
 import statistics
 import sys
@@ -63,6 +64,12 @@ def rag(scene: Scene, scale: int) -> Steps:
         yield partial(answer, [scene.prose.text(1000) for _ in range(10 * scale)])
 
 
+def plain_tool(scene: Scene, scale: int) -> Steps:
+    """A loop's turn, whose function is found and measured. Less the row above, it is what that costs."""
+    found = json.dumps({"text": scene.prose.text(500)})
+    return workloads.tool_loop(scene, turns=20 * scale, tools={"search": lambda query: found})
+
+
 def long_chat(scene: Scene, scale: int) -> Steps:
     return workloads.chat(scene, earlier=20 * scale)
 
@@ -90,6 +97,7 @@ CASES: dict[str, tuple[Callable[[Scene, int], Steps], int, int]] = {
     "Chat stream of 300 chunks": (partial(stream, api="chat"), 40, 6),
     "Responses stream of 300 events": (partial(stream, api="responses"), 30, 4),
     "A turn of a 20-turn loop": (loop_turn, 200, 200),
+    "The same with a measured plain tool": (plain_tool, 200, 200),
 }
 
 

@@ -1,6 +1,6 @@
 """What tracing costs: Spanloom and its peers side by side. Run `python -m benchmarks.overhead --help`.
 
-Each contender has its own venv, with the same versions of everything that they share, and runs under
+Each contender has its own venv for each stack, with the same versions of everything that they share, and runs under
 `opentelemetry-instrument` as one long-lived worker for each content mode. The workers drive the real SDKs over an
 in-process transport, with the same seeded inputs, and export over OTLP to a receiver in another process.
 

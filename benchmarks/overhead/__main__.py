@@ -7,11 +7,12 @@ import platform
 import pstats
 import sys
 import time
+from itertools import product
 from pathlib import Path
 
 from benchmarks import overhead
 from benchmarks.overhead import report
-from benchmarks.overhead.contenders import BUILD, CONTENDERS, SPANLOOM, Contender, install
+from benchmarks.overhead.contenders import BUILD, CONTENDERS, SPANLOOM, STOCK, Contender, install
 from benchmarks.overhead.measure import QUEUE_SIZE, Bench, Figures, plan, warm_up_steps
 from benchmarks.overhead.workloads import WORKLOADS
 
@@ -46,41 +47,52 @@ def profile(bench: Bench, contender: Contender, options: argparse.Namespace) -> 
     print(f"{rounds * steps // workload.steps_per_operation} operations. The whole profile is in {path}")
 
 
-def compare(bench: Bench, contenders: list[Contender], options: argparse.Namespace) -> Figures:
-    started = time.monotonic()
-    runs = options.start_ups if options.start_ups is not None else 0 if options.workloads else 5
-    start_up = bench.start_up(contenders, runs) if runs > 0 else {}
+def measure(stack: str, keys: list[str], contenders: list[Contender], options: argparse.Namespace) -> Figures:
+    figures = {}
+    with Bench(options.protocol, stack) as bench:
+        bench.add_untraced()
+        for contender, content in product(contenders, dict.fromkeys(options.content)):
+            bench.add(contender.on(stack), content)
+        for key in keys:
+            print(WORKLOADS[key].title, file=sys.stderr)
+            figures[key] = bench.measure(key, options.rounds)
+    return figures
+
+
+def compare(contenders: list[Contender], options: argparse.Namespace) -> Figures:
     keys = list(WORKLOADS) if options.workloads is None else options.workloads
-    modes = list(dict.fromkeys(options.content)) if keys else []
-    bench.add_untraced()
-    for contender in contenders:
-        for content in modes:
-            bench.add(contender, content)
-    workloads = {}
-    for key in keys:
-        print(f"{time.monotonic() - started:4.0f} s  {WORKLOADS[key].title}", file=sys.stderr)
-        workloads[key] = bench.measure(key, options.rounds)
+    runs = options.start_ups if options.start_ups is not None else 0 if options.workloads else 5
+    stacks = dict.fromkeys([STOCK.stack] * bool(runs) + [WORKLOADS[key].stack for key in keys])
+    versions = {stack: install([each.on(stack) for each in contenders]) for stack in stacks}
+    started, start_up, workloads = time.monotonic(), {}, {}
+    if runs:
+        with Bench(options.protocol, STOCK.stack) as bench:
+            start_up = bench.start_up(contenders, runs)
+    for stack in stacks:
+        if own := [key for key in keys if WORKLOADS[key].stack == stack]:
+            workloads |= measure(stack, own, contenders, options)
     return {
         "machine": f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores",
         "protocol": options.protocol,
         "seconds": time.monotonic() - started,
         "contenders": [contender.name for contender in contenders],
         "workloads": workloads,
-        "standings": {content: report.standings(workloads, content) for content in modes},
+        "standings": {content: report.standings(workloads, content) for content in options.content if keys},
         "start_up": start_up,
+        "versions": versions,
     }
 
 
 def main() -> int:
     options = parse()
     contenders = [CONTENDERS[name] for name in dict.fromkeys(options.contenders)]
-    versions = install(contenders[:1] if options.profile else contenders)
     options.out.mkdir(parents=True, exist_ok=True)
-    with Bench(options.protocol) as bench:
-        if options.profile:
-            profile(bench, contenders[0], options)
-            return 0
-        run = compare(bench, contenders, options) | {"versions": versions}
+    if options.profile:
+        install([contender := contenders[0].on(WORKLOADS[options.profile].stack)])
+        with Bench(options.protocol, contender.stack) as bench:
+            profile(bench, contender, options)
+        return 0
+    run = compare(contenders, options)
     text = report.markdown(run)
     (options.out / "overhead.json").write_text(json.dumps(run, indent=1), encoding="utf-8")
     (options.out / "overhead.md").write_text(text, encoding="utf-8")

@@ -4,14 +4,19 @@ import os
 import subprocess
 import sys
 import tomllib
-import venv
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build" / "bench"
-TRACED = ("openai", "anthropic", "langchain", "langchain-openai", "langgraph", "google-genai", "boto3", "litellm")
+TRACED = {
+    "sdks": ("openai", "anthropic", "langchain", "langchain-openai", "langgraph", "google-genai", "boto3", "litellm"),
+    # The launcher skips OpenLLMetry's instrumentor without the first, and OpenInference's without the second.
+    "llama-index": ("llama-index", "llama-index-multi-modal-llms-openai", "llama-index-core>=0.14.19"),
+    "crewai": ("crewai",),
+}
+"""By stack. Each has environments of its own, where a peer has only the instrumentors that the stack needs."""
 DISTRO = ("opentelemetry-distro", "opentelemetry-exporter-otlp")
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 # Anthropic's SDK would add a span of its own, and its cost, to each of a peer's.
@@ -23,19 +28,27 @@ OFFLINE = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "HF_HUB_OFFLINE": "1",
+    "CREWAI_DISABLE_TELEMETRY": "true",
+    "CREWAI_DISABLE_VERSION_CHECK": "true",
+    "CREWAI_TRACING_ENABLED": "false",
 }
 
 
 @dataclass(frozen=True)
 class Contender:
     name: str
-    packages: tuple[str, ...]
+    packages: Mapping[str, tuple[str, ...]]
+    """By stack."""
     content: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """The environment for content "on" and "off"."""
+    stack: str = "sdks"
+
+    def on(self, stack: str) -> "Contender":
+        return replace(self, stack=stack)
 
     @property
     def home(self) -> Path:
-        return BUILD / self.name
+        return BUILD / self.stack / self.name
 
     @property
     def python(self) -> list[str]:
@@ -46,25 +59,35 @@ class Contender:
         return [str(self.home / "bin" / "opentelemetry-instrument"), *self.python]
 
 
-def _peer(name: str, prefix: str, libraries: tuple[str, ...], on: dict[str, str], off: dict[str, str]) -> Contender:
-    packages = tuple(prefix + library for library in libraries)
-    return Contender(name, DISTRO + packages, {"on": on | NO_NATIVE_SPAN, "off": off | NO_NATIVE_SPAN})
+def _peer(
+    name: str, prefix: str, libraries: tuple[str, str, str], on: dict[str, str], off: dict[str, str]
+) -> Contender:
+    """`libraries` has a line for each stack."""
+    lines = zip(TRACED, libraries, strict=True)
+    packages = {stack: (*DISTRO, *(prefix + library for library in line.split())) for stack, line in lines}
+    return Contender(name, packages, {"on": on | NO_NATIVE_SPAN, "off": off | NO_NATIVE_SPAN})
 
 
-STOCK = Contender("stock", DISTRO, {"off": {}})
-SPANLOOM = Contender("spanloom", ("--editable", str(ROOT)), {"on": {CAPTURE: "SPAN_ONLY"}, "off": {}})
+STOCK = Contender("stock", dict.fromkeys(TRACED, DISTRO), {"off": {}})
+SPANLOOM = Contender(
+    "spanloom", dict.fromkeys(TRACED, ("--editable", str(ROOT))), {"on": {CAPTURE: "SPAN_ONLY"}, "off": {}}
+)
 PEERS = (
-    _peer(  # it has nothing for LiteLLM
+    _peer(  # it has nothing for LiteLLM or CrewAI
         "otel-genai",
         "opentelemetry-instrumentation-",
-        ("genai-openai", "genai-anthropic", "genai-langchain", "google-genai", "genai-bedrock"),
+        (
+            "genai-openai genai-anthropic genai-langchain google-genai genai-bedrock",
+            "genai-llama-index genai-openai",
+            "",
+        ),
         {CAPTURE: "SPAN_ONLY"},
         {},
     ),
     _peer(
         "openinference",
         "openinference-instrumentation-",
-        ("openai", "anthropic", "langchain", "google-genai", "bedrock", "litellm"),
+        ("openai anthropic langchain google-genai bedrock litellm", "llama-index", "crewai openai"),
         {},
         {
             f"OPENINFERENCE_HIDE_{what}": "true"
@@ -74,7 +97,7 @@ PEERS = (
     _peer(
         "openllmetry",
         "opentelemetry-instrumentation-",
-        ("openai", "anthropic", "langchain", "google-generativeai", "bedrock", "litellm"),
+        ("openai anthropic langchain google-generativeai bedrock litellm", "llamaindex openai", "crewai openai"),
         {},
         {"TRACELOOP_TRACE_CONTENT": "false"},
     ),
@@ -110,25 +133,26 @@ def environment() -> dict[str, str]:
 
 def install(contenders: list[Contender]) -> dict[str, list[str]]:
     """Build the venvs that are missing or stale, and return the packages that each adds to the stock one."""
-    shared = _install(STOCK, [], "")
+    shared = _install(STOCK.on(contenders[0].stack), [], "")
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     packaging = repr([project["dependencies"], project["entry-points"]])
     versions = {STOCK.name: shared}
     for contender in contenders:
-        frozen = _install(contender, shared, packaging if contender is SPANLOOM else "")
+        frozen = _install(contender, shared, packaging if contender.name == SPANLOOM.name else "")
         versions[contender.name] = [package for package in frozen if package not in shared]
     return versions
 
 
 def _install(contender: Contender, pinned: list[str], packaging: str) -> list[str]:
-    recipe = repr([TRACED, contender.packages, pinned, packaging])
+    wanted = (*TRACED[contender.stack], *contender.packages[contender.stack])
+    recipe = repr([wanted, pinned, packaging])
     stamp, frozen, constraints = (contender.home / name for name in ("recipe.txt", "frozen.txt", "constraints.txt"))
     if not stamp.exists() or stamp.read_text() != recipe:
         print(f"Installing {contender.name} into {contender.home}", file=sys.stderr)
-        venv.create(contender.home, with_pip=True, symlinks=True)
+        uv, python = [sys.executable, "-m", "uv", "-q"], ["--python", str(contender.home)]
+        subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, contender.home], check=True)
         constraints.write_text("\n".join(pinned))
-        pip = [*contender.python, "-m", "pip", "--disable-pip-version-check"]
-        subprocess.run([*pip, "install", "-q", "-c", constraints, *TRACED, *contender.packages], check=True)
-        frozen.write_bytes(subprocess.check_output([*pip, "freeze", "--exclude-editable"]))
+        subprocess.run([*uv, "pip", "install", *python, "-c", constraints, *wanted], check=True)
+        frozen.write_bytes(subprocess.check_output([*uv, "pip", "freeze", *python, "--exclude-editable"]))
         stamp.write_text(recipe)
     return frozen.read_text().split()

@@ -31,9 +31,10 @@ class Record:
 class Bench(ExitStack):
     """The receiver and the workers of one run."""
 
-    def __init__(self, protocol: str) -> None:
+    def __init__(self, protocol: str, stack: str) -> None:
         super().__init__()
-        self._receiver = self.enter_context(closing(Child("receiver", STOCK.python, "receiver", environment())))
+        self._stock = STOCK.on(stack)
+        self._receiver = self.enter_context(closing(Child("receiver", self._stock.python, "receiver", environment())))
         self._env = environment() | {
             "OTEL_EXPORTER_OTLP_PROTOCOL": protocol,
             "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{self._receiver.call('listen', protocol)}",
@@ -45,7 +46,7 @@ class Bench(ExitStack):
 
     def add_untraced(self) -> None:
         for name in (BASELINE, CONTROL):
-            self._add(name, STOCK.python, {})
+            self._add(name, self._stock.python, {})
 
     def add(self, contender: Contender, content: str, **settings: str) -> Child:
         name = f"{contender.name}.{content}"
@@ -146,7 +147,7 @@ def problems(workload: Workload, contender: Contender, content: str, arrived: Ma
     """What is wrong with the export of an average operation. A peer may count a call twice; Spanloom may not."""
     found = []
     spans, marks = arrived["model_spans"], arrived["marks"]
-    if spans < workload.model_calls or (contender is SPANLOOM and spans > workload.model_calls):
+    if spans < workload.model_calls or (contender.name == SPANLOOM.name and spans > workload.model_calls):
         found.append(f"{spans:g} model spans arrived for {workload.model_calls} calls")
     if content == "on" and marks < workload.marks:
         found.append(f"{marks:g} of {workload.marks} prompts and replies arrived")

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from benchmarks.overhead.prose import Prose
@@ -23,15 +24,16 @@ class Scene:
     """The text of one workload, and real clients whose transport plays queued replies."""
 
     def __init__(self) -> None:
-        import httpx2
+        from openai import DefaultHttpxClient
 
         from support import provider, replies
 
-        self.httpx, self.build, self.prose = httpx2, provider, Prose()
+        self.httpx = import_module(DefaultHttpxClient.__mro__[1].__module__.partition(".")[0])  # httpx, or its fork
+        self.build, self.prose = provider, Prose()
         self.others = replies
         self.system = self.prose.text(240)
         self._replies: deque[Any] = deque()
-        self._transport = httpx2.MockTransport(lambda request: self.next_reply())
+        self._transport = self.httpx.MockTransport(lambda request: self.next_reply())
 
     def next_reply(self) -> Any:
         return self._replies.popleft()
@@ -115,33 +117,84 @@ def anthropic_stream(scene: Scene) -> Steps:
         yield partial(read, system=scene.system, messages=scene.messages()[1:], max_tokens=1024)
 
 
-def langgraph_agent(scene: Scene) -> Steps:
-    from langchain.agents import create_agent
-    from langchain_openai import ChatOpenAI
-
+def _three_searches(scene: Scene, make_agent: Callable[[Callable[[str], str]], Callable[[str], object]]) -> Steps:
+    """`make_agent` takes the tool, and gives what answers a question."""
     results: list[str] = []
 
     def search(query: str) -> str:
         """Search the knowledge base."""
         return results.pop()
 
-    agent = create_agent(ChatOpenAI(model=MODEL, **scene.connection()), [search], system_prompt=scene.system)
+    answer = make_agent(search)
     while True:
         for _ in range(3):
             scene.will_search()
             results.append(scene.prose.text(500))
         scene.will_say(scene.build.chat, scene.prose.marked(240))
-        yield partial(agent.invoke, {"messages": scene.messages()[1:]})
+        yield partial(answer, scene.prose.marked(160))
 
 
-def tool_loop(scene: Scene, turns: int = LOOP_TURNS) -> Steps:
+def langgraph_agent(scene: Scene) -> Steps:
+    from langchain.agents import create_agent
+    from langchain_openai import ChatOpenAI
+
+    def make(search: Any) -> Any:
+        agent = create_agent(ChatOpenAI(model=MODEL, **scene.connection()), [search], system_prompt=scene.system)
+        return lambda question: agent.invoke({"messages": [{"role": "user", "content": question}]})
+
+    return _three_searches(scene, make)
+
+
+def llama_index_agent(scene: Scene) -> Steps:
+    from llama_index.core.agent.workflow import FunctionAgent
+    from llama_index.llms.openai import OpenAI
+
+    async def answer(agent: Any, question: str) -> None:
+        await agent.run(question)
+
+    def make(search: Any) -> Any:
+        llm = OpenAI(MODEL, api_key="bench", async_http_client=scene.connection(asynchronous=True)["http_client"])
+        agent = FunctionAgent(tools=[search], llm=llm, system_prompt=scene.system, streaming=False)
+        return lambda question: loop.run_until_complete(answer(agent, question))
+
+    with closing(asyncio.new_event_loop()) as loop:
+        yield from _three_searches(scene, make)
+
+
+def crewai_agent(scene: Scene) -> Steps:
+    from crewai import LLM, Agent, Crew, Task
+    from crewai.tools import tool
+    from openai import OpenAI
+
+    def reply(request: Any) -> Any:
+        is_count = request.url.path.endswith("/input_tokens")  # CrewAI asks before each call
+        return scene.httpx.Response(200, json={"input_tokens": 400}) if is_count else scene.next_reply()
+
+    def make(search: Any) -> Any:
+        llm, tools = LLM(MODEL, api_key="bench"), [tool(search)]
+        llm._client = OpenAI(
+            api_key="bench", http_client=scene.httpx.Client(transport=scene.httpx.MockTransport(reply))
+        )
+
+        def answer(question: str) -> None:
+            agent = Agent(role="Clerk", goal="Answer", backstory=scene.system, llm=llm, tools=tools)
+            Crew(agents=[agent], tasks=[Task(description=question, expected_output="An answer", agent=agent)]).kickoff()
+
+        return answer
+
+    return _three_searches(scene, make)
+
+
+def tool_loop(scene: Scene, turns: int = LOOP_TURNS, tools: dict[str, Callable[..., str]] | None = None) -> Steps:
     client = scene.openai()
     parameters = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
-    tools = [{"type": "function", "function": {"name": "search", "description": "Search.", "parameters": parameters}}]
+    offered = [{"type": "function", "function": {"name": "search", "description": "Search.", "parameters": parameters}}]
 
     def turn(messages: list[dict[str, Any]], result: str) -> None:
-        reply = client.chat.completions.create(model=MODEL, messages=messages, tools=tools).choices[0].message
+        reply = client.chat.completions.create(model=MODEL, messages=messages, tools=offered).choices[0].message
         for call in reply.tool_calls or ():
+            if tools:
+                result = tools[call.function.name](**json.loads(call.function.arguments))
             messages.append({"role": "assistant", "tool_calls": [call.model_dump()]})
             messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
 
@@ -217,6 +270,7 @@ class Workload:
     model_calls: int = 1
     marks: int = 2
     """Marked prompts and replies in one operation."""
+    stack: str = "sdks"
 
 
 WORKLOADS = {
@@ -241,4 +295,8 @@ WORKLOADS = {
     "litellm": Workload("LiteLLM", litellm_chat, turn=4),
     # The conventions have no attribute for embedded text, so none is demanded.
     "embeddings": Workload("Embeddings, 100 x 1,536, base64", embeddings, turn=4, marks=0),
+    "llama-index": Workload(
+        "LlamaIndex agent, 3 tool turns", llama_index_agent, model_calls=4, marks=5, stack="llama-index"
+    ),
+    "crewai": Workload("CrewAI agent, 3 tool turns", crewai_agent, model_calls=4, marks=5, stack="crewai"),
 }
