@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+from dataclasses import replace
 
 import openai
 import pytest
@@ -136,6 +137,39 @@ def test_a_turn_has_its_history_and_its_conversations_reads(collected):
     careful = outcome(second, shop([], [LOOK, SEEN_CANCEL, LOOK]))
     assert (careful.problems, careful.runs[0].answer) == ([], '{"status": "pending"} 1.5 {"status": "cancelled"}')
     assert not ran
+
+
+def test_a_later_turn_gets_the_history_of_its_own_run():
+    seen = []
+
+    def agent(question, history, session_id):
+        seen.append((history, session_id))
+        return f"It is {get_parcel(7)}."
+
+    case = replace(expecting(tools="get_parcel"), turns=["And now?"])
+    assert outcome(case, agent).verdict == "passed"
+    asked, answered = {"role": "user", "content": "Hi"}, {"role": "assistant", "content": "It is ok."}
+    assert seen == [([], seen[0][1]), ([asked, *tool_exchange([("call_0", *LOOK, "ok")]), answered], seen[0][1])]
+
+
+def test_a_tool_that_any_case_names_runs_in_none():
+    ran.clear()
+    report = regress([Case("first", "Hi"), expecting(tools="get_parcel")], doing(LOOK), repeats=1)
+    assert ([each.verdict for each in report.outcomes], ran) == (["not replayed", "passed"], [])
+
+
+def test_a_stand_in_serves_all_that_is_collected(store, cli):
+    store.add(answered_task(result='{"spanloom.summary": {}}'))
+    cli("review", "label", store.find()[0].ref, "pass")
+    assert "--result get_order=RESULT" in cli("dataset", "collect", "good").err
+    assert not cli("dataset", "collect", "good", "--result", "get_order=late").err
+    assert cli("dataset", "export", "good", "--json").json[0]["recorded"]["tools"][0]["result"] == "late"
+
+
+def test_an_added_call_replaces_only_what_nobody_spelt_out():
+    written, taken = {"name": "pay", "arguments": {"n": 1}}, {"name": "pay", "arguments": {"n": 2}, "recorded": "f"}
+    more = Expected.parse({"tools": 'pay {"n": 3}'})
+    assert Expected(tools=("pay", written, taken, "look")).plus(more).tools == (written, "look", *more.tools)
 
 
 def test_history_comes_in_the_shape_of_the_agents_api():

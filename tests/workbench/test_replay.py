@@ -558,6 +558,27 @@ def test_an_openai_agents_run(provider, record):
     assert (once(emptied, agent, replay="all").verdict, ran) == ("not replayed", [])
 
 
+def test_a_framework_that_replay_does_not_know(provider, record):
+    from pydantic_ai import Agent
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    def weigh_crate(number: int) -> Parcel:
+        ran.append(number)
+        return Parcel(weight=2.5)
+
+    async def agent(question):
+        async with openai_client(provider, True) as client:
+            model = OpenAIChatModel(MODEL, provider=OpenAIProvider(openai_client=client))
+            return (await Agent(model, tools=[weigh_crate]).run(question)).output
+
+    provider.queue(*[chat(tool_calls=[ToolCall("weigh_crate", {"number": 7})]), chat("Light.")] * 2)
+    expected = Expected.parse({"tools": 'weigh_crate {"number": 7}', "answer": "Light"})
+    case = record(lambda question: asyncio.run(agent(question)), expected=expected)
+    assert (once(case, agent).problems, once(case, agent, replay="all").problems, ran) == ([], [], [])
+    assert provider.requests[3].json["messages"][-1] == provider.requests[1].json["messages"][-1]
+
+
 def test_an_mcp_tool_is_replayed(provider, record):
     from mcp import Client
     from mcp.server import MCPServer

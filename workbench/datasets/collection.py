@@ -53,7 +53,7 @@ def add(
     return case
 
 
-def collect(store: Store, name: str, wanted: Filter, by_turn: bool) -> Collected:
+def collect(store: Store, name: str, wanted: Filter, by_turn: bool, results: Mapping[str, Any]) -> Collected:
     """Add each conversation that was judged good, and each such task that is in none."""
     check_name(name)
     wanted = replace(wanted, result="success")
@@ -66,6 +66,8 @@ def collect(store: Store, name: str, wanted: Filter, by_turn: bool) -> Collected
             try:
                 with store.transaction():
                     case = _made(store, name, summary, tasks, whole=not by_turn and summary.session is not None)
+                    lacking = {call["name"] for call in withheld(case.recorded)}
+                    _supply(case, {tool: results[tool] for tool in lacking & results.keys()}, None)
                     if case.expected.has_check:
                         _save(store, name, summary, case)
                         added.append(case)
@@ -121,7 +123,7 @@ def _made(
     expected = given(is_good, review)
     if earlier and row and whole == bool(earlier.source.get("conversation")):
         # What a person added to the case, or took out, stays so. What its review and verdict gave follows them.
-        then = given(bool(earlier.source.get("good")), revisions.get(row.revision or 0))
+        then = given(bool(earlier.source.get("good")), revisions.get(row.revision or len(revisions) - 1))
         expected = earlier.expected.minus(then.minus(expected)).plus(expected.minus(then))
     source: dict[str, Any] = {"label": review.label, "failure_mode": review.failure_mode} if review else {}
     source |= {"good": is_good or None, "conversation": whole or None}

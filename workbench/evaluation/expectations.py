@@ -109,9 +109,13 @@ class Expected:
         return Expected.parse(values | {"documents": list(map(seals.blurred, values.get("documents", ())))})
 
     def plus(self, more: "Expected") -> "Expected":
-        """Lists are joined. A tool that `more` expects is expected as it says, and no longer otherwise."""
-        named = {action.name for action in more.actions if action.arguments}
-        kept = [entry for entry in self.tools if Action.of(entry).name not in named]
+        """Lists are joined. A call that `more` spells out replaces a bare name, and calls taken from a recording."""
+        named = {action.name for action in more.actions if action.arguments and not action.recorded}
+        kept = [
+            entry
+            for entry, action in zip(self.tools, self.actions, strict=True)
+            if entry not in more.tools and (action.name not in named or (action.arguments and not action.recorded))
+        ]
         known = {Action.of(entry).name for entry in kept}
         values = (self | more).as_json() | {"max_calls": {**self.max_calls, **more.max_calls}}
         for name in LISTS:

@@ -78,7 +78,8 @@ def regress(
         raise UserError(f"{baseline} has none of this dataset's cases; make a baseline with --save-baseline")
     allowed = comparison.tolerances(tolerance or {})
     may_run = _names(live) | _names("*" if replay in ("models", "none") else ())
-    rules = Rules(replay in ("all", "models"), may_run, _names(any_arguments), any_prompt, network, jobs > 1)
+    named = frozenset(_seen_in(cases)).union(*(case.expected.tool_names for case in cases))
+    rules = Rules(replay in ("all", "models"), may_run, _names(any_arguments), any_prompt, network, jobs > 1, named)
 
     with ExitStack() as stack:
         evaluate = _evaluation(stack, Evaluators(evaluators), judge, db)
@@ -140,15 +141,19 @@ def _runs(
     return now
 
 
+def _seen_in(cases: Sequence[Case]) -> set[str]:
+    """The tools that were called or offered when the cases were recorded."""
+    calls = (call for case in cases for kind in ("tools", "reads") for call in case.recorded.get(kind, ()))
+    return {call["name"] for call in calls}.union(*(case.source.get("tools", ()) for case in cases))
+
+
 def _outcomes(cases: Sequence[Case], now: Runs, before: Runs, rules: Rules) -> list[Outcome]:
     """A misspelt tool would never be called, and so never be caught."""
     outcomes = [
         Outcome(case, now[case.id], comparison.case_verdict(now[case.id], before.get(case.id)), before.get(case.id))
         for case in cases
     ]
-    recorded = (call for case in cases for kind in ("tools", "reads") for call in case.recorded.get(kind, ()))
-    known = rules.tools_met | {call["name"] for call in recorded}
-    known |= {name for case in cases for name in case.source.get("tools", ())}
+    known = rules.tools_met | _seen_in(cases)
     keys, named = set(map(tool_key, known)), {name for case in cases for name in case.expected.tool_names}
     if all(tool_key(name) in keys for name in named):
         return outcomes

@@ -149,7 +149,7 @@ class Runner:
             try:
                 with root:
                     player.context = get_current()
-                    tools.prepare(player, agent, expected.tool_names)
+                    tools.prepare(player, agent)
                     started = time.perf_counter()
                     self._converse(agent, case, player, answers, f"regress-{root.trace_id}")
                     root.output_snapshot = _joined(answers)
@@ -158,6 +158,7 @@ class Runner:
             except (Exception, SystemExit, MissingRecording, BaseExceptionGroup, asyncio.CancelledError) as error:
                 problems.append(redaction.current().text(f"the agent raised {type(error).__name__}: {error}")[:1000])
         seconds = time.perf_counter() - started
+        tools.after_run(player)
         self._drain()
         if not (records := self.traces.records.pop(int(root.trace_id or "0", 16), None)):
             raise UserError("the run left no spans; unset OTEL_TRACES_SAMPLER, so that every trace is kept")

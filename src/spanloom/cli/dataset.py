@@ -47,7 +47,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         options.add_json(action)
     add_expectations(add)
     meaning = "a stand-in, as JSON or text, for a result that was not recorded"
-    add.add_argument("--result", type=_stand_in, action="append", default=[], metavar="TOOL=RESULT", help=meaning)
+    for action in (add, collect):
+        how: dict[str, Any] = {"dest": "stand_ins", "type": _stand_in, "action": "append", "default": []}
+        action.add_argument("--result", metavar="TOOL=RESULT", help=meaning, **how)
     export.add_argument("-o", "--output", metavar="FILE", help="write this file instead")
 
 
@@ -95,7 +97,9 @@ def run(args: argparse.Namespace) -> None:
                 task = conversations.tasks_of(store, conversations.locate(store, args.trace, args.tenant))[0]
             else:
                 task = store.locate(args.trace, args.tenant)
-            case = collection.add(store, args.name, task, expectations(args), dict(args.result), args.session or None)
+            case = collection.add(
+                store, args.name, task, expectations(args), dict(args.stand_ins), args.session or None
+            )
             if args.json:
                 options.print_json(parsed(case.line()))
             else:
@@ -126,7 +130,9 @@ def _import(args: argparse.Namespace) -> None:
 
 
 def _collect(store: Store, args: argparse.Namespace) -> None:
-    added, idle, failures = collection.collect(store, args.name, options.wanted(args), args.by_turn)
+    added, idle, failures = collection.collect(
+        store, args.name, options.wanted(args), args.by_turn, dict(args.stand_ins)
+    )
     if not (added or idle or failures):
         raise UserError("no matching conversation or task was judged good; see `spanloom feedback` and `review label`")
     if idle:
@@ -135,8 +141,8 @@ def _collect(store: Store, args: argparse.Namespace) -> None:
         options.note(f"Left out {len(failures):,} that cannot be a case. The first: {failures[0]}")
     if not added:
         raise UserError(f"nothing was added to {args.name}")
-    for case in [case for case in added if any(withheld(case.recorded))]:
-        note_gaps(case, args.name)
+    for tool, why in {call["name"]: call["withheld"] for case in added for call in withheld(case.recorded)}.items():
+        options.note(f"{tool} cannot be replayed yet: {why}. Collect again with --result {tool}=RESULT.")
     if args.json:
         options.print_json({"added": [case.id for case in added], "without_check": idle, "failed": failures})
     else:

@@ -40,6 +40,7 @@ class Rules:
     any_prompt: bool = False
     network: bool = False
     concurrent: bool = False
+    named: frozenset[str] = frozenset()  # the tools that the cases expect, forbid or have seen
     bypassed: set[str] = field(default_factory=set)
     """Tools that got a result from elsewhere than replay. Later runs stop before they get that far."""
     served: dict[FunctionType, frozenset[str]] = field(default_factory=dict)
@@ -75,6 +76,7 @@ class Player:
         self.context: Context | None = None
         """The run's own, for a thread that has none."""
         self.operations: list[Operation] = []
+        self.answered: set[int] = set()  # the ids of those that got a recording
         self.arguments: dict[str, Any] = {}
         """Of each tool call, unredacted, by its fingerprint."""
         self._expected = expected or Expected()

@@ -39,6 +39,7 @@ def own_call(playing: Player, span_type: str, name: str | None) -> Call:
 def recording(playing: Player, name: str) -> Json:
     """Of the tool whose span is current."""
     op = own_call(playing, "tool_call", name).op
+    playing.answered.add(id(op))
     recorded = playing.tool(ToolUse(name, thaw(op.tool_arguments), op.fingerprint))
     # The retrievals that it made are evidence, which the evaluators look for.
     for inner in recorded.get("inside", {}).get("retrievals", ()):

@@ -25,6 +25,7 @@ _TOOL_CLASSES = (
     ("agents.handoffs", "Handoff", "tool_name"),  # offered as a tool, but only changes the agent
     ("mcp.types", "Tool", "name"),  # as a server has listed it
 )
+_BYPASSED = "{} got a result that did not come from replay: the agent skipped it, or it may have run live"
 _in_frameworks: set[str] = set()
 
 
@@ -36,11 +37,11 @@ def require_interceptable(playing: Player, names: Iterable[str]) -> None:
         _refuse_any(playing, _outside_frameworks(replayed - plain) | replayed & playing.rules.bypassed)
 
 
-def prepare(playing: Player, agent: Any, named: Iterable[str]) -> None:
-    """Before a run: the agent's code may call a tool that the case knows, with no model to ask for it."""
+def prepare(playing: Player, agent: Any) -> None:
+    """Before a run: the agent's code may call a tool that any case knows, with no model to ask for it."""
     if "*" in playing.rules.live:
         return
-    for name in {*named, *(call["name"] for call in playing.tools)}:
+    for name in playing.rules.named:
         _stand_in(playing, name, agent)
     # A framework's tool that ran out of sight when it was recorded would do so again.
     unseen = {
@@ -223,11 +224,24 @@ def before_tool(playing: Player, op: Operation, arguments: Any) -> None:
         return
     if op.inferred:
         rules.bypassed.add(name)
-        playing.refuse(
-            f"{name} got a result that did not come from replay: the agent skipped it, or it may have run live"
-        )
-    if name in rules.bypassed or not any(name in names for names in list(rules.served.values())):
-        _refuse_any(playing, _outside_frameworks({name}) | {name} & rules.bypassed)
+        playing.refuse(_BYPASSED.format(name))
+    if name in rules.bypassed or not (name in _in_frameworks or ("tool_call", name) in replay.declared):
+        require_interceptable(playing, [name])
+
+
+def after_run(playing: Player) -> None:
+    """A library that ran a tool to its end without the function that was stood in for has run something else."""
+    rules = playing.rules
+    for op in playing.operations:
+        name = op.tool_name or ""
+        is_unanswered = op.tool_result is not None and op.status == "success" and id(op) not in playing.answered
+        if is_unanswered and not rules.is_live(name) and _is_served(rules, name):
+            rules.bypassed.add(name)
+            playing.refusals.append(_BYPASSED.format(name))
+
+
+def _is_served(rules: player.Rules, name: str) -> bool:
+    return any(name in names for names in list(rules.served.values()))
 
 
 def before_retrieval(playing: Player, source: str) -> None:
