@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
+from weakref import ref
 
 from opentelemetry.context import Context, attach, get_current
 
@@ -120,15 +121,20 @@ async def _awaited(watch: Watch, call: Function, follow: bool) -> Any:
 class _Steps:
     """The life of a watched generator. `with steps:` goes around each of its steps."""
 
-    __slots__ = ("_context", "_token", "_watch")
+    __slots__ = ("__weakref__", "_alive", "_context", "_token", "_watch")
 
     def __init__(self, watch: Watch | None) -> None:
         self._watch = watch
         self._context = watch.context if watch is not None else None
+        self._alive = ref(self)  # the garbage collector clears it before it closes the generator
 
     def __enter__(self) -> None:
-        if self._context is not None:
-            self._token = attach(self._context)
+        if self._context is None:
+            return
+        if self._alive() is not None:
+            self._token: Any = attach(self._context)
+        else:  # Python 3.11 may be collecting in the middle of setting a context variable, and crashes if we set one
+            self._token, self._context = None, get_current()
 
     def saw(self, item: Any) -> None:
         if self._watch is not None:
@@ -138,9 +144,12 @@ class _Steps:
     def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
         if self._watch is None:
             return
-        # A span that the generator itself holds across a yield is current again at its next step.
-        self._context = get_current()
-        driver.restore(self._token)
+        if self._token is not None:
+            # A span that the generator itself holds across a yield is current again at its next step.
+            self._context = get_current()
+            driver.restore(self._token)
+        elif self._context is not None and self._context is not get_current():  # it has let go of such a span
+            attach(self._context)
         if error is not None:
             _finish(self._watch, None, None if isinstance(error, StopIteration | StopAsyncIteration) else error)
 

@@ -53,7 +53,7 @@ def run_scenarios(row, folder, env, *only):
         bin_dir = ENVIRONMENTS / environment / "bin"
         done = launch(folder, SCENARIOS, row, *only, env=env, bin_dir=bin_dir, check=False, timeout=600)
     if done.returncode:
-        pytest.fail(done.stderr[-4000:], pytrace=False)
+        pytest.fail(f"{done.stderr[-4000:]}\nexit status {done.returncode}", pytrace=False)
     if fault := re.search(r"(?s)contained its own.{0,3000}", done.stderr):
         pytest.fail(fault[0], pytrace=False)
     return json.loads((folder / "runs.json").read_text())
