@@ -1,5 +1,6 @@
 """What an exception says about an operation."""
 
+import sys
 from traceback import walk_tb
 
 from opentelemetry.trace import Span
@@ -10,6 +11,9 @@ from spanloom.semconv.operation import Operation
 
 _MAX_FRAMES = 64
 _MAX_QUOTED = 2**15
+_PLUMBING = frozenset(
+    ("spanloom", "pydantic", "jsonschema", "wrapt", "opentelemetry", "openinference", "anyio", *sys.stdlib_module_names)
+)
 
 
 def is_cancellation(error: BaseException) -> bool:
@@ -28,6 +32,8 @@ def record(op: Operation, span: Span, error: BaseException) -> None:
         op.http_status = status
     if op.type == "llm_call":
         op.error_code = provider_code(fields.get("body")) or op.error_code
+    elif op.type == "tool_call" and kind.__name__ == "ValidationError" and _left_the_library(error):
+        op.failure_mode, op.extra = "tool", {**(op.extra or {}), A.ERROR_PARTY: "service"}
     # Source lines are left out: they can hold literals.
     frames = [
         f'  File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_name}\n'
@@ -37,6 +43,16 @@ def record(op: Operation, span: Span, error: BaseException) -> None:
     stack = f"Traceback (most recent call last):\n{''.join(frames[-_MAX_FRAMES:])}{name}"
     span.add_event(A.EXCEPTION_EVENT, {A.EXCEPTION_TYPE: name, A.EXCEPTION_STACKTRACE: stack})
     keep_message(op, str(error))
+
+
+def _left_the_library(error: BaseException) -> bool:
+    """Whether an error comes from a tool's body, and not from the library that checks its arguments before that."""
+    files = {
+        str(frame.f_globals.get("__name__")).partition(".")[0]: frame.f_code.co_filename
+        for frame, _ in walk_tb(error.__traceback__)
+    }
+    others = [file for package, file in files.items() if package not in _PLUMBING]
+    return len(others) > 1 or any("-packages" not in file for file in others)
 
 
 def keep_message(op: Operation, message: str) -> None:

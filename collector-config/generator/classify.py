@@ -59,6 +59,19 @@ def _error_type_from_event() -> Iterator[str]:
     yield copy(_ERROR, 'spanevent.cache["class"]')
 
 
+def _bare_names() -> Iterator[str]:
+    in_scope = matches("scope.name", "^" + one_of([T.CLAUDE_CODE]))
+    for name, operation in T.CLAUDE_CODE_SPANS.items():
+        yield default(_OPERATION, literal(operation), in_scope, f"span.name == {literal(name)}")
+    applies = in_scope, is_one_of("span.name", T.CLAUDE_CODE_SPANS)
+    given = attribute("input_tokens")
+    for part in map(attribute, ("cache_read_tokens", "cache_creation_tokens")):
+        yield where(f"set({given}, Int({given}) + Int({part}))", *applies, f"{given} != nil", f"{part} != nil")
+    for theirs, ours in T.CLAUDE_CODE_NAMES.items():
+        yield copy(attribute(ours), attribute(theirs), *applies)
+    yield delete_matching("span.attributes", f"^{one_of(T.CLAUDE_CODE_NAMES)}$", *applies)
+
+
 def _type() -> Iterator[str]:
     undecided = f"{_TYPE} == nil"
     yield where(f"set({_DECLARED}, true)", f"not {undecided}")
@@ -108,6 +121,7 @@ def _names() -> Iterator[str]:
     yield copy(session, conversation)
     yield where(f"set({conversation}, {session})", f"{session} != nil")
     yield where(f"set({provider}, ToLowerCase({provider}))", f"IsString({provider})")
+    yield replace(provider, T.API_SUFFIX, "")
     for theirs, ours in providers.ALIASES.items():
         yield where(f"set({provider}, {literal(ours)})", f"{provider} == {literal(theirs)}")
 
@@ -161,7 +175,7 @@ def _failure_mode() -> Iterator[str]:
 
 def processor() -> dict[str, Any]:
     is_agent = f"{_AGENT} == true"
-    adopt = [*_type(), *_status(), *_names(), *_usage(), *_description(), *_failure_mode()]
+    adopt = [*_bare_names(), *_type(), *_status(), *_names(), *_usage(), *_description(), *_failure_mode()]
     return {
         "error_mode": "silent",  # an error's text may quote the value
         "trace_statements": [

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from spanloom.core.frozen import parsed
-from spanloom.processors.classify import shapes
+from spanloom.processors.classify import dialects, shapes
 from spanloom.processors.classify import tables as T
 from spanloom.processors.classify.labels import Writer, is_content
 from spanloom.semconv import attributes as A
@@ -40,6 +40,7 @@ def move_all(record: SpanRecord, kind: SpanType) -> None:
     attributes, content = record.attributes, record.content
     move_known(record)
     _gather_indexed(attributes, content)
+    dialects.gather(attributes, content, kind)
     for theirs, ours in T.CONTENT_RENAMES.items():
         if theirs in attributes:
             content.setdefault(ours, attributes.pop(theirs))

@@ -32,7 +32,7 @@ def normalise(attributes: dict[str, Any], kind: SpanType) -> None:
     if session := attributes.get(A.SESSION_ID) or attributes.get(A.CONVERSATION_ID):
         attributes[A.SESSION_ID] = attributes[A.CONVERSATION_ID] = session
     if isinstance(provider := attributes.get(A.PROVIDER), str):
-        attributes[A.PROVIDER] = providers.canonical(provider.lower())
+        attributes[A.PROVIDER] = providers.canonical(re.sub(T.API_SUFFIX, "", provider.lower()))
     totals = [_number(attributes.pop(name)) for name in T.TOTALS if name in attributes]
     if kind == "llm_call":
         _model_call(attributes)
@@ -40,6 +40,19 @@ def normalise(attributes: dict[str, Any], kind: SpanType) -> None:
     else:
         attributes.update({total: attributes[name] for name, total in T.AGGREGATED.items() if name in attributes})
         remove_usage(attributes)
+
+
+def read_bare_names(record: SpanRecord) -> None:
+    """Of Claude Code. Later releases also write the conventions' names, which win."""
+    attributes = record.attributes
+    if (operation := T.CLAUDE_CODE_SPANS.get(record.name)) is None:
+        return
+    attributes.setdefault(A.OPERATION, operation)
+    found = {ours: attributes.pop(theirs) for theirs, ours in T.CLAUDE_CODE_NAMES.items() if theirs in attributes}
+    if A.INPUT_TOKENS in found:
+        parts = (A.INPUT_TOKENS, A.CACHE_READ_TOKENS, A.CACHE_WRITE_TOKENS)
+        found[A.INPUT_TOKENS] = sum(_number(found.get(name)) or 0 for name in parts)
+    record.attributes = {**found, **attributes}
 
 
 def remove_usage(attributes: dict[str, Any]) -> None:

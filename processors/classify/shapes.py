@@ -21,24 +21,28 @@ def items(fields: Mapping[str, Any], prefix: str = "") -> list[Fields]:
     return [found[index] for index in sorted(found)]
 
 
-def _first(fields: Mapping[str, Any], *names: str) -> Any:
+def first(fields: Mapping[str, Any], *names: str) -> Any:
     return next((fields[name] for name in names if fields.get(name) is not None), None)
+
+
+def role_of(name: str) -> str:
+    return _ROLES.get(name, name)
 
 
 def message(fields: Fields, role: str = "user") -> Fields:
     fields = {key.removeprefix("message."): value for key, value in fields.items()}
-    text = _first(fields, "content", "message", "prompt.text", "completion.text")
+    text = first(fields, "content", "message", "prompt.text", "completion.text")
     role = str(fields.get("role") or role)
     parts = [_part(each) for each in items(fields, "contents.")]
     if role == "tool":
-        answered = _first(fields, "tool_call_id", "id")
+        answered = first(fields, "tool_call_id", "id")
         parts = [{"type": "tool_call_response", "id": answered, "response": parts if text is None else text}]
     elif text:
         parts.insert(0, {"type": "text", "content": text})
     listed = parsed(fields.get("tool_calls"))
     calls = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
     parts += [_tool_call(each) for each in (*items(fields, "tool_calls."), *calls)]
-    return {"role": _ROLES.get(role, role), "parts": parts}
+    return {"role": role_of(role), "parts": parts}
 
 
 def choice(fields: Fields) -> Fields:
@@ -63,9 +67,9 @@ def _tool_call(fields: Fields) -> Fields:
         fields = {**fields, **fields["function"]}
     return {
         "type": "tool_call",
-        "id": _first(fields, "id", "tool_call.id"),
-        "name": _first(fields, "name", "tool_call.function.name") or "unknown",
-        "arguments": parsed(_first(fields, "arguments", "tool_call.function.arguments")),
+        "id": first(fields, "id", "tool_call.id"),
+        "name": first(fields, "name", "tool_call.function.name") or "unknown",
+        "arguments": parsed(first(fields, "arguments", "tool_call.function.arguments")),
     }
 
 
@@ -80,7 +84,7 @@ def document(fields: Fields) -> Fields:
     named = {
         "id": short.get("id"),
         "score": short.get("score"),
-        "content": _first(short, "content", "page_content", "document", "entity"),
+        "content": first(short, "content", "page_content", "document", "entity"),
         "metadata": parsed(short.get("metadata")),
     }
     return {name: value for name, value in named.items() if value is not None}

@@ -60,6 +60,8 @@ class Classify:
         writer = writer_of(record, is_agent=True)
         if record.events:
             content.absorb_events(record)
+        if record.scope.name.startswith(T.CLAUDE_CODE):
+            metadata.read_bare_names(record)
         kind = record.attributes[A.SPAN_TYPE] = declared or _set_operation(record)
         set_status(record)
         metadata.normalise(record.attributes, kind)

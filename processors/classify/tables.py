@@ -6,6 +6,7 @@ from spanloom.semconv.types import TYPE_OF_OPERATION, SpanType, Status, StepKind
 OPENINFERENCE_KIND = "openinference.span.kind"
 TRACELOOP_KIND = "traceloop.span.kind"
 REQUEST_TYPE = "llm.request.type"
+VERCEL_OPERATION = "ai.operationId"
 MCP_METHOD = "mcp.method.name"
 MCP_SCOPE = "mcp-python-sdk"
 
@@ -15,6 +16,7 @@ NAMESPACES = (
     *("gen_ai.", "llm.", "openinference.", "traceloop.", "pydantic_ai.", "mcp.", "anthropic.", "litellm."),
     *("embedding.", "reranker.", "retrieval.documents", "input.value", "output.value", "gcp.vertex.agent."),
     *("ai.prompt", "ai.response.", "ai.toolCall.", "langfuse.observation.", "spanloom.input", "spanloom.output"),
+    VERCEL_OPERATION,
     *("db.chroma.", "db.milvus.", "db.marqo.", "db.vector.", "pinecone.", "qdrant."),
     *("haystack.", "mlflow.spanInputs", "mlflow.spanOutputs"),
 )
@@ -28,6 +30,7 @@ LIBRARY_NAMES = (
     r"(?:openai|anthropic|com\.anthropic|langchain|langgraph|langsmith|langfuse|mcp|fastmcp|chromadb|litellm|crewai"
     r"|qdrant[_-]client|pydantic[_-]ai|llama[_-]?index|autogen|strands|agent[_-]framework|google[./_-](?:genai|adk)"
     r"|gcp\.vertex\.agent|groq|cohere|mistralai|ollama|instructor|haystack|mlflow|openinference|arizeai|traceloop"
+    r"|smolagents|agno|dspy|mem0|claude[_-]agent[_-]sdk"
     r"|openlit|opentelemetry\.instrumentation\.genai|logfire\.(?:openai|anthropic))(?:$|[._ /-])"
 )
 LIBRARIES = f"(?i)^@?{LIBRARY_NAMES}"
@@ -59,6 +62,7 @@ NAMED_BY_APPLICATION = ("langfuse", "mlflow", "logfire")
 # Types
 
 KINDS: dict[str, dict[str, tuple[SpanType, str | None]]] = {
+    A.TOOL_NAME: {"(merged tools)": ("custom", None)},  # ADK's summary of parallel calls, which have their own spans
     A.OPERATION: {
         **{operation: (kind, operation) for operation, kind in TYPE_OF_OPERATION.items()},
         "completion": ("llm_call", "text_completion"),
@@ -66,6 +70,7 @@ KINDS: dict[str, dict[str, tuple[SpanType, str | None]]] = {
         "llm_request": ("llm_call", "chat"),
         "vector_db_retrieve": ("rag_query", "retrieval"),
         "execute_task": ("agent_step", None),
+        **dict.fromkeys(("invoke_swarm", "invoke_graph"), ("agent_step", "invoke_workflow")),
         "handoff": ("stage_transition", None),
         "agent_handoff": ("stage_transition", None),
     },
@@ -92,6 +97,15 @@ KINDS: dict[str, dict[str, tuple[SpanType, str | None]]] = {
         "tool": ("tool_call", "execute_tool"),
         "handoff": ("stage_transition", None),
     },
+    VERCEL_OPERATION: {
+        **dict.fromkeys(
+            ("ai.generateText", "ai.streamText", "ai.generateObject", "ai.streamObject"), ("agent_step", "invoke_agent")
+        ),
+        **dict.fromkeys(("ai.generateText.doGenerate", "ai.streamText.doStream"), ("llm_call", "chat")),
+        **dict.fromkeys(("ai.generateObject.doGenerate", "ai.streamObject.doStream"), ("llm_call", "chat")),
+        **dict.fromkeys(("ai.embed.doEmbed", "ai.embedMany.doEmbed"), ("llm_call", "embeddings")),
+        "ai.toolCall": ("tool_call", "execute_tool"),
+    },
 }
 """By attribute and value: the type, and the operation to set if it has one. The first attribute that matches wins."""
 STEP_KINDS: dict[str, StepKind] = {"invoke_agent": "agent", "invoke_workflow": "workflow", "plan": "plan"}
@@ -110,6 +124,22 @@ RENAMES = {
     "llm.provider": A.PROVIDER,
     "llm.system": A.PROVIDER,
     "gen_ai.system": A.PROVIDER,
+    "ai.model.provider": A.PROVIDER,
+    "ai.model.id": A.REQUEST_MODEL,
+    "ai.response.model": A.RESPONSE_MODEL,
+    "ai.response.id": A.RESPONSE_ID,
+    "ai.response.finishReason": A.FINISH_REASONS,
+    **dict.fromkeys(("ai.usage.inputTokens", "ai.usage.promptTokens", "ai.usage.tokens"), A.INPUT_TOKENS),
+    **dict.fromkeys(("ai.usage.outputTokens", "ai.usage.completionTokens"), A.OUTPUT_TOKENS),
+    "ai.usage.cachedInputTokens": A.CACHE_READ_TOKENS,
+    "ai.usage.inputTokenDetails.cacheReadTokens": A.CACHE_READ_TOKENS,
+    "ai.usage.inputTokenDetails.cacheWriteTokens": A.CACHE_WRITE_TOKENS,
+    "ai.usage.reasoningTokens": A.REASONING_TOKENS,
+    "ai.toolCall.name": A.TOOL_NAME,
+    "ai.toolCall.id": A.TOOL_CALL_ID,
+    "ai.telemetry.functionId": A.AGENT_NAME,
+    "ai.telemetry.metadata.sessionId": A.SESSION_ID,
+    "ai.telemetry.metadata.userId": A.USER_ID,
     "llm.request.model_name": A.REQUEST_MODEL,
     "llm.response.model_name": A.RESPONSE_MODEL,
     "llm.model_name": A.RESPONSE_MODEL,
@@ -167,6 +197,25 @@ RENAMES = {
     "traceloop.association.properties.thread_id": A.SESSION_ID,
 }
 """Their name to ours. Theirs is removed; a value that is already under our name wins, and then the first here."""
+API_SUFFIX = r"\.(?:chat|responses|messages|completion|embeddings?|generative-ai)$"
+"""Vercel's AI SDK puts the API after the provider's name."""
+CLAUDE_CODE = "com.anthropic.claude_code"
+"""The start of its scopes. Only there do the two tables below apply, since anybody may use such names."""
+CLAUDE_CODE_SPANS = {
+    "claude_code.interaction": "invoke_agent",
+    "claude_code.llm_request": "chat",
+    "claude_code.tool": "execute_tool",
+}
+CLAUDE_CODE_NAMES = {
+    "model": A.REQUEST_MODEL,
+    "input_tokens": A.INPUT_TOKENS,
+    "output_tokens": A.OUTPUT_TOKENS,
+    "cache_read_tokens": A.CACHE_READ_TOKENS,
+    "cache_creation_tokens": A.CACHE_WRITE_TOKENS,
+    "tool_name": A.TOOL_NAME,
+    "tool_use_id": A.TOOL_CALL_ID,
+}
+"""Its `input_tokens` leave the cache out."""
 _PARAMETERS = {
     "model": A.REQUEST_MODEL,
     "temperature": A.TEMPERATURE,
@@ -188,7 +237,7 @@ USAGE_PREFIXES = (
     *("gen_ai.usage.", "gen_ai.cost.", "llm.token_count.", "llm.usage.", "llm.cost."),
     *("spanloom.cost.", "spanloom.usage."),
 )
-TOTALS = ("gen_ai.usage.total_tokens", "llm.usage.total_tokens", "llm.token_count.total")
+TOTALS = ("gen_ai.usage.total_tokens", "llm.usage.total_tokens", "llm.token_count.total", "ai.usage.totalTokens")
 """Removed: a backend that adds up every count would take them for more tokens."""
 AGGREGATED = {
     A.INPUT_TOKENS: "gen_ai.aggregated_usage.input_tokens",
@@ -203,6 +252,8 @@ CONTENT_RENAMES = {
     "gen_ai.tool.arguments": A.TOOL_ARGUMENTS,
     "tool_response": A.TOOL_RESULT,
     "anthropic.tool_result.content": A.TOOL_RESULT,
+    **dict.fromkeys(("ai.toolCall.args", "ai.toolCall.input", "gcp.vertex.agent.tool_call_args"), A.TOOL_ARGUMENTS),
+    **dict.fromkeys(("ai.toolCall.result", "ai.toolCall.output", "gcp.vertex.agent.tool_response"), A.TOOL_RESULT),
     "pydantic_ai.all_messages": A.INPUT_MESSAGES,
     "reranker.query": A.QUERY,
     "db.marqo.search.query": A.QUERY,

@@ -29,7 +29,7 @@ def cases():
         numeric = A.REGISTRY[ours].privacy is A.Privacy.STRUCTURAL
         yield span("chat", {A.OPERATION: "chat", theirs: 3 if numeric else "some"})
         yield span("chat", CHAT | {theirs: "None"})
-    yield from (span("chat", CHAT | {A.PROVIDER: name.upper()}) for name in providers.ALIASES)
+    yield from (span("chat", CHAT | {A.PROVIDER: name.upper()}) for name in (*providers.ALIASES, "openai.chat"))
     for error in (
         *T.NOT_FAILURES,
         "AuthenticationError",
@@ -59,6 +59,15 @@ def comparable(attributes):
         for name, value in attributes.items()
         if name not in SDK_ONLY and value != WITHHELD
     }
+
+
+def test_the_gateway_reads_claude_code_s_bare_names(pipe):
+    collector, backend = pipe()
+    bare = {"model": "claude-sonnet-4-5", "input_tokens": 12, "output_tokens": 5, "cache_read_tokens": 1000}
+    send(collector, [span("claude_code.llm_request", bare)], scope=f"{T.CLAUDE_CODE}.tracing")
+    found = backend.wait_for(1)[0].attributes
+    names = A.SPAN_TYPE, A.REQUEST_MODEL, A.INPUT_TOKENS, A.OUTPUT_TOKENS, A.CACHE_READ_TOKENS
+    assert [found[name] for name in names] == ["llm_call", "claude-sonnet-4-5", 1012, 5, 1000]
 
 
 def test_the_gateway_and_the_sdk_agree(pipe):

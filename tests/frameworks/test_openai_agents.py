@@ -310,3 +310,28 @@ def test_a_run_that_excludes_sensitive_data_has_no_content(sdk, spans, configure
     assert (SECRET in repr(spans.all())) == (declined_by is None)
     (task,) = spans.named("invoke_agent clinic")
     assert (task.attributes[A.SNAPSHOT] == "declined") == (declined_by is not None)
+
+
+@pytest.mark.parametrize("disabled", [False, True])
+def test_a_custom_span_is_kept_with_the_work_in_it(sdk, spans, disabled):
+    @function_tool
+    def pack() -> str:
+        with agents.custom_span("weigh", {"note": SECRET}) as weighing:
+            trace.get_tracer("app").start_span("scales").end()
+            weighing.set_error({"message": SECRET, "data": None})
+        return "packed"
+
+    sdk.says(None, ToolCall("pack"))
+    sdk.says("Done.")
+    with agents.trace("shop", disabled=disabled), pytest.raises(KeyError), agents.custom_span("order"):
+        sdk.run(Agent("clerk", tools=[pack]))
+        raise KeyError(SECRET)
+    nested = (
+        ("trace shop", "order"),
+        ("order", "invoke_agent clerk"),
+        ("execute_tool pack", "weigh"),
+        ("weigh", "scales"),
+    )
+    assert set(nested) <= set(outline(spans))
+    assert [only(spans.named(name))[A.ERROR_TYPE] for name in ("order", "weigh")] == ["KeyError", "SpanError"]
+    assert SECRET not in repr(spans.all()) and not trace.get_current_span().get_span_context().is_valid

@@ -5,7 +5,7 @@ from typing import Annotated
 import pytest
 from langchain_core.tools import InjectedToolArg, StructuredTool, ToolException, tool
 from opentelemetry import trace
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from spanloom.semconv import attributes as A
 from support.runnables import ChatScripted, every_style, loaded, outline, statuses, sync_and_async
@@ -67,6 +67,18 @@ def test_a_tool_error_is_failed_whether_or_not_langchain_handles_it(spans, run, 
     found = spans.of_type("tool_call")[0].attributes
     assert (found[A.ERROR_TYPE], found[A.FAILURE_MODE]) == (error, mode)
     assert "marker-text" not in repr(spans.all())
+
+
+@sync_and_async
+def test_a_validation_error_from_the_body_is_not_bad_arguments(spans, run):
+    def stock(order: int) -> int:
+        """Reads a service's faulty reply."""
+        return TypeAdapter(int).validate_python("sold out")
+
+    for order in (1, "one"):
+        run(StructuredTool.from_function(stock, handle_validation_error=True), {"order": order})
+    blamed = [(span.attributes[A.FAILURE_MODE], span.attributes[A.ERROR_PARTY]) for span in spans.of_type("tool_call")]
+    assert blamed == [("tool", "service"), ("argument", "call")]
 
 
 def test_the_version_is_declared_or_follows_the_definition(spans):

@@ -54,8 +54,6 @@ class _ToolRun(Watch):
             result = result.get("content", plain_value(result)) if isinstance(result, dict) else result
         elif type(result).__name__ == "Command":
             result = None
-        if error is not None and type(error).__name__ == "ValidationError":
-            call.op.failure_mode = "argument"
         call.op.tool_version = call.op.tool_version or _once(self.tool, "version", _version)
         tools.end_tool(call, result, runs.real_error(call, error), is_error=is_error)
 
@@ -68,8 +66,6 @@ def definition_of(tool: Any) -> dict[str, Any]:
 def _handled(error: BaseException, **_: Any) -> None:
     if (call := driver.current_call()) is not None and call.op.type == "tool_call":
         call.fail(error)
-        if type(error).__name__ == "ValidationError":
-            call.op.failure_mode = "argument"
 
 
 def _side_effect(declared: dict[str, Any]) -> bool | None:

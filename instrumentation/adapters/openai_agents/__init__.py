@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from spanloom.core.guard import warn_once
-from spanloom.instrumentation.adapters.openai_agents import runs, tools, traces
+from spanloom.instrumentation.adapters.openai_agents import runs, spans, tools, traces
 from spanloom.instrumentation.hooks import watch
 
 
@@ -29,6 +29,12 @@ def install() -> None:
     for kind in (agents.tracing.traces.TraceImpl, agents.tracing.traces.NoOpTrace):
         watch(kind, "__enter__", traces.entered)
         watch(kind, "__exit__", traces.left)
+    watch(agents.tracing.provider.DefaultTraceProvider, "create_span", spans.created)
+    for kind in (agents.tracing.spans.SpanImpl, agents.tracing.spans.NoOpSpan):
+        watch(kind, "start", spans.started)
+        watch(kind, "set_error", spans.marked)
+        watch(kind, "__exit__", spans.left)
+        watch(kind, "finish", spans.finished)
 
     watch(internal.tool_execution._FunctionToolBatchExecutor, "_execute_single_tool_body", tools.function_tool)
     watch(internal.tool_actions, "with_tool_function_span", tools.local_tool)
