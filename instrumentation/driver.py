@@ -10,6 +10,7 @@ from opentelemetry.context import Context, get_current
 from opentelemetry.instrumentation.utils import is_instrumentation_enabled, suppress_instrumentation
 
 from spanloom.core.recorder import Ids, ids_in
+from spanloom.instrumentation import borrowed
 from spanloom.instrumentation.tasks.context import (
     CALL_KEY,
     Attached,
@@ -51,6 +52,8 @@ def start(
     assert recorder is not None
     if context is None:
         context = get_current()
+    if op.lender:
+        recorder = borrowed.recorder_for(op, context, recorder)
     parent = call_in(context) if context else None
     known = with_found(ids_in(context), ids) if ids else ids_in(context)
     in_task = parent is not None and parent.task is not None and parent.task.open

@@ -23,6 +23,7 @@ class Operation(_Sparse):
     type: Annotated[SpanType, A.SPAN_TYPE]
     name: str
     client: bool = False  # a call to another process
+    lender: str | None = None  # the scope of a library that may have started a span for it already
     extra: dict[str, Any] | None = None  # further metadata, by attribute name
     request: Any = None  # a `PromptView`, for the gate to measure
     inferred_session: str | None = None  # for the gate to use where nobody has given one

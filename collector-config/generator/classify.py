@@ -155,9 +155,7 @@ def _description() -> Iterator[str]:
     named_by_span = either(f"{attribute(name)} != nil" for name in (T.OPENINFERENCE_KIND, T.TRACELOOP_KIND))
     for kind, name in (("agent", A.AGENT_NAME), ("workflow", A.WORKFLOW_NAME)):
         yield default(attribute(name), entity, f"{step} == {literal(kind)}", named_by_span)
-    yield default(
-        attribute(A.TASK), "true", is_step, "IsRootSpan()", f"{_DECLARED} == nil", f'{_OPERATION} != "create_agent"'
-    )
+    yield default(attribute(A.TASK), "true", is_step, "IsRootSpan()", f"{_DECLARED} == nil")
 
 
 def _failure_mode() -> Iterator[str]:

@@ -120,7 +120,7 @@ _IDENTIFIER = r"[\w.:/@()<>{}+-]*(?:\w[_./:-][\w(]|/|\d\w|[a-z][A-Z])[\w.:/@()<>
 _FIRST = r"(?:[a-z][\w.:/-]*|[A-Z]{3,})"
 _PLAIN_NAME = (
     rf"[\w.:/@()<>{{}}+-]*|{_FIRST}(?: (?:{_any(T.OPERATION_WORDS)}|{_IDENTIFIER})){{1,4}}"
-    rf"|(?:{_FIRST} ){{0,2}}[a-z]+[_/][a-z_/]+ {WORD}|(?i:{_any(T.OPERATION_WORDS)}) \d{{1,4}}"
+    rf"|(?:{_FIRST} ){{0,2}}(?:[a-z]+[_/][a-z_/]+|executor\.process) {WORD}|(?i:{_any(T.OPERATION_WORDS)}) \d{{1,4}}"
 )
 _SHORT_NAME = r"\S{0,64}(?: \S{1,64}){0,5}"
 NAMES = {Writer.LIBRARY: _PLAIN_NAME, Writer.UNKNOWN: _SHORT_NAME}

@@ -1,7 +1,9 @@
 """The gate's first stage."""
 
 from collections.abc import Container
+from typing import Any
 
+from spanloom.core.same_call import BORROWED
 from spanloom.processors.classify import content, metadata
 from spanloom.processors.classify import tables as T
 from spanloom.processors.classify.duplicates import Layers, demote
@@ -58,6 +60,7 @@ class Classify:
 
     def _adopt(self, record: SpanRecord, declared: SpanType | None) -> None:
         writer = writer_of(record, is_agent=True)
+        given = _take_loan(record) if BORROWED in record.attributes else None
         if record.events:
             content.absorb_events(record)
         if record.scope.name.startswith(T.CLAUDE_CODE):
@@ -68,11 +71,14 @@ class Classify:
         content.move_all(record, kind)
         metadata.describe(record, kind)
         self._withhold(record, writer)
+        if given is not None:
+            record.name = given[0]
+            record.attributes.update(given[1])
         if declared is not None:
             return
         if self._layers.is_copy(record, kind):
             demote(record)
-        elif kind == "agent_step" and record.attributes.get(A.OPERATION) != "create_agent" and self._outermost(record):
+        elif kind == "agent_step" and self._outermost(record):
             record.attributes[A.TASK] = True
 
     def _place_native(self, record: SpanRecord) -> None:
@@ -83,6 +89,18 @@ class Classify:
     def _outermost(self, record: SpanRecord) -> bool:
         above = self._ancestry.get(record.span_id)
         return not record.parent_id or (above is not None and not above.in_task)
+
+
+def _take_loan(record: SpanRecord) -> tuple[str, dict[str, Any]]:
+    """The names that an adapter has read from the library's objects, which need no doubting."""
+    attributes = record.attributes
+    del attributes[BORROWED]
+    raised = [event for event in record.events if event.name == A.EXCEPTION_EVENT]
+    for event in raised[1:]:  # the library has recorded it too
+        if event.attributes.get(A.EXCEPTION_TYPE) == raised[0].attributes.get(A.EXCEPTION_TYPE):
+            record.events = tuple(each for each in record.events if each is not event)
+    own = (A.TOOL_NAME,) if A.TOOL_NAME in attributes else T.GIVEN_NAMES
+    return record.name, {name: attributes[name] for name in own if record.name.endswith(f" {attributes.get(name)}")}
 
 
 def _set_operation(record: SpanRecord) -> SpanType:

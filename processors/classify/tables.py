@@ -65,12 +65,15 @@ KINDS: dict[str, dict[str, tuple[SpanType, str | None]]] = {
     A.TOOL_NAME: {"(merged tools)": ("custom", None)},  # ADK's summary of parallel calls, which have their own spans
     A.OPERATION: {
         **{operation: (kind, operation) for operation, kind in TYPE_OF_OPERATION.items()},
+        "create_agent": ("custom", "create_agent"),  # no work is done in it, and often it is a trace of its own
         "completion": ("llm_call", "text_completion"),
         "embedding": ("llm_call", "embeddings"),
         "llm_request": ("llm_call", "chat"),
         "vector_db_retrieve": ("rag_query", "retrieval"),
         "execute_task": ("agent_step", None),
         **dict.fromkeys(("invoke_swarm", "invoke_graph"), ("agent_step", "invoke_workflow")),
+        "memory.search": ("custom", "search_memory"),
+        "memory.add": ("custom", "upsert_memory"),
         "handoff": ("stage_transition", None),
         "agent_handoff": ("stage_transition", None),
     },

@@ -7,12 +7,15 @@ import anthropic
 import openai
 import pytest
 from opentelemetry import trace
-from pydantic_ai import Agent, ApprovalRequired, DeferredToolRequests, ModelRetry
-from pydantic_ai.capabilities import Instrumentation
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from pydantic_ai import Agent, ApprovalRequired, DeferredToolRequests, InstrumentationSettings, ModelRetry
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.models.test import TestModel as CannedModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
+import spanloom
 from spanloom.semconv import attributes as A
 from support.provider import USAGE, Provider, ToolCall, chat, chat_stream, message
 
@@ -30,7 +33,7 @@ def support_agent(provider=None, tools=(look_up,), **options):
         client = openai.AsyncOpenAI(base_url=provider.url + "/v1", api_key="test")
         model = OpenAIChatModel("gpt-4o-mini", provider=OpenAIProvider(openai_client=client))
     private = {"instructions": SECRET, "description": SECRET, "metadata": {"note": SECRET}}
-    return Agent(model, name="support", tools=tools, capabilities=[Instrumentation()], **private, **options)
+    return Agent(model, name="support", tools=tools, **private, **options)
 
 
 def assert_one_task_with_two_calls_and_a_tool(spans):
@@ -67,12 +70,35 @@ def test_pydantic_ai_keeps_the_calls_that_only_it_sees(spans, configure):
     assert json.loads(tool.attributes[A.TOOL_ARGUMENTS]) == {"order": "a"} and A.FINGERPRINT in tool.attributes
 
 
+def test_pydantic_ai_s_own_spans_are_the_task_and_its_tool(spans):
+    script = chat(tool_calls=[ToolCall("look_up", {"order": SECRET})]), chat(SECRET)
+    with Provider(*script) as provider, spanloom.context(session_id="s-1"):
+        support_agent(provider).run_sync(SECRET)
+    (task,), (tool,) = spans.named("invoke_agent support"), spans.of_type("tool_call")
+    assert {task.scope.name, tool.scope.name} == {"pydantic-ai"}
+    assert (task.attributes[A.TASK_STEPS], task.attributes[A.SESSION_ID]) == (2, "s-1")
+    assert {A.FINGERPRINT, A.TOOL_VERSION} <= tool.attributes.keys() and "borrowed" not in repr(spans.all())
+    assert spans.of_type("tool_result")[0].parent_id == tool.span_id
+
+
+def test_nothing_is_written_on_a_span_that_passes_no_gate(spans, configure):
+    configure(snapshot_rate=1)
+    ungated, exporter = TracerProvider(), InMemorySpanExporter()
+    ungated.add_span_processor(SimpleSpanProcessor(exporter))
+    agent = support_agent()
+    agent.instrument = InstrumentationSettings(tracer_provider=ungated, include_content=False)
+    agent.run_sync("Mail jane.doe@gmail.com")
+    theirs = [span.to_json() for span in exporter.get_finished_spans()]
+    assert theirs and not [each for each in theirs if "jane.doe" in each or "shipped" in each or "spanloom." in each]
+    assert [span.name for span in spans.of_type("tool_call")] == ["execute_tool look_up"]
+
+
 def test_a_delegate_is_no_second_task(spans):
     async def delegate() -> str:
         return (await support_agent(tools=()).run(SECRET)).output
 
     asyncio.run(support_agent(tools=[delegate]).run(SECRET))
-    assert [A.TASK in span.attributes for span in spans.of_type("agent_step")] == [True, False]
+    assert [A.TASK in span.attributes for span in spans.named("invoke_agent support")] == [True, False]
 
 
 def test_pydantic_ai_retries_fail_and_approvals_wait(spans):

@@ -2,14 +2,6 @@
 
 from typing import Any, NamedTuple
 
-_WORDS = {
-    **dict.fromkeys(("approve", "approved", "accept", "accepted", "allow", "confirm", "continue"), "approved"),
-    **dict.fromkeys(("yes", "y", "ok", "true", "同意", "批准"), "approved"),
-    **dict.fromkeys(("reject", "rejected", "deny", "denied", "decline", "ignore", "cancel"), "rejected"),
-    **dict.fromkeys(("no", "n", "false", "拒绝"), "rejected"),
-    **dict.fromkeys(("edit", "edited", "update"), "edited"),
-}
-_VERDICT_KEYS = ("type", "decision", "action", "approved", "approve", "status")
 _APPROVER_KEYS = ("approver", "approved_by", "reviewer")
 
 
@@ -41,13 +33,6 @@ def answers_in(resume: Any, questions: list[Question]) -> list[Any]:
     if questions[0].tool is not None and isinstance(answers, list) and len(answers) == len(questions):
         return answers
     return [resume] * len(questions)
-
-
-def decision_in(answer: Any) -> str:
-    """`approved`, `rejected` or `edited` where the answer plainly says so. Its own words are content."""
-    verdicts = [answer.get(key) for key in _VERDICT_KEYS] if isinstance(answer, dict) else [answer]
-    words = [str(each).strip().lower() for each in verdicts if isinstance(each, str | bool)]
-    return next((_WORDS[word] for word in words if word in _WORDS), "answered")
 
 
 def approver_in(*sources: Any) -> str | None:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from spanloom.core import labels
 from spanloom.core.bounded import Recent
-from spanloom.instrumentation import events
+from spanloom.instrumentation import approvals, events
 from spanloom.instrumentation.adapters.langgraph import decisions
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.graphs import runs
@@ -96,7 +96,7 @@ class Pauses:
         asker = runs.askers.pop(key, None) or getattr(loop.tasks.get(task_id), "name", "interrupt")
         questions = decisions.questions_in(value)
         for n, (question, answer) in enumerate(zip(questions, decisions.answers_in(given, questions), strict=True)):
-            decision = decisions.decision_in(answer)
+            decision = approvals.decision_in(answer)
             if question.tool is None and decision in ("rejected", "answered"):
                 self._refused.add(task_id)
             events.approval(

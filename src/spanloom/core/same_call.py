@@ -2,6 +2,8 @@
 
 COUNTED_MARK = "spanloom="
 """In an MCP request's `tracestate`, before the id of the sending span: the client has counted this call."""
+BORROWED = "spanloom.borrowed"
+"""On a library's span that an adapter has written on and named. The gate takes it off."""
 
 
 def same_tool(outer: str, inner: str) -> bool:

@@ -1,0 +1,105 @@
+"""AutoGen's AgentChat. Its spans of agents and tools are borrowed, and a team, which has none, is given one."""
+
+from typing import Any
+
+from spanloom.core.patching import Function, when_imported
+from spanloom.instrumentation import agents, driver, events, tools
+from spanloom.instrumentation.hooks import Hook, Watch, watch, watch_family
+from spanloom.instrumentation.memory import use_memory
+from spanloom.semconv.types import MEMORY_READ
+
+_SCOPE = "autogen-core"
+
+
+def install() -> None:
+    for module, then in _PARTS.items():
+        when_imported(module, then, key=__name__)
+
+
+class _Team(agents.Run):
+    def __init__(self, team: Any, *, task: Any = None, **_: Any) -> None:
+        super().__init__(agents.workflow(team.name), team, _text(task))
+
+    def saw(self, item: Any) -> None:
+        if hasattr(item, "stop_reason"):  # the result, after which its reader may stop
+            self.last = item
+
+    def finish(self, result: Any, error: BaseException | None) -> None:
+        done = self.last is not None
+        if done and isinstance(error, GeneratorExit):
+            error = None
+        self.end(_text(self.last.messages) if done and error is None else None, error)
+
+
+class _Agent(agents.Run):
+    def __init__(self, agent: Any, messages: Any) -> None:
+        op = agents.agent(agent.name)
+        op.lender = _SCOPE
+        super().__init__(op, agent, _text(messages))
+
+    def saw(self, item: Any) -> None:
+        if hasattr(item, "chat_message"):  # the response, after which its reader may stop
+            self.finish(item, None)
+
+    def finish(self, result: Any, error: BaseException | None) -> None:
+        message = getattr(result, "chat_message", None)
+        if type(message).__name__ == "HandoffMessage":
+            events.handoff(result.chat_message.source, result.chat_message.target, self.context)
+        self.end(_text(message), error)
+
+
+def _agent(agent: Any, messages: Any, *_: Any, **__: Any) -> Watch | None:
+    return None if agents.is_running(agent) else _Agent(agent, messages)
+
+
+class _Tool(Watch):
+    def __init__(self, tool: Any, args: Any) -> None:
+        given = args.model_dump(exclude_unset=True) if hasattr(args, "model_dump") else args
+        self._call, self._last = tools.start_tool(tool.name, given, lender=_SCOPE), None
+        self._call.owner, self.context = tool, self._call.context
+
+    def saw(self, item: Any) -> None:
+        self._last = item
+
+    def finish(self, result: Any, error: BaseException | None) -> None:
+        result = self._last if result is None else result
+        tools.end_tool(self._call, _text(result.messages) if hasattr(result, "stop_reason") else result, error)
+
+
+def _tool(tool: Any, args: Any, *_: Any, **__: Any) -> Watch | None:
+    return None if getattr(driver.current_call(), "owner", None) is tool else _Tool(tool, args)
+
+
+def _text(said: Any) -> Any:
+    """Of a task, a message, or the last of several."""
+    if isinstance(said, list | tuple):
+        said = said[-1] if said else None
+    return getattr(said, "content", said)
+
+
+def _remember(memory: Any, operation: str, read: Function, query: Any = None) -> Hook | None:
+    if (outer := driver.current_call()) is not None and outer.op.memory_store is not None:
+        return None
+    return use_memory(operation, type(memory).__name__, lambda result: map(_record, read(result)), query)
+
+
+def _record(memory: Any) -> tuple[Any, Any]:
+    return (memory.metadata or {}).get("id", ""), memory.content
+
+
+_MEMORY: dict[str, Function] = {
+    "add": lambda memory, content, *_, **__: _remember(memory, "create_memory", lambda _: [content]),
+    "query": lambda memory, query="", *_, **__: _remember(memory, MEMORY_READ, lambda it: it.results, _text(query)),
+    "update_context": lambda memory, *_, **__: _remember(memory, MEMORY_READ, lambda it: it.memories.results),
+    "clear": lambda memory: _remember(memory, "delete_memory", lambda _: []),
+}
+_AGENT: dict[str, Function] = {"on_messages": _agent, "on_messages_stream": _agent}
+_TOOL: dict[str, Function] = {"run": _tool, "run_stream": _tool}
+_PARTS: dict[str, Function] = {
+    "autogen_core.tools._base": lambda module: watch_family(module.BaseTool, _TOOL),
+    "autogen_core.memory._base_memory": lambda module: watch_family(module.Memory, _MEMORY),
+    "autogen_agentchat.agents._base_chat_agent": lambda module: watch_family(module.BaseChatAgent, _AGENT),
+    "autogen_agentchat.teams._group_chat._base_group_chat": (
+        lambda module: watch(module.BaseGroupChat, "run_stream", _Team)
+    ),
+}

@@ -1,0 +1,84 @@
+"""Lets a call live on the span that its library has just started for the same work, so that there is no second one.
+
+The call is a task, or a tool in one, like any other. What it learns is written on that span, which the library ends.
+"""
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from opentelemetry.context import Context
+from opentelemetry.trace import Span
+
+from spanloom.core.frozen import dumps, thaw
+from spanloom.core.recorder import SPAN_KEY, Ids, Recorder
+from spanloom.core.same_call import BORROWED
+from spanloom.instrumentation.tasks.task import Call, call_in
+from spanloom.runtime import runtime
+from spanloom.semconv import attributes as A
+from spanloom.semconv.operation import Operation, encode
+
+_SYNONYMS = {"invoke_swarm": "invoke_workflow", "invoke_graph": "invoke_workflow"}
+
+
+def recorder_for(op: Operation, context: Context, recorder: Recorder) -> Recorder:
+    """The recorder itself where the library's telemetry is off, or goes to a provider without a gate."""
+    span: Any = context.get(SPAN_KEY)
+    scope = getattr(getattr(span, "instrumentation_scope", None), "name", None)
+    if scope != op.lender or not span.is_recording() or span.context.span_id not in runtime.traces.ancestry:
+        return recorder
+    theirs = span.attributes.get(A.OPERATION) or span.name.partition(" ")[0]
+    if _SYNONYMS.get(theirs, theirs) != op.operation or getattr(call_in(context), "span", None) is span:
+        return recorder
+    op.tool_call_id = op.tool_call_id or span.attributes.get(A.TOOL_CALL_ID)
+    return _Borrowing(recorder, op, span)
+
+
+def is_borrowed(call: Call) -> bool:
+    return call.span is call.parent_context.get(SPAN_KEY)
+
+
+class _Borrowing:
+    """The call's children are recorded as usual."""
+
+    can_wait = False
+
+    def __init__(self, recorder: Recorder, op: Operation, span: Any) -> None:
+        self._recorder, self._op, self._span = recorder, op, span
+
+    def open(self, op: Operation, context: Context, ids: Ids, start_ns: int) -> Span:
+        if op is not self._op:
+            return self._recorder.open(op, context, ids, start_ns)
+        self._span.set_attribute(A.OPERATION, op.operation)  # some say so only at the end, too late for its children
+        return self._span  # type: ignore[no-any-return]
+
+    def close(self, span: Span, op: Operation, ids: Ids, end_ns: int) -> None:
+        if span is not self._span:
+            self._recorder.close(span, op, ids, end_ns)
+        elif span.is_recording():
+            metadata, content = encode(op)
+            # The gate types it and sees whether it is outermost. The library may yet fail after the call.
+            for name in (A.SPAN_TYPE, A.TASK, *[A.STATUS] * (op.status == "success")):
+                metadata.pop(name, None)
+            texts = {name: _text(thaw(value)) for name, value in content.items()}
+            span.update_name(op.name)
+            span.set_attributes({**metadata, **ids, **texts, BORROWED: True})
+
+    def wants_content(self, span: Span) -> bool:
+        if span is self._span:
+            own = span.get_span_context()
+            span = SimpleNamespace(trace_id=own.trace_id, flags=own.trace_flags)  # type: ignore[assignment]
+        return self._recorder.wants_content(span)
+
+    def enclose(self, children: Sequence[Span], op: Operation, start_ns: int) -> Span | None:
+        return self._recorder.enclose(children, op, start_ns)
+
+    def new_trace_id(self) -> int:
+        return self._recorder.new_trace_id()
+
+    def expect(self, size: int) -> bool:
+        return self._recorder.expect(size)
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else dumps(value).decode()
