@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from typing import Any
+from weakref import ref
 
 from spanloom.core.bounded import Recent
 from spanloom.processors.classify import authors
+from spanloom.processors.classify import tables as T
 from spanloom.processors.classify.kinds import is_ordinary, names_agent_work
 from spanloom.runtime import runtime
+from spanloom.runtime.traces import RivalCall
 from spanloom.semconv.record import Author, SpanRecord
 
 
@@ -20,6 +23,8 @@ class Origins:
         """Call it on the thread that starts the span. `parent` is the span, if any, in its context."""
         scope, context = _scope_of(span), span.context
         author = self._authors.put(context.span_id, authors.of_caller(scope))
+        if T.RIVAL_CLIENTS.get(scope) in runtime.adapters:
+            _note_rival(span, parent)
         is_under_ours = hasattr(parent, "op")
         if not is_under_ours and (attributes := getattr(parent, "attributes", None)):  # it may have gained some
             above = self._authors.get(parent.get_span_context().span_id)
@@ -49,6 +54,14 @@ class Origins:
             self.note_agent_work(trace_id)
             if not is_ordinary(attributes):  # a cloud's client makes model calls among all its other requests
                 self._agent_scopes.put(scope, True)
+
+
+def _note_rival(span: Any, parent: Any) -> None:
+    span_ids, outer = (span.context.span_id,), runtime.traces.rival_call.get()
+    if outer is not None and outer.is_around(parent) and _scope_of(outer.span()) != _scope_of(span):
+        runtime.traces.rival_call.set(RivalCall(ref(span), span_ids + outer.span_ids, outer.parent))
+    else:
+        runtime.traces.rival_call.set(RivalCall(ref(span), span_ids, parent))
 
 
 def _scope_of(span: Any) -> str:

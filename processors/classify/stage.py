@@ -28,7 +28,7 @@ class Classify:
     def __init__(self, traced: Container[str] = (), notes: TraceNotes | None = None, keep_names: bool = False) -> None:
         notes = notes or TraceNotes()
         self._layers, self._ancestry = Layers(notes, traced), notes.ancestry
-        self._keep_names = keep_names
+        self._taken_over, self._keep_names = notes.taken_over, keep_names
 
     def __call__(self, record: SpanRecord, /) -> None:
         if record.native:
@@ -37,6 +37,8 @@ class Classify:
             if self._ancestry:  # only where another instrumentation is at work
                 self._place_native(record)
             return
+        if ours := self._taken_over.get(record.span_id) or self._taken_over.get(record.parent_id):
+            record.trace_id, record.parent_id, record.remote_parent = ours.trace_id, ours.span_id, False
         attributes = record.attributes
         declared = attributes.get(A.SPAN_TYPE)
         if declared in SPAN_TYPES and record.scope.name == "spanloom":
@@ -76,7 +78,7 @@ class Classify:
             record.attributes.update(given[1])
         if declared is not None:
             return
-        if self._layers.is_copy(record, kind):
+        if (kind == "llm_call" and record.span_id in self._taken_over) or self._layers.is_copy(record, kind):
             demote(record)
         elif kind == "agent_step" and self._outermost(record):
             record.attributes[A.TASK] = True

@@ -409,13 +409,19 @@ COUNTED_BY = (
 """What a backend could count a span by. A duplicate loses these, its usage and its content."""
 WITHOUT_MODEL_SPANS = (*("openai_agents", "crewai", "smolagents", "haystack", "agno", "dspy", "google_adk", "autogen"),)
 """These adapters leave model calls to the provider's SDK, so a rival's span of one may be the only one."""
+_VENDORS = ("openinference.instrumentation", "opentelemetry.instrumentation", "opentelemetry.instrumentation.genai")
+RIVAL_CLIENTS = {
+    f"{vendor}.{client}": adapter
+    for vendor in _VENDORS
+    for client, adapter in (
+        *(("openai", "openai"), ("openai.v1", "openai"), ("anthropic", "anthropic")),
+        *((name, "clients") for name in ("litellm", "groq", "mistralai", "google_genai", "cohere", "ollama")),
+    )
+}
+"""Instrumentations whose spans go around a call that we read on the wire, and the adapter that takes it over."""
 RIVAL_SCOPES = {
     f"{vendor}.{suffix}": library
-    for vendor in (
-        "openinference.instrumentation",
-        "opentelemetry.instrumentation",
-        "opentelemetry.instrumentation.genai",
-    )
+    for vendor in _VENDORS
     for suffix, library in (
         *((name, name) for name in ("langchain", *WITHOUT_MODEL_SPANS)),
         *((name, "llama_index") for name in ("llama_index", "llamaindex")),

@@ -1,6 +1,10 @@
 """What is known of recent traces before their spans end. A trace may pass several providers, so all gates share it."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, NamedTuple
+
+from opentelemetry.trace import SpanContext
 
 from spanloom.core.bounded import Recent
 from spanloom.core.recorder import Ids
@@ -24,6 +28,18 @@ class Ancestry(NamedTuple):
     inside: Work | None = None  # the call of ours that the span is within, with only plumbing between
 
 
+class RivalCall(NamedTuple):
+    span: Callable[[], Any]  # a weak reference
+    span_ids: tuple[int, ...]  # its own, and those of the like spans around it: LiteLLM calls a provider's SDK
+    parent: Any  # of the outermost
+
+    def is_around(self, current: Any) -> bool:
+        """Some vendors make their span current, and some do not."""
+        if (span := self.span()) is None or not span.is_recording():
+            return False
+        return current is self.parent or (current is not None and current.get_span_context().span_id in self.span_ids)
+
+
 class TraceNotes:
     def __init__(self) -> None:
         self.ids: Recent[int, dict[str, Any]] = Recent(LIMIT)
@@ -32,5 +48,9 @@ class TraceNotes:
         """By trace, from incoming baggage."""
         self.ancestry: Recent[int, Ancestry] = Recent(LIMIT)
         """By span, for others' spans and for ours directly under them."""
+        self.rival_call: ContextVar[RivalCall | None] = ContextVar("spanloom-rival-call", default=None)
+        """The latest span here of another vendor's instrumentor for a model's client."""
+        self.taken_over: Recent[int, SpanContext] = Recent(LIMIT)
+        """By such a span: ours for the same call."""
         self.covered: Recent[int, SpanType] = Recent(LIMIT)
         """By another instrumentation's span: the type of the span of ours that started directly under it."""
