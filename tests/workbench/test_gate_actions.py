@@ -14,6 +14,7 @@ from spanloom.workbench.datasets.history import in_shape_of, tool_exchange
 from spanloom.workbench.evaluation.evaluators import Evaluators
 from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.regression.gate import regress
+from spanloom.workbench.regression.replay import MissingRecording
 from support.clients import MODEL, function_tools, http
 from support.provider import ToolCall, chat
 from support.scoring import answered_task, as_task
@@ -285,3 +286,20 @@ def test_cases_run_at_the_same_time_and_their_recordings_do_not_mix(style):
     )
     assert [each.verdict for each in report.outcomes] == ["passed"] * 4
     assert (told[-1], ran, {len(run.calls) for each in report.outcomes for run in each.runs}) == ((12, 12), [], {1})
+
+
+def test_a_run_that_hangs_beside_others_fails_and_can_call_nothing_more():
+    go, refused = threading.Event(), threading.Semaphore(0)
+
+    def agent(_):
+        go.wait()
+        try:
+            get_parcel(7)
+        except MissingRecording:
+            refused.release()
+
+    ran.clear()
+    late = outcome(expecting(tools="get_parcel"), agent, jobs=2, timeout=0.05)
+    go.set()
+    assert all(refused.acquire(timeout=60) for _ in late.runs)
+    assert (late.verdict, late.problems[0][:7], ran) == ("failed", "timeout", [])

@@ -570,10 +570,11 @@ def test_a_framework_that_replay_does_not_know(provider, record):
     async def agent(question):
         async with openai_client(provider, True) as client:
             model = OpenAIChatModel(MODEL, provider=OpenAIProvider(openai_client=client))
-            return (await Agent(model, tools=[weigh_crate]).run(question)).output
+            return (await Agent(model, tools=[weigh_crate], output_type=Parcel).run(question)).output
 
-    provider.queue(*[chat(tool_calls=[ToolCall("weigh_crate", {"number": 7})]), chat("Light.")] * 2)
-    expected = Expected.parse({"tools": 'weigh_crate {"number": 7}', "answer": "Light"})
+    calls = ToolCall("weigh_crate", {"number": 7}), ToolCall("final_result", {"weight": 2.5})
+    provider.queue(*[chat(tool_calls=[call]) for call in calls] * 2)
+    expected = Expected.parse({"tools": 'weigh_crate {"number": 7}', "answer": {"weight": 2.5}})
     case = record(lambda question: asyncio.run(agent(question)), expected=expected)
     assert (once(case, agent).problems, once(case, agent, replay="all").problems, ran) == ([], [], [])
     assert provider.requests[3].json["messages"][-1] == provider.requests[1].json["messages"][-1]

@@ -21,6 +21,18 @@ from spanloom.workbench.evaluation.expectations import Action, Expected
 from spanloom.workbench.evaluation.seals import may_hide
 
 PLAYER_KEY = create_key("spanloom-replay")
+CONTROLS = {
+    "final_answer": "smolagents",
+    "final_result": "pydantic_ai",
+    "finish": "dspy",
+    "submit": "dspy",
+    "handoff": "llama_index",
+    "delegate_task_to_member": "agno",
+    "transfer_to_agent": "google.adk",
+    "delegate_work_to_coworker": "crewai",
+    "ask_question_to_coworker": "crewai",
+}
+"""What these packages offer as tools only to end a run or hand it on. Their own code for that may run."""
 playing: list["Player"] = []
 """The runs in progress. It is global, so that replay holds in every thread."""
 left_running: "WeakKeyDictionary[threading.Thread, Player]" = WeakKeyDictionary()
@@ -47,6 +59,7 @@ class Rules:
     """The plain functions that are stood in for, each with the tools that it serves."""
     finder: Finder = field(default_factory=Finder)
     outside_frameworks: set[str] = field(default_factory=set)
+    controls: set[str] = field(default_factory=set)  # those of `CONTROLS` that were seen to be their package's
     tools_met: set[str] = field(default_factory=set)
     """Every tool that the agent has offered or called."""
 
@@ -89,7 +102,7 @@ class Player:
         """What a live call does inside can still be replayed."""
         yield from recording.get(kind, ())
         for call in (*recording.get("tools", ()), *recording.get("retrievals", ())):
-            if self.rules.is_live(call["name"]):
+            if self.rules.is_live(call["name"]) or call["name"] in CONTROLS:
                 yield from self._reachable(call.get("inside", {}), kind)
 
     @property

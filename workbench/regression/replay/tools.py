@@ -33,7 +33,11 @@ def require_interceptable(playing: Player, names: Iterable[str]) -> None:
     """The model may ask for these. Refuse to go on if one would run for real, though nobody asked for that."""
     if "*" not in playing.rules.live:
         plain = {name for name in set(names) if _stand_in(playing, name, None)}
-        replayed = {name for name in names if not playing.rules.is_live(name)}
+        for name in player.CONTROLS.keys() & {*names} - plain:
+            package = f"{player.CONTROLS[name]}."
+            if any(str(frame.f_globals.get("__name__")).startswith(package) for frame in stack.frames()):
+                playing.rules.controls.add(name)
+        replayed = {name for name in names if not playing.rules.is_live(name)} - playing.rules.controls
         _refuse_any(playing, _outside_frameworks(replayed - plain) | replayed & playing.rules.bypassed)
 
 
@@ -64,7 +68,10 @@ def _stand_in(playing: Player, name: str, agent: Any) -> bool:
     insist = not (has_other_way or playing.rules.is_live(name))
     found = finder.from_callers(name, insist) if agent is None else finder.from_agent(name, agent)
     own = [function for function in found if not stack.is_installed(function.__code__.co_filename)]
-    return functions.stand_in(playing, name, found if own != found and _is_plain(playing.rules, name) else own)
+    if package := player.CONTROLS.get(name):
+        found = own = [function for function in own if not str(function.__module__).startswith(f"{package}.")]
+    takes_all = own != found and _is_plain(playing.rules, name)
+    return functions.stand_in(playing, name, found if takes_all else own)
 
 
 def _outside_frameworks(names: set[str]) -> set[str]:
@@ -222,7 +229,7 @@ def before_tool(playing: Player, op: Operation, arguments: Any) -> None:
     # No call of an MCP client reaches its server.
     if rules.is_live(name) or is_replacing.get() or op.tool_type == "extension":
         return
-    if op.inferred:
+    if op.inferred and name not in rules.controls:
         rules.bypassed.add(name)
         playing.refuse(_BYPASSED.format(name))
     if name in rules.bypassed or not (name in _in_frameworks or ("tool_call", name) in replay.declared):
