@@ -96,6 +96,17 @@ def test_a_steady_drift_is_not_the_versions(store, step, verdict):
     assert (verdicts(found).get("tokens"), "a steady drift" in found.verdict) == (verdict, not verdict)
 
 
+def test_tasks_that_never_call_a_tool_do_not_narrow_its_intervals(store):
+    def margin():
+        (row,) = [row for row in compare(store, ALL, "pay@1", "pay@2").deltas if row.metric == "tool_failures"]
+        return row.interval.high - row.interval.low
+
+    fill(store, lambda ago, rng: turn(ago, tools=[f"pay@{rng.choice('12')}{'!' * (rng.random() < 0.3)}"]), 100)
+    alone = margin()
+    fill(store, lambda ago, rng: turn(ago), 300)
+    assert margin() == pytest.approx(alone, rel=0.05)
+
+
 def test_many_turns_of_a_few_conversations_are_a_small_sample(store):
     sizes = {"v1": (1000, 2000, 1200, 2400), "v2": (900, 1100, 2100, 1000)}
     for version, tokens in sizes.items():

@@ -123,7 +123,8 @@ def _variance(
     distribution. So it is never taken to be less than if all conversations varied alike.
     """
     conversation, visits = data.conversation, crossed(strata, data.conversation)
-    freed = np.maximum(1 - totals(leverage, visits)[visits], 0)
+    # Controls may vary far less: a task that does not call a tool never sees it fail.
+    freed = np.maximum(1 - totals(leverage, visits)[visits], 0) * (data.side != CONTROL)
     residuals = np.divide(residuals, np.sqrt(freed), out=np.zeros(len(freed)), where=freed > 1e-6)
     robust = float((totals(weights * residuals, conversation) ** 2).sum())
 
