@@ -628,8 +628,8 @@ processors:
       conditions:
       - not "${env:SPANLOOM_GATEWAY_CONTENT:-false}" == "true" and resource.attributes["telemetry.distro.name"] != "spanloom"
       statements:
-      - delete_matching_keys(log.attributes, "^(?:exception\\.message|gen_ai\\.evaluation\\.explanation|gen_ai\\.input\\.messages|gen_ai\\.memory\\.query\\.text|gen_ai\\.memory\\.records|gen_ai\\.output\\.messages|gen_ai\\.retrieval\\.documents|gen_ai\\.retrieval\\.query\\.text|gen_ai\\.system_instructions|gen_ai\\.tool\\.call\\.arguments|gen_ai\\.tool\\.call\\.result|gen_ai\\.tool\\.definitions|spanloom\\.input|spanloom\\.output)$$")
       - set(log.body, Concat(Split(log.body, log.attributes["exception.message"]), "[content withheld]")) where IsString(log.body) and IsString(log.attributes["exception.message"]) and Len(log.attributes["exception.message"]) >= 4
+      - delete_matching_keys(log.attributes, "^(?:exception\\.message|gen_ai\\.evaluation\\.explanation|gen_ai\\.input\\.messages|gen_ai\\.memory\\.query\\.text|gen_ai\\.memory\\.records|gen_ai\\.output\\.messages|gen_ai\\.retrieval\\.documents|gen_ai\\.retrieval\\.query\\.text|gen_ai\\.system_instructions|gen_ai\\.tool\\.call\\.arguments|gen_ai\\.tool\\.call\\.result|gen_ai\\.tool\\.definitions|spanloom\\.input|spanloom\\.output)$$")
       - delete_key(log.attributes, "exception.message")
       - delete_key(log.attributes, "error.message")
       - delete_key(log.attributes, "error.stack")
@@ -822,7 +822,7 @@ processors:
       - set(resource.cache["rest"], resource.cache["text"])
       - replace_pattern(resource.cache["rest"], "([0-9a-fA-F]{8})-([0-9a-fA-F]{4})-([0-9a-fA-F]{4})-([0-9a-fA-F]{4})-([0-9a-fA-F]{12})|\\b((?:19|20)\\d\\d)-([01]\\d)-([0-3]\\d)(\\D)", " x ")
       - set(resource.cache["digits"], true) where IsMatch(resource.cache["rest"], "\\d(?:[ .()-]{0,3}\\d){6}")
-      - set(resource.cache["form"], true) where IsMatch(resource.cache["rest"], "[=+]\\w*\\d(?:\\+|%20)\\w|%[0-9A-F]{2}\\w*\\d\\d|[A-Za-z]\\+\\d{6}")
+      - set(resource.cache["form"], true) where IsMatch(resource.cache["rest"], "[=+]\\w*\\d(?:\\+|%20)\\w|%[0-9A-F]{2}\\w*\\d\\d|[^\\\\][A-Za-z]\\+\\d{6}")
       - set(resource.cache["likely 0"], true) where (Index(resource.cache["lower"], "-----") >= 0)
       - 'replace_pattern(resource.cache["text"], "()(?:-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----(?:[A-Za-z0-9+/=\\s:,.]|-[A-Za-z0-9]|\\\\+[nrt/])*(?:-----END [A-Z0-9 ]*-----)?)()", "$${1}[REDACTED:private_key]$${2}") where resource.cache["likely 0"] == true'
       - set(resource.cache["likely 1"], true) where (Index(resource.cache["lower"], "eyj") >= 0)
@@ -1000,7 +1000,7 @@ processors:
       - set(scope.cache["rest"], scope.cache["text"])
       - replace_pattern(scope.cache["rest"], "([0-9a-fA-F]{8})-([0-9a-fA-F]{4})-([0-9a-fA-F]{4})-([0-9a-fA-F]{4})-([0-9a-fA-F]{12})|\\b((?:19|20)\\d\\d)-([01]\\d)-([0-3]\\d)(\\D)", " x ")
       - set(scope.cache["digits"], true) where IsMatch(scope.cache["rest"], "\\d(?:[ .()-]{0,3}\\d){6}")
-      - set(scope.cache["form"], true) where IsMatch(scope.cache["rest"], "[=+]\\w*\\d(?:\\+|%20)\\w|%[0-9A-F]{2}\\w*\\d\\d|[A-Za-z]\\+\\d{6}")
+      - set(scope.cache["form"], true) where IsMatch(scope.cache["rest"], "[=+]\\w*\\d(?:\\+|%20)\\w|%[0-9A-F]{2}\\w*\\d\\d|[^\\\\][A-Za-z]\\+\\d{6}")
       - set(scope.cache["likely 0"], true) where (Index(scope.cache["lower"], "-----") >= 0)
       - 'replace_pattern(scope.cache["text"], "()(?:-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----(?:[A-Za-z0-9+/=\\s:,.]|-[A-Za-z0-9]|\\\\+[nrt/])*(?:-----END [A-Z0-9 ]*-----)?)()", "$${1}[REDACTED:private_key]$${2}") where scope.cache["likely 0"] == true'
       - set(scope.cache["likely 1"], true) where (Index(scope.cache["lower"], "eyj") >= 0)
@@ -1185,7 +1185,7 @@ processors:
       - set(span.cache["rest"], span.cache["text"])
       - replace_pattern(span.cache["rest"], "([0-9a-fA-F]{8})-([0-9a-fA-F]{4})-([0-9a-fA-F]{4})-([0-9a-fA-F]{4})-([0-9a-fA-F]{12})|\\b((?:19|20)\\d\\d)-([01]\\d)-([0-3]\\d)(\\D)", " x ")
       - set(span.cache["digits"], true) where IsMatch(span.cache["rest"], "\\d(?:[ .()-]{0,3}\\d){6}")
-      - set(span.cache["form"], true) where IsMatch(span.cache["rest"], "[=+]\\w*\\d(?:\\+|%20)\\w|%[0-9A-F]{2}\\w*\\d\\d|[A-Za-z]\\+\\d{6}")
+      - set(span.cache["form"], true) where IsMatch(span.cache["rest"], "[=+]\\w*\\d(?:\\+|%20)\\w|%[0-9A-F]{2}\\w*\\d\\d|[^\\\\][A-Za-z]\\+\\d{6}")
       - set(span.cache["likely 0"], true) where (Index(span.cache["lower"], "-----") >= 0)
       - 'replace_pattern(span.cache["text"], "()(?:-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----(?:[A-Za-z0-9+/=\\s:,.]|-[A-Za-z0-9]|\\\\+[nrt/])*(?:-----END [A-Z0-9 ]*-----)?)()", "$${1}[REDACTED:private_key]$${2}") where span.cache["likely 0"] == true'
       - set(span.cache["likely 1"], true) where (Index(span.cache["lower"], "eyj") >= 0)
@@ -1377,7 +1377,7 @@ processors:
       - set(spanevent.cache["rest"], spanevent.cache["text"])
       - replace_pattern(spanevent.cache["rest"], "([0-9a-fA-F]{8})-([0-9a-fA-F]{4})-([0-9a-fA-F]{4})-([0-9a-fA-F]{4})-([0-9a-fA-F]{12})|\\b((?:19|20)\\d\\d)-([01]\\d)-([0-3]\\d)(\\D)", " x ")
       - set(spanevent.cache["digits"], true) where IsMatch(spanevent.cache["rest"], "\\d(?:[ .()-]{0,3}\\d){6}")
-      - set(spanevent.cache["form"], true) where IsMatch(spanevent.cache["rest"], "[=+]\\w*\\d(?:\\+|%20)\\w|%[0-9A-F]{2}\\w*\\d\\d|[A-Za-z]\\+\\d{6}")
+      - set(spanevent.cache["form"], true) where IsMatch(spanevent.cache["rest"], "[=+]\\w*\\d(?:\\+|%20)\\w|%[0-9A-F]{2}\\w*\\d\\d|[^\\\\][A-Za-z]\\+\\d{6}")
       - set(spanevent.cache["likely 0"], true) where (Index(spanevent.cache["lower"], "-----") >= 0)
       - 'replace_pattern(spanevent.cache["text"], "()(?:-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----(?:[A-Za-z0-9+/=\\s:,.]|-[A-Za-z0-9]|\\\\+[nrt/])*(?:-----END [A-Z0-9 ]*-----)?)()", "$${1}[REDACTED:private_key]$${2}") where spanevent.cache["likely 0"] == true'
       - set(spanevent.cache["likely 1"], true) where (Index(spanevent.cache["lower"], "eyj") >= 0)
@@ -1574,7 +1574,7 @@ processors:
       - set(log.cache["rest"], log.cache["text"])
       - replace_pattern(log.cache["rest"], "([0-9a-fA-F]{8})-([0-9a-fA-F]{4})-([0-9a-fA-F]{4})-([0-9a-fA-F]{4})-([0-9a-fA-F]{12})|\\b((?:19|20)\\d\\d)-([01]\\d)-([0-3]\\d)(\\D)", " x ")
       - set(log.cache["digits"], true) where IsMatch(log.cache["rest"], "\\d(?:[ .()-]{0,3}\\d){6}")
-      - set(log.cache["form"], true) where IsMatch(log.cache["rest"], "[=+]\\w*\\d(?:\\+|%20)\\w|%[0-9A-F]{2}\\w*\\d\\d|[A-Za-z]\\+\\d{6}")
+      - set(log.cache["form"], true) where IsMatch(log.cache["rest"], "[=+]\\w*\\d(?:\\+|%20)\\w|%[0-9A-F]{2}\\w*\\d\\d|[^\\\\][A-Za-z]\\+\\d{6}")
       - set(log.cache["likely 0"], true) where (Index(log.cache["lower"], "-----") >= 0)
       - 'replace_pattern(log.cache["text"], "()(?:-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----(?:[A-Za-z0-9+/=\\s:,.]|-[A-Za-z0-9]|\\\\+[nrt/])*(?:-----END [A-Z0-9 ]*-----)?)()", "$${1}[REDACTED:private_key]$${2}") where log.cache["likely 0"] == true'
       - set(log.cache["likely 1"], true) where (Index(log.cache["lower"], "eyj") >= 0)
@@ -1763,7 +1763,7 @@ processors:
       - set(datapoint.cache["rest"], datapoint.cache["text"])
       - replace_pattern(datapoint.cache["rest"], "([0-9a-fA-F]{8})-([0-9a-fA-F]{4})-([0-9a-fA-F]{4})-([0-9a-fA-F]{4})-([0-9a-fA-F]{12})|\\b((?:19|20)\\d\\d)-([01]\\d)-([0-3]\\d)(\\D)", " x ")
       - set(datapoint.cache["digits"], true) where IsMatch(datapoint.cache["rest"], "\\d(?:[ .()-]{0,3}\\d){6}")
-      - set(datapoint.cache["form"], true) where IsMatch(datapoint.cache["rest"], "[=+]\\w*\\d(?:\\+|%20)\\w|%[0-9A-F]{2}\\w*\\d\\d|[A-Za-z]\\+\\d{6}")
+      - set(datapoint.cache["form"], true) where IsMatch(datapoint.cache["rest"], "[=+]\\w*\\d(?:\\+|%20)\\w|%[0-9A-F]{2}\\w*\\d\\d|[^\\\\][A-Za-z]\\+\\d{6}")
       - set(datapoint.cache["likely 0"], true) where (Index(datapoint.cache["lower"], "-----") >= 0)
       - 'replace_pattern(datapoint.cache["text"], "()(?:-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----(?:[A-Za-z0-9+/=\\s:,.]|-[A-Za-z0-9]|\\\\+[nrt/])*(?:-----END [A-Z0-9 ]*-----)?)()", "$${1}[REDACTED:private_key]$${2}") where datapoint.cache["likely 0"] == true'
       - set(datapoint.cache["likely 1"], true) where (Index(datapoint.cache["lower"], "eyj") >= 0)

@@ -165,8 +165,8 @@ def of_logs() -> list[dict[str, Any]]:
     message = attribute(A.EXCEPTION_MESSAGE, "log")
     unquoted = f"set(log.body, Concat(Split(log.body, {message}), {literal(WITHHELD)}))"
     on_every_record = [
-        delete_matching("log.attributes", f"^{one_of(A.CONTENT)}$"),
         where(unquoted, "IsString(log.body)", f"IsString({message})", f"Len({message}) >= {labels.SHORTEST_QUOTE}"),
+        delete_matching("log.attributes", f"^{one_of(A.CONTENT)}$"),
         *_without_exception_text("log"),
     ]
     return [

@@ -141,7 +141,7 @@ def _as_in_form(token: re.Match[str]) -> str:
     return {r"\(": r"(?:\(|%28)", r"\)": r"(?:\)|%29)", r"\+": "%2B"}.get(token[0], token[0])
 
 
-FORM_ENCODED = r"[=+]\w*\d(?:\+|%20)\w|%[0-9A-F]{2}\w*\d\d|[A-Za-z]\+\d{6}"
+FORM_ENCODED = r"[=+]\w*\d(?:\+|%20)\w|%[0-9A-F]{2}\w*\d\d|[^\\][A-Za-z]\+\d{6}"
 
 # OTTL cannot measure a match, so media is its type alone.
 _BASE64 = r"(?:[A-Za-z0-9+/_-]|\\+/)"

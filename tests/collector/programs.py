@@ -116,7 +116,7 @@ class Jaeger(Program):
     def __init__(self, folder):
         otlp, query, query_grpc = (f"127.0.0.1:{free_port()}" for _ in range(3))
         self.otlp_url, self.api = f"http://{otlp}", f"http://{query}/api"
-        super().__init__(folder, [BUILD / "jaeger", "--config=jaeger.yaml"])
+        super().__init__(folder, [BUILD / "jaeger", "--config=jaeger.yaml"], {"OTEL_TRACES_SAMPLER": "always_off"})
         config = {
             "receivers": {"otlp": {"protocols": {"http": {"endpoint": otlp}}}},
             "exporters": {"jaeger_storage_exporter": {"trace_storage": "memory"}},
