@@ -28,8 +28,8 @@ def _patch_capability(module: Any) -> None:
 def _switched_on(resolve: Function) -> Function:
     def wrapper(agent: Any) -> Any:
         settings = resolve(agent)
-        if settings is None and agent.instrument is None and driver.is_active():
-            with contained:
+        with contained:
+            if settings is None and agent.instrument is None and driver.is_active():
                 # No content until it is known that the spans pass a gate, and that the gate may need it.
                 settings = sys.modules["pydantic_ai"].InstrumentationSettings(
                     include_content=False, include_binary_content=False, include_model_request_parameters=False

@@ -88,6 +88,14 @@ def _of_installed(root: Path, place: str) -> Author:
     return "library" if root.name in ("site-packages", "dist-packages") else "application"
 
 
+def installed_ai_libraries() -> set[str]:
+    """Their names, but for those that are there only because another of them requires it."""
+    infos = [info for root in sys.path for info in Path(root).glob("*.dist-info")]
+    found = [info for info in infos if _of_distribution(info) == "ai library"]
+    required = {_canonical(name) for info in found for name in _REQUIREMENT.findall(_read(info / "METADATA"))}
+    return {_canonical(info.name.partition("-")[0]) for info in found} - required
+
+
 def _of_distribution(info: Path) -> Author:
     name = _canonical(info.name.partition("-")[0])
     if _is_application(name, info):

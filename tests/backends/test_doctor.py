@@ -71,3 +71,27 @@ def test_the_report_as_text(doctor):
     assert status == 0
     assert [line for line in text.splitlines() if line[0] != " "] == ["Traced", "Captured", "Backends", "Settings"]
     assert "  ok      content: none;" in text
+
+
+def test_what_will_be_missing(doctor, tmp_path):
+    def install(name, *lines, source=None):
+        (info := tmp_path / f"{name}-1.0.dist-info").mkdir()
+        (info / "METADATA").write_text("\n".join((f"Name: {name}", "Version: 1.0", *lines)))
+        if source:
+            (info / "entry_points.txt").write_text(f"[opentelemetry_instrumentor]\n{name} = {name}:It")
+            (tmp_path / f"{name}.py").write_text(f"import logging\nclass It:\n def instrument(self, **_): {source}")
+
+    install("outdated", 'Requires-Dist: openai<1; extra == "instruments"', source="pass")
+    install("idle", 'Requires-Dist: absent_library; extra == "instruments"', source="pass")
+    install("broken", source="from json import renamed")
+    install("quiet", source="logging.getLogger('quiet').error('could not patch')")
+    install("sound", source="pass")
+    install("troupe", "Summary: A multi-agent framework", "Requires-Dist: troupe_parts")
+    install("troupe_parts", "Summary: Parts of LLM agents")
+    install("langchain_troupe", "Summary: An LLM for LangChain")
+    status, checks = doctor("--json", OTEL_TRACES_EXPORTER="tree", PYTHONPATH=str(tmp_path))
+    expected = {"outdated": "problem", "idle": "note", "broken": "problem", "quiet": "problem", "sound": "ok"}
+    assert (status, {name: checks[f"{name} instrumentor"]["status"] for name in expected}) == (1, expected)
+    assert "openai<1" in checks["outdated instrumentor"]["detail"]
+    untraced = checks["other AI libraries"]["detail"].partition(":")[0].split(", ")
+    assert [name for name in untraced if "troupe" in name] == ["troupe"]

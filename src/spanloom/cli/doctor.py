@@ -4,15 +4,18 @@ import json
 import logging
 import os
 import time
+import warnings
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from importlib import import_module
-from importlib.metadata import PackageNotFoundError, entry_points, version
+from importlib.metadata import EntryPoint, PackageNotFoundError, entry_points, version
 from itertools import groupby
 from logging.handlers import BufferingHandler
 from typing import Literal, NamedTuple
+
+from opentelemetry.instrumentation.dependencies import get_dist_dependency_conflicts
 
 from spanloom import backends, policy, settings
 from spanloom.backends.destination import Destination
@@ -25,20 +28,27 @@ from spanloom.core.guard import logger
 from spanloom.core.terminal import printable
 from spanloom.instrumentation import libraries
 from spanloom.instrumentation.library import Library
+from spanloom.processors.classify.authors import installed_ai_libraries
 from spanloom.workbench.store.database import Database
 
+Status = Literal["ok", "note", "problem"]
 _DISABLED = "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"
-_INSTRUMENTOR = "install an OpenTelemetry instrumentor for it; its spans pass the same gate"
 _ON_THE_WIRE = ("boto3", "cohere", "dashscope", "google-genai", "groq", "litellm", "mistralai", "ollama")
-_WITHOUT_ADAPTER = {
-    **dict.fromkeys(("llama-index-core", "crewai"), _INSTRUMENTOR),
-    "pydantic-ai-slim": "call Agent.instrument_all() to see its agents and tools",
-}
+_TELEMETRY = (
+    "spanloom",
+    "opentelemetry",
+    "openinference",
+    "genai-prices",
+    "langfuse",
+    "langsmith",
+    "mlflow",
+    "openlit",
+)
 
 
 class Check(NamedTuple):
     name: str
-    status: Literal["ok", "note", "problem"]
+    status: Status
     detail: str
     fix: str = ""
 
@@ -68,15 +78,15 @@ def run(args: Namespace) -> int:
 
 
 @contextmanager
-def _warnings() -> Iterator[list[logging.LogRecord]]:
+def _warnings(source: logging.Logger = logger) -> Iterator[list[logging.LogRecord]]:
     """What an application would log becomes part of the report."""
     handler = BufferingHandler(capacity=10_000)
     handler.setLevel(logging.WARNING)
-    logger.addHandler(handler)
+    source.addHandler(handler)
     try:
         yield handler.buffer
     finally:
-        logger.removeHandler(handler)
+        source.removeHandler(handler)
 
 
 def _drain(said: list[logging.LogRecord]) -> list[str]:
@@ -110,15 +120,49 @@ def _traced(current: settings.Settings, said: list[logging.LogRecord]) -> Iterat
             yield Check(name, "ok", f"{installed}, model calls traced")
         elif installed:
             yield Check(name, "note", f"{installed}, not traced", f"take models out of {_DISABLED}")
-    for name, fix in _WITHOUT_ADAPTER.items():
-        if installed := _version(name):
-            yield Check(name, "note", f"{installed}, only its model calls are traced", fix)
+    if untraced := _untraced():
+        detail = f"{', '.join(untraced)}: only model calls over HTTP are read; agents and tools are inferred from those"
+        yield Check(
+            "other AI libraries", "note", detail, "for more, use @spanloom.agent, @spanloom.tool or an instrumentor"
+        )
     rivals = {rival for library in libraries.enabled() for rival in library.rivals}
-    for name in sorted(entry_points(group="opentelemetry_instrumentor").names - {"spanloom"}):
-        if name in rivals:
-            yield Check(f"{name} instrumentor", "note", "skipped, so that no call is counted twice")
-        elif not current.disabled_libraries & {name.lower(), "*"}:
-            yield Check(f"{name} instrumentor", "ok", "another package's; its spans pass the gate")
+    points = entry_points(group="opentelemetry_instrumentor")
+    for name in sorted(points.names & rivals):
+        yield Check(f"{name} instrumentor", "note", "skipped, so that no call is counted twice")
+    for point in sorted(points, key=lambda point: point.name):
+        if point.name not in {*rivals, "spanloom"} and not current.disabled_libraries & {point.name.lower(), "*"}:
+            yield _instrumentor(point)
+
+
+def _untraced() -> list[str]:
+    """A library's plug-ins and other parts, such as langchain-openai, have its name in front."""
+    families = {each.distribution.removesuffix("-core").removesuffix("-slim") for each in libraries.LIBRARIES} - {"mcp"}
+    starts = tuple(f"{name}-" for name in (*families - {"openai", "anthropic"}, *_TELEMETRY))
+    known = {each.distribution for each in libraries.LIBRARIES}.union(_ON_THE_WIRE)
+    return sorted(name for name in installed_ai_libraries() - known if not f"{name}-".startswith(starts))
+
+
+def _instrumentor(point: EntryPoint) -> Check:
+    """Start it as the launcher would. Many say only in a log record that they gave up."""
+    name, fix = f"{point.name} instrumentor", "upgrade or uninstall its package"
+    with _warnings(logging.root) as said, warnings.catch_warnings(action="ignore"):
+        try:
+            if point.dist is not None and (conflict := get_dist_dependency_conflicts(point.dist)):
+                is_idle = not (conflict.found or conflict.found_any)
+                return Check(name, "note" if is_idle else "problem", f"emits nothing: {conflict}", fix)
+            instrumentor = point.load()()
+            instrumentor.instrument(skip_dep_check=True)
+        except Exception as error:
+            status: Status = (
+                "note" if isinstance(error, ModuleNotFoundError) and "." not in str(error.name) else "problem"
+            )
+            return Check(name, status, f"emits nothing: it cannot start ({type(error).__name__}: {error})", fix)
+        faults = [record.getMessage() for record in said if record.levelno >= logging.ERROR]
+        with suppress(Exception):  # the probes below are not for it to see
+            instrumentor.uninstrument()
+    if faults:
+        return Check(name, "problem", f"may emit nothing: {faults[0]}", fix)
+    return Check(name, "ok", "another package's; it starts, and what it emits passes the gate")
 
 
 def _patch(library: Library, said: list[logging.LogRecord]) -> list[str]:
