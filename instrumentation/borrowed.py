@@ -49,7 +49,8 @@ class _Borrowing:
     def open(self, op: Operation, context: Context, ids: Ids, start_ns: int) -> Span:
         if op is not self._op:
             return self._recorder.open(op, context, ids, start_ns)
-        self._span.set_attribute(A.OPERATION, op.operation)  # some say so only at the end, too late for its children
+        # Some name the operation only at the end, too late for its children.
+        self._span.set_attributes({**ids, A.OPERATION: op.operation, BORROWED: False})
         return self._span  # type: ignore[no-any-return]
 
     def close(self, span: Span, op: Operation, ids: Ids, end_ns: int) -> None:

@@ -3,7 +3,7 @@
 import weakref
 from typing import Any
 
-from spanloom.core.guard import contained
+from spanloom.core.guard import contained, warn_once
 from spanloom.core.patching import Function, when_imported
 from spanloom.instrumentation import agents, approvals, events, tools
 from spanloom.instrumentation.hooks import Hook, watch
@@ -17,6 +17,14 @@ _streams: weakref.WeakKeyDictionary[Any, agents.Run] = weakref.WeakKeyDictionary
 def install() -> None:
     for module, then in _PARTS.items():
         when_imported(f"agent_framework.{module}", then, key=__name__)
+
+
+def _watch_agents(module: Any) -> None:
+    if not hasattr(module.ResponseStream, "with_pull_context_manager"):
+        warn_once(_SCOPE, "this version of agent-framework is not supported; its tasks are inferred from model calls")
+        return
+    watch(module.RawAgent, "run", _Agent, follow=True)
+    watch(module.ResponseStream, "close", _closing, optional=True)
 
 
 class _Agent(agents.Run):
@@ -87,8 +95,9 @@ def _tool(tool: Any, call_kwargs: Any) -> Hook:
 
 
 _PARTS: dict[str, Function] = {
-    "_agents": lambda module: watch(module.RawAgent, "run", _Agent, follow=True),
-    "_types": lambda module: watch(module.ResponseStream, "close", _closing),
+    "_agents": _watch_agents,
     "_tools": lambda module: watch(module.FunctionTool, "_invoke_function", _tool),
-    "_workflows._runner": lambda module: watch(module.RunnerImpl, "run_until_convergence", _Workflow),
+    "_workflows._runner": lambda module: watch(
+        getattr(module, "RunnerImpl", module), "run_until_convergence", _Workflow
+    ),
 }

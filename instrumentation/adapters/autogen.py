@@ -31,6 +31,24 @@ class _Team(agents.Run):
         self.end(_text(self.last.messages) if done and error is None else None, error)
 
 
+def _watch_runtime(module: Any) -> None:
+    """A runtime that was started before the team's run does not have its context."""
+    for envelope in (module.SendMessageEnvelope, module.PublishMessageEnvelope, module.ResponseMessageEnvelope):
+        watch(envelope, "__init__", _posted)
+    for method in ("_process_send", "_process_publish", "_process_response"):
+        watch(module.SingleThreadedAgentRuntime, method, _delivered)
+
+
+def _posted(envelope: Any, **_: Any) -> None:
+    if isinstance(team := agents.current_run(), _Team):
+        envelope.spanloom_team = team
+
+
+def _delivered(_: Any, envelope: Any) -> Hook:
+    if (team := vars(envelope).get("spanloom_team")) is not None:
+        yield team.context
+
+
 class _Agent(agents.Run):
     def __init__(self, agent: Any, messages: Any) -> None:
         op = agents.agent(agent.name)
@@ -96,6 +114,7 @@ _MEMORY: dict[str, Function] = {
 _AGENT: dict[str, Function] = {"on_messages": _agent, "on_messages_stream": _agent}
 _TOOL: dict[str, Function] = {"run": _tool, "run_stream": _tool}
 _PARTS: dict[str, Function] = {
+    "autogen_core._single_threaded_agent_runtime": _watch_runtime,
     "autogen_core.tools._base": lambda module: watch_family(module.BaseTool, _TOOL),
     "autogen_core.memory._base_memory": lambda module: watch_family(module.Memory, _MEMORY),
     "autogen_agentchat.agents._base_chat_agent": lambda module: watch_family(module.BaseChatAgent, _AGENT),

@@ -93,10 +93,13 @@ class Classify:
         return not record.parent_id or (above is not None and not above.in_task)
 
 
-def _take_loan(record: SpanRecord) -> tuple[str, dict[str, Any]]:
+def _take_loan(record: SpanRecord) -> tuple[str, dict[str, Any]] | None:
     """The names that an adapter has read from the library's objects, which need no doubting."""
     attributes = record.attributes
-    del attributes[BORROWED]
+    if not attributes.pop(BORROWED):  # the library ended it first: a stream was dropped with its work unfinished
+        if record.status_code != ERROR:
+            attributes[A.STATUS] = "cancelled"
+        return None
     raised = [event for event in record.events if event.name == A.EXCEPTION_EVENT]
     for event in raised[1:]:  # the library has recorded it too
         if event.attributes.get(A.EXCEPTION_TYPE) == raised[0].attributes.get(A.EXCEPTION_TYPE):

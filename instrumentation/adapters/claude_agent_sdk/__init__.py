@@ -10,6 +10,7 @@ from spanloom.core.frozen import parsed
 from spanloom.core.guard import contained
 from spanloom.core.patching import Function, patch
 from spanloom.instrumentation import approvals, driver
+from spanloom.instrumentation.adapters.claude_agent_sdk.calls import Ledger
 from spanloom.instrumentation.adapters.claude_agent_sdk.session import Session
 from spanloom.instrumentation.hooks import Hook, watch
 
@@ -35,10 +36,12 @@ def install() -> None:
 def _connecting(transport: Any) -> Hook:
     if transport in _sessions:
         return
-    env = {**os.environ, **transport._options.env}
+    options = transport._options
+    env = {**os.environ, **options.env}
     on = {name for name in (*_CLOUDS, *_OWN_TRACES) if env.get(name, "").lower() in ("1", "true")}
     provider = next((_CLOUDS[name] for name in _CLOUDS if name in on), "anthropic")
-    session = _sessions[transport] = Session(transport._options.model, provider, on.issuperset(_OWN_TRACES))
+    is_resumed = bool(options.resume or options.continue_conversation)
+    session = _sessions[transport] = Session(Ledger(options.model, provider, on.issuperset(_OWN_TRACES), is_resumed))
     prompt = transport._prompt
     # With its prompt known, the task holds the start-up too, and the subprocess is told of its span.
     _, error = yield session.ask({"role": "user", "content": prompt}).context if isinstance(prompt, str) else None

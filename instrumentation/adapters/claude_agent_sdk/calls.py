@@ -22,10 +22,11 @@ _COUNTS = {
 class Ledger:
     """The tokens that have a span. Those of subagents and of helper calls are told only in a result's totals."""
 
-    def __init__(self, model: str | None, provider: str, traces_itself: bool) -> None:
+    def __init__(self, model: str | None, provider: str, traces_itself: bool, is_resumed: bool) -> None:
         self.model, self._provider = model, provider
         self.traces_itself = traces_itself
         """Then its own spans have the calls whose tokens we are not told."""
+        self._totals: dict[str, Counter[str]] | None = None if is_resumed else {}  # those start with earlier runs'
         self._counted: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
     def start(self, run: Run, model: str | None, start_ns: int) -> driver.Call:
@@ -41,26 +42,28 @@ class Ledger:
             call.op.requested_tools = tuple(name for _, name, _ in reply.calls)
         call.end(end_ns=end_ns)
 
-    def account_for(self, totals: Json, run: Run) -> None:
+    def account_for(self, usage: Json, run: Run) -> None:
         """One inferred call for each model has the rest of its totals, which run on from one result to the next."""
-        rests = {
-            model: Counter({ours: it.get(theirs) or 0 for ours, theirs in _COUNTS.items()})
-            for model, it in totals.items()
+        totals = {
+            model: Counter({ours: it.get(name) or 0 for ours, name in _COUNTS.items()}) for model, it in usage.items()
         }
-        for served, counted in self._counted.items():
+        earlier, counted, self._totals, self._counted = self._totals, self._counted, totals, defaultdict(Counter)
+        if earlier is None or self.traces_itself:
+            return
+        rests = {model: total - earlier.get(model, Counter()) for model, total in totals.items()}
+        for served, used in counted.items():
             named = [
-                model
-                for model, it in totals.items()
-                if model == served or str(it.get("canonicalModel") or model) in served
+                model for model, it in usage.items() if model == served or (it.get("canonicalModel") or model) in served
             ]
             if not named:
                 return  # it could be in any of them
-            rests[max(named, key=len)] -= counted
+            rests[max(named, key=len)] -= used
         for model, rest in rests.items():
-            if +rest and not self.traces_itself:
+            if rest:
                 call = self.start(run, model, time_ns())
                 call.op.inferred = True
                 self.record(call, {"model": model, "usage": {name: rest[name] for name in _COUNTS}}, call.start_ns)
+        self._counted.clear()
 
 
 class Thread:
@@ -119,7 +122,7 @@ class Thread:
         return self._reply
 
     def settle(self) -> None:
-        reply, is_counted = self._reply, self._is_counted
+        reply, is_counted, is_streamed = self._reply, self._is_counted, self._is_streamed
         self._reply, self._is_streamed, self._is_counted = None, False, False
         if reply is None or (self._ledger.traces_itself and not is_counted):
             return
@@ -127,6 +130,8 @@ class Thread:
             reply["usage"] = None
             reply["stop_reason"] = "tool_use" if any(it["type"] == "tool_use" for it in reply["content"]) else None
         call = self._start(reply.get("model"), self._given)
+        if is_streamed and not is_counted:
+            call.op.status = "cancelled"
         if call.capture:
             self._history.insert(self._given, {"role": "assistant", "content": reply["content"]})
         self._ledger.record(call, reply, self._end_ns)

@@ -20,8 +20,8 @@ class Session:
 
     hides_stream = False
 
-    def __init__(self, model: str | None, provider: str, traces_itself: bool) -> None:
-        self._ledger = Ledger(model, provider, traces_itself)
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
         self._threads: dict[str | None, Thread] = {}  # by the tool call that started a subagent
         self._tools: dict[str, Call] = {}
         self._caller = get_current()

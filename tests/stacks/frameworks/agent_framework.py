@@ -1,4 +1,5 @@
 import asyncio
+import gc
 
 from agent_framework import Agent, Message, tool
 from agent_framework.openai import OpenAIChatClient, OpenAIChatCompletionClient
@@ -30,6 +31,14 @@ async def concurrent_and_streamed_with_parallel_tools():
         return "".join([update.text async for update in agent.run(BOTH, stream=True)])
 
     return await asyncio.gather(read(clerk()), read(clerk("porter", (), OpenAIChatClient)))
+
+
+@scenario(agents=["clerk"], tasks=["cancelled"])
+async def dropped_mid_stream():
+    async for update in clerk().run(QUESTION, stream=True):
+        if any(content.type == "function_result" for content in update.contents):
+            break
+    gc.collect()
 
 
 @scenario(agents=["boss", "clerk"], tools={"clerk": ["success"]}, asks=[("clerk", {"task": QUESTION})])

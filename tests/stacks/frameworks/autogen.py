@@ -6,7 +6,7 @@ from autogen_agentchat.conditions import MaxMessageTermination, TextMentionTermi
 from autogen_agentchat.messages import TextMessage
 from autogen_agentchat.teams import RoundRobinGroupChat, Swarm
 from autogen_agentchat.tools import AgentTool
-from autogen_core import CancellationToken
+from autogen_core import CancellationToken, SingleThreadedAgentRuntime
 from autogen_core.memory import ListMemory, MemoryContent
 from autogen_ext.models.openai import OpenAIChatCompletionClient
 from scenarios import scenario
@@ -46,6 +46,15 @@ async def concurrent_teams():
         return RoundRobinGroupChat([clerk(), clerk("critic", ())], termination_condition=MaxMessageTermination(3))
 
     return await asyncio.gather(team().run(task=QUESTION), team().run(task=BOTH))
+
+
+@scenario(agents=["clerk", "critic"])
+async def a_team_on_the_application_s_runtime():
+    runtime = SingleThreadedAgentRuntime()
+    runtime.start()
+    result = await RoundRobinGroupChat([clerk(), clerk("critic", ())], max_turns=2, runtime=runtime).run(task=QUESTION)
+    await runtime.stop_when_idle()
+    return result
 
 
 @scenario(

@@ -89,6 +89,12 @@ async def a_conversation_with_a_refusal():
     return said[-1].result
 
 
+@scenario(agents=["claude"] * 2, tasks=["success"] * 2, provider="anthropic")
+async def resumed_in_another_subprocess():
+    session = (await ask(QUESTION, mcp_servers={}))[-1].session_id
+    return (await ask(QUESTION, mcp_servers={}, resume=session))[-1].result
+
+
 @scenario(agents=["claude"], tasks=["failed"], provider="anthropic")
 async def refused_by_the_provider():
     with suppress(sdk.ClaudeSDKError):
