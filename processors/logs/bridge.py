@@ -6,7 +6,7 @@ It adds no handler: one on the root logger would switch off `logging.basicConfig
 
 import logging
 import sys
-from contextvars import ContextVar
+import threading
 from functools import partial
 from typing import Any
 
@@ -18,8 +18,15 @@ from spanloom.core.patching import Function, patch
 from spanloom.processors.engine.otel import SUPPRESS_KEY, is_log_handler, logs
 from spanloom.processors.engine.sdk_spans import exception_attributes
 
-current_record: ContextVar[logging.LogRecord | None] = ContextVar("spanloom-log-record", default=None)
-"""The record that is being handled, whichever handler turns it into an OpenTelemetry one."""
+
+class _Handling(threading.local):
+    """No context variable: finalisers log too, and Python 3.11 can crash if one of them sets such a variable."""
+
+    record: logging.LogRecord | None = None
+    """The one that is being handled, whichever handler turns it into an OpenTelemetry one."""
+
+
+handling = _Handling()
 
 _STANDARD_FIELDS = frozenset((*vars(logging.makeLogRecord({})), "message", "asctime"))
 _SEVERITY_TEXT = {"WARNING": "WARN", "CRITICAL": "FATAL"}
@@ -34,16 +41,15 @@ def install(provider: logs.LoggerProvider | None) -> None:
 
 def _exporting(provider: logs.LoggerProvider | None, call_handlers: Function) -> Function:
     def call_handlers_and_export(self: logging.Logger, record: logging.LogRecord) -> None:
-        nested = current_record.get() is not None
-        token = current_record.set(record)
+        outer, handling.record = handling.record, record
         try:
             call_handlers(self, record)  # first, so that their filters have had their say
-            if provider and not nested and not sys.is_finalizing():
+            if provider and outer is None and not sys.is_finalizing():
                 with contained:
                     if _is_for_us(self):
                         _emit(provider, record)
         finally:
-            current_record.reset(token)
+            handling.record = outer
 
     return call_handlers_and_export
 

@@ -10,7 +10,7 @@ from spanloom.processors.classify import tables as T
 from spanloom.processors.classify.labels import WITHHELD, Writer
 from spanloom.processors.engine.otel import exception_of, logs
 from spanloom.processors.exceptions import frames_only
-from spanloom.processors.logs.bridge import current_record
+from spanloom.processors.logs.bridge import handling
 from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
 
@@ -55,7 +55,7 @@ def is_only_content(record: logs.LogRecord, scope: str) -> bool:
 
 def _is_from_library(scope: str) -> bool:
     """Whether an AI library wrote the record that is being emitted, to whichever logger."""
-    standard = current_record.get()
+    standard = handling.record
     author = authors.of_file(standard.pathname) if standard else authors.of_caller(scope)
     is_relayed = author == "library" and authors.of_module(scope) == "ai library"  # by a logging library
     return is_relayed or authors.is_ai_library(author, scope)
@@ -86,7 +86,7 @@ def _quotes(record: logs.LogRecord, attributes: Mapping[str, Any]) -> list[str]:
 def _exceptions(record: logs.LogRecord) -> Iterator[BaseException]:
     """Those that are attached, being handled or passed as arguments, with their causes."""
     found: list[object] = [exception_of(record), sys.exception()]
-    if standard := current_record.get():
+    if standard := handling.record:
         arguments = standard.args.values() if isinstance(standard.args, Mapping) else standard.args or ()
         found += (standard.msg, *arguments, *(standard.exc_info or ()))
     seen: set[int] = set()

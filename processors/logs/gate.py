@@ -12,7 +12,7 @@ from spanloom.core.recorder import Ids, ids_in
 from spanloom.processors import correlate, redaction, snapshots
 from spanloom.processors.engine import otel
 from spanloom.processors.engine.otel import logs, sdk_logs
-from spanloom.processors.logs.bridge import current_record, is_from_export_path, plain
+from spanloom.processors.logs.bridge import handling, is_from_export_path, plain
 from spanloom.processors.logs.content import is_only_content, without_content
 from spanloom.processors.logs.origin import clean_resource, clean_scope
 from spanloom.runtime import runtime
@@ -40,7 +40,7 @@ def join(provider: sdk_logs.LoggerProvider) -> None:
 def _cleaned(item: sdk_logs.ReadWriteLogRecord) -> sdk_logs.ReadWriteLogRecord | None:
     record, scope = copy(item.log_record), item.instrumentation_scope
     if not record.context.get(ALREADY_CLEAN):
-        if (standard := current_record.get()) and is_from_export_path(standard.name):
+        if (standard := handling.record) and is_from_export_path(standard.name):
             return None
         if not record.trace_id and (context := runtime.implied_context()) is not None:
             _put_under(record, context)
