@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from opentelemetry.context import Context
 
 from spanloom.core.guard import contained, warn_once
-from spanloom.instrumentation import driver
+from spanloom.instrumentation import driver, rivals
 from spanloom.instrumentation.failures import keep_message
 from spanloom.instrumentation.formats import fields
 from spanloom.instrumentation.formats.base import Headers, Json, Recording, WireFormat, WireRequest, WireResponse, loads
@@ -66,6 +66,14 @@ class Exchange:
     __slots__ = ("_place", "_recording", "call", "sent")
 
     def __init__(self, sent: Sent, context: Context) -> None:
+        if (rival := rivals.around(context)) is None:
+            self._open(sent, context)
+            return
+        with driver.Attached(rival[1]):
+            self._open(sent, rival[1])
+        rivals.take_over(rival[0], self.call)
+
+    def _open(self, sent: Sent, context: Context) -> None:
         wire, request = sent.wire, sent.request
         self.sent = sent
         self._recording: Recording | None = None
