@@ -8,6 +8,7 @@ from collector.traffic import post
 from stacks.running import with_spanloom, without_spanloom
 from stacks.table import STACKS
 
+from spanloom.processors.classify.labels import WITHHELD
 from support.receiver import Receiver
 
 pytestmark = pytest.mark.parametrize("stack", STACKS, ids=lambda stack: stack.app)
@@ -24,10 +25,10 @@ def shown(spans, names):
     ]
 
 
-def assert_is_useful(stack, backend):
+def assert_is_useful(stack, backend, note="two are left"):
     theirs = shown([span for span in backend.spans if span.scope != "spanloom"], stack.metadata)
     assert [pair for pair in stack.metadata.items() if pair not in theirs] == []
-    assert ("note", "two are left") in shown(backend.spans, ["note"])
+    assert ("note", note) in shown(backend.spans, ["note"])
     assert any(record.body.endswith("the shelf was checked") for record in backend.logs if record.scope == "shop")
 
 
@@ -64,4 +65,5 @@ def test_no_content_leaves_the_collector_of_a_service_without_spanloom(stack, tm
         backend.wait_for(len(sent.logs), "logs")
         assert collector.total("checks_total", 'shelf="top left"')
         assert not markers(backend.raw + collector.scrape().encode())
-    assert_is_useful(stack, backend)
+    # The gateway cannot tell the application's spans from those of a library that borrows its tracer.
+    assert_is_useful(stack, backend, WITHHELD if stack.app == "haystack_agent" else "two are left")

@@ -23,5 +23,6 @@ _logs.set_logger_provider(loggers := LoggerProvider())
 loggers.add_log_record_processor(BatchLogRecordProcessor(OTLPLogExporter()))
 logging.basicConfig(level="DEBUG", handlers=[LoggingHandler()])
 for name in sys.argv[2:]:
-    entry_points(group="opentelemetry_instrumentor")[name].load()().instrument()
+    for point in entry_points(group="opentelemetry_instrumentor", name=name):  # two vendors may use one name
+        point.load()().instrument()
 runpy.run_path(sys.argv[1], run_name="__main__")
