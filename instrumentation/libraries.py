@@ -64,9 +64,13 @@ def _watch_the_wire() -> None:
         patch_part(module, f"{package}.clients", f"{seam}.install")
     for module in SDKS:
         patch_part(module, package, "sdk_hooks.install")
+
+
+def mute_disabled() -> None:
+    """Call it before any other instrumentor loads: one that has taken hold of the SDK's method would go around ours."""
     for library in LIBRARIES:
-        if library.name in _ON_THE_WIRE and not is_enabled(library.name):
-            patch_part(library.module, package, "sdk_hooks.mute")
+        if library.name in _ON_THE_WIRE and not is_enabled(library.name) and is_enabled("models"):
+            patch_part(library.module, "spanloom.instrumentation.http", "sdk_hooks.mute")
 
 
 def patch_part(module: str, adapter: str, target: str) -> None:

@@ -111,6 +111,7 @@ def test_beside_our_other_adapters_too(vendor, packages, tmp_path):
 def test_in_place_of_our_adapters_their_spans_come_out_under_our_names(run):
     spans = run(**ALONE, OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT="SPAN_ONLY").spans
     assert_counted_once(spans)
+    assert not [span.name for span in spans if span.scope == "spanloom"]
     first = next(span.attributes for span in spans if span.attributes[A.SPAN_TYPE] == "llm_call")
     assert json.loads(first[A.INPUT_MESSAGES])[-1]["parts"] == [{"type": "text", "content": "zebra-user"}]
     assert json.loads(first[A.OUTPUT_MESSAGES])[0]["parts"] == [{"type": "text", "content": "zebra-1"}]

@@ -58,6 +58,8 @@ class _Process:
             if not self._started or provider is not None or (runtime.recorder is None and settings.current().enabled):
                 self._started = True
                 self._record_with(provider or self._global_provider())
+            if settings.current().enabled:
+                libraries.mute_disabled()
             if libraries_too:
                 libraries.watch_imports()
 
