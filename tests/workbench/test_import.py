@@ -123,6 +123,15 @@ def test_a_whole_number_may_be_written_in_any_way_that_json_has(written):
     assert repr(decode_json(request).records[0].attributes) == "{'tokens': 1200}"
 
 
+def test_a_requests_parts_come_back_from_jaegers_text(cli, tmp_path):
+    reply = json.loads((Path(__file__).with_name("fixtures") / "jaeger-download.json").read_text("utf-8"))
+    call = next(span for span in reply["data"][0]["spans"] if span["operationName"].startswith("chat"))
+    call["tags"].append({"key": "spanloom.request.parts", "type": "string", "value": "[1,2,3,4,5000]"})
+    (file := tmp_path / "a.json").write_text(json.dumps(reply))
+    assert cli("import", file).status == 0
+    assert cli("tokens", "--json").json["total"]["parts"]["documents"] >= 5000
+
+
 def test_a_bad_span_in_jaegers_format_is_named_in_its_terms(cli, tmp_path):
     reply = json.loads((Path(__file__).with_name("fixtures") / "jaeger-download.json").read_text("utf-8"))
     spans = reply["data"][0]["spans"]

@@ -82,6 +82,7 @@ def _attributes(tags: list[Json]) -> list[Json]:
 def _value(key: str, kind: str, value: Any) -> Json:
     # Jaeger has no lists, and writes one as JSON. Content that looks like that was text to begin with.
     items = parsed(value) if key not in A.CONTENT else None
-    if items and isinstance(items, list) and all(isinstance(item, str) for item in items):
-        return {"arrayValue": {"values": [{"stringValue": item} for item in items]}}
+    kinds = {*map(type, items)} if isinstance(items, list) else None
+    if items and (kinds == {str} or (kinds == {int} and key in A.STRUCTURAL)):
+        return {"arrayValue": {"values": [{"stringValue" if kinds == {str} else "intValue": item} for item in items]}}
     return {_VALUES.get(kind, "stringValue"): value}
