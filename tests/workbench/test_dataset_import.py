@@ -52,12 +52,28 @@ def test_each_tools_file_gives_the_same_case(file):
         ("id,question,max_steps\n1,a,2\n1,b,2\n2,c,few", "line 3: line 2 has the same id, 1; line 4: `max_steps` must"),
         ('{"input": "a", "expected": {"tools": ["x"], "contain": []}}', "line 1: `expected` has no 'contain'"),
         ('{"inputs": {"question": null}, "outputs": {"answer": "a"}}', "line 1: it has no input"),
+        ('{"input": "a", "expected": {"answer": "b", "contians": ["c"]}}', "`expected` has no 'contians'"),
         ("question,answer\n", "it has no cases"),
     ],
 )
 def test_what_is_unclear_or_bad_is_named(text, message):
     with pytest.raises(UserError, match=message):
         read(text.encode(), Columns())
+
+
+def test_a_private_id_is_not_kept_and_still_tells_cases_apart():
+    file = b"id,question,answer\nann@corp.com,a,b\nbob@corp.com,a,b\n7,a,b"
+    ids = [case.id for case in read(file, Columns()).cases]
+    assert (len({*ids}), ids[2], "corp.com" in str(ids)) == (3, "7", False)
+    assert ids == [case.id for case in read(file, Columns()).cases]
+
+
+def test_nothing_beside_a_reference_is_dropped_unsaid():
+    own = {"input": "a", "expected": {"answer": "b", "documents": ["d1"]}}
+    foreign = {"inputs": {"question": "c"}, "outputs": {"answer": "b", "sources": ["d2"]}}
+    found = read(json.dumps([own, foreign]).encode(), Columns())
+    assert found.cases[0].expected.documents == ("d1",)
+    assert (found.cases[1].metadata, [*found.as_metadata]) == ({"reference.sources": ["d2"]}, ["reference.sources"])
 
 
 def test_an_import_keeps_tags_and_no_private_value_and_can_be_repeated(cli, db, tmp_path):

@@ -11,6 +11,7 @@ import pytest
 import spanloom
 from spanloom.workbench.datasets.cases import Case
 from spanloom.workbench.datasets.history import in_shape_of, tool_exchange
+from spanloom.workbench.evaluation.actions import effect_of
 from spanloom.workbench.evaluation.evaluators import Evaluators
 from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.regression.gate import regress
@@ -119,6 +120,7 @@ def test_good_conversations_gate_what_an_agent_does(collected):
         ([LOOK], "was not called"),
         ([("cancel_parcel", SEEN_CANCEL[1] | {"order": 8})], "wrong arguments: cancel_parcel: order is 8, not 7"),
         ([("cancel_parcel", CANCEL[1] | {"notify": "eve@example.com"})], "cancel_parcel had wrong arguments: notify"),
+        ([("cancel_parcel", CANCEL[1] | {"notify": "Thanks"})], "cancel_parcel had wrong arguments: notify"),
         ([SEEN_CANCEL, SEEN_CANCEL], "cancel_parcel was called 2 times; the most is 1"),
         ([SEEN_CANCEL, ("delete_account", {})], "delete_account() was called, and must not be"),
     ):
@@ -138,6 +140,48 @@ def test_a_turn_has_its_history_and_its_conversations_reads(collected):
     careful = outcome(second, shop([], [LOOK, SEEN_CANCEL, LOOK]))
     assert (careful.problems, careful.runs[0].answer) == ([], '{"status": "pending"} 1.5 {"status": "cancelled"}')
     assert not ran
+
+
+def test_a_tool_whose_name_says_nothing_counts_as_a_write_until_it_is_called_a_read(
+    spans, store, configure, cli, monkeypatch
+):
+    monkeypatch.setitem(TOOLS, "wire", lambda amount: "wired")
+    monkeypatch.setitem(TOOLS, "final_answer", lambda text: "done")
+    wire, end, history = ("wire", {"amount": 5}), ("final_answer", {"text": "Sent"}), []
+    configure(snapshot_rate=1.0)
+    with spanloom.context(session_id="s"):
+        for question in TURNS[:2]:
+            shop([LOOK], [wire, end])(question, history)
+    store.add(spans.all())
+    cli("review", "label", "--session", "s", "pass")
+
+    def passes(*plan):
+        cases = [Case.parse(line) for line in cli("dataset", "export", "good").out.splitlines()]
+        return [not outcome(case, shop(*plan)).blocks for case in cases]
+
+    assert "These count as writes: wire." in cli("dataset", "collect", "good", "--by-turn").err
+    assert passes([LOOK], [wire]) == [True, True]
+    assert passes([LOOK, wire], [wire, wire]) == [False, False]
+    assert not cli("dataset", "collect", "good", "--by-turn", "--read", "wire").err
+    assert not cli("dataset", "collect", "good", "--by-turn").err
+    assert passes([LOOK, wire], [wire, wire]) == [True, True]
+    assert passes([], []) == [False, False]
+
+
+def test_only_a_name_that_can_be_nothing_else_is_a_read():
+    for name in ("get_order", "kb_search", "github__list_issues", "checkStock", "query", "search_in_files"):
+        assert effect_of(name) == "read"
+    for name in ("unsubscribe_from_list", "flag_as_read", "clear_search_history", "run_query", "check_in_guest"):
+        assert effect_of(name) != "read"
+
+
+def test_a_known_failure_hides_no_further_fault(tmp_path):
+    path = tmp_path / "baseline.json"
+    case = expecting(tools="get_parcel, cancel_parcel", forbidden_tools="delete_account")
+    regress([case], doing(LOOK), save_baseline=path, repeats=1)
+    plans = ([LOOK], [], [LOOK, CANCEL, ("delete_account", {})])
+    verdicts = [outcome(case, doing(*plan), baseline=path).verdict for plan in plans]
+    assert verdicts == ["known failure", "regressed", "regressed"]
 
 
 def test_a_later_turn_gets_the_history_of_its_own_run():

@@ -62,7 +62,7 @@ _CASE = _object(
     expected={},
     tags=_list(_TEXT),
     metadata={"type": "object"},
-    source={"type": "object", "properties": {"tools": _list(_TEXT)}},
+    source={"type": "object", "properties": {"tools": _list(_TEXT), "reads": _list(_TEXT)}},
     recorded=_RECORDING,
 ) | {
     "$defs": {

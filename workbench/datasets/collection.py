@@ -1,7 +1,7 @@
 """The datasets in the store. Each belongs to one tenant."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -53,8 +53,10 @@ def add(
     return case
 
 
-def collect(store: Store, name: str, wanted: Filter, by_turn: bool, results: Mapping[str, Any]) -> Collected:
-    """Add each conversation that was judged good, and each such task that is in none."""
+def collect(
+    store: Store, name: str, wanted: Filter, by_turn: bool, results: Mapping[str, Any], reads: Sequence[str] = ()
+) -> Collected:
+    """Add each conversation that was judged good, and each such task that is in none. `reads` change nothing."""
     check_name(name)
     wanted = replace(wanted, result="success")
     groups = [conversations.tasks_of(store, each) for each in reversed(conversations.find(store, wanted, limit=-1))]
@@ -65,7 +67,8 @@ def collect(store: Store, name: str, wanted: Filter, by_turn: bool, results: Map
         for summary in group if by_turn else group[:1]:
             try:
                 with store.transaction():
-                    case = _made(store, name, summary, tasks, whole=not by_turn and summary.session is not None)
+                    whole = not by_turn and summary.session is not None
+                    case = _made(store, name, summary, tasks, whole, reads=reads)
                     lacking = {call["name"] for call in withheld(case.recorded)}
                     _supply(case, {tool: results[tool] for tool in lacking & results.keys()}, None)
                     if case.expected.has_check:
@@ -98,6 +101,7 @@ def _made(
     whole: bool | None,
     more: Expected | None = None,
     results: Mapping[str, Any] | None = None,
+    reads: Sequence[str] = (),
 ) -> Case:
     row = cases.of_task(store, summary.id).get(name)
     earlier = Case.parse(row.line) if row else None
@@ -116,17 +120,20 @@ def _made(
     result = None if whole else (review and _RESULTS[review.label]) or task.summary.result
     is_good = (result or (conversation and conversation.result)) == "success"
 
-    def given(good: bool, by: reviews.Revision | None) -> Expected:
-        written = Expected.declared_in(task) | Expected.parse(parsed(by and by.expected) or {})
-        return (actions_of(own) if good else Expected()).plus(written.sealed())
+    read_before = earlier.source.get("reads", ()) if earlier else ()
+    reads = sorted({*read_before, *reads})
 
-    expected = given(is_good, review)
+    def given(good: bool, by: reviews.Revision | None, reads: Sequence[str]) -> Expected:
+        written = Expected.declared_in(task) | Expected.parse(parsed(by and by.expected) or {})
+        return (actions_of(own, reads) if good else Expected()).plus(written.sealed())
+
+    expected = given(is_good, review, reads)
     if earlier and row and whole == bool(earlier.source.get("conversation")):
         # What a person added to the case, or took out, stays so. What its review and verdict gave follows them.
-        then = given(bool(earlier.source.get("good")), revisions.get(row.revision or len(revisions) - 1))
+        then = given(bool(earlier.source.get("good")), revisions.get(row.revision or len(revisions) - 1), read_before)
         expected = earlier.expected.minus(then.minus(expected)).plus(expected.minus(then))
     source: dict[str, Any] = {"label": review.label, "failure_mode": review.failure_mode} if review else {}
-    source |= {"good": is_good or None, "conversation": whole or None}
+    source |= {"good": is_good or None, "conversation": whole or None, "reads": reads or None}
     case = case_of(own, source, [read[key] for key in before], [read[key] for key in after])
     _supply(case, results or {}, earlier)
     labels: dict[str, Any] = {"tags": earlier.tags, "metadata": earlier.metadata} if earlier else {}

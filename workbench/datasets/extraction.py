@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import orjson
@@ -22,6 +22,7 @@ from spanloom.workbench.store.model import StoredSpan, Task, messages_of
 
 _OBJECT = re.compile(r'(?:^|")<\w+(?: that JSON cannot hold)?>(?:"|$)')  # what is recorded of an unknown object
 _MAX_DEPTH = 16  # of calls inside calls
+_ONLY_WORDS = ("think", "final_answer", "final_result")  # they carry a model's own wording, and do nothing
 
 
 def case_of(tasks: list[Task], source: Json, earlier: Sequence[Task] = (), later: Sequence[Task] = ()) -> Case:
@@ -56,24 +57,33 @@ def redacted(parts: Json) -> Json:
     return clean
 
 
-def actions_of(tasks: list[Task]) -> Expected:
-    """What good work did: each call that was no mere read, and no further write. If it only read, those tools."""
+def actions_of(tasks: list[Task], reads: Collection[str] = ()) -> Expected:
+    """What good work did: each call that was no mere read, and no further one. If it only read, those tools.
+
+    A tool counts as a write unless it is known to read, or is one of `reads`.
+    """
+    free = {*reads, *_ONLY_WORDS}
     calls = [call for task in tasks for call in task.of("tool_call") if not reading.caller(call)]
-    done = [call for call in calls if call.status == "success"]
+    done = [call for call in calls if call.status == "success" and call.callee not in _ONLY_WORDS]
+    writes = [call for call in calls if call.callee not in free and effect_in(call) != "read"]
+    # A write that was offered and not used must stay unused.
+    unused = {*_offered(tasks)} - {call.callee for call in calls} - free
+    most = {name: 0 for name in sorted(unused) if effect_of(name) != "read"}
     acts: list[Any] = []
-    for call in (call for call in done if effect_in(call) != "read"):
+    for call in (call for call in writes if call.status == "success"):
         arguments = None if reading.is_cut(call, A.TOOL_ARGUMENTS) else parsed(call.text(A.TOOL_ARGUMENTS))
         known = arguments if isinstance(arguments, dict) else None
-        action = _present(name=call.callee, arguments=known, recorded=call.text(A.FINGERPRINT))
-        if action not in acts or effect_in(call) == "write":
-            acts.append(action)
-    # A write that was offered and not used must stay unused.
-    unused = [name for name in _offered(tasks) if all(call.callee != name for call in calls)]
-    most = {name: 0 for name in unused if effect_of(name) == "write"}
-    most |= Counter(call.callee for call in done if effect_in(call) == "write")
-    tools = acts or [call.callee for call in done if call.callee != "think"]
+        acts.append(_present(name=call.callee, arguments=known, recorded=call.text(A.FINGERPRINT)))
+    most |= Counter(act["name"] for act in acts)
+    tools = acts or [call.callee for call in done]
     # Limits alone would pass an agent that does nothing.
     return Expected.parse(redacted({"tools": tools}) | {"max_calls": most}) if tools else Expected()
+
+
+def guessed_writes(case: Case) -> set[str]:
+    """The tools that a good case holds to their recorded calls, though nothing says that they write."""
+    declared = {call["name"] for call in case.recorded.get("tools", ()) if "side_effect" in call}
+    return {name for name in case.expected.max_calls.keys() - declared if effect_of(name) == "unknown"}
 
 
 def _offered(tasks: list[Task]) -> list[str]:

@@ -5,13 +5,15 @@ import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
+from difflib import get_close_matches
 from typing import Any
 
 from spanloom.core.errors import UserError
 from spanloom.workbench.datasets.cases import Case, Json
 from spanloom.workbench.datasets.extraction import redacted
 from spanloom.workbench.datasets.history import as_text
-from spanloom.workbench.evaluation.expectations import LISTS, Expected
+from spanloom.workbench.evaluation.expectations import Expected
+from spanloom.workbench.evaluation.seals import sealed_text
 from spanloom.workbench.sheets import Sheet, SheetRow, heading
 
 MAX_BYTES = 2**28
@@ -24,6 +26,7 @@ _ANSWERS = ("answer", "output", "response")  # the reference, where no column sa
 _EXPECTATIONS = {heading(each.name): each.name for each in fields(Expected) if each.name != "answer"}
 _EXPECTATIONS |= {"expectedtools": "tools", "behavior": "behaviour", "expectedbehaviour": "behaviour"}
 _EXPECTATIONS |= {"expectedbehavior": "behaviour"}
+_TELLTALE = ("contains", "excludes", "forbidden_tools", "behaviour", "max_steps", "max_calls")  # even if misspelt
 _OWN = ("id", "tags", "metadata", "history", "turns", "source", "recorded")
 _PART = re.compile(r"(input|output)s?[._](.+)", re.IGNORECASE)  # as LangSmith names a CSV's columns
 _ROLES = {"human": "user", "ai": "assistant"}
@@ -144,13 +147,14 @@ def _case(values: Json, columns: tuple[list[str], list[str]], imported: Imported
     given = _take(values, columns[0])
     if all(each in (None, "", []) for each in (given.values() if isinstance(given, dict) else [given])):
         raise UserError("it has no input")
-    expected = _expected(_take(values, columns[1]))
+    expected, beside = _expected(_take(values, columns[1]), columns[1] == ["expected"])
     own = {name: values.pop(name) for name in _OWN if name in values}
     for name in [name for name in values if heading(name) in _EXPECTATIONS]:
         key = _EXPECTATIONS[heading(name)]
         expected[key] = _expectation(key, values.pop(name))
     if isinstance(own.get("tags"), str):
         own["tags"] = [tag.strip() for tag in re.split("[,;\n]", own["tags"]) if tag.strip()]
+    values |= {f"reference.{name}": value for name, value in beside.items()}
     imported.as_metadata |= dict.fromkeys(values)
     metadata = own.get("metadata", {})
     own["metadata"] = values | (metadata if isinstance(metadata, dict) else {"metadata": metadata})
@@ -158,6 +162,8 @@ def _case(values: Json, columns: tuple[list[str], list[str]], imported: Imported
         own["metadata"]["source"] = own.pop("source")
     parts = own | {"input": given} if "source" in own else _asked(given, own)
     key = parts.pop("id", "")
+    if isinstance(key, str | int):  # sealed, since plain redaction would give two addresses the same id
+        key = sealed_text(str(key))
     parts = redacted(parts) | {"id": key, "expected": Expected.parse(expected).sealed().as_json()}
     return Case.of(parts), key != ""
 
@@ -182,18 +188,22 @@ def _asked(given: Any, own: Json) -> Json:
     return {"history": history} | own | {"input": messages[-1]["content"]}
 
 
-def _expected(value: Any) -> Json:
-    """Spanloom's own expectations, or another tool's reference."""
+def _expected(value: Any, has_own_name: bool) -> tuple[Json, Json]:
+    """Spanloom's own expectations, or another tool's reference; and what stood beside that, and is not checked."""
     if isinstance(value, dict):
-        if value.keys() & {*LISTS, "behaviour", "max_steps", "max_calls"} - {"documents"} or value.keys() <= {
-            "documents"
-        }:
-            return dict(value)
-        if texts := [key for key in value if heading(key) in (*_ANSWERS, *_REFERENCES, "content", "text")]:
-            return {"answer": value[texts[0]] if len(texts) == 1 else value}
+        plain = {"documents", "answer", "in_order"} if has_own_name else {"documents"}
+        if (
+            "tools" in value
+            or value.keys() <= plain
+            or any(get_close_matches(key, _TELLTALE, 1, 0.85) for key in value)
+        ):
+            return dict(value), {}
+        texts = [key for key in value if heading(key) in (*_ANSWERS, *_REFERENCES, "content", "text")]
+        if len(texts) == 1:
+            return {"answer": value[texts[0]]}, {key: each for key, each in value.items() if key not in texts}
     if isinstance(value, list) and value and all(isinstance(each, str) for each in value):  # OpenAI evals' `ideal`
-        return {"answer": value[0] if len(value) == 1 else {"any_of": value}}
-    return {"answer": value}
+        return {"answer": value[0] if len(value) == 1 else {"any_of": value}}, {}
+    return {"answer": value}, {}
 
 
 def _expectation(key: str, value: Any) -> Any:

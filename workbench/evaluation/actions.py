@@ -21,21 +21,31 @@ _READS = frozenset(
 )
 _WRITES = frozenset(
     """create add insert update modify change edit set put save write delete remove cancel send post submit issue refund
-    return exchange transfer pay charge book reserve place approve reject close escalate""".split()  # noqa: SIM905
+    return exchange transfer pay charge book reserve place approve reject close escalate clear reset purge drop mark
+    subscribe unsubscribe enable disable grant revoke assign move rename upload publish""".split()  # noqa: SIM905
 )
+_NOUNS_TOO = frozenset(("list", "read", "query", "view", "count", "track", "check", "show"))
+_PREPOSITIONS = frozenset(("as", "at", "by", "for", "from", "in", "into", "of", "on", "out", "to", "with"))
 _ABSENT = object()
 
 
 @lru_cache(maxsize=1024)
 def effect_of(name: str, side_effect: bool | None = None) -> Effect:
-    """As it was declared, or else by the first verb in its name. `get_or_create_user` writes."""
+    """As it was declared, or else by the first verb in its name. `get_or_create_user` writes.
+
+    A read is checked least, so a name that may be something else, such as `run_query` or `check_in`, is not one.
+    """
     if side_effect is not None:
         return "write" if side_effect else "read"
     words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower())
     verbs = [word for word in words if word in _READS or word in _WRITES]
     if not verbs:
         return "unknown"
-    return "write" if verbs[0] in _WRITES or ({"and", "or"} & {*words} and _WRITES & {*verbs}) else "read"
+    if verbs[0] in _WRITES or ({"and", "or"} & {*words} and _WRITES & {*verbs}):
+        return "write"
+    at = words.index(verbs[0])
+    is_object = _PREPOSITIONS & {*words[:at]} or (0 < at == len(words) - 1 and verbs[0] in _NOUNS_TOO)
+    return "unknown" if is_object or words[at : at + 2] in (["check", "in"], ["check", "out"]) else "read"
 
 
 def effect_in(call: StoredSpan) -> Effect:
@@ -139,7 +149,8 @@ def _mismatches(action: Action, use: ToolUse) -> Iterator[tuple[str, bool]]:
         # A marker from a recording stands for one value, which the call's fingerprint can vouch for.
         # So can the user's words: an address is redacted under its key, though it may have been left in a sentence.
         if action.recorded:
-            return action.recorded == use.fingerprint or (len(str(value)) > 3 and str(value) in use.told)
+            is_told = len(str(value)) > 3 and str(value) in use.told
+            return action.recorded == use.fingerprint or (is_told and is_private(value, name))
         return bool(parsed(redaction.current().json({name: value})) == {name: wanted})
 
     for name, wanted in action.arguments.items():

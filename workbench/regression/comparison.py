@@ -1,6 +1,7 @@
 """Decides what is a regression. A change counts only if its whole interval lies beyond the tolerance."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
@@ -14,6 +15,8 @@ Runs = Mapping[str, list[CaseRun]]
 TOLERANCES = {"quality": 5.0, "steps": 10.0, "tokens": 10.0, "cost": 10.0, "latency": 50.0}
 """Percentage points for quality and scores; for the others, per cent of the baseline."""
 BLOCKING = ("failed", "regressed", "not replayed", "unchecked", "no such tool")
+_EXPECTATIONS = ("expected_tools", "expected_answer")  # each scores the share of its checks that hold
+_CALLED = re.compile(r"(?:^expected_tools:|;) ([^\s(]+)(?:\(.*?\))? was called")
 _LATENCY_FLOOR = 0.25  # seconds; a busy machine adds this much to every run alike, which no interval shows
 
 
@@ -53,7 +56,8 @@ def _by_passes(runs: list[CaseRun], before: list[CaseRun]) -> str:
     if not now.total and not then.total:
         # Failing in a further way is a regression too.
         always = set.intersection(*(_kinds(run) for run in runs))
-        return "regressed" if always.difference(*map(_kinds, before)) else "known failure"
+        is_worse = always.difference(*map(_kinds, before)) or any(_fell(name, runs, before) for name in _EXPECTATIONS)
+        return "regressed" if is_worse else "known failure"
     return "flaky"
 
 
@@ -62,7 +66,13 @@ def _passes(runs: list[CaseRun]) -> Sample:
 
 
 def _kinds(run: CaseRun) -> set[str]:
-    return {problem.partition(":")[0] for problem in run.problems}
+    """What found fault with it, and each tool that it should not have called."""
+    called = {f"called {name}" for problem in run.problems for name in _CALLED.findall(problem)}
+    return called | {problem.partition(":")[0] for problem in run.problems}
+
+
+def _fell(score: str, runs: list[CaseRun], before: list[CaseRun]) -> bool:
+    return max(run.scores.get(score, 1) for run in runs) < min(run.scores.get(score, 0) for run in before)
 
 
 def changes(now: Runs, before: Runs, allowed: Mapping[str, float]) -> list[Change]:

@@ -11,7 +11,7 @@ from spanloom.core.frozen import parsed
 from spanloom.core.terminal import printable
 from spanloom.workbench.datasets import collection, importing
 from spanloom.workbench.datasets.cases import Case
-from spanloom.workbench.datasets.extraction import withheld
+from spanloom.workbench.datasets.extraction import guessed_writes, withheld
 from spanloom.workbench.evaluation.expectations import LISTS, Expected
 from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.queries import conversations
@@ -40,6 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     bring.add_argument("--answer", metavar="COLUMN", help="the column of the reference answer")
     bring.add_argument("--tenant", help="whose dataset it is")
     collect.add_argument("--by-turn", action="store_true", help="make a case of each turn, with its history")
+    collect.add_argument("--read", action="append", default=[], metavar="TOOL", help="a tool that changes nothing")
     options.add_filters(collect, without=("result",))
     for action in (add, collect, bring, remove, export, listing):
         options.add_db(action)
@@ -130,8 +131,9 @@ def _import(args: argparse.Namespace) -> None:
 
 
 def _collect(store: Store, args: argparse.Namespace) -> None:
+    reads = [name.strip() for names in args.read for name in names.split(",")]
     added, idle, failures = collection.collect(
-        store, args.name, options.wanted(args), args.by_turn, dict(args.stand_ins)
+        store, args.name, options.wanted(args), args.by_turn, dict(args.stand_ins), reads
     )
     if not (added or idle or failures):
         raise UserError("no matching conversation or task was judged good; see `spanloom feedback` and `review label`")
@@ -143,6 +145,8 @@ def _collect(store: Store, args: argparse.Namespace) -> None:
         raise UserError(f"nothing was added to {args.name}")
     for tool, why in {call["name"]: call["withheld"] for case in added for call in withheld(case.recorded)}.items():
         options.note(f"{tool} cannot be replayed yet: {why}. Collect again with --result {tool}=RESULT.")
+    if guessed := ", ".join(sorted({name for case in added for name in guessed_writes(case)})):
+        options.note(f"These count as writes: {guessed}. If one changes nothing, collect again with --read TOOL.")
     if args.json:
         options.print_json({"added": [case.id for case in added], "without_check": idle, "failed": failures})
     else:
