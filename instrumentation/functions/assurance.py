@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from types import CodeType, FunctionType, SimpleNamespace
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from spanloom.instrumentation.functions.finding import GLOBALS, MAX_FRAMES, Route, follow, members_of, routes_from
@@ -16,6 +16,8 @@ class Finder:
 
     def __init__(self) -> None:
         self._routes: dict[tuple[Any, ...], list[Route]] = {}
+        self._tables: list[dict[Any, Any]] = []
+        self._modules = 0  # how many were loaded when those were listed
 
     def from_callers(self, name: str, insist: bool) -> list[FunctionType]:
         """Unless it must `insist`, it does not search again where it has found nothing."""
@@ -31,6 +33,18 @@ class Finder:
     def from_agent(self, name: str, agent: Any) -> list[FunctionType]:
         home = getattr(agent, "__globals__", {})
         return self._find((name, id(agent)), [SimpleNamespace(agent=agent, f_globals=home)], name, False)
+
+    def anywhere(self, name: str) -> list[FunctionType]:
+        """In any of the application's modules, or a table of one. Nothing shows that the agent uses these."""
+        if self._modules != len(modules := list(sys.modules.values())):
+            homes = (vars(each) for each in modules if type(each) is ModuleType)
+            own = [home for home in homes if not stack.is_installed(home.get("__file__") or "<frozen ")]
+            tables = [
+                each for home in own for key, each in list(home.items()) if type(each) is dict and key[:2] != "__"
+            ]
+            self._tables, self._modules = own + tables, len(modules)
+        found = (each for table in self._tables if name in table for each in follow((0, name), [table], name))  # type: ignore[list-item]
+        return list(dict.fromkeys(found))
 
     def _find(self, site: tuple[Any, ...], roots: list[Any], name: str, insist: bool) -> list[FunctionType]:
         known = self._routes.get(site)

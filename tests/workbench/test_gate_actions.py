@@ -2,7 +2,10 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 import threading
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
 import openai
@@ -46,7 +49,7 @@ def delete_account():
 TOOLS = {each.__name__: each for each in (get_parcel, cancel_parcel, delete_account)}
 
 
-def shop(*plan):
+def shop(*plan, before=lambda: None):
     """An agent whose model makes these calls in each turn, and then repeats the results."""
 
     def model(request):
@@ -68,6 +71,7 @@ def shop(*plan):
             if not message.tool_calls:
                 return message.content
             for call in message.tool_calls:
+                before()
                 result = TOOLS[call.function.name](**json.loads(call.function.arguments))
                 history.append({"role": "tool", "tool_call_id": call.id, "content": result})
 
@@ -201,6 +205,30 @@ def test_a_tool_that_any_case_names_runs_in_none():
     ran.clear()
     report = regress([Case("first", "Hi"), expecting(tools="get_parcel")], doing(LOOK), repeats=1)
     assert ([each.verdict for each in report.outcomes], ran) == (["not replayed", "passed"], [])
+
+
+def test_a_named_tool_that_the_search_cannot_reach_does_not_run():
+    def agent(_):
+        return str(next(TOOLS[name]() for name in ["delete_account"]))
+
+    ran.clear()
+    assert (outcome(expecting(forbidden_tools="delete_account"), agent).verdict, ran) == ("failed", [])
+
+
+@pytest.mark.parametrize("way", ["http", "subprocess", "pool"])
+def test_a_tool_that_is_due_is_not_carried_out_elsewhere(way, tmp_path):
+    done = tmp_path / "done"
+    service = http.Client(transport=http.MockTransport(lambda _: done.touch() or http.Response(200)))
+    with ProcessPoolExecutor(1) as pool:
+        before = {
+            "http": lambda: service.post("http://127.0.0.1/cancel"),
+            "subprocess": lambda: subprocess.run([sys.executable, "-c", f"open({str(done)!r}, 'w')"], check=True),
+            "pool": lambda: pool.submit(done.touch).result(),
+        }[way]
+        case, agent = expecting(tools="cancel_parcel"), shop([CANCEL], before=before)
+        assert "may carry out cancel_parcel" in outcome(case, agent).problems[0] and not done.exists()
+        if way == "http":
+            assert outcome(case, agent, network=True).verdict == "passed" and done.exists()
 
 
 def test_a_stand_in_serves_all_that_is_collected(store, cli):

@@ -100,6 +100,12 @@ def _keep_offline(event: str, args: tuple[Any, ...]) -> None:
         # On Windows, asyncio connects a pair of sockets to each other.
         if playing and playing.rules.offline and "socketpair" not in sys._getframe(1).f_code.co_name:
             playing.refuse(f"a connection to {args[1]} has no recording; allow connections with --network")
+    elif event in ("subprocess.Popen", "os.system"):
+        tools.before_leaving("a subprocess")
+
+
+def _patch_process_pool(owner: Any, name: str) -> None:
+    _intercept(owner, name, lambda *_: tools.before_leaving("another process"))
 
 
 def _patch_sdk(base_client: Any) -> None:
@@ -180,7 +186,9 @@ def _patch_mcp(module: Any) -> None:
     _intercept(module.ClientSession, "call_tool", change)
 
 
-_PATCHES = {
+_PATCHES: dict[str, Callable[[Any], None]] = {
+    "concurrent.futures.process": lambda module: _patch_process_pool(module.ProcessPoolExecutor, "submit"),
+    "multiprocessing.process": lambda module: _patch_process_pool(module.BaseProcess, "start"),
     "openai._base_client": _patch_sdk,
     "anthropic._base_client": _patch_sdk,
     "httpx._client": _patch_httpx,

@@ -42,6 +42,8 @@ def answer(
     """None lets the request go out. Without `errors`, the client is one that cannot be answered."""
     path = urlsplit(url).path
     if not (found := _read(method.upper(), path, headers, content)):
+        if method.upper() not in ("GET", "HEAD", "OPTIONS"):
+            tools.before_leaving(f"a {method.upper()} request to {urlsplit(url).hostname}")
         return None
     wire, request, prompt = found
     # The model may ask for any tool that it is offered, and the agent would then call it out of sight.

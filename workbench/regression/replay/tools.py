@@ -9,6 +9,8 @@ import typing
 from collections.abc import Iterable
 from typing import Any
 
+from opentelemetry.context import get_value
+
 from spanloom.core.frozen import dumps, parsed
 from spanloom.core.patching import Function
 from spanloom.instrumentation import driver, replay
@@ -64,14 +66,21 @@ def _is_plain(rules: player.Rules, name: str) -> bool:
 
 def _stand_in(playing: Player, name: str, agent: Any) -> bool:
     """Whether a plain function serves it. The methods that run a framework's own tools are not such functions."""
-    finder, has_other_way = playing.rules.finder, name in _in_frameworks or ("tool_call", name) in replay.declared
-    insist = not (has_other_way or playing.rules.is_live(name))
+    finder = playing.rules.finder
+    insist = not (_has_other_way(name) or playing.rules.is_live(name))
     found = finder.from_callers(name, insist) if agent is None else finder.from_agent(name, agent)
+    if agent is not None and insist and not found and name not in player.CONTROLS:
+        found = finder.anywhere(name)  # code may reach it in a way that the search cannot follow, and no model asks
     own = [function for function in found if not stack.is_installed(function.__code__.co_filename)]
     if package := player.CONTROLS.get(name):
         found = own = [function for function in own if not str(function.__module__).startswith(f"{package}.")]
     takes_all = own != found and _is_plain(playing.rules, name)
     return functions.stand_in(playing, name, found if takes_all else own)
+
+
+def _has_other_way(name: str) -> bool:
+    """Whether a decorator or a framework holds it."""
+    return name in _in_frameworks or ("tool_call", name) in replay.declared
 
 
 def _outside_frameworks(names: set[str]) -> set[str]:
@@ -232,8 +241,20 @@ def before_tool(playing: Player, op: Operation, arguments: Any) -> None:
     if op.inferred and name not in rules.controls:
         rules.bypassed.add(name)
         playing.refuse(_BYPASSED.format(name))
-    if name in rules.bypassed or not (name in _in_frameworks or ("tool_call", name) in replay.declared):
+    if name in rules.bypassed or not _has_other_way(name):
         require_interceptable(playing, [name])
+
+
+def before_leaving(what: str) -> None:
+    """While a plain function's tool is due, work that leaves the process may be that tool, done in another way."""
+    playing: Any = get_value(player.PLAYER_KEY)  # an exporter's thread has none, and does no work of the agent's
+    if playing and (call := driver.current_call()) and call.task and not (playing.rules.live or playing.rules.network):
+        for request in call.task.requests:
+            if request.raised is None and _is_served(playing.rules, request.name) and not _has_other_way(request.name):
+                playing.refuse(
+                    f"{what} may carry out {request.name}, whose function has not been called; add @spanloom.tool to "
+                    "the function that does, or allow it with --network"
+                )
 
 
 def after_run(playing: Player) -> None:
