@@ -1,9 +1,10 @@
 """Gives a real span to the run of a plain function that answers a model's request for a tool."""
 
+import sys
 from dataclasses import replace
 from functools import partial
 from time import time_ns
-from types import FunctionType
+from types import FrameType, FunctionType
 from typing import Any
 
 from opentelemetry.context import Context, get_current
@@ -20,6 +21,8 @@ from spanloom.instrumentation.wrapping import Watch, wrapped
 from spanloom.runtime import runtime
 
 _Fit = tuple[ToolRequest, bool | None]
+_MAX_CYCLE = 24  # frames between two runs of a recursive function
+_AS_ASKED = (str, int, float, bool, list, dict, type(None))
 
 
 def expect(request: ToolRequest) -> None:
@@ -43,6 +46,10 @@ def _measured(detour: Detour, function: Function) -> Function:
 
 
 def _begin(detour: Detour, /, *args: Any, **kwargs: Any) -> Watch | None:
+    return _answer(detour, args, kwargs) or _make_way(detour)
+
+
+def _answer(detour: Detour, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Watch | None:
     context, given = get_current(), chosen_arguments(detour, args, kwargs)
     parent, ids = call_in(context), ids_in(context)
     with runtime.tasks.lock:
@@ -53,7 +60,7 @@ def _begin(detour: Detour, /, *args: Any, **kwargs: Any) -> Watch | None:
             code = RunningCode(context, ids)
             fits = {loop: fit for loop in code.candidates() if (fit := _best(loop.requests, detour, given))}
             loop = code.carries_out({loop: agrees for loop, (_, agrees) in fits.items()}) if fits else None
-            if loop is None or loop not in fits or (parent := loop.step) is None:
+            if loop is None or loop not in fits or (parent := loop.step) is None or not code.is_tied_to(loop):
                 return None
             loop.last_ns, fit, task = time_ns(), fits[loop], parent.task
             context, ids = Context({**context, **parent.context}), {**ids, **parent.ids}
@@ -81,6 +88,28 @@ class _Run(Watch):
             again = replace(self._request, raised=type(error).__qualname__, detours=())
             _watch(again, self._functions)
             self._task.ask(again)
+
+
+def _make_way(detour: Detour) -> Watch | None:
+    """A detour adds frames to each call, so a function that calls itself would reach the recursion limit sooner."""
+    frame: FrameType | None = sys._getframe()
+    for _ in range(_MAX_CYCLE):
+        if frame is None:
+            break
+        if frame.f_code is detour.code:
+            with runtime.tasks.lock:
+                return _Recursion(detour) if detour.pause() else None
+        frame = frame.f_back
+    return None
+
+
+class _Recursion(Watch):
+    def __init__(self, detour: Detour) -> None:
+        self._detour, self.context = detour, get_current()
+
+    def finish(self, result: Any, error: BaseException | None) -> None:
+        with runtime.tasks.lock:
+            self._detour.resume()
 
 
 def _tool_around(call: Call | None) -> Call | None:
@@ -121,5 +150,7 @@ def _agrees(request: ToolRequest, given: dict[Any, Any]) -> bool | None:
     asked = request.arguments
     if (agrees := agree(asked, given)) or not (asked and given and isinstance(asked, dict)):
         return agrees
+    if any(name in given and not isinstance(given[name], _AS_ASKED) for name in asked):
+        return None  # such as a date or a path that was made from it
     shared = (agree({name: value}, {key: given[key]}) for name, value in asked.items() for key in given)
     return None if any(shared) else False

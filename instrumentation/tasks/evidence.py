@@ -47,6 +47,12 @@ class RunningCode:
         possible = [loop for loop, agrees in agreement.items() if agrees is None or (loop is own and is_only_job)]
         return self._choose(possible, self._in_hand())
 
+    def is_tied_to(self, loop: Loop) -> bool:
+        """Whether more than arguments say so, where a task is somebody's. Other people search for the same words."""
+        if loop is self._own or not person(loop.ids) or self._declared([loop]):
+            return True
+        return self._choose([loop], self._in_hand()) is loop
+
     def speaks_of(self, loops: list[Loop]) -> Loop | None:
         """The task that a log record, a score or the like is about."""
         if not loops:

@@ -4,6 +4,7 @@ import dis
 import os
 import sys
 from collections.abc import Iterator, Mapping
+from inspect import CO_OPTIMIZED
 from itertools import islice
 from threading import get_ident
 from types import CoroutineType, FrameType
@@ -22,6 +23,7 @@ _ARGUMENTS = ("arguments", "input", "args")
 _MAX_VALUES = 1024  # that are looked at in a frame
 _MAX_ITEMS = 8  # of a list or a record
 _MAX_CALLERS = 32
+_OUR_REFERENCES = 3  # to a frame's variables: its own, ours, and that of `getrefcount`
 
 Worker = int | ref[Any]
 """An asyncio task, or else a thread."""
@@ -84,7 +86,24 @@ def variables(frame: FrameType) -> Mapping[str, Any]:
     is_exposed = "locals" in frame.f_code.co_names and any(
         each.opname == "LOAD_GLOBAL" and each.argval == "locals" for each in dis.get_instructions(frame.f_code)
     )
-    return {} if is_exposed else frame.f_locals
+    if is_exposed:
+        return {}
+    found = frame.f_locals
+    if not _is_our_copy(frame) or sys.getrefcount(found) > _OUR_REFERENCES:
+        return found
+    copy = found.copy()
+    found.clear()  # or it keeps alive what the function lets go of
+    return copy
+
+
+def _is_our_copy(frame: FrameType) -> bool:
+    """Before Python 3.13 a frame keeps a copy of what was read. `exec` stores there, and a tracer writes it back."""
+    return (
+        sys.version_info < (3, 13)
+        and bool(frame.f_code.co_flags & CO_OPTIMIZED)
+        and "exec" not in frame.f_code.co_names
+        and not (sys.gettrace() or sys.getprofile())
+    )
 
 
 def held(objects: list[Any]) -> set[int]:

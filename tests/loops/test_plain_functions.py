@@ -10,9 +10,14 @@ import pickle
 import re
 import subprocess
 import sys
+import threading
 import traceback
 import types
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from pathlib import Path
+from queue import SimpleQueue
 
 import cloudpickle
 import pytest
@@ -378,3 +383,68 @@ def test_a_tool_that_has_its_own_span_is_not_watched_until_it_goes_without(loop,
         spans.clear()
         [span] = loop(run)
     assert [code is own for code in codes[:3]] == [False, True, True] and is_measured(span, spans)
+
+
+def countdown(n):
+    return n and again(n - 1)
+
+
+def again(n):
+    return countdown(n)
+
+
+def test_a_recursive_tool_goes_as_deep_while_another_request_waits(loop):
+    depth = (sys.getrecursionlimit() - len(inspect.stack(0))) // 2 - 50
+    code, table = countdown.__code__, {"count": countdown}
+    found = loop(holding(table), *[ToolCall("count", {"n": n}) for n in (depth, depth - 1)])
+    assert [(span.attributes[A.STATUS], A.INFERRED in span.attributes) for span in found] == [("success", False)] * 2
+    assert countdown.__code__ is code
+
+
+@pytest.mark.parametrize("convert", [datetime.fromisoformat, Path("/reports").joinpath], ids=["a time", "a path"])
+def test_an_argument_that_the_loop_makes_an_object_of(loop, convert):
+    def report(day):
+        raise LookupError
+
+    [span] = loop(lambda name, it: report(convert(it["day"])), ToolCall("report", {"day": "2026-01-02"}))
+    assert span.attributes[A.ERROR_TYPE] == "LookupError"
+
+
+@pytest.mark.parametrize("holds_reply", [False, True])
+def test_a_strangers_run_with_the_same_arguments_is_not_the_users(provider, spans, holds_reply):
+    def elsewhere(reply):
+        by_table("weather", {"city": "Oslo"})
+
+    provider.queue(chat(tool_calls=CITIES[:1]))
+    options = {"messages": [{"role": "user", "content": "Weather?"}], "tools": function_tools("weather"), "user": "ann"}
+    jobs = SimpleQueue()
+    stranger = threading.Thread(target=lambda: elsewhere(jobs.get()))
+    stranger.start()
+    try:
+        reply = openai_client(provider).chat.completions.create(model=MODEL, **options)
+        jobs.put(reply if holds_reply else None)
+    finally:
+        jobs.put(None)
+        stranger.join()
+    by_table("weather", {"city": "Oslo"})
+    users = [span.attributes.get(A.USER_ID) for span in spans.named("SELECT")]
+    assert users == (["ann", None] if holds_reply else [None, "ann"])
+
+
+def test_the_search_keeps_none_of_the_applications_objects_alive(loop):
+    def application():
+        connection, kept = Toolbox(), "kept"
+        alive = weakref.ref(connection)
+        loop(by_table)
+        del connection
+        freed = alive() is None
+        sys._getframe().f_trace = lambda *_: None  # a debugger writes a frame's variables back to it
+        sys.settrace(lambda *_: None)
+        return freed, kept
+
+    earlier = sys.gettrace()
+    sys.settrace(None)
+    try:
+        assert application() == (True, "kept")
+    finally:
+        sys.settrace(earlier)

@@ -29,14 +29,14 @@ _SHAPE = CO_COROUTINE | CO_VARARGS | CO_VARKEYWORDS
 
 
 class Detour:
-    """It lasts until all who have entered it have left. They must hold one lock while they do either."""
+    """It lasts until all who have entered it have left. They hold one lock to enter, leave, pause or resume."""
 
-    __slots__ = ("_copy", "_lent", "_users", "code", "function", "run")
+    __slots__ = ("_copy", "_lent", "_users", "_wrapped", "code", "function", "run")
 
     def __init__(self, function: FunctionType, wrap: Callable[["Detour", Function], Function]) -> None:
         self.code = code = function.__code__
         self._copy = FunctionType(code, function.__globals__, function.__name__, None, function.__closure__)
-        self.run = wrap(self, self._copy)
+        self.run = self._wrapped = wrap(self, self._copy)
         self.function, self._users = function, 0
         relay, place = _relay(
             code.co_varnames, code.co_posonlyargcount, code.co_argcount, code.co_kwonlyargcount,
@@ -66,6 +66,16 @@ class Detour:
             if self.function.__code__ is self._lent:  # or it has been reloaded since
                 self.function.__code__ = self.code
             self._lent = None  # the garbage collector cannot see a cycle that goes through code
+
+    def pause(self) -> bool:
+        """Give the function its own code until `resume`, unless somebody has replaced `run` and counts on it."""
+        if paused := self.run is self._wrapped and self.function.__code__ is self._lent:
+            self.function.__code__ = self.code
+        return paused
+
+    def resume(self) -> None:
+        if self._lent is not None and self.function.__code__ is self.code:
+            self.function.__code__ = self._lent
 
     def trim(self) -> None:
         """Take the detour's frames out of the exception's traceback. A bare `raise` does not put them back."""
