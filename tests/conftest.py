@@ -50,6 +50,7 @@ def spans(configure, monkeypatch, request):
     An inferred task is not named after the test's own function, unless the test is marked `named_tasks`.
     """
     from spanloom.core.recorder import Sweep
+    from spanloom.processors.prefixes import MeasureRequest
     from spanloom.processors.tool_risk import ToolRisk
     from spanloom.testing import capture_spans
 
@@ -62,8 +63,8 @@ def spans(configure, monkeypatch, request):
         runtime.tasks.latest.set(None)
         runtime.tasks.by_reply.clear()
         runtime.traced_tools.clear()
-    stages = captured._gate.worker.stages  # one test's tool with a side effect is another's harmless one
-    stages[:] = [ToolRisk() if isinstance(stage, ToolRisk) else stage for stage in stages]
+    stages = captured._gate.worker.stages  # these remember one test's tools and requests in the next
+    stages[:] = [type(stage)() if isinstance(stage, ToolRisk | MeasureRequest) else stage for stage in stages]
 
 
 @pytest.fixture(scope="session")

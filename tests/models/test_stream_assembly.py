@@ -54,7 +54,8 @@ def test_streamed_equals_plain(spans, configure, api, text, tool_calls, sizes, c
     list(call(*clients, stream=True))
 
     plain, assembled = (span.attributes for span in spans.all())
-    for name in plain.keys() - {"gen_ai.response.id", "spanloom.response.tokens_per_second"}:
+    of_the_moment = {"gen_ai.response.id", "spanloom.response.tokens_per_second", "spanloom.request.repeated"}
+    for name in plain.keys() - of_the_moment:
         assert assembled[name] == plain[name]
 
 
