@@ -16,7 +16,7 @@ class Finder:
 
     def __init__(self) -> None:
         self._routes: dict[tuple[Any, ...], list[Route]] = {}
-        self._tables: list[dict[Any, Any]] = []
+        self._homes: list[dict[str, Any]] = []  # the globals of the application's modules
         self._modules = 0  # how many were loaded when those were listed
 
     def from_callers(self, name: str, insist: bool) -> list[FunctionType]:
@@ -38,13 +38,11 @@ class Finder:
         """In any of the application's modules, or a table of one. Nothing shows that the agent uses these."""
         if self._modules != len(modules := list(sys.modules.values())):
             homes = (vars(each) for each in modules if type(each) is ModuleType)
-            own = [home for home in homes if not stack.is_installed(home.get("__file__") or "<frozen ")]
-            tables = [
-                each for home in own for key, each in list(home.items()) if type(each) is dict and key[:2] != "__"
-            ]
-            self._tables, self._modules = own + tables, len(modules)
-        found = (each for table in self._tables if name in table for each in follow((0, name), [table], name))  # type: ignore[list-item]
-        return list(dict.fromkeys(found))
+            self._homes = [home for home in homes if not stack.is_installed(home.get("__file__") or "<frozen ")]
+            self._modules = len(modules)
+        tables: list[Any] = [each for home in self._homes for each in (home, *home.values()) if type(each) is dict]
+        found = (each for table in tables if name in table for each in follow((0, name), [table], name))
+        return list(dict.fromkeys(it for it in found if not stack.is_installed(it.__code__.co_filename)))
 
     def _find(self, site: tuple[Any, ...], roots: list[Any], name: str, insist: bool) -> list[FunctionType]:
         known = self._routes.get(site)

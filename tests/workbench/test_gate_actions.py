@@ -215,6 +215,38 @@ def test_a_named_tool_that_the_search_cannot_reach_does_not_run():
     assert (outcome(expecting(forbidden_tools="delete_account"), agent).verdict, ran) == ("failed", [])
 
 
+def test_a_named_tool_that_is_imported_during_the_run_does_not_run(tmp_path, monkeypatch):
+    (tmp_path / "late_tools.py").write_text("ran = []\ndef purge_orders():\n    ran.append(1)\n")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def agent(_):
+        from late_tools import purge_orders
+
+        return str(purge_orders())
+
+    assert "must not be" in outcome(expecting(forbidden_tools="purge_orders"), agent).problems[0]
+    assert sys.modules.pop("late_tools").ran == []
+
+
+def test_a_case_follows_the_verdict_on_its_conversation(collected, cli):
+    (before,) = collected("good")
+    cli("review", "label", "--session", "good", "fail")
+    assert not Case.parse(cli("dataset", "export", "good").out).expected.has_check
+    cli("review", "label", "--session", "good", "pass")
+    assert Case.parse(cli("dataset", "export", "good").out).expected == before.expected
+
+
+def test_a_good_case_that_feedback_turns_against_is_named(store, cli, tmp_path):
+    store.add(answered_task())
+    trace, file = store.find()[0].trace_id, tmp_path / "feedback.csv"
+    file.write_text(f"trace_id,score\n{trace},1")
+    cli("feedback", str(file))
+    assert cli("dataset", "collect", "good").status == 0 and not cli("dataset", "export", "good").err
+    file.write_text(f"trace_id,score\n{trace},0")
+    cli("feedback", str(file))
+    assert f"no longer judged good: {trace[:12]}" in cli("dataset", "export", "good").err
+
+
 @pytest.mark.parametrize("way", ["http", "subprocess", "pool"])
 def test_a_tool_that_is_due_is_not_carried_out_elsewhere(way, tmp_path):
     done = tmp_path / "done"

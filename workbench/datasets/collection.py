@@ -13,7 +13,7 @@ from spanloom.workbench.datasets.extraction import actions_of, case_of, withheld
 from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.store.connection import StoreError
 from spanloom.workbench.store.core import NotFound, Store
-from spanloom.workbench.store.model import Summary, Task
+from spanloom.workbench.store.model import Conversation, Summary, Task
 from spanloom.workbench.store.queries import cases, conversations, gate_runs, reviews
 from spanloom.workbench.store.queries.cases import Dataset
 from spanloom.workbench.store.search import Filter
@@ -117,8 +117,7 @@ def _made(
 
     revisions = {each.revision: each for each, _ in reviews.history(store, summary.id)}
     review = revisions.get(max(revisions, default=0))
-    result = None if whole else (review and _RESULTS[review.label]) or task.summary.result
-    is_good = (result or (conversation and conversation.result)) == "success"
+    is_good = _is_good(store, task.summary, whole)
 
     read_before = earlier.source.get("reads", ()) if earlier else ()
     reads = sorted({*read_before, *reads})
@@ -138,6 +137,27 @@ def _made(
     _supply(case, results or {}, earlier)
     labels: dict[str, Any] = {"tags": earlier.tags, "metadata": earlier.metadata} if earlier else {}
     return replace(case, expected=expected.plus((more or Expected()).sealed()), **labels)
+
+
+def _is_good(store: Store, summary: Summary, whole: bool) -> bool:
+    review, conversation = reviews.standing(store, summary.id), conversations.of_task(store, summary)
+    result = None if whole else (review and _RESULTS[review.label]) or summary.result
+    return (result or (conversation and conversation.result)) == "success"
+
+
+def is_no_longer_good(store: Store, row: cases.Row) -> bool:
+    """Whether it expects the actions of work that feedback has since found wanting."""
+    source = parsed(row.line).get("source", {})
+    summary = store.summary(row.task) if row.task is not None and source.get("good") else None
+    return summary is not None and not _is_good(store, summary, bool(source.get("conversation")))
+
+
+def follow_verdict(store: Store, conversation: Conversation) -> None:
+    """Make again those of its cases that were made under another verdict."""
+    for summary in conversations.tasks_of(store, conversation):
+        for name, case in cases_of(store, summary).items():
+            if bool(case.source.get("good")) != _is_good(store, summary, bool(case.source.get("conversation"))):
+                add(store, name, summary)
 
 
 def _save(store: Store, name: str, summary: Summary, case: Case) -> None:

@@ -54,6 +54,7 @@ def _shown(call: WebRequest, row: cases.Row) -> dict[str, Any]:
         "inputs": list(map(as_text, (case.input, *case.turns))),
         "expected": json.dumps(case.expected.as_json(), indent=2, ensure_ascii=False),
         "version": version_hash(row.line.encode()),
+        "no_longer_good": collection.is_no_longer_good(call.store, row),
         "lacks": list(reviewed.minus(case.expected).as_json()),
     }
 

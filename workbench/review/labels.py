@@ -13,7 +13,7 @@ from spanloom.workbench.evaluation.expectations import Expected
 from spanloom.workbench.evaluation.scores import FAIL, PASS, Result
 from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.model import Conversation, Summary
-from spanloom.workbench.store.queries import cases, reviews
+from spanloom.workbench.store.queries import cases, conversations, reviews
 
 LABELS = (FAIL, PASS)
 
@@ -51,6 +51,7 @@ def save_conversation(store: Store, conversation: Conversation, label: str, comm
         raise UserError(f"a review's label is {' or '.join(LABELS)}")
     result = Result("review", "human", float(label == PASS), label, comment.strip() or None)
     recording.record_of(store, conversation, result)
+    collection.follow_verdict(store, conversation)
 
 
 def save(store: Store, summary: Summary, review: Review, dataset: str | None = None) -> Case | None:
@@ -75,4 +76,6 @@ def save(store: Store, summary: Summary, review: Review, dataset: str | None = N
         # A case follows its review, in every dataset that has it.
         names = {*cases.of_task(store, summary.id), *filter(None, [dataset])}
         made = {name: collection.add(store, name, summary) for name in sorted(names)}
+        if conversation := conversations.of_task(store, summary):
+            collection.follow_verdict(store, conversation)
     return made.get(dataset or "")

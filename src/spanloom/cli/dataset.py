@@ -14,7 +14,7 @@ from spanloom.workbench.datasets.cases import Case
 from spanloom.workbench.datasets.extraction import guessed_writes, withheld
 from spanloom.workbench.evaluation.expectations import LISTS, Expected
 from spanloom.workbench.store.core import Store
-from spanloom.workbench.store.queries import conversations
+from spanloom.workbench.store.queries import cases, conversations
 from spanloom.workbench.store.queries.cases import Dataset
 from spanloom.workbench.store.times import counted
 
@@ -168,6 +168,10 @@ def exported(store: Store, name: str, tenant: str | None) -> list[str]:
     dataset = collection.find(store, name, tenant)
     if dataset.expired:
         options.note(f"Retention has deleted the content of {counted(dataset.expired, 'case')} in {name}.")
+    if stale := [
+        collection.id_in(row) for row in cases.rows(store, dataset) if collection.is_no_longer_good(store, row)
+    ]:
+        options.note(f"These cases expect the actions of work that is no longer judged good: {', '.join(stale)}.")
     return collection.export(store, dataset)
 
 

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import thread as pools
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from importlib.machinery import SourceFileLoader
 from typing import Any, NamedTuple
 
 from opentelemetry.context import get_value, set_value
@@ -55,6 +56,7 @@ def _install() -> None:
     # For a model whose requests pass none of the HTTP clients.
     _intercept(measuring, "expect", lambda playing, args, _: tools.require_interceptable(playing, [args[0].name]))
     _intercept(Retrieval, "__init__", lambda playing, args, _: tools.before_retrieval(playing, args[1]))
+    _intercept(SourceFileLoader, "exec_module", lambda playing, args, _: tools.loading(playing, args[0].path))
     sys.addaudithook(_keep_offline)
     for module, patch in _PATCHES.items():
         register_post_import_hook(patch, module)

@@ -6,7 +6,8 @@ import gc
 import inspect
 import sys
 import typing
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from opentelemetry.context import get_value
@@ -55,6 +56,17 @@ def prepare(playing: Player, agent: Any) -> None:
     }
     undeclared = {name for name in unseen if ("tool_call", name) not in replay.declared}
     _refuse_any(playing, {name for name in undeclared if not _is_plain(playing.rules, name)})
+
+
+@contextmanager
+def loading(playing: Player, path: str) -> Iterator[None]:
+    """A module that the agent imports during a run may bring a tool that could not be found before it."""
+    yield
+    if playing.context is not None and "*" not in (rules := playing.rules).live and not stack.is_installed(path):
+        for name in rules.named - player.CONTROLS.keys():
+            if not (rules.is_live(name) or _has_other_way(name) or _is_served(rules, name)):
+                found = rules.finder.anywhere(name)
+                functions.stand_in(playing, name, [it for it in found if it.__code__.co_filename == path])
 
 
 def _is_plain(rules: player.Rules, name: str) -> bool:
