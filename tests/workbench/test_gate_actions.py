@@ -141,6 +141,8 @@ def test_a_turn_has_its_history_and_its_conversations_reads(collected):
     assert second.history[2]["content"] == '{"status": "pending"}'
     assert [outcome(case, shop([], [])).verdict for case in (first, second)] == ["failed"] * 2
     assert regress([first, second], shop(*GOOD), replay="all").passed
+    assert "did not get the earlier messages of 1" in str(regress([first, second], lambda _: "Hi", repeats=1))
+    assert "earlier messages" not in str(regress([second], lambda _, history: "Hi", repeats=1))
     careful = outcome(second, shop([], [LOOK, SEEN_CANCEL, LOOK]))
     assert (careful.problems, careful.runs[0].answer) == ([], '{"status": "pending"} 1.5 {"status": "cancelled"}')
     assert not ran

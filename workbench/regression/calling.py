@@ -46,6 +46,12 @@ def bound(agent: Any, case: Case, given: Any, history: list[Json], session: str)
     return lambda: agent(*args, **kwargs)
 
 
+def hears_history(agent: Any) -> bool:
+    if not callable(agent) or hasattr(agent, "get_graph"):
+        return "messages" in getattr(agent, "channels", ())
+    return "history" in inspect.signature(agent).parameters
+
+
 class OnThisThread:
     """All runs share one event loop: an agent's client keeps connections that belong to it."""
 

@@ -23,6 +23,7 @@ from spanloom.workbench.evaluation.loading import load
 from spanloom.workbench.evaluation.scores import Result
 from spanloom.workbench.regression import baseline as baselines
 from spanloom.workbench.regression import comparison
+from spanloom.workbench.regression.calling import hears_history
 from spanloom.workbench.regression.comparison import Runs
 from spanloom.workbench.regression.replay import MissingRecording, Player, Rules, replaying, tools
 from spanloom.workbench.regression.replay.interception import GATE_THREAD
@@ -95,6 +96,11 @@ def regress(
 
     outcomes = _outcomes(cases, now, before, rules)
     report = Report(outcomes, comparison.changes(now, before, allowed), _notes(outcomes, before, replay, judge))
+    later = sum(bool(case.history) and isinstance(case.input, str) for case in cases)
+    if later and not hears_history(agent):
+        report.notes.append(
+            f"The agent has no `history` parameter, so it did not get the earlier messages of {later} of the cases."
+        )
     for path, write in ((markdown, report.markdown), (junit, report.junit)):
         if path:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
