@@ -265,6 +265,20 @@ def test_a_tool_that_is_due_is_not_carried_out_elsewhere(way, tmp_path):
             assert outcome(case, agent, network=True).verdict == "passed" and done.exists()
 
 
+def test_a_decorated_tool_is_not_sent_to_another_process(monkeypatch):
+    monkeypatch.setitem(TOOLS, "erase_parcel", spanloom.tool(name="erase_parcel")(lambda: "ok"))
+    with ProcessPoolExecutor(1) as pool:
+        agent = shop([("erase_parcel", {})], before=lambda: pool.submit(int))
+        assert "may carry out erase_parcel" in outcome(expecting(tools="erase_parcel"), agent).problems[0]
+
+
+def test_a_further_argument_of_a_recorded_write_is_a_wrong_one():
+    call = {"name": "cancel_parcel", "arguments": {"order": 7}}
+    case = Case("a", "Hi", [], Expected(tools=(call | {"recorded": "f"},)), {}, {"tools": [call | {"result": "ok"}]})
+    found = outcome(case, doing(("cancel_parcel", {"order": 7, "notify": "all"})))
+    assert found.verdict == "failed" and 'notify is "all", not null' in found.problems[0]
+
+
 def test_a_stand_in_serves_all_that_is_collected(store, cli):
     store.add(answered_task(result='{"spanloom.summary": {}}'))
     cli("review", "label", store.find()[0].ref, "pass")

@@ -107,7 +107,7 @@ def _keep_offline(event: str, args: tuple[Any, ...]) -> None:
 
 
 def _patch_process_pool(owner: Any, name: str) -> None:
-    _intercept(owner, name, lambda *_: tools.before_leaving("another process"))
+    _intercept(owner, name, lambda *_: tools.before_leaving("another process", runs_python=True))
 
 
 def _patch_sdk(base_client: Any) -> None:

@@ -178,7 +178,8 @@ class Player:
             self._fail(f"wrong arguments: {name}: {min((actions.difference(it, use) for it in wanted), key=len)}")
         named = [call for call in self.tools if tool_key(call["name"]) == tool_key(name)]
         change = min((_change(call, use) for call in named), key=len, default="")
-        if not wanted and any(map(_writes, named)):
+        # A call that was taken from the recording had no further arguments.
+        if (not wanted or (change and all(action.recorded for action in wanted))) and any(map(_writes, named)):
             self._fail(f"wrong arguments: {name}: {change}; --any-arguments {name} accepts that")
         self._refuse_call(name, use.arguments, change, bool(named))
 

@@ -257,15 +257,18 @@ def before_tool(playing: Player, op: Operation, arguments: Any) -> None:
         require_interceptable(playing, [name])
 
 
-def before_leaving(what: str) -> None:
-    """While a plain function's tool is due, work that leaves the process may be that tool, done in another way."""
+def before_leaving(what: str, runs_python: bool = False) -> None:
+    """While a plain function's tool is due, work that leaves the process may be that tool, done in another way.
+
+    What `runs_python` may be any tool, since a decorator holds nothing back in another process.
+    """
     playing: Any = get_value(player.PLAYER_KEY)  # an exporter's thread has none, and does no work of the agent's
     if playing and (call := driver.current_call()) and call.task and not (playing.rules.live or playing.rules.network):
-        for request in call.task.requests:
-            if request.raised is None and _is_served(playing.rules, request.name) and not _has_other_way(request.name):
+        for name in (request.name for request in call.task.requests if request.raised is None):
+            if runs_python if _has_other_way(name) else _is_served(playing.rules, name):
                 playing.refuse(
-                    f"{what} may carry out {request.name}, whose function has not been called; add @spanloom.tool to "
-                    "the function that does, or allow it with --network"
+                    f"{what} may carry out {name}, which replay cannot answer there; --live {name} runs it, and "
+                    "--network allows this if it is other work"
                 )
 
 
