@@ -63,6 +63,7 @@ def spans(configure, monkeypatch, request):
         runtime.tasks.latest.set(None)
         runtime.tasks.by_reply.clear()
         runtime.traced_tools.clear()
+        runtime.tool_routes.clear()
     stages = captured._gate.worker.stages  # these remember one test's tools and requests in the next
     stages[:] = [type(stage)() if isinstance(stage, ToolRisk | MeasureRequest) else stage for stage in stages]
 

@@ -1,11 +1,18 @@
 """The search for a tool's functions as replay needs it: never put off, and never content with an unused namesake."""
 
 import sys
-from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-from spanloom.instrumentation.functions.finding import GLOBALS, MAX_FRAMES, Route, follow, members_of, routes_from
+from spanloom.instrumentation.functions.finding import (
+    GLOBALS,
+    MAX_FRAMES,
+    Route,
+    follow,
+    members_of,
+    names_in,
+    routes_from,
+)
 from spanloom.instrumentation.tasks import stack
 
 _BY_TEXT = frozenset(("globals", "eval", "modules"))  # how code reaches a global that it does not name
@@ -68,11 +75,4 @@ def _is_used(route: Route, roots: list[Any]) -> bool:
     # A wrapper that has taken a function's place keeps it in `__wrapped__`.
     unwrapped = (inner for each in functions for inner in (each, vars(each).get("__wrapped__")))
     codes = (each.__code__ for each in unwrapped if type(each) is FunctionType and each.__globals__ is module)
-    return any(not wanted.isdisjoint(_names_in(code)) for code in codes)
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if type(inner) is CodeType:
-            yield from _names_in(inner)
+    return any(not wanted.isdisjoint(names_in(code)) for code in codes)

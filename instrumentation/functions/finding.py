@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import islice
-from types import FrameType, FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
+from types import CodeType, FrameType, FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from spanloom.core.detours import can_detour
@@ -24,7 +24,7 @@ _MAX_DEPTH = 8
 _MAX_VISITS = 400  # from one frame
 _MAX_ITEMS = 1024  # of one table
 _MAX_FOUND = 4
-_SEARCH_AFTER = frozenset((0, 1, 2, *(16**power for power in range(1, 8))))  # so many misses at one place
+_SEARCH_AFTER = frozenset((0, *(64**power for power in range(1, 6))))  # so many misses at one place
 _PREFIXES = ("", "_", "tool_", "_tool_", "handle_", "_handle_", "do_", "run_", "call_", "execute_")
 _HOLDERS = ("func", "fn", "function", "handler", "callable", "callback", "entrypoint", "impl", "_fn", "_func")
 _METHODS = ("forward", "run", "arun", "execute", "call", "invoke", "__call__")
@@ -43,7 +43,7 @@ def functions_for(name: str) -> list[FunctionType]:
     routes, misses = runtime.tool_routes.get(site, ((), 0))
     if found := [each for route in routes for each in follow(route, frames, name)]:
         return found
-    if misses in _SEARCH_AFTER:
+    if misses in _SEARCH_AFTER or (routes and misses < 2 * _MAX_FOUND):
         new = _search(frames, name)
         found = [each for route in new for each in follow(route, frames, name)]
         routes = (*new, *routes)[: 2 * _MAX_FOUND]  # one loop may serve several agents, each with its own table
@@ -93,8 +93,16 @@ def _worth_a_look(value: Any, members: Mapping[Any, Any]) -> list[tuple[Any, Any
     items = [item for item in list(islice(members.items(), _MAX_ITEMS)) if type(item[0]) in (str, int, object)]
     if type(value) in (FrameType, FunctionType):
         code, known = value.f_code if type(value) is FrameType else value.__code__, members[GLOBALS]
-        items += [((GLOBALS, used), known[used]) for used in code.co_names if used in known]
+        items += [((GLOBALS, used), known[used]) for used in names_in(code) if used in known]
     return items
+
+
+def names_in(code: CodeType) -> Iterator[str]:
+    """Those of its lambdas and comprehensions too."""
+    yield from code.co_names
+    for inner in code.co_consts:
+        if type(inner) is CodeType:
+            yield from names_in(inner)
 
 
 def follow(route: Route, frames: list[FrameType], name: str) -> list[FunctionType]:

@@ -51,6 +51,9 @@ def look_up(city):
     return query(city)
 
 
+ALIASES = {"weather": look_up}
+
+
 @pytest.fixture
 def loop(provider, spans):
     """Runs a hand-written loop, in which `run(name, arguments)` carries out each call."""
@@ -187,6 +190,11 @@ def test_the_function_is_found(loop, spans, way):
 
 def test_a_global_is_found_through_the_function_that_dispatches(loop, spans):
     [span] = loop(lambda name, it: look_up(**it) if name == "look_up" else None, ToolCall("look_up", {"city": "Oslo"}))
+    assert is_measured(span, spans)
+
+
+def test_a_table_that_only_a_comprehension_names(loop, spans):
+    [span] = loop(lambda name, arguments: next(ALIASES[each](**arguments) for each in [name]))
     assert is_measured(span, spans)
 
 
