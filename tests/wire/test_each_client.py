@@ -366,7 +366,7 @@ def test_a_long_history_with_an_image_has_no_more_attributes(call, spans):
     call(chat(), ASK)
     call(chat(), {**ASK, "messages": [*HI * 200, {"role": "user", "content": [image]}]})
     short, long = (span.attributes for span in spans.of_type("llm_call"))
-    assert long.keys() == short.keys()
+    assert long.keys() - {A.REQUEST_REPEATED} == short.keys()
     assert "image/png" in long[A.INPUT_MESSAGES] and "QUJD" not in repr(long)
 
 
