@@ -3,42 +3,48 @@
 from collections.abc import Callable
 from concurrent.futures.thread import ThreadPoolExecutor
 from functools import partial
-from time import monotonic
+from time import time_ns
 from typing import Any
 
 from opentelemetry.context import Context, attach, detach, get_current
 
 from spanloom.core.guard import contained
-from spanloom.core.patching import Function, patch
+from spanloom.core.patching import Function, patch, when_imported
 from spanloom.instrumentation import driver
-from spanloom.instrumentation.tasks.evidence import with_evidence
+from spanloom.instrumentation.tasks.evidence import Job
 from spanloom.runtime import runtime
 
 
 def install() -> None:
     patch(ThreadPoolExecutor, "submit", _carrying_context)
+    when_imported("multiprocessing.pool", _patch_older_pool, key=__name__)
+
+
+def _patch_older_pool(module: Any) -> None:
+    for method in ("apply_async", "_map_async", "imap", "imap_unordered"):
+        patch(module.ThreadPool, method, _carrying_context)
 
 
 def _carrying_context(submit: Function) -> Function:
-    def wrapper(pool: Any, work: Function, /, *args: Any, **kwargs: Any) -> Any:
+    def wrapper(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
         # An interpreter pool pickles its work, and a context cannot be pickled.
-        if runtime.recorder is not None and type(pool).__name__ != "InterpreterPoolExecutor":
+        if args and runtime.recorder is not None and type(pool).__name__ != "InterpreterPoolExecutor":
             with contained:
-                work = partial(_run, with_evidence(get_current()), runtime.tasks.latest.get(), monotonic(), work)
-        return submit(pool, work, *args, **kwargs)
+                args = partial(_run, get_current(), Job(), runtime.tasks.latest.get(), args[0]), *args[1:]
+        return submit(pool, *args, **kwargs)
 
     return wrapper
 
 
-def _run(context: Context, loop: Any, queued: float, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    waited = monotonic() - queued
+def _run(context: Context, job: Job, loop: Any, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     call = driver.call_in(context)
     if call and call.task and call.task.root:
         task = call.task.root.op
-        task.queue_time = (task.queue_time or 0) + waited
+        task.queue_time = (task.queue_time or 0) + max(time_ns() - job.queued_ns, 0) / 1e9
     token, loop_token = attach(context), runtime.tasks.latest.set(loop)
     try:
-        return work(*args, **kwargs)
+        with job:
+            return work(*args, **kwargs)
     finally:
         driver.restore(loop_token)
         detach(token)

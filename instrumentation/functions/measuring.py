@@ -59,8 +59,8 @@ def _answer(detour: Detour, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Wa
         else:
             code = RunningCode(context, ids)
             fits = {loop: fit for loop in code.candidates() if (fit := _best(loop.requests, detour, given))}
-            loop = code.carries_out({loop: agrees for loop, (_, agrees) in fits.items()}) if fits else None
-            if loop is None or loop not in fits or (parent := loop.step) is None or not code.is_tied_to(loop):
+            loop = code.carries_out({loop: agrees for loop, (_, agrees) in fits.items()})
+            if loop is None or (parent := loop.step) is None:
                 return None
             loop.last_ns, fit, task = time_ns(), fits[loop], parent.task
             context, ids = Context({**context, **parent.context}), {**ids, **parent.ids}

@@ -1,22 +1,27 @@
 """Decides which of the open tasks some work belongs to. In doubt, it belongs to none.
 
-The thread's last task says only where to look first. Evidence is what the application declared around the work, the
-arguments that it runs with, or the model's reply in its hands.
+The thread's last task says only where to look first. Evidence is what the application declared around the work, or the
+model's reply in its hands. The arguments that it runs with only narrow the choice.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any, cast
+from time import time_ns
+from types import FrameType
+from typing import Any
 
-from opentelemetry.context import Context, create_key
+from opentelemetry.context import Context
 
 from spanloom.core.frozen import dumps
 from spanloom.core.recorder import TRACE_KEY, Ids
 from spanloom.instrumentation.tasks import stack
+from spanloom.instrumentation.tasks.custody import leads_to
 from spanloom.instrumentation.tasks.loop import Loop, registry
 from spanloom.instrumentation.tasks.ownership import ambient_in, conflict, own_loop, person, same_person
+from spanloom.instrumentation.tasks.waiters import frames_of, tasks_awaiting
+from spanloom.runtime import runtime
 
-_SUBMITTER_KEY = create_key("spanloom-submitter")
 _MAX_HELPERS = 6  # functions between a loop and the line that speaks of it
 _SCALARS = (str, int, float, bool)
 
@@ -32,8 +37,15 @@ class RunningCode:
         """The tasks worth a look: the thread's last, the most recent, and those that are listed under `keys`."""
         return self._possible([self._own, *registry.recent()], keys)
 
-    def carries_out(self, agreement: Mapping[Loop, bool | None]) -> Loop | None:
+    def carries_out(self, agreement: Mapping[Loop, bool | None], call_id: str | None = None) -> Loop | None:
         """Of the tasks that asked for a tool, the one that it runs for, given whose arguments `agree`."""
+        loop = self._likeliest(agreement) if agreement else None
+        if loop is None or loop not in agreement:
+            return None
+        has_id = call_id and any(request.id == call_id for request in loop.requests)
+        return loop if has_id or self._is_tied_to(loop) else None
+
+    def _likeliest(self, agreement: Mapping[Loop, bool | None]) -> Loop | None:
         if agreeing := [loop for loop, agrees in agreement.items() if agrees]:
             if len(agreeing) < len(registry.waiting):  # an older task may have asked for the very same
                 alike = self._possible([], [key for loop in agreeing for key in loop.asked])
@@ -47,11 +59,24 @@ class RunningCode:
         possible = [loop for loop, agrees in agreement.items() if agrees is None or (loop is own and is_only_job)]
         return self._choose(possible, self._in_hand())
 
-    def is_tied_to(self, loop: Loop) -> bool:
-        """Whether more than arguments say so, where a task is somebody's. Other people search for the same words."""
-        if loop is self._own or not person(loop.ids) or self._declared([loop]):
+    def _is_tied_to(self, loop: Loop) -> bool:
+        is_own = loop is self._own and person(loop.ids).keys() >= person(self._ids).keys()
+        if self._declared([loop]) or leads_to(loop, stack.frames(), is_own):
             return True
-        return self._choose([loop], self._in_hand()) is loop
+        if (job := _running_job()) is not None and loop in job.serves:
+            return True
+        return any(leads_to(loop, frames, is_own) for frames in self._waiting(loop))
+
+    def _waiting(self, loop: Loop | None = None) -> Iterator[list[FrameType]]:
+        """The stacks of the code that started this work, or awaits it."""
+        here, job = stack.worker(), _running_job()
+        workers = list(tasks_awaiting(here))
+        # What its submitter has asked the model since has nothing to do with a job.
+        if job is not None and (loop is None or all(each.asked_ns <= job.queued_ns for each in loop.requests)):
+            workers += [job.submitter, *tasks_awaiting(job.submitter)]
+        if self._own is not None and not isinstance(self._own.asker, int):
+            workers.append(self._own.asker)
+        return (frames_of(each) for each in dict.fromkeys(workers) if each != here)
 
     def speaks_of(self, loops: list[Loop]) -> Loop | None:
         """The task that a log record, a score or the like is about."""
@@ -78,9 +103,10 @@ class RunningCode:
     def _in_hand(self) -> Iterator[set[int]]:
         """What each caller holds, outwards; then what the code held that gave this work to a pool, or awaits it."""
         yield from map(stack.marks_in, stack.frames())
-        yield from cast(list[set[int]], self._context.get(_SUBMITTER_KEY, ()))
-        if self._own is not None:
-            yield from map(stack.marks_in, stack.awaiting(self._own.asker))
+        if (job := _running_job()) is not None:
+            yield from job.in_hand
+        for frames in self._waiting():
+            yield from (stack.marks_in(frame) for frame in frames if not stack.is_messenger(frame))
 
     def _possible(self, loops: list[Loop | None], keys: Iterable[int]) -> list[Loop]:
         loops += [loop for key in keys for loop in registry.by_reply.get(key, ())]
@@ -124,11 +150,31 @@ class RunningCode:
         return own if alike else None
 
 
-def with_evidence(context: Context) -> Context:
-    """The context for work that is given to a pool, whose thread will not see the submitter's frames."""
-    if (loop := own_loop({}, with_task=True)) is None or loop.step is None:
-        return context
-    return Context({**context, _SUBMITTER_KEY: list(map(stack.marks_in, islice(stack.frames(), _MAX_HELPERS)))})
+class Job:
+    """Work that is given to a pool, whose thread will not see the submitter's frames. `with job:` goes around it."""
+
+    in_hand: Sequence[set[int]] = ()
+    serves: Sequence[Loop] = ()
+
+    def __init__(self) -> None:
+        if (loop := own_loop({}, with_task=True)) is not None and loop.step is not None:
+            outer = _running_job()  # a pool's job may share its work out again
+            self.in_hand = [*map(stack.marks_in, islice(stack.frames(), _MAX_HELPERS))]
+            self.in_hand += outer.in_hand[:_MAX_HELPERS] if outer is not None else ()
+            if leads_to(loop, stack.frames(), True) or (outer is not None and loop in outer.serves):
+                self.serves = (loop,)
+        self.submitter, self.queued_ns = stack.worker(), time_ns()
+
+    def __enter__(self) -> None:
+        runtime.jobs[threading.get_ident()] = self
+
+    def __exit__(self, *_: object) -> None:
+        runtime.jobs.pop(threading.get_ident(), None)
+
+
+def _running_job() -> Job | None:
+    """Not from the context, which `asyncio.to_thread` swaps. gevent may replace `get_ident` after this is imported."""
+    return runtime.jobs.get(threading.get_ident())
 
 
 def agree(asked: Any, given: Any) -> bool | None:

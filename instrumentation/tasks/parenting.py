@@ -47,7 +47,8 @@ def inferred_parent(op: Operation, context: Context, ids: Ids, arguments: Any) -
         loop = None
         if op.type == "tool_call":
             work = RunningCode(context, ids)
-            loop = _carried_out(work, _asking_for(work.candidates(call_mark(op.tool_name, arguments)), op, arguments))
+            fits = _asking_for(work.candidates(call_mark(op.tool_name, arguments)), op, arguments)
+            loop = _carried_out(work, fits, op.tool_call_id)
         elif op.type in _MOMENTS and (loop := _served(context, ids, answered=False)) is not None:
             loop.last_ns = time_ns()
         return loop.step if loop is not None else tool_in_progress(op, context, ids)
@@ -68,11 +69,10 @@ def _served(context: Context, ids: Ids, answered: bool) -> Loop | None:
         return _carried_out(work, _on_stack(loops)) or work.speaks_of(loops)
 
 
-def _carried_out(work: RunningCode, fits: _Fits) -> Loop | None:
-    loop = work.carries_out({loop: agrees for loop, (_, agrees) in fits.items()}) if fits else None
-    if loop is None or loop not in fits:
-        return None
-    loop.last_ns = time_ns()
+def _carried_out(work: RunningCode, fits: _Fits, call_id: str | None = None) -> Loop | None:
+    loop = work.carries_out({loop: agrees for loop, (_, agrees) in fits.items()}, call_id)
+    if loop is not None:
+        loop.last_ns = time_ns()
     return loop
 
 

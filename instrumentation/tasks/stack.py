@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from inspect import CO_OPTIMIZED
 from itertools import islice
 from threading import get_ident
-from types import CoroutineType, FrameType
+from types import CodeType, CoroutineType, FrameType
 from typing import Any
 from weakref import ref
 
@@ -79,6 +79,10 @@ def progress(frame: FrameType, earlier: Positions) -> int | None:
     """Negative if the function has gone back since, as to its next job. None if it was not running then."""
     position = earlier.get(id(frame) << 64 | id(frame.f_code))
     return None if position is None else frame.f_lasti - position
+
+
+def was_running(code: CodeType, earlier: Positions) -> bool:
+    return any(key & (2**64 - 1) == id(code) for key in earlier)
 
 
 def variables(frame: FrameType) -> Mapping[str, Any]:

@@ -23,8 +23,11 @@ from support.clients import MODEL, function_tools, http
 from support.provider import ToolCall, chat
 
 USERS = ("ann", "bob", "cyd", "dee")
-SIZES = {user: 100 + number for number, user in enumerate(USERS)}  # of their tools' results: it marks inferred spans
+STRANGER = "eve"
+SIZES = {user: 100 + number for number, user in enumerate((*USERS, STRANGER))}  # of results: it marks inferred spans
 OWNER = "app.owner"
+RUNS = ("execute_tool refund", "UPDATE")
+served = contextvars.ContextVar("served")
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Service:
     arguments: str
     same_prompts: bool
     same_documents: bool
+    decorates: bool
 
     @classmethod
     def drawn(cls, rng):
@@ -43,6 +47,7 @@ class Service:
             rng.choice(["in requests", "in requests", "around", None]),
             rng.choice(["unique", "counted", "empty"]),
             rng.choice(["own", "same", "none"]),
+            rng.random() < 0.5,
             rng.random() < 0.5,
             rng.random() < 0.5,
         )
@@ -62,15 +67,31 @@ def result_for(user):
     return f"secret-{user}".ljust(SIZES[user], ".")
 
 
-def run_tool(stored):
+def refund(**_):
+    trace.get_tracer("app").start_span("UPDATE", attributes={OWNER: served.get()}).end()
+
+
+@spanloom.tool("refund")
+def declared_refund(**_):
+    mark(served.get())
+
+
+def run_tool(stored, service):
     """As after a confirmation: all that it has is a row from a database."""
+    served.set(stored["by"])
+    (declared_refund if service.decorates else refund)(**stored["arguments"])
+    return result_for(stored["by"])
 
-    @spanloom.tool
-    def refund(**_):
-        mark(stored["by"])
-        return result_for(stored["by"])
 
-    return refund(**stored["arguments"])
+def arguments_of(user, service):
+    return {"own": {"order": f"secret-{user}"}, "same": {"order": "last"}, "none": {}}[service.arguments]
+
+
+def stranger(service, rng):
+    """Asks no model, and runs the tool with just the arguments that others' models ask for."""
+    for _ in range(12):
+        run_tool({"by": STRANGER, "arguments": arguments_of(rng.choice(USERS), service)}, service)
+        yield
 
 
 def conversation(user, service, client, rng):
@@ -96,7 +117,7 @@ def conversation(user, service, client, rng):
         yield
     messages = [{"role": "system", "content": f"Help. {context}"}, {"role": "user", "content": question}]
     for step in range(rng.randint(1, 2)):
-        arguments = {"own": {"order": f"secret-{user}"}, "same": {"order": "last"}, "none": {}}[service.arguments]
+        arguments = arguments_of(user, service)
         call_id = {"unique": f"call_{rng.getrandbits(96):x}", "counted": "call_0", "empty": ""}[service.call_ids]
         reply = chat(tool_calls=[ToolCall("refund", arguments)])
         reply["choices"][0]["message"]["tool_calls"][0]["id"] = call_id
@@ -104,7 +125,7 @@ def conversation(user, service, client, rng):
         yield
         if rng.random() < 0.3:
             spanloom.checkpoint(f"of-{user}")
-        result = run_tool({"by": user, "arguments": arguments}) if rng.random() < 0.7 else result_for(user)
+        result = run_tool({"by": user, "arguments": arguments}, service) if rng.random() < 0.7 else result_for(user)
         yield
         messages.append({"role": "tool", "tool_call_id": call_id, "content": result})
     ask(chat("Done." if service.same_prompts else f"Done, secret-{user}."), "answer")
@@ -186,6 +207,7 @@ def test_no_span_id_or_snapshot_crosses_over(spans, configure, tmp_path, schedul
         rng = random.Random(f"{schedule.__name__} {seed}")
         service = Service.drawn(rng)
         talks = {user: conversation(user, service, client, random.Random(rng.random())) for user in USERS}
+        talks[STRANGER] = stranger(service, random.Random(rng.random()))
         jobs = [lambda each=each, service=service: advance(*each, service) for each in talks.items()]
         contextvars.Context().run(schedule, jobs, rng)
         runtime.sweep(Sweep.EXIT)
@@ -203,8 +225,9 @@ def test_no_span_id_or_snapshot_crosses_over(spans, configure, tmp_path, schedul
             model_calls[owner] += any(A.RESPONSE_ID in span.attributes for span in members)
             joined = [span for span in members if span.parent_id and not span.attributes.get(A.INFERRED)]
             seen.update([*secrets, *(span.attributes[A.SPAN_TYPE] for span in joined)])
-            if service.arguments == "own":  # then there is no doubt
-                assert not [span for span in members if A.TOOL_NAME in span.attributes and not span.parent_id], case
-        assert model_calls == dict.fromkeys(USERS, 1), (seed, service)
+            if service.arguments == "own" and service.call_ids != "empty" and owner != STRANGER:  # there is no doubt
+                assert not [span for span in members if span.name in RUNS and not span.parent_id], case
+        assert +model_calls == dict.fromkeys(USERS, 1), (seed, service)
         spans.clear()
-    assert all(seen[each] for each in ("ann", "tool_call", "rag_query", "evaluation", "checkpoint")), seen
+        runtime.traced_tools.clear()  # the next is another application
+    assert all(seen[each] for each in ("ann", "tool_call", "custom", "rag_query", "evaluation", "checkpoint")), seen

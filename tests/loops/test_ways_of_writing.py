@@ -1,6 +1,7 @@
 """Loops as people really write them."""
 
 import asyncio
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -255,10 +256,14 @@ def test_two_users_confirm_their_tool_calls_later_on_one_thread(provider, spans,
         return "ok"
 
     provider.queue(*[chat(tool_calls=[ToolCall("refund", {"order": user}, f"call_{user}")]) for user in ("bob", "ann")])
-    for user in ("bob", "ann"):
-        ask(opening(), tools=function_tools("refund"), user=user)
-    for order in ("nobody's", "bob", "ann"):
-        refund.invoke({"order": order})
+
+    def confirm(call):
+        refund.invoke(json.loads(call["function"]["arguments"]))
+
+    stored = [ask(opening(), tools=function_tools("refund"), user=user).model_dump_json() for user in ("bob", "ann")]
+    refund.invoke({"order": "bob"})  # somebody else's
+    for message in stored:
+        confirm(json.loads(message)["tool_calls"][0])
     found = [
         (span.attributes.get(A.USER_ID), span.attributes.get(A.TOOL_CALL_ID)) for span in spans.of_type("tool_call")
     ]

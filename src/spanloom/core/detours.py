@@ -55,8 +55,8 @@ class Detour:
     @classmethod
     def enter(cls, function: FunctionType, wrap: Callable[["Detour", Function], Function]) -> "Detour":
         """From now on, a call of `function` goes to what `wrap` makes of a copy of it."""
-        constants = function.__code__.co_consts
-        detour = constants[-1] if constants and type(constants[-1]) is cls else cls(function, wrap)
+        code = function.__code__
+        detour: Detour = code.co_consts[-1] if is_relay(code) else cls(function, wrap)
         detour._users += 1
         return detour
 
@@ -89,6 +89,10 @@ class Detour:
     def __reduce__(self) -> tuple[Any, ...]:
         """For picklers that send a function's code, such as cloudpickle: what arrives needs no Spanloom."""
         return type, ("Detour", (), {"run": self._copy, "trim": int})
+
+
+def is_relay(code: CodeType) -> bool:
+    return bool(code.co_consts) and type(code.co_consts[-1]) is Detour
 
 
 def can_detour(function: FunctionType) -> bool:

@@ -56,6 +56,8 @@ class Runtime:
         self.calls: OpenWork[Unfinished] = OpenWork()
         self.streams: OpenWork[Stream] = OpenWork()
         self.postponed: deque[Callable[[], None]] = deque()
+        self.jobs: dict[int, Any] = {}
+        """By thread, the job of a pool that it is running."""
         self.traces = TraceNotes()
         self.pauses: Recent[str, tuple[SpanContext, int]] = Recent(20_000)
         """By approval id, the span and time of each pause, for its resume to link to."""
@@ -109,6 +111,7 @@ class Runtime:
         for stream in self.streams.take_all():
             stream.disown()
         self.calls.clear()
+        self.jobs.clear()
         self.tasks.reset()
         self.postponed.clear()
 
