@@ -13,6 +13,7 @@ from types import CodeType, FrameType, FunctionType, GetSetDescriptorType, Membe
 from typing import Any
 
 from spanloom.core.detours import can_detour
+from spanloom.instrumentation.functions import branches
 from spanloom.instrumentation.tasks import stack
 from spanloom.runtime import runtime
 
@@ -40,32 +41,39 @@ def functions_for(name: str) -> list[FunctionType]:
         frames.append(frame)
         frame = frame.f_back
     site = (name, *[id(each.f_code) for each in frames])
-    routes, misses = runtime.tool_routes.get(site, ((), 0))
-    if found := [each for route in routes for each in follow(route, frames, name)]:
+    ways, misses = runtime.tool_routes.get(site, ((), 0))
+    if found := [each for route, known_as in ways for each in follow(route, frames, known_as)]:
         return found
-    if misses in _SEARCH_AFTER or (routes and misses < 2 * _MAX_FOUND):
-        new = _search(frames, name)
-        found = [each for route in new for each in follow(route, frames, name)]
-        routes = (*new, *routes)[: 2 * _MAX_FOUND]  # one loop may serve several agents, each with its own table
-    runtime.tool_routes.put(site, (routes, misses + 1))
+    if misses in _SEARCH_AFTER or (ways and misses < 2 * _MAX_FOUND):
+        dispatchers: set[CodeType] = set()
+        routes = _search(frames, name, dispatchers)
+        if not routes and (other := branches.served_by(dispatchers, name)):
+            name, routes = other, _search(frames, other, set())
+        found = [each for route in routes for each in follow(route, frames, name)]
+        # One loop may serve several agents, each with its own table.
+        ways = (*[(route, name) for route in routes], *ways)[: 2 * _MAX_FOUND]
+    runtime.tool_routes.put(site, (ways, misses + 1))
     return found
 
 
-def _search(frames: list[FrameType], name: str) -> list[Route]:
+def _search(frames: list[FrameType], name: str, dispatchers: set[CodeType]) -> list[Route]:
     """The application's frames, and then those of the libraries that it calls, as a framework may run the loop."""
     own = [place for place, frame in enumerate(frames) if not stack.is_installed(frame.f_code.co_filename)]
     found: dict[FunctionType, Route] = {}
     seen: set[int] = set()
-    for place in (*own, *reversed(range(len(frames)))):
+    for place in (*own, *[each for each in reversed(range(len(frames))) if each not in own]):
         if found and place not in own:
             break
         if not stack.is_messenger(frames[place]):
-            for route in routes_from(frames[place], place, name, seen):
+            for route in routes_from(frames[place], place, name, seen, dispatchers if place in own else None):
                 found |= {each: route for each in follow(route, frames, name) if each not in found}
     return list(dict.fromkeys(found.values()))[:_MAX_FOUND]
 
 
-def routes_from(frame: FrameType, place: int, name: str, seen: set[int]) -> Iterator[Route]:
+def routes_from(
+    frame: FrameType, place: int, name: str, seen: set[int], dispatchers: set[CodeType] | None = None
+) -> Iterator[Route]:
+    """It adds to `dispatchers` the code on its way that has the name as a literal."""
     package = _package(frame.f_globals)
     queue: deque[tuple[Any, Route]] = deque([(frame, (place,))])
     for _ in range(_MAX_VISITS):
@@ -73,6 +81,8 @@ def routes_from(frame: FrameType, place: int, name: str, seen: set[int]) -> Iter
             return
         value, route = queue.popleft()
         members = members_of(value)
+        if dispatchers is not None and (code := _code_of(value)) is not None and branches.mentions(code, name):
+            dispatchers.add(code)
         for key in _spellings(name):
             if key in members:
                 yield (*route, key)
@@ -91,10 +101,14 @@ def _worth_a_look(value: Any, members: Mapping[Any, Any]) -> list[tuple[Any, Any
     if type(value) is dict and "__builtins__" in value:
         return []
     items = [item for item in list(islice(members.items(), _MAX_ITEMS)) if type(item[0]) in (str, int, object)]
-    if type(value) in (FrameType, FunctionType):
-        code, known = value.f_code if type(value) is FrameType else value.__code__, members[GLOBALS]
+    if (code := _code_of(value)) is not None:
+        known = members[GLOBALS]
         items += [((GLOBALS, used), known[used]) for used in names_in(code) if used in known]
     return items
+
+
+def _code_of(value: Any) -> CodeType | None:
+    return value.f_code if type(value) is FrameType else value.__code__ if type(value) is FunctionType else None
 
 
 def names_in(code: CodeType) -> Iterator[str]:
@@ -185,7 +199,8 @@ def _may_hold_tools(value: Any, package: str) -> bool:
     else:
         module = value if kind is ModuleType else sys.modules.get((value if kind is type else kind).__module__)
         home = _fields(module)
-    return _package(home) == package or not stack.is_installed(home.get("__file__") or "<frozen ")
+    owner = _package(home)
+    return owner != "spanloom" and (owner == package or not stack.is_installed(home.get("__file__") or "<frozen "))
 
 
 def _package(module: Mapping[str, Any]) -> str:

@@ -3,11 +3,12 @@
 Tool call ids repeat across runs, so a match also covers the conversation so far and the ids. In doubt there is none.
 """
 
+import re
 from collections.abc import Hashable
 from dataclasses import replace
 
 from spanloom.core.recorder import Ids
-from spanloom.instrumentation.messages import Prompt
+from spanloom.instrumentation.messages import Prompt, Reply, text_in, tool_result_part
 from spanloom.instrumentation.tasks.history import Turn, call_mark, last_turn, text_key
 from spanloom.instrumentation.tasks.loop import Loop, registry
 from spanloom.instrumentation.tasks.ownership import conflict, own_loop, person, same_person
@@ -16,12 +17,15 @@ from spanloom.runtime import runtime
 _RANDOM_ID = 16  # characters; servers that count their tool calls give shorter ids
 _TELLING_TURN = 40  # characters; "yes" and "Done." occur in many conversations
 _MAX_NOTES = 3  # user's messages in a row, after the last reply
+_MAX_RESULTS = 34  # messages that are looked through for tool calls whose results came as text
+_RESULT = re.compile(r"\s*([\[{<]|\W*(tool|function|result|observation|output|error))", re.IGNORECASE)
 
 
 def predecessor(turn: Turn, prompt: Prompt, ids: Ids) -> tuple[Loop | None, Turn]:
     """That loop, and the turn in which its reply stands."""
     if turn.reply is None and 0 <= turn.start <= 1 and not prompt.previous:
         return None, turn
+    has_results = bool(turn.results)
     for _ in range(_MAX_NOTES):
         if turn.reply is None and turn.start >= 0:
             turn = last_turn(prompt, turn.start)
@@ -30,6 +34,9 @@ def predecessor(turn: Turn, prompt: Prompt, ids: Ids) -> tuple[Loop | None, Turn
     if loop is None and runtime.postponed:
         runtime.catch_up()  # that reply may not have been read yet
         loop = find(turn, prompt, ids, own_loop(ids))
+    may_be_text = not has_results and (due := loop or own) is not None and due.expects_tools
+    if may_be_text and (answered := _answered_as_text(prompt, ids, own)):
+        return answered
     if loop is None and own is not None and own.expects_tools and _is_asker(own, ids, own):
         told = _told_as_text(own, prompt)
         return (None, turn) if told is None else (own, told)
@@ -74,6 +81,28 @@ def _find_by_call(turn: Turn, ids: Ids, own: Loop | None) -> Loop | None:
 
 def _is_asker(loop: Loop, ids: Ids, own: Loop | None) -> bool:
     return same_person(loop.ids, ids) or (loop is own and person(loop.ids) == person(ids))
+
+
+def _answered_as_text(prompt: Prompt, ids: Ids, own: Loop | None) -> tuple[Loop, Turn] | None:
+    """The loop and its turn, if the history has its tool calls and goes on with plain messages, of any role."""
+    messages, (role, parts) = prompt.messages, prompt.dialect
+    for end in range(len(messages) - 1, max(len(messages) - _MAX_RESULTS, 0), -1):
+        if role(messages[end]) == "tool":
+            return None
+        if role(messages[end - 1]) == "assistant" and (said := Reply.of(parts(messages[end - 1]))).calls:
+            break
+    else:
+        return None
+    turn, texts = last_turn(prompt, end), [text_in(parts(each)) for each in messages[end:]]
+    loop, whole = find(turn, prompt, ids, own), "\n".join(texts)
+    if loop is None or not loop.expects_tools:
+        return None
+    # Where every function was watched and none ran, this may be the user's "never mind".
+    none_ran = len(loop.requests) == len(said.calls) and all(each.detours and not each.raised for each in loop.requests)
+    if none_ran and not (_RESULT.match(whole) or any(name in whole for _, name, _ in said.calls)):
+        return None
+    told = zip(said.calls, texts if len(texts) >= len(said.calls) else [whole] * len(said.calls), strict=False)
+    return loop, replace(turn, results=[tool_result_part(key, text, name=name) for (key, name, _), text in told])
 
 
 def _told_as_text(own: Loop, prompt: Prompt) -> Turn | None:

@@ -8,15 +8,19 @@ from typing import Any
 
 from spanloom import settings
 from spanloom.core import labels
+from spanloom.core.detours import Detour
 from spanloom.core.frozen import dumps, parsed
 from spanloom.core.keys import tool_fingerprint
 from spanloom.instrumentation.tasks.task import Call, Task, ToolRequest
 from spanloom.runtime import runtime
 from spanloom.semconv.operation import Operation
+from spanloom.semconv.types import TOOL_ERROR
 
 MEASURED = object()
 """The owner of a plain function's span, until a library that runs the same tool inside it takes the span over."""
 _ERROR_TEXT = re.compile(r"\s*(?:Error(?!s\b)|ERROR\b|error:)")
+_MISFIT = r"\(\) (got (an unexpected|multiple|some)|missing \d+ required|takes (from )?\d)"
+_MESSAGE = 2000  # characters of a result in which it is looked for
 
 
 def tool_operation(name: str, arguments: Any, **fields: Any) -> Operation:
@@ -60,21 +64,26 @@ def end_tool(
     if error is not None:
         call.fail(error)
     elif op.status == "success" and (is_error or _reports_error(result)):
-        op.status, op.error_type = "failed", op.error_type or "tool_error"
-    if op.status == "failed" and not (call.capture or op.error_message or result is None):
+        if is_error or op.inferred:
+            op.status, op.error_type = "failed", op.error_type or TOOL_ERROR
+        else:  # it was seen to return, and wording does not overrule that
+            op.reported_error = True
+    status = "failed" if op.reported_error else op.status  # of the result
+    if status == "failed" and not (call.capture or op.error_message or result is None):
         op.error_message = result if type(result) is str else dumps(result).decode()  # for the gate to hash and drop
     evidence = call.span
     end_ns = end_ns or time_ns()
     if op.status in ("success", "failed") and settings.current().tool_result_spans:
-        outcome = Operation(type="tool_result", name=f"tool_result {op.tool_name}", status=op.status)
-        outcome.inferred, outcome.error_type = op.inferred, op.error_type
+        outcome = Operation(type="tool_result", name=f"tool_result {op.tool_name}", status=status)
+        outcome.inferred = op.inferred or op.reported_error
+        outcome.error_type = TOOL_ERROR if op.reported_error else op.error_type
         if result is not None:
             outcome.result_size, outcome.result_items = _measure(result)
         evidence = call.mark(outcome, end_ns)
     if (task := call.task) and task.open and op.tool_name:
-        if op.status == "failed":
+        if status == "failed":
             task.failures[op.tool_name] = task.failures.get(op.tool_name, 0) + 1
-        elif op.status == "success":
+        elif status == "success":
             task.failures.pop(op.tool_name, None)
             task.results.append(evidence)
     call.end(end_ns=end_ns)
@@ -113,7 +122,12 @@ def inferred_call(request: ToolRequest) -> Call:
 
 def infer_tools(task: Task, results: Sequence[Mapping[str, Any]], end_ns: int, may_wait: bool = False) -> None:
     """Give a span to each tool that ran out of view, now that its result is going back to the model."""
+    watched = {request: request.detours for request in task.requests if request.detours}
     answered = task.settle(results)
+    for request, result in answered if watched else ():
+        if _did_not_fit(watched.get(request, ()), result.get("response")):
+            op = inferred_call(request).op
+            op.status, op.error_type, op.failure_mode = "failed", "TypeError", "argument"
     for request, _ in answered if runtime.traced_tools else ():
         runtime.traced_tools.pop(task.key_of(request.name), None)
     if answered and may_wait:
@@ -129,6 +143,12 @@ def infer_tools(task: Task, results: Sequence[Mapping[str, Any]], end_ns: int, m
 def _infer(results: list[tuple[ToolRequest, Mapping[str, Any]]], end_ns: int) -> None:
     for request, result in results:
         end_tool(inferred_call(request), result.get("response"), is_error="is_error" in result, end_ns=end_ns)
+
+
+def _did_not_fit(detours: Sequence[Detour], result: Any) -> bool:
+    """Such a call raises before any of the function's code runs. All that shows is the interpreter's message."""
+    text = result[:_MESSAGE] if type(result) is str else dumps(result)[:_MESSAGE].decode(errors="ignore")
+    return any(re.search(re.escape(detour.function.__qualname__) + _MISFIT, text) for detour in detours)
 
 
 def _reports_error(result: Any) -> bool:

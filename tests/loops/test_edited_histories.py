@@ -38,6 +38,12 @@ def as_text(history):
     return [told.get(each["role"], dict)(each) for each in history]
 
 
+def with_results_from(role):
+    return lambda history: [
+        {"role": role, "content": each["content"]} if each["role"] == "tool" else each for each in history
+    ]
+
+
 EDITS = {
     "a reminder": lambda history: [*history, user(f"{9 - len(history)} steps left")] if history[2:] else history,
     "two reminders": lambda history: [*history, user("Be brief"), user("Hurry")] if history[2:] else history,
@@ -47,6 +53,7 @@ EDITS = {
     ),
     "other ids": with_other_ids,
     "text": as_text,
+    **{f"results from the {role}": with_results_from(role) for role in ("user", "system", "assistant")},
 }
 
 
@@ -76,3 +83,32 @@ def test_a_new_question_in_place_of_the_results_is_a_new_task(provider, spans):
         openai_client(provider).chat.completions.create(model=MODEL, messages=messages, tools=function_tools("search"))
     runtime.sweep(Sweep.EXIT)
     assert len([span for span in spans.all() if A.TASK in span.attributes]) == 2
+
+
+@pytest.mark.parametrize("measured", [False, True])
+@pytest.mark.parametrize("join", [list, lambda texts: ["; ".join(texts)]], ids=["a message each", "one message"])
+def test_parallel_results_as_text_and_the_next_turn(provider, spans, measured, join):
+    provider.queue(chat(tool_calls=[ToolCall("turn_to", {"page": page}) for page in range(5)]), chat("Found"), chat())
+    history, tools = [user("Find it.")], {"turn_to": lambda page: "Blank"} if measured else {}
+    for _ in range(3):
+        ask = openai_client(provider).chat.completions.create
+        message = ask(model=MODEL, messages=history, tools=function_tools("turn_to")).choices[0].message
+        texts = []
+        for page, call in enumerate(message.tool_calls or ()):
+            texts.append(tools[call.function.name](page) if tools else "Blank")
+        history += [message, *map(user, join(texts) if texts else ["Thanks"])]
+    runtime.sweep(Sweep.EXIT)
+    first, second = sorted((span for span in spans.all() if A.TASK in span.attributes), key=lambda span: span.start_ns)
+    assert (first.attributes[A.STATUS], first.attributes[A.TASK_STEPS]) == ("success", 2)
+    assert [link.span_id for link in second.links] == [first.span_id]
+    assert [A.INFERRED not in span.attributes for span in spans.of_type("tool_call")] == [measured] * 5
+
+
+def test_a_users_word_in_place_of_a_tool_that_never_ran_is_no_result(provider, spans):
+    provider.queue(chat(tool_calls=[ToolCall("turn_to")]), chat("Goodbye"))
+    history, tools = [user("Find it.")], {"turn_to": lambda: "Blank"}
+    for _ in range(2):
+        ask = openai_client(provider).chat.completions.create
+        history += [ask(model=MODEL, messages=history, tools=function_tools(*tools)).choices[0].message, user("Stop")]
+    runtime.sweep(Sweep.EXIT)
+    assert len([span for span in spans.all() if A.TASK in span.attributes]) == 2 and not spans.of_type("tool_call")

@@ -29,6 +29,10 @@ import spanloom
 from spanloom.core.recorder import Sweep
 from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
+from spanloom.workbench.analysis.errors import error_groups
+from spanloom.workbench.intake.ingest import ingest
+from spanloom.workbench.store.database import open_store
+from spanloom.workbench.store.search import Filter
 from support.clients import MODEL, function_tools, openai_client
 from support.provider import ToolCall, chat, chat_stream
 
@@ -69,9 +73,13 @@ def loop(provider, spans):
                 return spans.of_type("tool_call")
             history.append(message)
             for call in message.tool_calls:
-                with contextlib.suppress(LookupError):
-                    run(call.function.name, json.loads(call.function.arguments))
-                history.append({"role": "tool", "tool_call_id": call.id, "content": "It went well"})
+                said = "It went well"
+                try:
+                    with contextlib.suppress(LookupError):
+                        run(call.function.name, json.loads(call.function.arguments))
+                except TypeError as error:
+                    said = f"Sorry: {error}"
+                history.append({"role": "tool", "tool_call_id": call.id, "content": said})
 
     return run_loop
 
@@ -201,6 +209,94 @@ def test_a_table_that_only_a_comprehension_names(loop, spans):
 def test_an_exception_that_the_loop_catches_fails_the_tool(loop):
     [span] = loop(holding({"weather": forecast}), ToolCall("weather", {"city": "Atlantis"}))
     assert (span.attributes[A.STATUS], span.attributes[A.ERROR_TYPE]) == ("failed", "LookupError")
+
+
+def by_if(name, arguments):
+    if name == "news":
+        result = forecast(arguments["city"])
+    elif name in ("outlook", "climate"):
+        city = arguments.get("city")
+        result = json.dumps(look_up(city))
+    return result
+
+
+class Desk:
+    def fetch(self, city):
+        return query(city)
+
+    def serve(self, name, arguments):
+        match name:
+            case "news":
+                return forecast(**arguments)
+            case "outlook" | "climate":
+                return self.fetch(**arguments)
+
+
+@pytest.mark.parametrize("run", [by_if, Desk().serve], ids=["if", "match"])
+def test_a_branch_that_calls_a_function_of_another_name(loop, spans, run):
+    for _ in range(2):
+        spans.clear()
+        [span] = loop(run, ToolCall("outlook", {"city": "Oslo"}))
+        assert is_measured(span, spans) and span.attributes[A.TOOL_NAME] == "outlook"
+
+
+def needs_approval(name, arguments):
+    if name == "outlook":
+        return look_up(**arguments)
+    return False
+
+
+def only_a_check(name, arguments):
+    allowed = True
+    if name == "outlook":
+        allowed = look_up(**arguments)
+    return allowed and "sent to another process"
+
+
+def checked_first(name, arguments):
+    if name == "outlook":
+        allowed = look_up(**arguments)
+        return allowed and forecast(**arguments)
+
+
+def only_a_key(name, arguments):
+    if name == "outlook":
+        return {"Sunny in Oslo": 20}[look_up(**arguments)]
+
+
+@pytest.mark.parametrize("run", [needs_approval, only_a_check, checked_first, only_a_key])
+def test_a_branch_whose_function_may_not_be_the_tool_stays_inferred(loop, run):
+    [span] = loop(run, ToolCall("outlook", {"city": "Oslo"}))
+    assert span.attributes[A.INFERRED]
+
+
+@pytest.mark.parametrize("arguments", [{"town": "Oslo"}, {}], ids=["unknown", "missing"])
+def test_arguments_that_do_not_fit_fail_the_call_although_nothing_ran(loop, arguments):
+    [span] = loop(by_table, ToolCall("weather", arguments))
+    found = [span.attributes.get(name) for name in (A.INFERRED, A.STATUS, A.ERROR_TYPE, A.FAILURE_MODE)]
+    assert found == [True, "failed", "TypeError", "argument"]
+
+
+@pytest.mark.parametrize("snapshot_rate", [0, 1])
+@pytest.mark.parametrize("declare", [lambda it: it, spanloom.tool("weather")], ids=["plain", "decorated"])
+def test_wording_fails_the_result_and_not_the_run(loop, spans, configure, tmp_path, declare, snapshot_rate):
+    configure(snapshot_rate=snapshot_rate)
+    first, second = loop(holding({"weather": declare(lambda city: "Error: city not found")}), *CITIES[:2])
+    assert (first.status_code, first.attributes[A.STATUS], first.attributes[A.TOOL_REPORTED_ERROR]) == (
+        0,
+        "success",
+        True,
+    )
+    assert A.ERROR_TYPE not in first.attributes and second.attributes[A.RETRIES] == 1
+    results = [(each.attributes[A.STATUS], each.attributes[A.INFERRED]) for each in spans.of_type("tool_result")]
+    assert results == [("failed", True)] * 2
+    assert ("not found" in repr(spans.all())) == bool(snapshot_rate)
+
+    with open_store(tmp_path / "store.db", create=True) as store:
+        ingest(store, spans.all())
+        [group] = error_groups(store, Filter(), content=True)
+    assert (group.count, group.party) == (2, "call")
+    assert group.pattern == ("Error: city not found" if snapshot_rate else f"tool_error #{group.fingerprint}")
 
 
 def test_each_try_has_its_span(loop):

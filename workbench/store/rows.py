@@ -78,7 +78,8 @@ def _metadata(attributes: dict[str, Any], place: int, private: Private, foreign:
 
 
 def _has_failed(record: SpanRecord) -> bool:
-    return record.status_code == ERROR or record.attributes.get(A.STATUS) == "failed"
+    attributes = record.attributes
+    return record.status_code == ERROR or attributes.get(A.STATUS) == "failed" or A.TOOL_REPORTED_ERROR in attributes
 
 
 def _hold_error(record: SpanRecord, private: Private) -> None:
