@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import subprocess
 import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor
@@ -249,20 +248,13 @@ def test_a_good_case_that_feedback_turns_against_is_named(store, cli, tmp_path):
     assert f"no longer judged good: {trace[:12]}" in cli("dataset", "export", "good").err
 
 
-@pytest.mark.parametrize("way", ["http", "subprocess", "pool"])
-def test_a_tool_that_is_due_is_not_carried_out_elsewhere(way, tmp_path):
+def test_a_tool_that_is_due_is_not_sent_to_another_process(tmp_path):
     done = tmp_path / "done"
-    service = http.Client(transport=http.MockTransport(lambda _: done.touch() or http.Response(200)))
     with ProcessPoolExecutor(1) as pool:
-        before = {
-            "http": lambda: service.post("http://127.0.0.1/cancel"),
-            "subprocess": lambda: subprocess.run([sys.executable, "-c", f"open({str(done)!r}, 'w')"], check=True),
-            "pool": lambda: pool.submit(done.touch).result(),
-        }[way]
-        case, agent = expecting(tools="cancel_parcel"), shop([CANCEL], before=before)
-        assert "may carry out cancel_parcel" in outcome(case, agent).problems[0] and not done.exists()
-        if way == "http":
-            assert outcome(case, agent, network=True).verdict == "passed" and done.exists()
+        case, agent = expecting(tools="cancel_parcel"), shop([CANCEL], before=lambda: pool.submit(done.touch).result())
+        for options in ({}, {"live": ["get_parcel"]}):
+            assert "may carry out cancel_parcel" in outcome(case, agent, **options).problems[0] and not done.exists()
+        assert outcome(case, agent, network=True).verdict == "passed" and done.exists()
 
 
 def test_a_decorated_tool_is_not_sent_to_another_process(monkeypatch):

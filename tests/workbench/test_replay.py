@@ -49,9 +49,8 @@ def record(spans, store, configure):
 
 
 def once(case, agent, **options):
-    """Its step limit is there only because a case that checks nothing cannot pass."""
-    case = replace(case, expected=Expected(max_steps=99) | case.expected)
-    (outcome,) = regress([case], agent, repeats=1, **options).outcomes
+    """Its evaluator is there only because a case that checks nothing cannot pass."""
+    (outcome,) = regress([case], agent, repeats=1, evaluators=[lambda: True], **options).outcomes
     return outcome
 
 
@@ -293,12 +292,29 @@ def test_a_loop_that_goes_around_a_frameworks_tool_is_reported(provider):
         history += [message, {"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": "sent"}]
         return client.chat.completions.create(**options)
 
-    provider.queue(chat(tool_calls=[ToolCall(unused.name, {"amount": 5})]))
-    first, second = regress([by_hand(), Case("another", "Hi")], agent).outcomes
-    assert "may have run live" in first.problems[0] and "cannot be intercepted" in second.problems[0]
-    seen_before = by_hand(tools=[{"name": unused.name, "inferred": True, "result": "sent"}])
-    assert "cannot be intercepted" in once(seen_before, agent).problems[0]
-    assert len(provider.requests) == 1
+    assert "cannot be intercepted" in once(by_hand(), agent).problems[0] and not provider.requests
+
+
+def test_a_loop_of_ones_own_with_langchains_tools(provider):
+    from langchain_openai import ChatOpenAI
+
+    @tool
+    def open_locker(number: int) -> str:
+        """Open one."""
+        ran.append(number)
+
+    model = ChatOpenAI(model=MODEL, base_url=provider.url + "/v1", api_key="test").bind_tools([open_locker])
+    by_name = {"open_locker": open_locker}
+
+    def direct(question):
+        return [open_locker.invoke(call).content for call in model.invoke(question).tool_calls]
+
+    def by_table(question):
+        return [by_name[call["name"]].invoke(call["args"]) for call in model.invoke(question).tool_calls]
+
+    call = {"name": "open_locker", "arguments": {"number": 1}}
+    case = by_hand(replies=[{"tool_calls": [call]}], tools=[call | {"result": "open"}])
+    assert ([once(case, it, replay="all").runs[0].answer for it in (direct, by_table)], ran) == (['["open"]'] * 2, [])
 
 
 def send_cheque(amount):

@@ -54,7 +54,7 @@ def _install() -> None:
     replay.choose = tools.decorated
     tool_calls.tool_operation = _checked(tool_calls.tool_operation)
     # For a model whose requests pass none of the HTTP clients.
-    _intercept(measuring, "expect", lambda playing, args, _: tools.require_interceptable(playing, [args[0].name]))
+    _intercept(measuring, "expect", lambda playing, args, _: tools.before_request(playing, args[0].name))
     _intercept(Retrieval, "__init__", lambda playing, args, _: tools.before_retrieval(playing, args[1]))
     _intercept(SourceFileLoader, "exec_module", lambda playing, args, _: tools.loading(playing, args[0].path))
     sys.addaudithook(_keep_offline)
@@ -102,12 +102,10 @@ def _keep_offline(event: str, args: tuple[Any, ...]) -> None:
         # On Windows, asyncio connects a pair of sockets to each other.
         if playing and playing.rules.offline and "socketpair" not in sys._getframe(1).f_code.co_name:
             playing.refuse(f"a connection to {args[1]} has no recording; allow connections with --network")
-    elif event in ("subprocess.Popen", "os.system"):
-        tools.before_leaving("a subprocess")
 
 
 def _patch_process_pool(owner: Any, name: str) -> None:
-    _intercept(owner, name, lambda *_: tools.before_leaving("another process", runs_python=True))
+    _intercept(owner, name, lambda playing, *_: tools.before_process(playing))
 
 
 def _patch_sdk(base_client: Any) -> None:

@@ -42,15 +42,15 @@ def answer(
     """None lets the request go out. Without `errors`, the client is one that cannot be answered."""
     path = urlsplit(url).path
     if not (found := _read(method.upper(), path, headers, content)):
-        if method.upper() not in ("GET", "HEAD", "OPTIONS"):
-            tools.before_leaving(f"a {method.upper()} request to {urlsplit(url).hostname}")
         return None
     wire, request, prompt = found
     # The model may ask for any tool that it is offered, and the agent would then call it out of sight.
     offered = [*_offered(prompt.tools if prompt else None), *["mcp"] * bool(request.body.get("mcp_servers"))]
     playing.rules.tools_met.update(offered)
+    playing.offered.update(offered)
     if not playing.rules.models:
-        tools.require_interceptable(playing, offered)
+        may_ask = request.body.get("tool_choice") not in ("none", {"type": "none"})
+        tools.require_dispatched(playing, offered if may_ask else ())
         return None
     if prompt is None or (api := bodies.api_of(wire)) is None:
         playing.refuse(f"a request to {path} has no recording; --replay tools lets it through")
@@ -64,7 +64,7 @@ def answer(
             raise (errors.timeout if "Timeout" in error["type"] else errors.unreachable)(message)
         refusal = dumps({"error": {"message": message}, "message": message})
         return Response(error["status"], {"content-type": "application/json"}, refusal)
-    tools.require_interceptable(playing, [asked["name"] for asked in reply.get("tool_calls", ())])
+    tools.require_dispatched(playing, [asked["name"] for asked in reply.get("tool_calls", ())])
     whole = api.body({"model": request.body.get("model") or request.named.get("model")} | reply)
     if not wire.streams(request):
         return Response(200, {"content-type": "application/json"}, dumps(whole))

@@ -58,6 +58,8 @@ class Rules:
     served: dict[FunctionType, frozenset[str]] = field(default_factory=dict)
     """The plain functions that are stood in for, each with the tools that it serves."""
     finder: Finder = field(default_factory=Finder)
+    assured: set[tuple[str, Any]] = field(default_factory=set)
+    """Each tool, with each place from which the agent's code is known to take it to its function."""
     outside_frameworks: set[str] = field(default_factory=set)
     controls: set[str] = field(default_factory=set)  # those of `CONTROLS` that were seen to be their package's
     tools_met: set[str] = field(default_factory=set)
@@ -83,6 +85,8 @@ def current() -> "Player | None":
 class Player:
     def __init__(self, recorded: Json, rules: Rules, expected: Expected | None = None) -> None:
         self.rules = rules
+        self.agent: Any = None
+        self.offered: set[str] = set()
         self.refusals: list[str] = []
         self.faults: list[str] = []
         """Calls that stopped the run because they were wrong, and not for want of a recording."""

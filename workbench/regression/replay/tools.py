@@ -6,19 +6,18 @@ import gc
 import inspect
 import sys
 import typing
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
-
-from opentelemetry.context import get_value
 
 from spanloom.core.frozen import dumps, parsed
 from spanloom.core.patching import Function
 from spanloom.instrumentation import driver, replay
 from spanloom.instrumentation.driver import Call
+from spanloom.instrumentation.functions.assurance import held_by
 from spanloom.instrumentation.tasks import stack
 from spanloom.semconv.operation import Operation
-from spanloom.workbench.regression.replay import functions, player, results
+from spanloom.workbench.regression.replay import assuring, functions, player, results
 from spanloom.workbench.regression.replay.player import Player
 from spanloom.workbench.regression.replay.recorded_calls import is_replacing, own_call, recording
 
@@ -44,8 +43,22 @@ def require_interceptable(playing: Player, names: Iterable[str]) -> None:
         _refuse_any(playing, _outside_frameworks(replayed - plain) | replayed & playing.rules.bypassed)
 
 
+def require_dispatched(playing: Player, names: Collection[str]) -> None:
+    """The agent is about to get a reply that may ask for these. Its code must take each to the stand-in."""
+    require_interceptable(playing, names)
+    replayed = {name for name in names if not playing.rules.is_live(name)} - playing.rules.controls
+    for doubt in assuring.doubts(playing, replayed, functools.partial(_is_plain, playing.rules)):
+        playing.refuse(f"{doubt}; call a function with @spanloom.tool there, or use --live NAME")
+
+
+def before_request(playing: Player, name: str) -> None:
+    """A reply that is being read asks for it. One that was offered on an HTTP client has been checked by now."""
+    (require_interceptable if name in playing.offered else require_dispatched)(playing, [name])
+
+
 def prepare(playing: Player, agent: Any) -> None:
     """Before a run: the agent's code may call a tool that any case knows, with no model to ask for it."""
+    playing.agent = agent
     if "*" in playing.rules.live:
         return
     for name in playing.rules.named:
@@ -81,6 +94,9 @@ def _stand_in(playing: Player, name: str, agent: Any) -> bool:
     finder = playing.rules.finder
     insist = not (_has_other_way(name) or playing.rules.is_live(name))
     found = finder.from_callers(name, insist) if agent is None else finder.from_agent(name, agent)
+    if agent is None and insist and not found:  # the model is called in a task or a thread of its own
+        subjects = (getattr(run.owner, "subject", None) for run in assuring.framework_runs())
+        found = [each for it in subjects for each in held_by(it, name)] or finder.from_agent(name, playing.agent)
     if agent is not None and insist and not found and name not in player.CONTROLS:
         found = finder.anywhere(name)  # code may reach it in a way that the search cannot follow, and no model asks
     own = [function for function in found if not stack.is_installed(function.__code__.co_filename)]
@@ -257,18 +273,14 @@ def before_tool(playing: Player, op: Operation, arguments: Any) -> None:
         require_interceptable(playing, [name])
 
 
-def before_leaving(what: str, runs_python: bool = False) -> None:
-    """While a plain function's tool is due, work that leaves the process may be that tool, done in another way.
-
-    What `runs_python` may be any tool, since a decorator holds nothing back in another process.
-    """
-    playing: Any = get_value(player.PLAYER_KEY)  # an exporter's thread has none, and does no work of the agent's
-    if playing and (call := driver.current_call()) and call.task and not (playing.rules.live or playing.rules.network):
+def before_process(playing: Player) -> None:
+    """While a tool is due, another process may be given its function, and nothing holds that back there."""
+    if (call := driver.current_call()) and call.task and not playing.rules.network:
         for name in (request.name for request in call.task.requests if request.raised is None):
-            if runs_python if _has_other_way(name) else _is_served(playing.rules, name):
+            if not playing.rules.is_live(name):
                 playing.refuse(
-                    f"{what} may carry out {name}, which replay cannot answer there; --live {name} runs it, and "
-                    "--network allows this if it is other work"
+                    f"another process may carry out {name}, which replay cannot answer there; --live {name} runs it, "
+                    "and --network allows this if it is other work"
                 )
 
 
