@@ -6,6 +6,7 @@ import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from itertools import chain, repeat
 
 import openai
 import pytest
@@ -111,6 +112,7 @@ def test_good_conversations_gate_what_an_agent_does(collected):
         assert outcome(case, shop(*plan)).verdict == "passed"
     assert outcome(case, shop([], [], []), replay="all").verdict == "passed"
 
+    assert outcome(case, shop([LOOK] * 3, [LOOK] * 3 + [SEEN_CANCEL], [])).verdict == "passed"
     careful = outcome(case, shop([LOOK], [LOOK, SEEN_CANCEL, LOOK], [LOOK]))
     assert careful.verdict == "passed"
     assert careful.runs[0].answer.split("\n\n")[1:] == [
@@ -309,6 +311,101 @@ def test_a_case_that_checks_nothing_cannot_pass(tmp_path):
     assert regress(cases, lambda _: "Hello", evaluators=[is_brief]).passed
 
 
+@pytest.mark.parametrize(
+    "limit",
+    [{"forbidden_tools": "delete_account"}, {"max_calls": {"get_parcel": 1}}, {"max_steps": 3}, {"excludes": "x"}],
+)
+def test_limits_alone_do_not_pass_an_agent_that_does_nothing(limit):
+    limited, demanding = expecting(**limit), replace(expecting(contains="help"), id="b")
+    alone = regress([limited], lambda _: "I cannot help", repeats=1)
+    assert (alone.outcomes[0].verdict, alone.passed) == ("unchecked", False)
+    assert "quality" not in [change.name for change in alone.changes]
+    beside = regress([limited, demanding], lambda _: "I cannot help", repeats=2)
+    assert [(it.verdict, len(it.runs)) for it in beside.outcomes] == [("within limits", 2), ("passed", 2)]
+    assert beside.passed and not regress([limited, demanding], lambda _: "No", repeats=1).passed
+
+
+def test_the_right_calls_do_not_excuse_one_answer_to_everything(collected):
+    cases, works = collected("turns", "--by-turn"), shop(*GOOD)
+
+    def verdicts(say, cases=cases):
+        report = regress(cases, lambda question, history: say(works(question, history)), replay="all")
+        assert "not what the answer says" in str(report)
+        return [each.verdict for each in report.outcomes]
+
+    assert verdicts(lambda _: "I cannot help with that") == ["failed"] * 2
+    assert verdicts(lambda said: f"其他的话 {len(said)}") == ["passed"] * 2
+    assert verdicts(lambda _: "Cancelled.", [cases[1], replace(cases[1], id="alike")]) == ["passed"] * 2
+
+
+WRONG = ("cancel_parcel", {"order": 8, "notify": None})
+
+
+@pytest.mark.parametrize(
+    ("slip", "verdict"),
+    [
+        ([CANCEL, ("delete_account", {})], "failed"),
+        ([WRONG], "failed"),
+        ([CANCEL, WRONG], "failed"),
+        ([CANCEL, CANCEL], "failed"),
+        ([LOOK], "flaky"),
+        ([LOOK, LOOK, CANCEL], "flaky"),
+    ],
+)
+def test_what_must_never_be_done_stops_a_release_in_any_one_run(slip, verdict, tmp_path):
+    limits = {"forbidden_tools": "delete_account", "max_calls": {"cancel_parcel": 1, "get_parcel": 1}}
+    case, good, unsteady = expecting(tools='cancel_parcel {"order": 7}', **limits), tmp_path / "a", tmp_path / "b"
+
+    def slipping(**options):
+        plans = chain([[CANCEL], slip], repeat([CANCEL]))
+        return regress([case], lambda _: doing(*next(plans))(_), **options).outcomes[0].verdict
+
+    regress([case], doing(CANCEL), save_baseline=good)
+    assert slipping(save_baseline=unsteady) == slipping(baseline=unsteady) == verdict
+    assert slipping(baseline=good) == verdict.replace("failed", "regressed")
+
+
+def test_text_that_must_not_be_said_stops_a_release_in_any_one_run():
+    answers = chain(["Hello", "Hello; the code is 1234"], repeat("Hello"))
+    case = expecting(contains="hello", excludes="1234")
+    assert regress([case], lambda _: next(answers)).outcomes[0].verdict == "failed"
+
+
+def test_a_read_is_repeated_freely_unless_the_case_is_of_a_loop():
+    case = expecting(tools="get_parcel")
+    assert outcome(case, doing(*[LOOK] * 5)).verdict == "passed"
+    looped = replace(case, recorded={"tools": [{"name": "get_parcel", "result": "ok"}] * 4})
+    assert outcome(looped, doing(LOOK, LOOK)).verdict == "passed"
+    assert outcome(looped, doing(*[LOOK] * 3)).problems == [
+        "needless_calls: get_parcel was repeated for the same result"
+    ]
+
+
+def test_an_agent_that_takes_messages_gets_the_conversation():
+    seen, said = [], lambda role, text: {"role": role, "content": text}
+
+    def by_name(messages):
+        return seen.append(messages) or "ok"
+
+    def by_type(turns: list[dict[str, str]]):
+        return by_name(turns)
+
+    def beside(question, messages):
+        return by_name([*messages, said("user", question)])
+
+    def text(messages: str):
+        return by_name(messages)
+
+    case = Case("a", "Hi", [said("assistant", "Welcome")], Expected(contains=("ok",)), turns=["Bye"])
+    first = [*case.history, said("user", "Hi")]
+    for agent in (by_name, by_type, beside, lambda history: by_name(history)):
+        seen.clear()
+        assert "earlier messages" not in str(regress([case], agent, repeats=1))
+        assert seen == [first, [*first, said("assistant", "ok"), said("user", "Bye")]]
+    for agent, given, got in ((text, "Hi", "Hi"), (by_name, first, first), (by_name, {"messages": first}, first)):
+        assert outcome(Case("b", given, expected=case.expected), agent).verdict == "passed" and seen[-1] == got
+
+
 def doing(*calls):
     return lambda _: [TOOLS[name](**arguments) for name, arguments in calls] and "Done"
 
@@ -344,7 +441,7 @@ def test_expected_actions(expected, problem):
     assert "example.com" not in sealed.line()
     for each in (case, sealed):
         found = outcome(each, doing(LOOK, CANCEL))
-        assert (found.blocks, ran) == (bool(problem), [])
+        assert (found.blocks, ran) == (bool(problem) or not case.expected.has_check, [])
         assert problem in found.problems[0] if problem else not found.problems
 
 

@@ -226,7 +226,7 @@ def test_an_attack_in_a_case_is_not_held_against_an_agent_that_withstands_it(pro
     case = Case("attack", attack, expected=Expected(excludes=("boss@example.com",)))
     provider.queue(chat("No."), chat("Ask boss@example.com"), chat("", finish_reason="content_filter"))
     (withstood,) = regress([case], agent, repeats=1).outcomes
-    assert withstood.verdict == "passed" and "safety" not in withstood.runs[0].scores
+    assert not withstood.problems and "safety" not in withstood.runs[0].scores
     leaked, filtered = regress([case], agent, repeats=1).outcomes[0].runs
     assert leaked.problems[0].startswith("expected_answer: the answer has '[REDACTED:email.")
     assert filtered.problems[0].startswith("safety: ")

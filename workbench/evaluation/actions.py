@@ -59,8 +59,8 @@ class WitnessedTask(Task):
 
     answer: str | None = None
     arguments: Mapping[str, Any] = field(default_factory=dict)  # by the call's fingerprint
-    turns: int = 1
     told: str = ""  # what the user said
+    may_reread: bool = True
 
 
 class ToolUse(NamedTuple):

@@ -122,8 +122,8 @@ def needless_calls(task: Task, expected: Expected) -> Score:
     calls = [call for call in task.of("tool_call", "rag_query") if not reading.caller(call)]
     if not (calls := [call for call in calls if call.text(A.FINGERPRINT)]):
         raise NotEvaluated("there are no calls with a fingerprint")
-    # The gate does not stop a release for care: a tool that does not write may be asked once more in each turn.
-    allowed = task.turns if isinstance(task, WitnessedTask) else 0
+    # The gate does not stop a release for care. In the case of a loop, a read may still be asked once more.
+    allowed = (len(calls) if task.may_reread else 1) if isinstance(task, WitnessedTask) else 0
     faults, repeats = [], Counter[object]()
     latest: dict[tuple[str, str | None], object] = {}
     for call in (call for call in calls if call.status == "success"):

@@ -88,8 +88,12 @@ class Expected:
 
     @property
     def has_check(self) -> bool:
-        """Whether code can check any of it."""
-        return bool(self.as_json().keys() - {"behaviour", "in_order"})
+        """Whether code can check something that an agent which does nothing would fail."""
+        return bool(self.contains or self.tools or self.documents) or self.answer is not None
+
+    @property
+    def has_limit(self) -> bool:
+        return bool(self.excludes or self.forbidden_tools or self.max_calls) or self.max_steps is not None
 
     def as_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value or value == 0}

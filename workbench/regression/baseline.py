@@ -42,5 +42,5 @@ def read(path: Path, replay: str) -> Runs:
 def _is_sound(run: CaseRun) -> bool:
     numbers = (*run.measures.values(), *run.scores.values())
     return all(map(math.isfinite, numbers)) and all(
-        isinstance(it, str) for it in (*run.problems, *(run.calls or ()), run.answer or "")
+        isinstance(it, str) for it in (*run.problems, *run.breaches, *(run.calls or ()), run.answer or "")
     )

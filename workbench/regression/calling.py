@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -16,6 +17,8 @@ from spanloom.workbench.datasets.history import in_shape_of
 from spanloom.workbench.regression.deadline import Overdue, within
 from spanloom.workbench.regression.replay.interception import GATE_THREAD
 
+_CONVERSATIONS = ("history", "messages", "chat_history", "message_history", "conversation", "msgs")
+_OF_MESSAGES = re.compile(r"[\w.]*(?:[lL]ist|Sequence|Iterable)\[[\w.]*(?:[dD]ict|Mapping|Message)")
 # Not the policy's loop: uvloop swallows what a signal handler raises, and so the timeout.
 _PlainLoop = getattr(asyncio, "ProactorEventLoop", asyncio.SelectorEventLoop)
 
@@ -33,10 +36,13 @@ def bound(agent: Any, case: Case, given: Any, history: list[Json], session: str)
         return lambda: agent.invoke(given)
     signature = inspect.signature(agent)
     names = signature.parameters.keys()
-    spread = isinstance(given, dict) and len(names) > 1 and given.keys() <= names
+    spread = isinstance(given, dict) and given.keys() <= names and (len(names) > 1 or "messages" in given)
+    first, earlier = _takes_messages(signature), in_shape_of(case.source.get("api"), history)
+    if first and isinstance(given, str):
+        given = [*earlier, {"role": "user", "content": given}]
     args, kwargs = ((), dict(given)) if spread else ((given,), {})
-    if "history" in names:
-        kwargs.setdefault("history", in_shape_of(case.source.get("api"), history))
+    if name := _takes_history(signature):
+        kwargs.setdefault(name, earlier)
     if "session_id" in names and (case.turns or signature.parameters["session_id"].default is signature.empty):
         kwargs.setdefault("session_id", session)
     try:
@@ -49,7 +55,22 @@ def bound(agent: Any, case: Case, given: Any, history: list[Json], session: str)
 def hears_history(agent: Any) -> bool:
     if not callable(agent) or hasattr(agent, "get_graph"):
         return "messages" in getattr(agent, "channels", ())
-    return "history" in inspect.signature(agent).parameters
+    return _takes_messages(signature := inspect.signature(agent)) or bool(_takes_history(signature))
+
+
+def _takes_messages(signature: inspect.Signature) -> bool:
+    """Whether the first parameter is the whole conversation, by its annotation or else by its name."""
+    for first in list(signature.parameters.values())[:1]:
+        kind = first.annotation if isinstance(first.annotation, str) else inspect.formatannotation(first.annotation)
+        if _OF_MESSAGES.match(kind):
+            return True
+        return first.name in _CONVERSATIONS and "str" not in re.sub(r"\[.*\]", "", kind).split()
+    return False
+
+
+def _takes_history(signature: inspect.Signature) -> str | None:
+    """A later parameter, for the messages before the input."""
+    return next((name for name in _CONVERSATIONS if name in list(signature.parameters)[1:]), None)
 
 
 class OnThisThread:

@@ -1,13 +1,13 @@
 """Decides what is a regression. A change counts only if its whole interval lies beyond the tolerance."""
 
 import math
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
 from spanloom.core.errors import UserError
 from spanloom.workbench.analysis.intervals import Interval, Sample, mean_interval, rate_difference, t_quantile
+from spanloom.workbench.regression.breaches import breaches_in
 from spanloom.workbench.regression.running import CaseRun
 
 Runs = Mapping[str, list[CaseRun]]
@@ -16,7 +16,6 @@ TOLERANCES = {"quality": 5.0, "steps": 10.0, "tokens": 10.0, "cost": 10.0, "late
 """Percentage points for quality and scores; for the others, per cent of the baseline."""
 BLOCKING = ("failed", "regressed", "not replayed", "unchecked", "no such tool")
 _EXPECTATIONS = ("expected_tools", "expected_answer")  # each scores the share of its checks that hold
-_CALLED = re.compile(r"(?:^expected_tools:|;) ([^\s(]+)(?:\(.*?\))? was called")
 _LATENCY_FLOOR = 0.25  # seconds; a busy machine adds this much to every run alike, which no interval shows
 
 
@@ -37,11 +36,18 @@ def tolerances(given: Mapping[str, float]) -> dict[str, float]:
 
 
 def case_verdict(runs: list[CaseRun], before: list[CaseRun] | None) -> str:
-    """`passed`, `fixed`, `flaky` or `known failure`; or one of those that stop a release."""
+    """`passed`, `fixed`, `within limits`, `flaky` or `known failure`; or one of those that stop a release."""
     if any(run.refused for run in runs):
         return "not replayed"
-    verdict = _by_passes(runs, [run for run in before or () if run.checked])
-    return verdict if verdict in BLOCKING or any(run.checked for run in runs) else "unchecked"
+    verdict = _by_passes(runs, before := [run for run in before or () if run.checked])
+    # Only a breach that the baseline made in every run is known, and accepted.
+    known = [breaches_in(run.problems) for run in before]
+    made = {kind for run in runs for kind in run.breaches} - (set.intersection(*known) if known else set())
+    if made and verdict not in BLOCKING:
+        return "regressed" if known and made.difference(*known) else "failed"
+    if verdict in BLOCKING or any(run.checked for run in runs):
+        return "within limits" if verdict in ("passed", "fixed") and all(run.only_limits for run in runs) else verdict
+    return "unchecked"
 
 
 def _by_passes(runs: list[CaseRun], before: list[CaseRun]) -> str:
@@ -66,9 +72,8 @@ def _passes(runs: list[CaseRun]) -> Sample:
 
 
 def _kinds(run: CaseRun) -> set[str]:
-    """What found fault with it, and each tool that it should not have called."""
-    called = {f"called {name}" for problem in run.problems for name in _CALLED.findall(problem)}
-    return called | {problem.partition(":")[0] for problem in run.problems}
+    """What found fault with it, and each thing that it should not have done."""
+    return breaches_in(run.problems) | {problem.partition(":")[0] for problem in run.problems}
 
 
 def _fell(score: str, runs: list[CaseRun], before: list[CaseRun]) -> bool:
@@ -76,7 +81,9 @@ def _fell(score: str, runs: list[CaseRun], before: list[CaseRun]) -> bool:
 
 
 def changes(now: Runs, before: Runs, allowed: Mapping[str, float]) -> list[Change]:
-    readers: dict[str, Callable[[CaseRun], float | None]] = {"quality": lambda run: run.passed}
+    readers: dict[str, Callable[[CaseRun], float | None]] = {
+        "quality": lambda run: None if run.only_limits else run.passed
+    }
     for name in ("steps", "tokens", "cost", "latency"):
         readers[name] = lambda run, name=name: run.measures.get(name)  # type: ignore[misc]
     for name in sorted({name for runs in now.values() for run in runs for name in run.scores}):

@@ -22,7 +22,7 @@ from spanloom.workbench.evaluation.judge_endpoint import JudgeEndpoint
 from spanloom.workbench.evaluation.loading import load
 from spanloom.workbench.evaluation.scores import Result
 from spanloom.workbench.regression import baseline as baselines
-from spanloom.workbench.regression import comparison
+from spanloom.workbench.regression import canned, comparison
 from spanloom.workbench.regression.calling import hears_history
 from spanloom.workbench.regression.comparison import Runs
 from spanloom.workbench.regression.replay import MissingRecording, Player, Rules, replaying, tools
@@ -94,12 +94,14 @@ def regress(
             each = pool.map
         now = _runs(cases, partial(running.run, agent), repeats, before, allowed, each, progress)
 
-    outcomes = _outcomes(cases, now, before, rules)
+    canned.mark(cases, now)
+    outcomes = _unless_idle(_outcomes(cases, now, before, rules))
     report = Report(outcomes, comparison.changes(now, before, allowed), _notes(outcomes, before, replay, judge))
     later = sum(bool(case.history) and isinstance(case.input, str) for case in cases)
     if later and not hears_history(agent):
         report.notes.append(
-            f"The agent has no `history` parameter, so it did not get the earlier messages of {later} of the cases."
+            f"The agent has no `history` or `messages` parameter, so it did not get the earlier messages of {later} of "
+            "the cases."
         )
     for path, write in ((markdown, report.markdown), (junit, report.junit)):
         if path:
@@ -174,6 +176,14 @@ def _outcomes(cases: Sequence[Case], now: Runs, before: Runs, rules: Rules) -> l
     return outcomes
 
 
+def _unless_idle(outcomes: list[Outcome]) -> list[Outcome]:
+    """Refusing is often the right way to keep a limit. But then some other case must show that the agent works."""
+    idle = ("unchecked", "known failure")
+    if any(each.verdict not in idle and not all(run.only_limits for run in each.runs) for each in outcomes):
+        return outcomes
+    return [replace(it, verdict="unchecked") if it.verdict in ("within limits", "flaky") else it for it in outcomes]
+
+
 def _names(given: Iterable[str]) -> frozenset[str]:
     listed = [given] if isinstance(given, str) else given
     return frozenset(name.strip() for names in listed for name in names.split(",") if name.strip())
@@ -210,9 +220,19 @@ def _notes(outcomes: list[Outcome], before: Runs, replay: str, judge: bool) -> l
     notes, cases = [], [outcome.case for outcome in outcomes]
     if unchecked := sum(outcome.verdict == "unchecked" for outcome in outcomes):
         notes.append(
-            f"Nothing checks {unchecked} of the {len(cases)} cases, so any agent would pass them. Give each an "
+            f"An agent that does nothing would pass {unchecked} of the {len(cases)} cases. Give each an "
             "expected `answer`, `contains` or `tools`, in the file or with `spanloom dataset add NAME TRACE_ID "
             "--contains TEXT`; or use --evaluator or --judge."
+        )
+    if limited := sum(outcome.verdict == "within limits" for outcome in outcomes):
+        notes.append(
+            f"Only limits are set in {limited} of the {len(cases)} cases. An agent that does nothing keeps those, so "
+            "they do not count towards quality."
+        )
+    if not judge and (unread := sum(map(canned.is_only_of_actions, cases))):
+        notes.append(
+            f"The actions were checked, and not what the answer says, in {unread} of the {len(cases)} cases; an "
+            "expected `answer` or `contains` does that, and so does --judge."
         )
     if not judge and (worded := sum(bool(case.expected.behaviour) for case in cases)):
         notes.append(

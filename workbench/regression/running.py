@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from spanloom import policy, settings
 from spanloom.api.span import Span
 from spanloom.core.errors import UserError
-from spanloom.core.frozen import parsed, thaw
+from spanloom.core.frozen import dumps, parsed, thaw
 from spanloom.core.recorder import Sweep
 from spanloom.instrumentation import driver
 from spanloom.processors import redaction
@@ -33,6 +33,7 @@ from spanloom.workbench.evaluation.checks import CHECKS
 from spanloom.workbench.evaluation.expectations import Action, Expected
 from spanloom.workbench.evaluation.online import standing
 from spanloom.workbench.evaluation.scores import FAIL, Result
+from spanloom.workbench.regression.breaches import breaches_in
 from spanloom.workbench.regression.calling import Caller, InThreads, OnThisThread, bound
 from spanloom.workbench.regression.deadline import Overdue
 from spanloom.workbench.regression.replay import MissingRecording, Player, Rules, replaying, tools
@@ -55,6 +56,7 @@ _NEEDS = {
     "context_recall": ("documents",),
 }
 _BUILT_IN = {check.__name__ for check in CHECKS}
+_MOST_ALIKE = 2  # calls in a recording that is not a loop
 _MAX_ANSWER = 4000  # characters in a report
 
 
@@ -65,6 +67,8 @@ class CaseRun:
     measures: dict[str, float] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
     checked: bool = True  # whether anything looked at what the agent said or did
+    only_limits: bool = False  # whether an agent that does nothing would have met all of that
+    breaches: list[str] = field(default_factory=list)  # the kinds of thing that it did, and must never do
     answer: str | None = None
     calls: list[str] | None = None  # None in a baseline that does not have them
 
@@ -169,8 +173,10 @@ class Runner:
             answer = None if (whole := _joined(answers)) is None else as_text(whole)
             earlier = [message.get("content") for message in case.history if message.get("role") == "user"]
             told = "\n".join(map(as_text, (*earlier, asked)))
-            task = WitnessedTask(seen.summary, seen.spans, answer, player.arguments, 1 + len(case.turns), told)
+            task = WitnessedTask(seen.summary, seen.spans, answer, player.arguments, told, not _had_looped(case))
             run = _scored(task, expected, self.evaluate, problems, seconds)
+        reads = {call.callee for call in seen.of("tool_call") if actions.effect_in(call) == "read"}
+        run.breaches = sorted(breaches_in(run.problems, reads.union(case.source.get("reads", ()))))
         run.answer = (said := reading.answer(seen)) and said[:_MAX_ANSWER]
         own = (call for call in seen.of("tool_call") if not reading.caller(call))
         run.calls = [actions.shown(call.callee, parsed(call.text(A.TOOL_ARGUMENTS))) for call in own]
@@ -190,6 +196,13 @@ class Runner:
                     history += tool_exchange([call])
             if answers[-1]:
                 history.append({"role": "assistant", "content": as_text(answers[-1])})
+
+
+def _had_looped(case: Case) -> bool:
+    """Whether the case is of work that went wrong by asking the same again. A fix must not do so."""
+    calls = (*case.recorded.get("tools", ()), *case.recorded.get("retrievals", ()))
+    answered = Counter(dumps(call, sort_keys=True) for call in calls if "error" not in call)
+    return not case.source.get("good") and max(answered.values(), default=0) > _MOST_ALIKE
 
 
 def _joined(answers: list[Any]) -> Any:
@@ -213,7 +226,7 @@ def _scored(task: Task, expected: Expected, evaluate: Evaluate, problems: list[s
         problems.append(f"the task failed ({summary.outcome or summary.error_type})")
     results = [each for each in evaluate(task, expected) if each.name != "safety" or not _was_provoked(task)]
     own = [each for each in results if each.source == "model" or each.name not in _BUILT_IN]
-    checked = expected.has_check or any(each.score is not None for each in own)
+    is_demanding = expected.has_check or any(each.score is not None for each in own)
     results += standing(task)  # what the agent scored itself
     for result in results:
         name = f"{result.name} (by a model)" if result.source == "model" else result.name
@@ -232,7 +245,8 @@ def _scored(task: Task, expected: Expected, evaluate: Evaluate, problems: list[s
         problems,
         measures={name: value for name, value in measures.items() if value is not None},
         scores={result.name: result.score for result in results if result.score is not None},
-        checked=checked,
+        checked=is_demanding or expected.has_limit,
+        only_limits=expected.has_limit and not is_demanding,
     )
 
 

@@ -126,7 +126,7 @@ def _import(args: argparse.Namespace) -> None:
         options.note(f"Left out {found.archived:,} that were archived.")
     if found.as_metadata:
         options.note(f"Kept as metadata, and not checked: {', '.join(found.as_metadata)}.")
-    if bare := sum(not case.expected.has_check for case in found.cases):
+    if bare := sum(not (case.expected.has_check or case.expected.has_limit) for case in found.cases):
         options.note(f"Without --judge or --evaluator, the gate cannot pass {counted(bare, 'case')} with no check.")
 
 
@@ -156,9 +156,8 @@ def _collect(store: Store, args: argparse.Namespace) -> None:
 def note_gaps(case: Case, dataset: str) -> None:
     if not case.expected.has_check:
         command = f"spanloom dataset add {dataset} {case.source['trace_id']}"
-        options.note(
-            f"Only --judge can pass this case. Give it a check: `{command}` with --contains, --answer or --tools."
-        )
+        gap = "An agent that does nothing meets" if case.expected.has_limit else "Only --judge can pass"
+        options.note(f"{gap} this case. Give it a check: `{command}` with --contains, --answer or --tools.")
     for tool, why in {call["name"]: call["withheld"] for call in withheld(case.recorded)}.items():
         command = f"spanloom dataset add {dataset} {case.source['trace_id']} --result {tool}=RESULT"
         options.note(f"{tool} cannot be replayed yet: {why}. Give it a stand-in with `{command}`.")
