@@ -1,12 +1,16 @@
 """Cases are recorded from real runs through the real SDKs, and replayed with the provider watching."""
 
 import asyncio
+import inspect
 import json
+import math
 import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
+from operator import getitem
 
 import openai
 import pydantic
@@ -24,7 +28,7 @@ from spanloom.workbench.regression.gate import regress
 from spanloom.workbench.regression.replay import MissingRecording
 from support import apis
 from support import provider as replies
-from support.clients import CLAUDE, HI, MODEL, anthropic_client, function_tools, openai_client
+from support.clients import CLAUDE, HI, MODEL, anthropic_client, function_tools, http, openai_client
 from support.provider import ToolCall, chat
 from support.scoring import recorded_case
 
@@ -211,7 +215,7 @@ def test_nothing_reaches_the_network_when_all_is_replayed(provider):
     def fetch(_):
         urllib.request.build_opener(urllib.request.ProxyHandler({})).open(provider.url, b"{}").close()
 
-    assert "/embeddings has no recording" in once(by_hand(), embed, replay="all").problems[0]
+    assert "embeddings from text-embedding-3-small has no recording" in once(by_hand(), embed, replay="all").problems[0]
     assert "a connection to ('127.0.0.1'" in once(by_hand(), fetch, replay="all").problems[0]
     assert not provider.requests
     provider.queue({})
@@ -382,7 +386,7 @@ def test_every_wire_format_replays(record, store, name, stream):
     assert (once(case, agent).problems, ran) == ([], [])
 
 
-def test_boto3_and_requests_are_answered_and_aiohttp_is_refused(provider):
+def test_boto3_requests_and_aiohttp_are_answered(provider):
     import aiohttp
     import boto3
     import requests
@@ -399,13 +403,128 @@ def test_boto3_and_requests_are_answered_and_aiohttp_is_refused(provider):
         return events[1]["contentBlockDelta"]["delta"]["text"] + whole + last
 
     async def on_aiohttp(_):
-        async with aiohttp.ClientSession() as session:
-            await session.post(**post)
+        async with aiohttp.ClientSession(raise_for_status=True) as session:
+            async with session.post(**post) as whole:
+                first = (await whole.json())["choices"][0]["message"]["content"]
+            async with session.post(post["url"], json=post["json"] | {"stream": True}) as stream:
+                events = [line async for line in stream.content if line.strip()]
+            with pytest.raises(aiohttp.ClientResponseError, match="429"):
+                await session.post(**post)
+        return first + json.loads(events[0][6:])["choices"][0]["delta"]["content"] + events[-1].decode().strip()
 
     case = by_hand(replies=[{"text": text} for text in "abc"])
     assert once(case, agent, replay="all").runs[0].answer == "abc"
-    assert "cannot be replayed to aiohttp" in once(case, on_aiohttp, replay="all").problems[0]
+    counted = [{"text": text, "input_tokens": 5} for text in "ab"]
+    run = once(by_hand(replies=[*counted, {"error": {"type": "429", "status": 429}}]), on_aiohttp, replay="all").runs[0]
+    assert (run.problems, run.answer, run.measures["steps"]) == ([], "abdata: [DONE]", 3)
     assert not provider.requests
+
+
+def test_embeddings_are_replayed_at_their_length(provider, record, store):
+    seen = []
+
+    @spanloom.agent
+    def agent(question):
+        found = openai_client(provider).embeddings.create(model="text-embedding-3-small", input=[question, "x", "x"])
+        seen[:] = [each.embedding for each in found.data]
+        return "Done"
+
+    data = [{"embedding": [0.5] * 6, "index": at} for at in range(3)]
+    provider.queue(*[{"data": data, "model": "text-embedding-3-small", "usage": {"prompt_tokens": 9}}] * 2)
+    case = record(agent)
+    run = once(case, agent, replay="all").runs[0]
+    assert (run.problems, run.measures["cost"], len(provider.requests)) == ([], store.find()[0].cost, 1)
+    assert list(map(len, seen)) == [6] * 3 and seen[0] != seen[1] == seen[2]
+    assert math.hypot(*seen[0]) == pytest.approx(1, abs=1e-4)
+    assert (once(case, agent, replay="all", live=["shelf"]).problems, seen[0]) == ([], [0.5] * 6)
+
+
+TWO = ["a", "b"]
+TITAN, COHERE = "/model/amazon.titan-embed-text-v2:0/invoke", "/model/cohere.embed-english-v3/invoke"
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "place"),
+    [
+        ("/api/embed", {"model": "m", "input": TWO}, ("embeddings", 1)),
+        ("/api/embeddings", {"model": "m", "prompt": "a"}, ("embedding",)),
+        ("/v1beta/models/m:embedContent", {"content": {"parts": [{"text": "a"}]}}, ("embedding", "values")),
+        ("/v1beta/models/m:batchEmbedContents", {"requests": [{"content": {}}] * 2}, ("embeddings", 1, "values")),
+        (
+            "/v1/publishers/google/models/text-embedding-005:predict",
+            {"instances": [{"content": text} for text in TWO]},
+            ("predictions", 1, "embeddings", "values"),
+        ),
+        ("/v1/embed", {"model": "m", "texts": TWO}, ("embeddings", 1)),
+        ("/v2/embed", {"model": "m", "texts": TWO, "embedding_types": ["int8"]}, ("embeddings", "int8", 1)),
+        (TITAN, {"inputText": "a"}, ("embedding",)),
+        (COHERE, {"texts": TWO, "input_type": "search_query"}, ("embeddings", 1)),
+        (
+            "/embeddings/text-embedding/text-embedding",
+            {"model": "m", "input": {"texts": TWO}},
+            ("output", "embeddings", 1, "embedding"),
+        ),
+    ],
+)
+def test_every_format_of_embeddings_replays(provider, path, body, place):
+    def agent(_):
+        return str(len(reduce(getitem, place, http.post(provider.url + path, json=body).json())))
+
+    run = once(by_hand(embeddings=[{"dimensions": 5, "input_tokens": 3}]), agent, replay="all").runs[0]
+    assert (run.problems, run.answer, provider.requests) == ([], "5", [])
+
+
+@pytest.mark.parametrize(
+    ("path", "reply", "place"),
+    [
+        ("/v1/completions", {"choices": [{"text": "Yes", "finish_reason": "stop"}]}, ("choices", 0, "text")),
+        ("/v1/generate", {"id": "g", "generations": [{"text": "Yes"}]}, ("generations", 0, "text")),
+        ("/model/meta.llama3-8b-instruct-v1:0/invoke", {"generation": "Yes", "stop_reason": "stop"}, ("generation",)),
+    ],
+)
+def test_text_completions_replay(provider, record, path, reply, place):
+    @spanloom.agent
+    def agent(question):
+        return reduce(getitem, place, http.post(provider.url + path, json={"model": "m", "prompt": question}).json())
+
+    provider.queue(reply)
+    case = record(agent, expected=Expected(answer="Yes"))
+    assert (once(case, agent, replay="all").problems, len(provider.requests)) == ([], 1)
+    assert "cannot test a new prompt" in once(replace(case, input="Other"), agent, replay="all").problems[0]
+
+
+@pytest.mark.parametrize("kind", ["text", "rows", "async"])
+def test_a_generator_is_replayed(provider, record, kind):
+    def lines(order):
+        ran.append(order)
+        yield from ("in ", "York") if kind == "text" else ({"stop": "York"}, {"stop": "Leeds"})
+
+    async def later(order):
+        for line in lines(order):
+            yield line
+
+    table = {"trace_parcel": later if kind == "async" else lines}
+
+    async def agent(question):
+        client, history = openai_client(provider), [{"role": "user", "content": question}]
+        while True:
+            options = {"model": MODEL, "messages": history, "tools": function_tools(*table)}
+            if not (message := client.chat.completions.create(**options).choices[0].message).tool_calls:
+                return history[-1]["content"]
+            (call,) = message.tool_calls
+            items = table[call.function.name](**json.loads(call.function.arguments))
+            items = [each async for each in items] if kind == "async" else list(items)
+            result = "".join(items) if kind == "text" else json.dumps(items)
+            history += [message, {"role": "tool", "tool_call_id": call.id, "content": result}]
+
+    provider.queue(*[chat(tool_calls=[ToolCall("trace_parcel", {"order": 7})]), chat("Found.")] * 3)
+    case = record(lambda question: asyncio.run(agent(question)), expected=Expected(tools=("trace_parcel",)))
+    told = provider.requests[1].json["messages"][-1]["content"]
+    for replay in ("tools", "all"):
+        run = once(case, agent, replay=replay).runs[0]
+        assert (run.problems, run.answer, ran) == ([], told, [])
+    assert (asyncio.run(agent("Hi")), ran) == (told, [7])
+    assert inspect.isgeneratorfunction(lines) and inspect.isasyncgenfunction(later)
 
 
 def test_a_tool_traced_by_hand_is_stopped_before_it_runs():

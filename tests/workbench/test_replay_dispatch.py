@@ -65,6 +65,7 @@ RECORDED = {
     "replies": [{"tool_calls": [{"name": "void_bill", "arguments": {"bill": 7}}]}, {"text": "Done"}],
 }
 CASE = Case("a", "Hi", expected=Expected(tools=("void_bill",)), recorded=RECORDED)
+IN_A_THREAD = "async def entry(question):\n    return await asyncio.to_thread(agent, question)"
 IN_A_CLASS = """
 class Desk:
     def __init__(self):
@@ -103,13 +104,14 @@ def run(tmp_path, monkeypatch):
         ("result = act() if name.startswith('void') else TOOLS[name](**args)", ""),
         ("result = act() if name in SLOW else TOOLS[name](**args)", "SLOW = {'void_bill'}"),
         ("result = act() if name == 'void_bill' else TOOLS[name](**args)\nvoid_bill(len(result))", ""),
+        ("result = None\nif name == 'void_bill':\n    result = act()\nresult = result or TOOLS[name](**args)", ""),
         ("result = act(args['bill']) if REMOTE else TOOLS[name](**args)", ""),
         ("result = act(args) if args['bill'] > 5 else TOOLS[name](**args)", ""),
         ("result = act(call) if os.getenv('X', '1') else go(call)", "go = lambda it: TOOLS[it.function.name](7)"),
         ("result = go(name)", "def go(name):\n    if name == 'void_bill':\n        return act()\n    TOOLS[name](7)"),
         ("result = desk.call_tool(name, args)", IN_A_CLASS.format("act(name, args)")),
         ("result = service.post('http://127.0.0.1/' + name, json=args).text + act()", ""),
-        ("result = act(args)", "async def entry(question):\n    return await asyncio.to_thread(agent, question)"),
+        ("result = act(args)", IN_A_THREAD),
     ],
 )
 def test_a_namesake_does_not_vouch_for_work_that_is_done_without_it(run, dispatch, setup, replay):
@@ -170,7 +172,7 @@ def test_a_driver_and_a_socket_that_are_open_already_get_nothing(run):
         ("from billing import TOOLS as table\nresult = table[name](**args)", ""),
         (
             "result = TOOLS[name](**args)",
-            "async def entry(question):\n    return await asyncio.to_thread(agent, question)",
+            IN_A_THREAD,
         ),
     ],
 )
@@ -188,6 +190,22 @@ def test_the_agents_other_work_goes_on_while_a_tool_is_due(run):
     )
     assert (outcome.problems, ran) == ([], False)
     assert [request.url.path for request in module.posted] == ["/token", "/events", "/log"]
+
+
+TWO_CALLS = """
+def entry(question):
+    history = [{"role": "user", "content": question}]
+    (call,) = (message := ask(history).message).tool_calls
+    result = TOOLS[call.function.name](**json.loads(call.function.arguments))
+    answer = ask([*history, message, {"role": "tool", "tool_call_id": call.id, "content": result}]).message.content
+    service.post("http://127.0.0.1/log", json=answer)
+    return answer
+"""
+
+
+def test_a_last_call_may_offer_tools_that_nothing_would_run(run):
+    outcome, ran, _ = run("result = act()", TWO_CALLS)
+    assert (outcome.problems, ran) == ([], False)
 
 
 def test_a_live_tool_may_be_done_in_any_way(run):

@@ -38,6 +38,8 @@ _REPLY = _object(
     cache_read_tokens=_COUNT,
     **_OUTCOME,
 )
+_LENGTH = {"type": "integer", "minimum": 1, "maximum": 2**16}
+_EMBEDDING = _object([], model=_TEXT, dimensions=_LENGTH, input_tokens=_COUNT, error=_ERROR)
 _FLAG = {"type": "boolean"}
 _TOOL = _object(
     ["name"],
@@ -73,6 +75,7 @@ _CASE = _object(
             reads=_list(_TOOL),
             retrievals=_list(_RETRIEVAL),
             replies=_list(_REPLY),
+            embeddings=_list(_EMBEDDING),
         )
     }
 }

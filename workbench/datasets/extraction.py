@@ -172,7 +172,7 @@ def _recording(
     result_texts: set[str],
     depth: int = 0,
 ) -> Json:
-    found: dict[str, list[Json]] = {"tools": [], "retrievals": [], "replies": []}
+    found: dict[str, list[Json]] = {"tools": [], "retrievals": [], "replies": [], "embeddings": []}
     for span in below.get(caller, ()) if depth < _MAX_DEPTH else ():
         inside = _recording(below, span, told, result_texts, depth + 1) or None
         if span.type == "tool_call" and span.status in ("success", "failed"):
@@ -181,6 +181,8 @@ def _recording(
             found["retrievals"].append(_retrieval(span) | _present(inside=inside))
         elif span.is_chat:
             found["replies"].append(_reply(span, told))
+        elif span.text(A.OPERATION) == "embeddings":
+            found["embeddings"].append(_embedding(span))
     return {kind: calls for kind, calls in found.items() if calls}
 
 
@@ -230,8 +232,7 @@ def _reply(span: StoredSpan, told: list[str]) -> Json:
     if A.INPUT_MESSAGES in span.attributes and not span.attributes.get(A.TRUNCATED):
         call["prompt"] = prompt_digest(span.objects(A.SYSTEM_INSTRUCTIONS), span.objects(A.INPUT_MESSAGES), told)
     if span.status == "failed" and A.OUTPUT_MESSAGES not in span.attributes:
-        status = span.number(A.HTTP_STATUS)
-        return call | {"error": _error(span) | _present(status=status if status in range(400, 600) else None)}
+        return call | {"error": _providers_error(span)}
     choices = messages_of(span, A.OUTPUT_MESSAGES)
     if len(choices) != 1 or reading.is_cut(span, A.OUTPUT_MESSAGES):
         return call | {"withheld": "it was not captured whole, or had several choices"}
@@ -251,6 +252,19 @@ def _reply(span: StoredSpan, told: list[str]) -> Json:
         finish_reason=str(span.objects(A.OUTPUT_MESSAGES)[0].get("finish_reason") or "stop"),
         **{name: abs(int(count)) for name, key in counts.items() if (count := span.number(key)) is not None},
     )
+
+
+def _embedding(span: StoredSpan) -> Json:
+    call = _present(model=span.text(A.REQUEST_MODEL))
+    if span.status == "failed":
+        return call | {"error": _providers_error(span)}
+    length, tokens = int(span.number(A.DIMENSIONS) or 0), span.number(A.INPUT_TOKENS)
+    return call | _present(dimensions=length if 0 < length <= 2**16 else None, input_tokens=tokens and abs(int(tokens)))
+
+
+def _providers_error(span: StoredSpan) -> Json:
+    status = span.number(A.HTTP_STATUS)
+    return _error(span) | _present(status=status if status in range(400, 600) else None)
 
 
 def _error(span: StoredSpan) -> Json:

@@ -20,12 +20,19 @@ def outer({free}):
     {kind}def _spanloom_relay({parameters}):
         {nonlocal_}
         try:
-            return {wait}"the detour".run({arguments})
+            {passing}
         except:
             "the detour".trim()
             raise
 """
-_SHAPE = CO_COROUTINE | CO_VARARGS | CO_VARKEYWORDS
+_PASSING = {
+    0: "return {}",
+    CO_COROUTINE: "return await {}",
+    CO_GENERATOR: "return (yield from {})",
+    CO_ASYNC_GENERATOR: "async for _spanloom_item in {}: yield _spanloom_item",
+}
+_KINDS = CO_COROUTINE | CO_GENERATOR | CO_ASYNC_GENERATOR
+_SHAPE = _KINDS | CO_VARARGS | CO_VARKEYWORDS
 
 
 class Detour:
@@ -96,6 +103,7 @@ def is_relay(code: CodeType) -> bool:
 
 
 def can_detour(function: FunctionType) -> bool:
+    """Whether no caller could tell. A generator's detour passes on its items, but not always what is sent into it."""
     return not function.__code__.co_flags & (CO_GENERATOR | CO_ASYNC_GENERATOR)
 
 
@@ -110,13 +118,13 @@ def _relay(
     parameters = [*names[:positional], *(star or ["*"] * bool(keywords)), *keywords, *stars]
     if positional_only:
         parameters.insert(positional_only, "/")
+    arguments = ", ".join([*names[:positional], *star, *(f"{name}={name}" for name in keywords), *stars])
     source = _SOURCE.format(
         free=", ".join(free),
-        kind="async " if flags & CO_COROUTINE else "",
+        kind="async " if flags & (CO_COROUTINE | CO_ASYNC_GENERATOR) else "",
         parameters=", ".join(parameters),
         nonlocal_=f"nonlocal {', '.join(free)}" if free else "",
-        wait="await " if flags & CO_COROUTINE else "",
-        arguments=", ".join([*names[:positional], *star, *(f"{name}={name}" for name in keywords), *stars]),
+        passing=_PASSING[flags & _KINDS].format(f'"{_PLACEHOLDER}".run({arguments})'),
     )
     tree = ast.parse(source)
     for node in ast.walk(tree):

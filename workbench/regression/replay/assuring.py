@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Collection, Iterator
-from types import CodeType, FrameType, FunctionType
+from types import FrameType, FunctionType
 from typing import Any
 
 from spanloom.instrumentation import driver, replay, wrapping
@@ -15,7 +15,6 @@ from spanloom.workbench.regression.replay.dispatch import Reader
 from spanloom.workbench.regression.replay.player import Player
 
 _GATE = "spanloom.workbench.regression.calling"
-_OF_REQUESTS = frozenset(("tool_calls", "function_call", "function_calls", "tool_use", "toolUse", "arguments"))
 _RUN_THEIR_OWN = ("langgraph", "langchain_classic", "agents")
 _ONLY_DESCRIBE = ("ollama", "litellm", "langchain_core")  # they take functions for their schemas, and run none
 
@@ -53,22 +52,25 @@ def _doubt(playing: Player, name: str, frames: list[FrameType], is_plain: Callab
         reader.ahead_of(frame)
     if not (is_in_view or reader.whole.reaches):  # the model is called in a task, a thread or a graph's node
         reader.all_of(agent)
-        for function in filter(_reads_requests, _functions_beside(own)) if not reader.whole.reaches else ():
-            readers.append(Reader(tool))
-            readers[-1].all_of(function)
+        for function in () if reader.whole.reaches else _functions_beside(own):
+            (other := Reader(tool)).all_of(function)
+            readers += [other] * other.reads_requests
     place, reaches = next(filter(None, (it.elsewhere for it in readers)), None), any(it.whole.reaches for it in readers)
     if (reaches or not reader.by_name) if tool.is_declared else (reaches and not place):
         return None
     # A framework that has the function in hand is what calls it.
     libraries = (each for each in frames if _package(each) not in (None, *_ONLY_DESCRIBE))
-    if held := [function for frame in libraries for function in held_by(frame, name)]:
+    holders = (*libraries, *(run.owner.subject for run in framework_runs() if not is_called_back))
+    if held := [function for holder in holders for function in held_by(holder, name)]:
         functions.stand_in(playing, name, [] if tool.is_declared else list(filter(sources.own_function, held)))
         return None
     if place:
         return f"{name} cannot be intercepted: the agent may carry it out at {place}, without its function"
     if unread := next((each.f_code for each in own if not sources.is_readable(each.f_code)), None):
         return f"{name} cannot be intercepted: the source of {unread.co_qualname} cannot be read"
-    if is_in_view and not reader.whole.acts:
+    # A last call may offer the tools again, and only take the text of its reply.
+    is_idle = not reader.whole.acts or any(name == each for each, _ in list(playing.rules.assured))
+    if is_in_view and is_idle and not reader.reads_requests:
         return None
     return f"{name} cannot be intercepted: the agent's code is not seen to call its function"
 
@@ -114,17 +116,6 @@ def _functions_beside(frames: list[FrameType]) -> Iterator[Any]:
             yield owner
         elif sources.is_own_class(kind := owner if issubclass(type(owner), type) else type(owner)):
             yield from (sources.attribute(owner, name) for name in vars(kind))
-
-
-def _reads_requests(value: Any) -> bool:
-    function = sources.own_function(value)
-    return bool(function and _OF_REQUESTS.intersection(_words(function.__code__)))
-
-
-def _words(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for each in code.co_consts:
-        yield from _words(each) if type(each) is CodeType else [each] * (type(each) is str)
 
 
 def _is_own(frame: FrameType) -> bool:

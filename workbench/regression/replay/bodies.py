@@ -9,14 +9,15 @@ from spanloom.core.frozen import dumps
 from spanloom.instrumentation.formats.anthropic_messages import AnthropicMessages
 from spanloom.instrumentation.formats.base import WireFormat
 from spanloom.instrumentation.formats.bedrock_converse import Converse
-from spanloom.instrumentation.formats.bedrock_invoke import Invoked
+from spanloom.instrumentation.formats.bedrock_invoke import Invoked, TextOnBedrock
 from spanloom.instrumentation.formats.cohere import CohereChat
-from spanloom.instrumentation.formats.cohere_v1 import CohereV1Chat
+from spanloom.instrumentation.formats.cohere_v1 import CohereGenerate, CohereV1Chat
 from spanloom.instrumentation.formats.dashscope import DashScope
 from spanloom.instrumentation.formats.gemini import Gemini
 from spanloom.instrumentation.formats.gemini_interactions import GeminiInteractions
 from spanloom.instrumentation.formats.ollama import OllamaChat, OllamaGenerate
 from spanloom.instrumentation.formats.openai_chat import OpenAIChat
+from spanloom.instrumentation.formats.openai_completions import OpenAICompletions
 from spanloom.instrumentation.formats.openai_responses import OpenAIResponses
 from spanloom.workbench.datasets.cases import Json
 from spanloom.workbench.regression.replay import framing
@@ -326,6 +327,33 @@ def _dashscope(reply: Json) -> Json:
     return {"output": output, "usage": usage, "request_id": _new_id("")}
 
 
+def _completion(reply: Json) -> Json:
+    body = _chat(reply)
+    choice = {"index": 0, "text": reply.get("text", ""), "finish_reason": body["choices"][0]["finish_reason"]}
+    return body | {"object": "text_completion", "choices": [choice]}
+
+
+def _generation(reply: Json) -> Json:
+    body = _cohere_v1(reply)
+    made = {"id": body["generation_id"], "text": body["text"], "finish_reason": body["finish_reason"]}
+    return {"id": body["response_id"], "generations": [made], "meta": body["meta"]}
+
+
+def _generation_events(body: Json) -> Iterator[Json]:
+    (made,) = body["generations"]
+    yield {"is_finished": False, "event_type": "text-generation", "text": made["text"]}
+    yield {"is_finished": True, "event_type": "stream-end", "response": body, "finish_reason": made["finish_reason"]}
+
+
+def _bedrock_text(reply: Json) -> Json:
+    """Each maker has a name of its own for the same text, and the body has them all."""
+    text, reason = reply.get("text", ""), _finish(reply, stop="stop", length="length")
+    flat = dict.fromkeys(("generation", "completion", "outputText", "text"), text)
+    flat |= dict.fromkeys(("stop_reason", "completionReason", "finish_reason"), reason)
+    listed = dict.fromkeys(("results", "outputs", "generations", "choices"), [flat])  # noqa: RUF024
+    return flat | listed | _counts(reply, "prompt_token_count", "generation_token_count")
+
+
 def _at_once(body: Json) -> list[Json]:
     return [body]
 
@@ -341,5 +369,8 @@ _APIS: dict[type, Api] = {
     OllamaGenerate: Api(_ollama_generate, _at_once, framing.json_lines),
     CohereChat: Api(_cohere, _cohere_events, framing.sse_until_done),
     CohereV1Chat: Api(_cohere_v1, _cohere_v1_events, framing.json_lines),
+    OpenAICompletions: Api(_completion, _at_once, framing.sse_until_done),
+    CohereGenerate: Api(_generation, _generation_events, framing.json_lines),
+    TextOnBedrock: Api(_bedrock_text, _at_once, framing.aws_chunks),
     DashScope: Api(_dashscope, _at_once, framing.sse_with_status),
 }

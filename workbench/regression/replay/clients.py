@@ -3,11 +3,13 @@
 import copy
 import io
 import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from datetime import timedelta
 from typing import Any
 
 from spanloom.core.frozen import dumps
-from spanloom.workbench.regression.replay import models
+from spanloom.workbench.regression.replay import aiohttp_server, models
 from spanloom.workbench.regression.replay.models import ClientErrors, Response
 from spanloom.workbench.regression.replay.player import Player
 
@@ -55,7 +57,12 @@ def _of_urllib3(found: Response) -> Any:
     )
 
 
-def check_aiohttp(playing: Player, method: str, url: Any, given: dict[str, Any]) -> None:
+def for_aiohttp(playing: Player, args: list[Any], given: dict[str, Any]) -> AbstractContextManager[None] | None:
+    session, method, url = [*args, *(given[name] for name in ("method", "str_or_url") if name in given)]
+    if isinstance(given.get("headers"), Iterator):
+        given["headers"] = list(given["headers"])
     content = dumps(given["json"]) if given.get("json") is not None else given.get("data")
-    headers = {str(name).lower(): value for name, value in dict(given.get("headers") or {}).items()}
-    models.answer(playing, method, str(url), headers, content, None)
+    errors = ClientErrors(sys.modules["aiohttp"].ServerTimeoutError, sys.modules["aiohttp"].ClientConnectionError)
+    headers = session._prepare_headers(given.get("headers"))
+    found = models.answer(playing, method, str(session._build_url(url)), headers, content, errors)
+    return aiohttp_server.answering(args, found) if found else None

@@ -28,10 +28,11 @@ _RUNNERS = frozenset(
     start_soon spawn""".split()  # noqa: SIM905
 )
 _ON_DATA = frozenset(
-    """get items keys values append extend insert pop copy setdefault index format join split strip lower upper replace
+    """get items keys values append extend pop copy setdefault index format join split strip lower upper replace
     startswith endswith encode decode dumps loads model_dump model_dump_json model_validate model_validate_json
     debug info warning error exception signature iscoroutinefunction""".split()  # noqa: SIM905
 )
+_OF_REQUESTS = ("tool_calls", "function_call", "function_calls", "functionCall", "tool_use", "toolUse", "arguments")
 _INVOKERS = frozenset(("func", "fn", "function", "handler", "run", "arun", "invoke", "ainvoke", "execute", "call"))
 
 
@@ -60,6 +61,8 @@ class Scope:
     path: Path = field(default_factory=Path)
     returned: list[Any] = field(default_factory=list)
     detours: list[tuple[Path, bool]] = field(default_factory=list)  # branches that miss it, and whether by a setting
+    results: set[str] = field(default_factory=set)  # the variables that get the function's result
+    own_results: dict[str, str] = field(default_factory=dict)  # those that the tool's branch sets without it, and where
     running: ast.AST | None = None  # the call in progress, which has a frame of its own
 
 
@@ -79,6 +82,7 @@ class Reader:
         self.whole = Path()
         self.by_name: str | None = None
         """The place of a call in a branch that is this tool's own, and that does not reach its function."""
+        self.reads_requests = False
         self.is_chosen = False
         """Whether the function is picked by the tool's name, and not just called for some other end."""
         self.rival: str | None = None
@@ -109,6 +113,7 @@ class Reader:
         for branch, is_setting in scope.detours:
             arguments = scope.path.handed | (scope.path.passed if is_setting else set())
             self.rival = self.rival or next((place for place, used in branch.acts if used & arguments), None)
+        self.rival = self.rival or next((scope.own_results[it] for it in scope.results & {*scope.own_results}), None)
         return scope.path
 
     def _block(self, body: Iterable[ast.AST], scope: Scope) -> None:
@@ -133,6 +138,7 @@ class Reader:
                 self.is_chosen |= bool(is_taken and path.reaches)
                 if is_taken and path.acts and not path.reaches:
                     self.by_name = self.by_name or path.acts[0][0]
+                    scope.own_results |= dict.fromkeys(sources.assigned(body), path.acts[0][0])
             if is_taken:
                 break
         is_setting = not sources.variables_in([test], lambda name: self._named(name, scope) is UNKNOWN)
@@ -153,9 +159,9 @@ class Reader:
                 if len(sides) == 1 and sides[0] & self._offered:
                     return (self.name in sides[0]) == isinstance(op, ast.Eq | ast.In)
             case ast.Call(ast.Attribute(_, "startswith" | "endswith" as method), [part]):
-                parts = tuple(self._texts(part, scope))
-                if any(getattr(name, method)(parts) for name in self._offered):
-                    return bool(getattr(self.name, method)(parts))
+                ends = tuple(self._texts(part, scope))
+                if any(getattr(name, method)(ends) for name in self._offered):
+                    return bool(getattr(self.name, method)(ends))
         return None
 
     def _texts(self, node: ast.AST, scope: Scope) -> set[str]:
@@ -163,22 +169,25 @@ class Reader:
             return {text for item in node.elts for text in self._texts(item, scope)}
         is_plain = isinstance(node, ast.Constant | ast.Name | ast.Attribute) and not sources.has_call(node)
         value = self._value(node, scope) if is_plain else None
-        items = value if type(value) in (dict, set, frozenset, list, tuple) else [value]
+        items: Any = value if type(value) in (dict, set, frozenset, list, tuple) else [value]
         return {item for item in items if issubclass(type(item), str)}
 
     def _matches(self, case: ast.match_case, scope: Scope) -> bool | None:
         values = [each.value for each in ast.walk(case.pattern) if isinstance(each, ast.MatchValue)]
         if (texts := {text for value in values for text in self._texts(value, scope)}) & self._offered:
             return (None if case.guard else True) if self.name in texts else False
-        return case.guard and self._decides(case.guard, scope)
+        return self._decides(case.guard, scope) if case.guard else None
 
     def _value(self, node: ast.AST, scope: Scope) -> Any:
         """Follows a statement or an expression. Its value is the real one, `_HELD` or `UNKNOWN`."""
+        self.reads_requests |= getattr(node, "attr" if isinstance(node, ast.Attribute) else "value", 0) in _OF_REQUESTS
         match node:
             case ast.Constant(value):
                 return value
             case ast.Name(name):
                 return self._named(name, scope)
+            case ast.Subscript(ctx=ast.Store() | ast.Del()):  # a shelf or a cache may be behind it
+                scope.path.acts.append((f"{scope.code.co_filename}:{node.lineno}", set()))
             case ast.Attribute(inner, name):
                 owner = self._value(inner, scope)
                 found = owner if owner is _HELD else attribute(owner, name)
@@ -211,7 +220,10 @@ class Reader:
             case ast.withitem(value, target) | ast.AnnAssign(target, _, value) | ast.NamedExpr(target, value) if value:
                 return self._bind([target] if target else [], self._value(value, scope), scope)
             case ast.Assign(targets, value):
+                had_reached, scope.path.reaches = scope.path.reaches, False
                 self._bind(targets, self._value(value, scope), scope)
+                scope.results |= sources.assigned(targets) if scope.path.reaches else set()
+                scope.path.reaches |= had_reached
             case ast.comprehension(target, items, tests):
                 self._bind([target], self._derived([self._value(items, scope)]), scope)
                 self._block(tests, scope)
@@ -294,8 +306,10 @@ class Reader:
             for name in sources.assigned([target]):
                 if not self._is_held(scope.names.get(name, UNKNOWN)):  # another branch may have set it
                     scope.names[name] = value if is_whole and not _is_text(value) else self._derived([value])
-            if isinstance(target, ast.Subscript) and isinstance(target.value, ast.Name) and self._is_held(value):
-                scope.names[target.value.id] = _HELD
+            if isinstance(target, ast.Subscript):
+                self._value(target, scope)
+                if isinstance(target.value, ast.Name) and self._is_held(value):
+                    scope.names[target.value.id] = _HELD
         return value
 
     def _named(self, name: str, scope: Scope) -> Any:

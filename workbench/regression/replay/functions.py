@@ -2,8 +2,9 @@
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
+from functools import partial
 from types import FrameType, FunctionType
 from typing import Any
 
@@ -44,7 +45,10 @@ def stand_in(playing: Player, name: str, functions: list[FunctionType]) -> bool:
 def _divert(detour: Detour) -> None:
     """For good, as a run may leave a thread behind. Outside a run, the function is as it was."""
     function, real = detour.function, detour.run
-    wanted, is_async = results.return_type(function), inspect.iscoroutinefunction(inspect.unwrap(function))
+    wanted, kinds = results.return_type(function), (function, inspect.unwrap(function))
+    is_async_generator = any(map(inspect.isasyncgenfunction, kinds))
+    yields = is_async_generator or any(map(inspect.isgeneratorfunction, kinds))
+    result_of = partial(results.of_generator if yields else results.of_function, wanted=wanted)
 
     def run(*args: Any, **kwargs: Any) -> Any:
         playing = player.current()
@@ -55,17 +59,22 @@ def _divert(detour: Detour) -> None:
             return real(*args, **kwargs)
 
         def produce() -> Any:
-            return recorded_calls.traced(
-                playing, name, arguments, lambda call: results.of_function(call, wanted), tool_call_id=call_id
-            )
+            return recorded_calls.traced(playing, name, arguments, result_of, tool_call_id=call_id)
 
-        return _awaited(produce) if is_async or inspect.iscoroutinefunction(function) else produce()
+        if yields:
+            return _streamed(produce()) if is_async_generator else (item for item in produce())
+        return _awaited(produce) if any(map(inspect.iscoroutinefunction, kinds)) else produce()
 
     detour.run = run
 
 
 async def _awaited(produce: Callable[[], Any]) -> Any:
     return produce()
+
+
+async def _streamed(items: list[Any]) -> AsyncIterator[Any]:
+    for item in items:
+        yield item
 
 
 def _as_tool_call(

@@ -141,13 +141,6 @@ def _patch_botocore(module: Any) -> None:
     )
 
 
-def _patch_aiohttp(module: Any) -> None:
-    def change(playing: Player, args: list[Any], kwargs: dict[str, Any]) -> None:
-        clients.check_aiohttp(playing, args[1], args[0]._build_url(args[2]), kwargs)
-
-    _intercept(module.ClientSession, "_request", change)
-
-
 def _patch_langchain_tools(module: Any) -> None:
     def change(playing: Player, args: list[Any], _: object) -> None:
         args[0] = tools.langchain_tool(playing, args[0])
@@ -195,7 +188,7 @@ _PATCHES: dict[str, Callable[[Any], None]] = {
     "httpx2._client": _patch_httpx,
     "requests.adapters": _patch_requests,
     "botocore.httpsession": _patch_botocore,
-    "aiohttp.client": _patch_aiohttp,
+    "aiohttp.client": lambda module: _intercept(module.ClientSession, "_request", clients.for_aiohttp),
     "langchain_core.tools.base": _patch_langchain_tools,
     "langchain_core.retrievers": _patch_langchain_retrievers,
     "agents.run_internal.tool_execution": _patch_agents,

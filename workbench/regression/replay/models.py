@@ -6,16 +6,19 @@ from urllib.parse import urlsplit
 
 from spanloom.core.frozen import dumps
 from spanloom.instrumentation.formats.base import WireFormat, WireRequest
-from spanloom.instrumentation.formats.fields import dicts
+from spanloom.instrumentation.formats.embeddings import EmbeddingsFormat
+from spanloom.instrumentation.formats.fields import dicts, strings
 from spanloom.instrumentation.formats.table import FORMATS
 from spanloom.instrumentation.http.bodies import read_body
 from spanloom.instrumentation.http.routing import Router
-from spanloom.instrumentation.messages import Prompt, tool_definition
+from spanloom.instrumentation.messages import Prompt, text_part, tool_definition
+from spanloom.workbench.datasets.cases import Json
 from spanloom.workbench.datasets.extraction import prompt_digest
-from spanloom.workbench.regression.replay import bodies, tools
+from spanloom.workbench.regression.replay import bodies, tools, vectors
 from spanloom.workbench.regression.replay.player import Player
 
 _HOSTED_READS = ("websearch", "webfetch", "filesearch", "toolsearch", "googlesearch", "urlcontext")
+_JSON = {"content-type": "application/json"}
 _router = Router(FORMATS)
 
 
@@ -37,9 +40,9 @@ def is_routed(path: str) -> bool:
 
 
 def answer(
-    playing: Player, method: str, url: str, headers: Mapping[str, str], content: Any, errors: ClientErrors | None
+    playing: Player, method: str, url: str, headers: Mapping[str, str], content: Any, errors: ClientErrors
 ) -> Response | None:
-    """None lets the request go out. Without `errors`, the client is one that cannot be answered."""
+    """None lets the request go out."""
     path = urlsplit(url).path
     if not (found := _read(method.upper(), path, headers, content)):
         return None
@@ -52,24 +55,39 @@ def answer(
         may_ask = request.body.get("tool_choice") not in ("none", {"type": "none"})
         tools.require_dispatched(playing, offered if may_ask else ())
         return None
-    if prompt is None or (api := bodies.api_of(wire)) is None:
+    if isinstance(wire, EmbeddingsFormat):
+        if playing.rules.live:  # a real store needs real vectors
+            return None
+        recorded = playing.embedding(wire.read_request(request)[0].request_model or request.named.get("model"))
+        return _failure(recorded, errors) or Response(200, dict(_JSON), dumps(vectors.body(wire, request, recorded)))
+    if (api := bodies.api_of(wire)) is None:
         playing.refuse(f"a request to {path} has no recording; --replay tools lets it through")
-    if errors is None:
-        playing.refuse("a model's reply cannot be replayed to aiohttp; --replay tools lets the model run")
-    system = prompt.dialect.parts(prompt.system) if prompt.system else []
-    reply = playing.reply(prompt_digest(system, prompt.dialect.convert(prompt.messages)))
-    if error := reply.get("error"):
-        message = error.get("message", "")
-        if "status" not in error:
-            raise (errors.timeout if "Timeout" in error["type"] else errors.unreachable)(message)
-        refusal = dumps({"error": {"message": message}, "message": message})
-        return Response(error["status"], {"content-type": "application/json"}, refusal)
+    reply = playing.reply(_digest(request, prompt))
+    if failure := _failure(reply, errors):
+        return failure
     tools.require_dispatched(playing, [asked["name"] for asked in reply.get("tool_calls", ())])
     whole = api.body({"model": request.body.get("model") or request.named.get("model")} | reply)
     if not wire.streams(request):
-        return Response(200, {"content-type": "application/json"}, dumps(whole))
+        return Response(200, dict(_JSON), dumps(whole))
     media_type, data = api.framing(api.events(whole), url)
     return Response(200, {"content-type": media_type}, data)
+
+
+def _digest(request: WireRequest, prompt: Prompt | None) -> str:
+    if prompt is None:  # a legacy completion
+        texts = strings(request.body.get("prompt"))
+        return prompt_digest([], [{"role": "user", "parts": [text_part(text)]} for text in texts])
+    system = prompt.dialect.parts(prompt.system) if prompt.system else []
+    return prompt_digest(system, prompt.dialect.convert(prompt.messages))
+
+
+def _failure(recorded: Json, errors: ClientErrors) -> Response | None:
+    if not (error := recorded.get("error")):
+        return None
+    message = error.get("message", "")
+    if "status" not in error:
+        raise (errors.timeout if "Timeout" in error["type"] else errors.unreachable)(message)
+    return Response(error["status"], dict(_JSON), dumps({"error": {"message": message}, "message": message}))
 
 
 def _read(

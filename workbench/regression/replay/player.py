@@ -97,7 +97,7 @@ class Player:
         self.arguments: dict[str, Any] = {}
         """Of each tool call, unredacted, by its fingerprint."""
         self._expected = expected or Expected()
-        kinds = ("tools", "reads", "retrievals", "replies")
+        kinds = ("tools", "reads", "retrievals", "replies", "embeddings")
         self._calls = {kind: list(self._reachable(recorded, kind)) for kind in kinds}
         self._used: set[int] = set()
         self._lock = threading.Lock()
@@ -211,6 +211,13 @@ class Player:
         if "withheld" in reply and not reply.keys() & {"text", "tool_calls"}:
             self.refuse(f"a model's reply cannot be replayed: {reply['withheld']}")
         return reply
+
+    def embedding(self, model: str | None) -> Json:
+        """It only reads, so it may be asked for more often than it was."""
+        whole = [call for call in self._calls["embeddings"] if call.keys() & {"dimensions", "error"}]
+        if not (matches := [call for call in whole if call.get("model", model) == model]):
+            self.refuse(f"a request for embeddings from {model} has no recording; --replay tools lets it through")
+        return self._unused(matches) or matches[-1]
 
     def _unused(self, calls: list[Json]) -> Json | None:
         with self._lock:

@@ -52,6 +52,14 @@ def of_function(call: Json, wanted: Any) -> Any:
     return tool_result(call, str if wanted is None and call.get("as_text") else wanted)
 
 
+def of_generator(call: Json, wanted: Any) -> list[Any]:
+    """Its items. The recording has what the model was told: a list of them, or else one text, which comes whole."""
+    text, item = tool_result(call, str), next(iter(typing.get_args(wanted)), None)
+    if not isinstance(items := parsed(text), list) or (item is str and not all(isinstance(it, str) for it in items)):
+        return [tool_result(call, item or str)]
+    return [tool_result({"result": each}, item) for each in items]
+
+
 def of_mcp(call: Json, kind: Any) -> Any:
     """`kind` is the SDK's `CallToolResult`. A span holds its one text, or its blocks, or its structured content."""
     raise_if_failed(call)

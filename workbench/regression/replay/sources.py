@@ -127,7 +127,7 @@ def attribute(owner: Any, name: str) -> Any:
     if name == "value" and "_value_" in members_of(owner):  # of an enum's member
         return members_of(owner)["_value_"]
     bases = () if kind is ModuleType else type.mro(owner if is_class else kind)
-    found = next((vars(base)[name] for base in bases if name in vars(base)), UNKNOWN)
+    found: Any = next((vars(base)[name] for base in bases if name in vars(base)), UNKNOWN)
     if type(found) is staticmethod:
         return found.__func__
     if type(function := found.__func__ if type(found) is classmethod else found) in (FunctionType, FunctionWrapper):

@@ -95,7 +95,7 @@ def _stand_in(playing: Player, name: str, agent: Any) -> bool:
     insist = not (_has_other_way(name) or playing.rules.is_live(name))
     found = finder.from_callers(name, insist) if agent is None else finder.from_agent(name, agent)
     if agent is None and insist and not found:  # the model is called in a task or a thread of its own
-        subjects = (getattr(run.owner, "subject", None) for run in assuring.framework_runs())
+        subjects = (run.owner.subject for run in assuring.framework_runs())
         found = [each for it in subjects for each in held_by(it, name)] or finder.from_agent(name, playing.agent)
     if agent is not None and insist and not found and name not in player.CONTROLS:
         found = finder.anywhere(name)  # code may reach it in a way that the search cannot follow, and no model asks
