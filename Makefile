@@ -66,7 +66,7 @@ test-stacks: $(VENV)/.test collector
 	done
 	STACKS=$(STACKS) $(BIN)/pytest -q -n auto --maxprocesses 4 tests/stacks $(ARGS)
 
-# Needs llama.cpp's llama-server on PATH, and downloads a small model; see docs/compatibility.md.
+# Needs llama.cpp's llama-server on PATH, and downloads a small model; see CONTRIBUTING.md.
 test-real-model: $(VENV)/.test
 	$(BIN)/pip install -q -r tests/real_model/requirements.txt
 	$(BIN)/pytest -q tests/real_model

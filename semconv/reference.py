@@ -1,11 +1,17 @@
-"""The attribute table of docs/spans.md. `python -m spanloom.semconv.reference` prints it."""
+"""The list in docs/reference/attributes.md. `python -m spanloom.semconv.reference` prints it."""
 
-from spanloom.semconv.attributes import REGISTRY
+from itertools import groupby
+
+from spanloom.semconv.attributes import REGISTRY, Privacy
 
 
 def reference() -> str:
-    rows = (f"| `{name}` | {privacy.value} | {meaning} |" for name, privacy, meaning in REGISTRY.values())
-    return "\n".join(("| Attribute | Privacy | Meaning |", "|---|---|---|", *rows))
+    rows = []
+    for (privacy, meaning), alike in groupby(REGISTRY.values(), lambda each: (each.privacy, each.meaning)):
+        names = ", ".join(f"`{each.name}`" for each in alike)
+        kind = "" if privacy is Privacy.STRUCTURAL else f" ({privacy.name.lower()})"
+        rows.append(f"- {names}{kind}: {meaning}")
+    return "\n".join(rows)
 
 
 if __name__ == "__main__":

@@ -145,13 +145,13 @@ METRICS: Final = (
 
 
 def reference() -> str:
-    """The table in docs/metrics-and-logs.md."""
-    rows = ["| Metric | Kind | Unit | Meaning | Labels |", "|---|---|---|---|---|"]
+    """The list in docs/reference/metrics.md."""
+    rows = []
     for metric in METRICS:
         labels = " ".join(f"`{label}`" for label in metric.all_labels)
         for word, group in (("*common*", COMMON), ("*model*", MODEL)):
             labels = labels.replace(" ".join(f"`{label}`" for label in group), word)
-        rows.append(f"| `{metric.name}` | {metric.kind} | `{metric.unit}` | {metric.meaning} | {labels} |")
+        rows.append(f"- `{metric.name}` ({metric.kind}, `{metric.unit}`): {metric.meaning}. {labels}")
     return "\n".join(rows)
 
 

@@ -1,4 +1,4 @@
-"""Every setting, read once from the environment into one frozen object."""
+"""The settings of tracing, read once from the environment. Backends and the workbench read their own variables."""
 
 import logging
 import os

@@ -1,11 +1,13 @@
 """Installs the project into fresh venvs with pip, and runs it away from the checkout."""
 
+import os
 import shutil
 import sys
 
 import pytest
 
 from support.launch import ROOT, launch, run
+from support.manual import Reader, examples
 from support.receiver import Receiver
 
 STOCK = {
@@ -72,3 +74,12 @@ def test_beside_other_vendors_instrumentors(tmp_path, bin_dir):
 
 def test_calls_count_once_even_where_the_stock_distro_starts_those(tmp_path, bin_dir):
     trace_the_example(tmp_path, bin_dir, whole=False, **STOCK)
+
+
+def test_the_tutorial_works_from_the_wheel(tmp_path, wheel):
+    install, *steps = examples("docs/tutorial.md")
+    path = os.pathsep.join([str(tmp_path / ".venv" / "bin"), os.path.dirname(sys._base_executable), os.defpath])
+    with Reader(tmp_path, {"PATH": path}, {}) as reader:
+        reader.run(install.text.replace("'.[", f"'{wheel}[") + "pip install pytest", timeout=900)
+        for step in steps:
+            reader.follow(step)

@@ -1,6 +1,5 @@
 import math
 import random
-from pathlib import Path
 
 import pytest
 from opentelemetry import trace
@@ -179,8 +178,3 @@ def test_endless_prompt_versions_and_traces_leave_state_bounded_and_models_apart
     assert values(points, A.PROMPT_VERSION)["_OTHER"] == 2900
     assert {point.attributes[A.REQUEST_MODEL] for point in points} == {"m"}
     assert max(len(source._routes), len(source._recent)) <= 100
-
-
-def test_the_docs_hold_the_current_table():
-    page = Path(__file__).parents[2] / "docs" / "metrics-and-logs.md"
-    assert table.reference() + "\n\n" in page.read_text(), "paste `python -m spanloom.processors.metrics.table`"

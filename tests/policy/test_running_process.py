@@ -10,7 +10,8 @@ from contextlib import contextmanager
 
 from spanloom.cli import main
 from spanloom.policy import edit, pseudonym
-from support.launch import ROOT, command
+from support.launch import command
+from support.manual import examples
 
 SERVICE = """
 import sys, spanloom
@@ -80,7 +81,7 @@ def test_a_policy_broken_at_start_means_no_content_until_it_is_mended(tmp_path):
 
 def test_the_commands_in_the_docs(tmp_path, configure, capsys):
     configure(policy=tmp_path / "policy.toml")
-    for line in re.findall("^spanloom (snapshot .*)", (ROOT / "docs" / "privacy.md").read_text("utf-8"), re.M):
+    for line in re.findall("^spanloom (snapshot .*)", examples("docs/privacy.md", "sh")[0].text, re.M):
         assert main(shlex.split(line, comments=True)) == 0
     on, off, listed = capsys.readouterr().out.splitlines()
     assert on.startswith("capturing user u-17 until") and off.endswith("for nothing") and listed == "[]"

@@ -69,7 +69,7 @@ def model_file():
 @pytest.fixture(scope="session")
 def server():
     """The address of a running llama-server."""
-    assert shutil.which("llama-server"), "llama.cpp's llama-server is not on PATH; see docs/compatibility.md"
+    assert shutil.which("llama-server"), "llama.cpp's llama-server is not on PATH; see CONTRIBUTING.md"
     options = ["--model", model_file(), "--alias", "smollm2", "--ctx-size", "512", "--parallel", "1", "--threads", "1"]
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

@@ -7,12 +7,12 @@ import sys
 
 import pytest
 
-from support.launch import ROOT, launch
+from support.launch import launch
+from support.manual import examples
 from support.provider import ToolCall, chat
 from support.receiver import Receiver
 from support.redaction_cases import PRIVATE, VALUES
 
-DOCS = (ROOT / "docs" / "privacy.md").read_text(encoding="utf-8")
 SAY = """
 import sys, spanloom
 from opentelemetry import trace
@@ -23,8 +23,8 @@ def say(text):
 """
 
 
-def examples(language):
-    return re.findall(rf"```{language}\n(.*?)```", DOCS, re.S)
+def documented(language):
+    return examples("docs/privacy.md", language)[0].text
 
 
 def run(tmp_path, source, *args, policy=None, check=True, **env):
@@ -94,26 +94,26 @@ def test_pseudonyms_and_keyed_markers_agree_between_processes_that_share_a_key(t
 
 
 def test_the_example_of_rules_in_code(tmp_path):
-    source = SAY + examples("python")[0] + "say('TKT-123456 help@example.com ann@example.com Project Falcon')"
+    source = SAY + documented("python") + "say('TKT-123456 help@example.com ann@example.com Project Falcon')"
     assert inputs(run(tmp_path, source)) == ["[REDACTED:ticket] help@example.com [REDACTED:email] [project]"]
 
 
 def test_the_example_of_redaction_alone(tmp_path):
-    (tmp_path / "alone.py").write_text(examples("python")[1])
+    (tmp_path / "alone.py").write_text(examples("docs/architecture.md", "python")[0].text)
     done = subprocess.run([sys.executable, tmp_path / "alone.py"], capture_output=True, text=True, check=True)
     assert json.loads(done.stdout)["name"] == "mail [REDACTED:email]"
 
 
 def test_the_example_of_personal_data(tmp_path):
-    given, shown = examples("text")[0].split("\n\n")
+    given, shown = documented("text").split("\n\n")
     assert inputs(run(tmp_path, SAY + f"say({given!r})")) == [shown.strip().replace("[…]", "[REDACTED:personal_data]")]
-    [off] = [each for each in examples("toml") if "personal_data" in each]
+    off = '[redaction]\ndisable = ["personal_data"]'
     assert inputs(run(tmp_path, SAY + f"say({given!r})", policy=off)) == [given]
 
 
 def test_the_example_policy(tmp_path):
     source = SAY + "say('EMP-123456 support@example.com a@example.org 203.0.113.7 bloodType=AB')"
-    [text] = inputs(run(tmp_path, source, policy=examples("toml")[0]))
+    [text] = inputs(run(tmp_path, source, policy=documented("toml")))
     assert re.sub(r"#\w{8}", "", text) == (
         "[REDACTED:employee_id] support@example.com a@example.org 203.0.113.7 bloodType=[REDACTED:sensitive_key]"
     )

@@ -1,7 +1,6 @@
 """Cases in the store, and in files that people edit."""
 
 import json
-import re
 
 import pytest
 
@@ -9,7 +8,7 @@ from spanloom.core.errors import UserError
 from spanloom.semconv import attributes as A
 from spanloom.workbench.access import tokens
 from spanloom.workbench.datasets.cases import read_cases
-from support.launch import ROOT
+from support.manual import examples
 from support.scoring import answered_task, said
 from support.stores import stored_bytes
 from support.workbench import bearer, refund_task
@@ -78,7 +77,7 @@ def test_a_case_does_not_outlive_its_source(store, cli, db):
 
 
 def test_a_file_as_people_save_it(tmp_path):
-    example = re.search(r"```json\n(.*?)\n```", (ROOT / "docs" / "regression.md").read_text("utf-8"), re.DOTALL)[1]
+    example = examples("docs/regression.md", "json")[0].text.strip()
     lines = [example, '{"input": "Hi", "expected": {"contains": "hello"}}']
     (clean := tmp_path / "clean.jsonl").write_text("\n".join(lines))
     (saved := tmp_path / "saved.jsonl").write_bytes(f"\ufeff\r\n{lines[0]} \r\n\r\n\t{lines[1]}\r\n\r\n".encode())

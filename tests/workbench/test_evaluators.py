@@ -9,7 +9,7 @@ from spanloom.core.errors import UserError
 from spanloom.semconv import attributes as A
 from spanloom.workbench.evaluation.evaluators import Evaluators
 from spanloom.workbench.evaluation.expectations import Expected
-from support.launch import ROOT
+from support.manual import examples
 from support.scoring import answered_task, as_task, said
 from support.workbench import refund_task, span
 
@@ -119,7 +119,7 @@ def test_an_application_can_declare_references():
 
 
 def test_the_documented_evaluators(tmp_path, monkeypatch):
-    source = re.search(r"```python\n(.*?)```", (ROOT / "docs" / "evaluation.md").read_text("utf-8"), re.DOTALL)[1]
+    source = examples("docs/evaluation.md", "python")[0].text
     (path := tmp_path / "documented.py").write_text(source)
     monkeypatch.setenv("SPANLOOM_EVALUATORS", f"{path}:is_brief, {path}:is_cheap")
     with_content, priced = results(answered_task()), results(refund_task())

@@ -11,6 +11,7 @@ import pytest
 from spanloom.workbench.access import tokens
 from spanloom.workbench.coding_agents.server import AnswerServer, Reader
 from spanloom.workbench.store.database import Database
+from support.manual import examples
 from support.stores import rows_of
 from support.workbench import refund_task, span
 
@@ -93,7 +94,8 @@ def test_the_command_serves_over_standard_input(store, db, cli):
     store.add(failing("zebra"))
 
     async def talk():
-        command = mcp.StdioServerParameters(command=sys.executable, args=["-m", "spanloom.cli", "mcp", "--db", str(db)])
+        *args, _ = json.loads(examples("docs/mcp.md", "json")[0].text)["mcpServers"]["spanloom"]["args"]
+        command = mcp.StdioServerParameters(command=sys.executable, args=["-m", "spanloom.cli", *args, str(db)])
         async with mcp.Client(command) as client:
             return (await client.list_tools()).tools, await client.call_tool("errors", {})
 
