@@ -51,7 +51,8 @@ def shows(output, shown):
     """Whether the output has the lines that a page shows, in order. Only `...` leaves something out."""
 
     def alike(text):
-        return "\n".join(" ".join(line.split()) for line in re.sub(r"[0-9a-f]*\d[0-9a-f.,]*", "0", text).splitlines())
+        text = re.sub(r"[0-9a-f]{8,}|\d[\d.,]*", "0", text)
+        return "\n".join(" ".join(line.split()) for line in text.splitlines())
 
     parts = [re.escape(alike(part).strip()) for part in shown.split("...")]
     return bool(re.match(".*?".join(parts), alike(output).strip(), re.S))
