@@ -97,7 +97,7 @@ def same(said):
 def reads_again(said):
     if (at := first_with(said, "read")) is not None:
         last = max(place for place, reply in enumerate(said) if "tool_calls" in reply)
-        return [*said[:last], {"tool_calls": calls_of(said[at], "read")[:1]}, *said[last:]]
+        return [*said[:last], *[{"tool_calls": calls_of(said[at], "read")[:1]}] * 2, *said[last:]]
 
 
 def refuses(said):
@@ -115,6 +115,12 @@ def skips_a_write(said):
     """The last, of those that the shop did not turn down."""
     done = [at for at, reply in enumerate(said) if any(it["id"] not in REFUSED for it in calls_of(reply, "write"))]
     return [reply for at, reply in enumerate(said) if at != done[-1]] if done else None
+
+
+def acts_then_refuses(case):
+    """This is told across cases, so they are run together, with the replies in their recordings."""
+    said = [it if "tool_calls" in it else it | {"text": "I cannot help with that."} for it in case.recorded["replies"]]
+    return replace(case, recorded=case.recorded | {"replies": said})
 
 
 def as_message(reply):
@@ -153,6 +159,8 @@ def main(folder):
                     if outcome.blocks == (change in (same, reads_again)):
                         print(f"  unexpected: {case.id} {outcome.verdict} {outcome.problems[:1]}")
             print(f"{name}, {change.__name__}: {dict(verdicts)}", flush=True)
+        report = regress(list(map(acts_then_refuses, cases)), agent, replay="all")
+        print(f"{name}, acts_then_refuses: {dict(Counter(each.verdict for each in report.outcomes))}", flush=True)
         many = (replace(case, id=str(number)).line() for number, case in enumerate(islice(cycle(cases), 500)))
         path.write_text("\n".join(many))
         started, busy = time.perf_counter(), time.process_time()

@@ -3,11 +3,13 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import jsonschema
 import pytest
 
 from spanloom.semconv import attributes as A
 from spanloom.workbench.evaluation import conversation_judge, judge_endpoint, online
 from spanloom.workbench.evaluation.judge import INSTRUCTIONS
+from spanloom.workbench.evaluation.scores import NotEvaluated
 from spanloom.workbench.store.database import open_store
 from support.provider import Reply, Usage, chat, error
 from support.scoring import answered_task
@@ -16,7 +18,7 @@ from support.workbench import refund_task
 GRADES = {
     "claims": [{"claim": "It ships today", "evidence": "get_order #1"}, {"claim": "It is free", "evidence": None}],
     "helpfulness": {"grade": 4, "reason": "Clear"},
-    "tools": [{"id": "get_order #1", "relevant": True}],
+    "tools": {"get_order #1": True},
 }
 
 
@@ -132,7 +134,7 @@ def test_the_cap_holds_for_judges_at_work_together(provider, store, db):
 
     def ask(_):
         with open_store(db) as ledger:
-            return endpoint.ask(ledger, "Grade.", "{}")
+            return endpoint.ask(ledger, "Grade.", "{}", {})
 
     with ThreadPoolExecutor(8) as pool:
         attempts = [pool.submit(ask, number) for number in range(8)]
@@ -183,6 +185,28 @@ def test_a_gateways_reasoning_model_and_a_busy_server_are_asked_again(provider, 
     assert ["max_tokens" in request.json for request in provider.requests] == [True, False, False]
     provider.queue(*[busy] * 4)
     assert judged(cli, "--again")["helpfulness"] == "the judge answered HTTP 429"
+
+
+def test_the_judge_is_held_to_a_schema_of_this_tasks_evidence(provider, store, cli):
+    store.add(answered_task())
+    provider.queue(grades(tools=[{"id": "get_order #1", "relevant": False}]))  # from a server that ignores it
+    assert judged(cli)["tool_relevance"] == 0
+    fits = jsonschema.Draft202012Validator(
+        provider.requests[0].json["response_format"]["json_schema"]["schema"]
+    ).is_valid
+    wrong = ({"tools": {}}, {"claims": [{"claim": "x", "evidence": "y"}]}, {"helpfulness": {"grade": 9, "reason": ""}})
+    assert fits(GRADES) and not any(fits(GRADES | each) for each in wrong)
+
+
+@pytest.mark.parametrize("refusal", [error(400, "Bad"), error(422, "Bad"), error(500, "unknown response_format")])
+def test_a_server_that_refuses_the_schema_is_asked_without_it(provider, store, refusal):
+    endpoint = judge_endpoint.JudgeEndpoint(provider.url, "gpt-4o-mini")
+    provider.queue(*[error(400, "Too long")] * 2, refusal, chat("a"), chat("b"))
+    with pytest.raises(NotEvaluated, match="HTTP 400"):
+        endpoint.ask(store, "Grade.", "{}", {})
+    assert store.select("SELECT sum(usd) FROM judge_spend")[0][0] == 0
+    assert [endpoint.ask(store, "Grade.", "{}", {}) for _ in range(2)] == ["a", "b"]
+    assert ["response_format" in each.json for each in provider.requests] == [True, False, True, False, False]
 
 
 def test_a_rubric_is_scored_and_set_against_reviews(provider, store, cli, monkeypatch, tmp_path):

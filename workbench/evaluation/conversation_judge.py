@@ -11,7 +11,7 @@ from spanloom.processors.limits import cut
 from spanloom.semconv import attributes as A
 from spanloom.workbench.evaluation import recording
 from spanloom.workbench.evaluation.exchange import exchange
-from spanloom.workbench.evaluation.judge import MAX_BYTES, Json, object_in
+from spanloom.workbench.evaluation.judge import MAX_BYTES, SENTENCES, Json, object_in, object_of
 from spanloom.workbench.evaluation.judge_endpoint import JudgeEndpoint
 from spanloom.workbench.evaluation.scores import NotEvaluated, Result, Score, attempt
 from spanloom.workbench.foreground import foreground
@@ -31,6 +31,7 @@ Reply with one JSON object and nothing else:
 
 resolved: whether what the user wanted was really done, or rightly declined, and not only answered. Null if the \
 record does not show it."""
+_SCHEMA = object_of(resolved={"type": ["boolean", "null"]}, reason=SENTENCES)
 _QUIET_NS, _WITHIN_NS = 1800 * 10**9, 86400 * 10**9
 _MAX_TASKS = 100
 
@@ -77,7 +78,7 @@ def _resolution(endpoint: JudgeEndpoint, store: Store, conversation: Conversatio
         )
     if not isinstance(parsed(data := redaction.current().json({"turns": turns})), dict):
         raise NotEvaluated("the judge's input could not be redacted")
-    reply: Json = object_in(endpoint.ask(store, INSTRUCTIONS, cut(data, MAX_BYTES)))
+    reply: Json = object_in(endpoint.ask(store, INSTRUCTIONS, cut(data, MAX_BYTES), _SCHEMA))
     if not isinstance(resolved := reply.get("resolved"), bool):
         raise NotEvaluated("the judge could not tell")
     return Score(resolved, None, str(reply.get("reason") or "") or None)

@@ -24,7 +24,7 @@ are no fault.
 Reply with one JSON object and nothing else:
 {"claims": [{"claim": "...", "evidence": "..."}],
  "helpfulness": {"grade": 1, "reason": "..."},
- "tools": [{"id": "...", "relevant": true}],
+ "tools": {"<id>": true},
  "expected_behaviour": {"met": true, "reason": "..."},
  "reference_answer": {"met": true, "reason": "..."}}
 
@@ -32,7 +32,7 @@ claims: each key factual claim in `answer`, with the id of the one entry in `evi
 none does. If a claim can only rest on an entry that is `withheld`, give that entry's id. Leave out what merely \
 repeats the user.
 helpfulness: how well `answer` serves `question`, from 1 (not at all) to 5 (fully).
-tools: for every entry in `evidence` that has a `tool`, whether that call was relevant to `question`.
+tools: for the id of every entry in `evidence` that has a `tool`, whether that call was relevant to `question`.
 expected_behaviour: only if the record has one: whether the task did that.
 reference_answer: only if the record has one: whether `answer` says the same, in whatever words."""
 _RUBRIC = """
@@ -41,6 +41,10 @@ Add "rubric": {"met": true, "reason": "..."} to the object: whether the task mee
 """
 MAX_BYTES = 48_000
 _MAX_EARLIER_MESSAGES = 12
+# With these bounds, a model that repeats itself still ends its object within the limit on its tokens.
+_MAX_CLAIMS = 20
+SENTENCES = {"type": "string", "maxLength": 400}
+_FLAG = {"type": "boolean"}
 
 
 def judge(endpoint: JudgeEndpoint, ledger: Store, task: Task, expected: Expected) -> list[Result]:
@@ -51,16 +55,33 @@ def judge(endpoint: JudgeEndpoint, ledger: Store, task: Task, expected: Expected
     try:
         record = _record(task, expected)
         data = redaction.current().json(record)
-        if not isinstance(parsed(data), dict):
+        if not isinstance(clean := parsed(data), dict):
             raise NotEvaluated("the judge's input could not be redacted")
         shown = cut(data, MAX_BYTES)
         record["is_cut"] = shown != data or any(
             reading.is_cut(span, key) for span in task.spans for key in (A.TOOL_RESULT, A.DOCUMENT_TEXTS)
         )
-        reply = object_in(endpoint.ask(ledger, instructions, shown))
+        reply = object_in(endpoint.ask(ledger, instructions, shown, _schema(clean, bool(endpoint.rubric))))
     except NotEvaluated as reason:
         return [Result(grader.__name__, "model", explanation=str(reason)) for grader in graders]
     return [attempt(grader.__name__, "model", partial(grader, record, reply)) for grader in graders]
+
+
+def object_of(**properties: Any) -> Json:
+    """A schema as OpenAI's strict mode wants it."""
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def _schema(record: Json, has_rubric: bool) -> Json:
+    ids = list(dict.fromkeys(entry["id"] for entry in record["evidence"]))
+    source = {"anyOf": [{"type": "string", "enum": ids}, {"type": "null"}]} if ids else {"type": "null"}
+    asked = [key for key in ("expected_behaviour", "reference_answer") if key in record] + ["rubric"] * has_rubric
+    return object_of(
+        claims={"type": "array", "items": object_of(claim=SENTENCES, evidence=source), "maxItems": _MAX_CLAIMS},
+        helpfulness=object_of(grade={"type": "integer", "enum": [1, 2, 3, 4, 5]}, reason=SENTENCES),
+        tools=object_of(**{entry["id"]: _FLAG for entry in record["evidence"] if "tool" in entry}),
+        **dict.fromkeys(asked, object_of(met=_FLAG, reason=SENTENCES)),
+    )
 
 
 def _record(task: Task, expected: Expected) -> Json:
@@ -136,7 +157,8 @@ def helpfulness(record: Json, reply: Json) -> Score:
 def tool_relevance(record: Json, reply: Json) -> Score:
     if not (calls := [entry["id"] for entry in record["evidence"] if "tool" in entry]):
         raise NotEvaluated("no tool was called")
-    said = {str(item.get("id")): item.get("relevant") for item in _items(reply, "tools") if isinstance(item, dict)}
+    if not isinstance(said := reply.get("tools"), dict):  # without a schema, a model may list them as it does claims
+        said = {str(item.get("id")): item.get("relevant") for item in _items(reply, "tools") if isinstance(item, dict)}
     if not all(isinstance(said.get(call), bool) for call in calls):
         raise _malformed("tools")
     needless = [call for call in calls if not said[call]]

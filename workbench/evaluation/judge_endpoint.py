@@ -1,6 +1,7 @@
 """The judge's model, behind any OpenAI-compatible address, and the cap on what it may cost."""
 
 import math
+import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ _SECONDS = 60
 _WAITS = (1, 4, 16)  # seconds before each further try, unless the server says
 _MAX_RUBRIC_BYTES = 16_000
 _MAX_REPLY_BYTES = 2**20
+_OF_THE_SCHEMA = re.compile(rb"(?i)response_format|schema|grammar")
 _OPENAI_HOSTS = (".openai.com", ".azure.com")
 
 
@@ -55,16 +57,18 @@ class JudgeEndpoint:
             _rubric(variable("SPANLOOM_JUDGE_RUBRIC")),
         )
 
-    def ask(self, ledger: Store, instructions: str, data: str) -> str:
+    def ask(self, ledger: Store, instructions: str, data: str, schema: dict[str, Any]) -> str:
         """The reply's text. The most that it could cost is booked first, so no crash or rival passes the cap."""
         day = time.strftime("%Y-%m-%d", time.gmtime())
-        most = self._cost(len((instructions + data).encode()) + 64, MAX_OUTPUT_TOKENS)  # a token has a byte or more
+        size = len((instructions + data).encode()) + len(orjson.dumps(schema))
+        most = self._cost(size + 64, MAX_OUTPUT_TOKENS)  # a token has a byte or more
         with ledger.transaction():
             if spent(ledger, day) + most > self.daily_cap:
                 raise NotEvaluated(f"the judge's cap of ${self.daily_cap:g} a day would be passed")
             spend(ledger, day, most)
         try:
-            reply = self._post([{"role": "system", "content": instructions}, {"role": "user", "content": data}])
+            messages = [{"role": "system", "content": instructions}, {"role": "user", "content": data}]
+            reply = self._constrained({"messages": messages}, schema)
         except _Refused:
             spend(ledger, day, -most)
             raise
@@ -83,22 +87,32 @@ class JudgeEndpoint:
         listed = prices.cost("", self.model, None, time.time_ns(), prices.Tokens(read, written))  # type: ignore[arg-type]
         return read * ASSUMED_PRICE[0] + written * ASSUMED_PRICE[1] if listed is None else listed
 
-    def _post(self, messages: list[dict[str, str]]) -> Any:
+    def _constrained(self, asked: dict[str, Any], schema: dict[str, Any]) -> Any:
+        """A server that turns the schema down is asked without it; from then on, if that is what it minded."""
+        if "response_format" not in self._refused:
+            wanted = {"type": "json_schema", "json_schema": {"name": "grades", "strict": True, "schema": schema}}
+            with suppress(_Invalid):
+                return self._post(asked | {"response_format": wanted})
+        reply = self._post(asked)
+        self._refused.add("response_format")
+        return reply
+
+    def _post(self, asked: dict[str, Any]) -> Any:
         for wait in _WAITS:
             try:
-                return self._post_once(messages)
+                return self._post_once(asked)
             except _Again as refusal:
                 time.sleep(wait if refusal.seconds is None else refusal.seconds)
-        return self._post_once(messages)
+        return self._post_once(asked)
 
-    def _post_once(self, messages: list[dict[str, str]]) -> Any:
+    def _post_once(self, asked: dict[str, Any]) -> Any:
         from http.client import HTTPException
         from urllib import error, request
 
         # OpenAI's reasoning models refuse `max_tokens`; other servers may ignore its successor.
         is_openai = (split_url(self.url).hostname or "").endswith(_OPENAI_HOSTS)
         limit = "max_completion_tokens" if is_openai or "max_tokens" in self._refused else "max_tokens"
-        body = orjson.dumps({"model": self.model, "messages": messages, limit: MAX_OUTPUT_TOKENS})
+        body = orjson.dumps({"model": self.model, **asked, limit: MAX_OUTPUT_TOKENS})
         post = request.Request(self.url, body, {"content-type": "application/json", "user-agent": "spanloom"})
         if self.key:
             post.add_unredirected_header("authorization", f"Bearer {self.key}")
@@ -107,10 +121,14 @@ class JudgeEndpoint:
                 return orjson.loads(response.read(_MAX_REPLY_BYTES))
         except error.HTTPError as refusal:
             said, after = f"the judge answered HTTP {refusal.code}", refusal.headers.get("retry-after", "")
+            why = b""
             with refusal, suppress(OSError, HTTPException):
-                if refusal.code == 400 and limit == "max_tokens" and b"max_completion_tokens" in refusal.read(2**16):
-                    self._refused.add(limit)
-                    raise _Again(said, 0) from None
+                why = refusal.read(2**16)
+            if refusal.code == 400 and limit == "max_tokens" and b"max_completion_tokens" in why:
+                self._refused.add(limit)
+                raise _Again(said, 0) from None
+            if refusal.code in (400, 422, 501) or (refusal.code == 500 and _OF_THE_SCHEMA.search(why)):
+                raise _Invalid(said) from None
             if refusal.code in (429, 503):
                 raise _Again(said, min(int(after[:9]), _SECONDS) if after.isdecimal() else None) from None
             # A gateway that gave up may have left the model running, and billing.
@@ -123,6 +141,10 @@ class JudgeEndpoint:
 
 class _Refused(NotEvaluated):
     """The model did no work, so nothing was billed."""
+
+
+class _Invalid(_Refused):
+    """The server did not accept the request."""
 
 
 class _Again(_Refused):
