@@ -78,6 +78,24 @@ def chat(scene: Scene, earlier: int = 0, client: Any = None) -> Steps:
         yield partial(client.chat.completions.create, model=MODEL, messages=scene.messages(earlier), temperature=0.2)
 
 
+def chat_with_tools(scene: Scene, turns: int = 8) -> Steps:
+    """Conversations that share a long system prompt and ten tools, and go on from a history of 50 kB."""
+    system = {"role": "system", "content": scene.prose.text(10_000)}
+    fields = {name: {"type": "string", "description": scene.prose.text(60)} for name in ("id", "query", "note")}
+    parameters = {"type": "object", "properties": fields, "required": ["id"]}
+    functions = [
+        {"name": f"tool_{n}", "description": scene.prose.text(200), "parameters": parameters} for n in range(10)
+    ]
+    tools = [{"type": "function", "function": function} for function in functions]
+    create = partial(scene.openai().chat.completions.create, model=MODEL, tools=tools)
+    while True:
+        messages = [system, *scene.messages(16)[1:]]
+        for _ in range(turns):
+            scene.will_say(scene.build.chat, answer := scene.prose.marked(240))
+            yield partial(create, messages=messages)
+            messages = [*messages, {"role": "assistant", "content": answer}, scene.messages()[-1]]
+
+
 def async_chat(scene: Scene) -> Steps:
     from openai import AsyncOpenAI
 
@@ -276,6 +294,7 @@ class Workload:
 WORKLOADS = {
     "chat": Workload("Small chat", chat, turn=16),
     "chat-60k": Workload("60 kB chat", partial(chat, earlier=20), turn=4),
+    "chat-tools": Workload("60 kB chat, ten tools", chat_with_tools, turn=8),
     "responses": Workload("Responses", responses, turn=16),
     "async-chat": Workload("Async chat", async_chat, turn=16),
     "openai-stream": Workload("OpenAI stream, 300 chunks", openai_stream),
