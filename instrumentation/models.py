@@ -10,12 +10,12 @@ from spanloom import settings
 from spanloom.core import labels
 from spanloom.core.frozen import dumps
 from spanloom.core.guard import contained
-from spanloom.core.prompts import PromptView
 from spanloom.core.recorder import Ids
 from spanloom.instrumentation import driver, tools
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.functions import measuring
 from spanloom.instrumentation.messages import Prompt, Reply, tool_definition
+from spanloom.instrumentation.request_view import view_of
 from spanloom.instrumentation.tasks.history import last_turn, results_for
 from spanloom.instrumentation.tasks.joining import join, join_late
 from spanloom.instrumentation.tasks.loop import Loop
@@ -25,8 +25,6 @@ from spanloom.runtime import runtime
 from spanloom.semconv import providers
 from spanloom.semconv.operation import Operation
 from spanloom.semconv.types import CONVERSATIONS
-
-_MESSAGE_BYTES = 1024  # a guess, for a framework's messages, which its own state holds too
 
 
 class ModelCall:
@@ -60,7 +58,7 @@ class ModelCall:
                     self._loop.began(call)
                 if call.task is not None:
                     _observe(call.task, call, prompt, settled=self._loop is not None)
-                _hand_over(call, prompt, op.prompt_version)
+                op.request = view_of(prompt, op.prompt_version, call.task)
 
     @classmethod
     def for_request(cls, op: Operation, prompt: Prompt | None, ids: Ids | None, start_ns: int = 0) -> "ModelCall":
@@ -76,7 +74,7 @@ class ModelCall:
                 outer.ids = driver.with_found(outer.ids, ids) if ids else outer.ids
                 model.claimed = True
                 if prompt is not None:
-                    _hand_over(outer, prompt, op.prompt_version)
+                    outer.op.request = view_of(prompt, op.prompt_version, outer.task)
                 return model
             if outer.parent is not None:  # a further request of the same framework call is its sibling
                 context = outer.parent.context
@@ -92,7 +90,7 @@ class ModelCall:
         model.call, model.claimed, model._tools = call, True, None
         model._loop = join_late(place, call, prompt)
         if prompt is not None:
-            _hand_over(call, prompt, op.prompt_version)
+            call.op.request = view_of(prompt, op.prompt_version, call.task)
         return model
 
     def finish(self, reply: Reply | None = None, error: BaseException | None = None, end_ns: int = 0) -> None:
@@ -117,6 +115,8 @@ class ModelCall:
             call.op.requested_tools = tuple(names)
         if call.op.status in ("failed", "cancelled"):
             reply = None
+        if call.task is not None and (reply is None or not ends):
+            call.task.history = None  # the gate will not have measured this request before the next
         if loop is not None:
             loop.replied(call, reply, at_ns)
         if reply is not None and call.task is not None and call.task.open:
@@ -147,17 +147,6 @@ def _count_once(outer: Call | None) -> None:
 
 def _merge(op: Operation, known: Operation) -> None:
     vars(op).update({field: value for field, value in vars(known).items() if value is not None})
-
-
-def _hand_over(call: Call, prompt: Prompt, version: str | None) -> None:
-    """For the gate's thread to measure. The list is copied, as the application may add to its own."""
-    retrievals = call.task.retrievals if call.task is not None else None
-    texts = [text for found in retrievals for text in found.texts()] if retrievals else ()
-    messages = list(prompt.messages)
-    size = prompt.size or _MESSAGE_BYTES * len(messages)
-    call.op.request = PromptView(
-        messages, *prompt.dialect, prompt.tools, prompt.system, bool(prompt.previous), version, texts, size
-    )
 
 
 def _observe(task: Task, call: Call, prompt: Prompt, settled: bool) -> None:

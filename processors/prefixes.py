@@ -77,13 +77,21 @@ class MeasureRequest:
             tools, head[TOOLS] = measure_tools(sent.tools)
         instructions = [sent.system, *messages[:first]] if sent.system else messages[:first]
         system = hash(tuple(measure(sent, instructions, head, probes)[0]))
-        messages, old = messages[first:], reply - first
+        messages, old = messages[first:], sent.omitted or reply - first
 
         model, session = str(get(A.RESPONSE_MODEL) or get(A.REQUEST_MODEL)), str(get(A.SESSION_ID, ""))
         by_session = hash((model, session or record.trace_id, sent.version))
         by_prompt = hash((model, tools, sent.version))
-        now, before, same = _Request(tools, system, billed, record.start_ns, len(messages), [], [], [0] * 5), None, 0
-        if old:
+        now = _Request(tools, system, billed, record.start_ns, sent.omitted + len(messages), [], [], [0] * 5)
+        before, same = None, 0
+        if sent.history is not None:
+            before, sent.history.measured = sent.history.measured, None
+        if sent.omitted:
+            if before is None or before.length != old:  # two calls of the task overlapped
+                return
+            _go_on(now, before, sent, probes)
+            same = old
+        elif old:
             opening, *ending = measure(sent, [messages[0], *messages[max(0, old - 2) : old]])[0]
             before = memory.get(hash((model, session, *ending)))
             if before and before.length == old and before.marks[0] == opening and _go_on(now, before, sent, probes):
@@ -95,6 +103,8 @@ class MeasureRequest:
             now.marks, now.tokens = measure(sent, messages, now.sizes, probes)
             same = _in_common(before, now) if before else 0
 
+        if sent.history is not None:
+            sent.history.measured = now
         size = _ENTRY_BYTES + _MESSAGE_BYTES * now.length
         memory.put(hash((model, session, *now.marks[-2:])), now, size)
         memory.put(by_prompt, now, size)
@@ -144,7 +154,7 @@ def _go_on(now: _Request, before: _Request, sent: PromptView, probes: Probes) ->
     marks, tokens = measure(sent, sent.messages[old - now.length :], sizes, probes)
     # A mock's or a gateway's count may not be credible.
     grown = now.billed and now.billed - before.billed
-    if grown and grown < sum(tokens) / 2 and before.billed > sum(before.sizes) / 2:
+    if not sent.omitted and grown and grown < sum(tokens) / 2 and before.billed > sum(before.sizes) / 2:
         return False
     is_branch = len(before.marks) > old  # the conversation has gone on from there before
     now.marks, now.tokens = (before.marks[:old], before.tokens[:old]) if is_branch else (before.marks, before.tokens)

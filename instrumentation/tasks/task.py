@@ -19,6 +19,7 @@ from spanloom.core.detours import Detour
 from spanloom.core.frozen import Frozen
 from spanloom.core.guard import contained, lost
 from spanloom.core.labels import UNKNOWN_TOOL
+from spanloom.core.prompts import SentHistory
 from spanloom.core.recorder import IDS_KEY, SPAN_KEY, Ids, Recorder
 from spanloom.instrumentation import failures
 from spanloom.instrumentation.tasks.context import CALL_KEY, Attached, with_baggage
@@ -165,6 +166,7 @@ class Task:
     """Tells whoever keeps this task within a budget that it holds more."""
     session: str | None = None
     """Of an inferred task, the id that it shares with the other turns of its conversation."""
+    history: SentHistory | None = None
 
     def __init__(self, root: Call) -> None:
         self.root: Call | None = root

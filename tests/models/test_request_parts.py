@@ -98,6 +98,29 @@ def test_the_work_does_not_grow_with_the_history(ask, monkeypatch):
     assert len(measured) == 6
 
 
+@pytest.mark.parametrize("clears", [False, True])
+def test_a_long_loop_hands_over_only_its_new_messages(ask, monkeypatch, clears):
+    kept, measure = [], prefixes.MeasureRequest._measure
+    monkeypatch.setattr(
+        prefixes.MeasureRequest, "_measure", lambda *given: kept.append(len(given[2].messages)) or measure(*given)
+    )
+
+    @spanloom.agent
+    def loop():
+        messages = [said("system", 1000), said("user", 100)]
+        for turn in range(10):
+            messages += [said("assistant", 50), said("tool", 200) | {"tool_call_id": f"c{turn}"}]
+            if clears and turn == 9:
+                messages[3] = messages[3] | {"content": "Cleared."}
+            yield ask(messages)
+
+    *_, before, last = loop()
+    assert kept[-2:] == [3, 22 if clears else 3]
+    assert last[A.REQUEST_PARTS] == about(1050, 0, 660, 1900 if clears else 2100, 0)
+    assert last.get(A.PREFIX_BREAK) == ("history" if clears else None)
+    assert last[A.REQUEST_REPEATED] == (about(1210) if clears else before[A.INPUT_TOKENS])
+
+
 def test_a_moving_cache_marker_breaks_nothing(spans, provider):
     def turn(each, marked):
         block = {"type": "text", "text": each["content"]} | ({"cache_control": {"type": "ephemeral"}} if marked else {})

@@ -2,9 +2,20 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 _UNESCAPED = re.compile(r"""[^"'\\\x00-\x1f]+""")
+
+
+@dataclass(slots=True)
+class SentHistory:
+    """What is known of a task's last request, so that of the next one only the new messages need be kept."""
+
+    length: int = 0  # messages
+    size: int = 0  # bytes
+    last: int = 0  # a hash of the last message
+    measured: Any = None  # what the gate has made of it
 
 
 class PromptView(NamedTuple):
@@ -19,6 +30,8 @@ class PromptView(NamedTuple):
     version: str | None  # equal for system prompts that differ only in dates, times and ids
     documents: Sequence[str]  # that its task has retrieved
     size: int = 0  # about how many bytes it keeps alive
+    history: SentHistory | None = None
+    omitted: int = 0  # so many messages after the system prompt are those of `history`, and are left out
 
 
 def probe_of(document: str) -> str:
