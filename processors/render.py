@@ -1,14 +1,13 @@
 """Turns content into redacted text."""
 
-from typing import Any
-
 from spanloom import policy
 from spanloom.core.frozen import Frozen, Unshown, as_bytes
 from spanloom.processors import redaction
-from spanloom.processors.conversations import Conversations, Key
+from spanloom.processors.conversations import Conversations
+from spanloom.processors.histories import Histories
 from spanloom.processors.redaction import Redacted
 from spanloom.processors.redaction.recurrence import Value
-from spanloom.processors.repeats import Pending, Repeats
+from spanloom.processors.repeats import Repeats
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
 
@@ -18,13 +17,14 @@ class Render:
 
     def __init__(self) -> None:
         self._conversations = Conversations()
+        self._histories = Histories()
         self._repeats: Repeats | None = None
         self._policy: policy.Policy | None = None
 
     @property
     def size(self) -> int:
         """About how many bytes it remembers."""
-        return self._conversations.size + (self._repeats.size if self._repeats else 0)
+        return self._conversations.size + self._histories.size + (self._repeats.size if self._repeats else 0)
 
     def __call__(self, record: SpanRecord) -> None:
         if not record.content:
@@ -43,7 +43,12 @@ class Render:
             elif name == A.TOOL_DEFINITIONS:
                 done[name] = Redacted(repeats.definitions(value if type(value) is Frozen else Frozen(value)))
             else:
-                found, pending[name] = _begin(name, value, record, conversation, repeats)
+                if type(value) is not Frozen:
+                    found, pending[name] = repeats.by_item(as_bytes(value), not isinstance(value, str))
+                elif name == A.INPUT_MESSAGES:
+                    found, pending[name] = repeats.history(conversation, value, self._histories.runs(value, record))
+                else:
+                    found, pending[name] = repeats.once(value)
                 values |= found
         for each in unshown:  # converting a history has added to them
             for value in each.values:
@@ -59,11 +64,3 @@ class Render:
         if self._repeats is None or self._repeats.redactor is not redactor or self._policy is not rules:
             self._repeats, self._policy = Repeats(redactor), rules
         return self._repeats
-
-
-def _begin(name: str, value: Any, record: SpanRecord, conversation: Key, repeats: Repeats) -> Pending:
-    if type(value) is not Frozen:
-        return repeats.by_item(as_bytes(value), not isinstance(value, str))
-    if name == A.INPUT_MESSAGES and (value.convert or A.SESSION_ID in record.attributes):
-        return repeats.history(conversation, value)
-    return repeats.once(value)

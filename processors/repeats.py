@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, AnyStr
 
 import orjson
 
 from spanloom.core.bounded import Budgeted
-from spanloom.core.frozen import Encoded, Frozen, continuation, dumps, utf8
+from spanloom.core.frozen import Encoded, Frozen, dumps, is_json, utf8
+from spanloom.processors.histories import Messages
 from spanloom.processors.redaction.recurrence import KnownValues, Value
 from spanloom.processors.redaction.redactor import DROPPED, Draft, Redactor
 
@@ -22,11 +24,15 @@ Pending = tuple[frozenset[Value], Callable[[KnownValues | None], str]]
 """The personal values under a text's keys, and how to finish it once all its conversation's values are known."""
 
 
-class _History(NamedTuple):
-    source: bytes
+@dataclass(slots=True)
+class _Rendered:
+    """Of a run of messages."""
+
+    made_for: object
     draft: Draft
-    text: str
-    stamp: object  # of the known values that `text` is free of
+    stamp: object = False  # of the known values that the items are free of
+    items: bytes | memoryview = b""
+    text: str = ""
 
 
 class Repeats:
@@ -35,6 +41,7 @@ class Repeats:
     def __init__(self, redactor: Redactor) -> None:
         self.redactor = redactor
         self._memory: Budgeted[Hashable, Any] = Budgeted(MAX_BYTES)
+        self._stamp = object()
 
     @property
     def size(self) -> int:
@@ -42,38 +49,42 @@ class Repeats:
 
     def once(self, content: Frozen) -> Pending:
         """Content that is unlikely to come again."""
-        draft = self._converted(content)
+        draft = self._converted(content, content.convert)
         return draft.values, partial(self._finished, draft)
 
     def definitions(self, content: Frozen) -> str:
         """They belong to no conversation, and their examples are nobody's data."""
         key = content.data, content.convert is None, "definitions"
         if (text := self._memory.get(key)) is None:
-            text = Encoded.of(data := self._converted(content).data)
+            text = Encoded.of(data := self._converted(content, content.convert).data)
             self._remember(key, text, len(content.data) + len(data), data)
         return text
 
-    def history(self, conversation: Hashable, messages: Frozen) -> Pending:
-        """A loop resends its messages, and only those that follow the last prompt's are converted and redacted."""
-        last: _History | None = self._memory.get(conversation)
-        start = continuation(last.source, messages.data) if last else 0
-        draft = new = self._converted(messages, start)
-        if last and start:
-            draft = Draft(_extended(last.draft.data, new.data), True, last.draft.values | new.values)
+    def history(self, conversation: Hashable, prompt: Frozen, runs: list[Messages]) -> Pending:
+        """Only the runs that are new are converted and redacted."""
+        made_for, rendered = (self._stamp, conversation if prompt.is_changed else prompt.convert), []
+        for run in runs:
+            if (each := run.rendered) is None or each.made_for != made_for:
+                each = _Rendered(made_for, self._converted(run, prompt.convert))
+                run.rendered = None if _is_dropped(each.draft.data) else each
+            rendered.append(each)
 
         def finish(known: KnownValues | None) -> str:
             stamp = known and known.stamp
-            if last and start and last.stamp is stamp and _is_list(added := self._finished(new, known)):
-                data = _extended(utf8(last.text), utf8(added)) if known else draft.data
-                text = Encoded.of(data, f"{last.text[:-1]},{added[1:]}")
-            else:
-                text = self._finished(draft, known)
-            if _is_list(text):
-                size = len(messages.data) + 3 * len(draft.data) + _ENTRY_BYTES * len(draft.values)
-                self._remember(conversation, _History(messages.data, draft, text, stamp), size, new.data)
-            return text
+            for each in rendered:
+                if each.stamp is not stamp:
+                    data = self._without(known, each.draft) if known else each.draft.data
+                    if len(rendered) == 1 and data[:1] != b"[":
+                        return Encoded.of(data)
+                    each.items = memoryview(data)[1:-1] if data[:1] == b"[" else data  # a failure becomes an item
+                    each.text, each.stamp = str(each.items, "utf-8", "replace"), _is_dropped(data) or stamp
+            shown = [each for each in rendered if each.text]
+            text = _listed([each.text for each in shown], "[", ",", "]")
+            if len(text) < Encoded.SHORTEST or text.isascii():
+                return text
+            return Encoded.of(_listed([each.items for each in shown], b"[", b",", b"]"), text)
 
-        return draft.values, finish
+        return frozenset().union(*[each.draft.values for each in rendered if each.draft.values]), finish
 
     def by_item(self, data: bytes, is_json: bool) -> Pending:
         """Another library's content, which may hold any of the messages or documents that came before."""
@@ -94,7 +105,7 @@ class Repeats:
         get = self._memory.get
         drafts: list[Any] = [get((opening, piece)) for piece in pieces]
         new = {index: b"%s%s}" % (opening, pieces[index]) for index, draft in enumerate(drafts) if draft is None}
-        if not all(map(_is_object, new.values())):
+        if not all(map(is_json, new.values())):
             return []
         for index, item in new.items():
             drafts[index] = self._draft((opening, pieces[index]), item, True)
@@ -124,27 +135,30 @@ class Repeats:
         return Encoded.of(self.redactor.without(known, draft) if known else draft.data)
 
     def _remember(self, key: Hashable, value: object, size: int, redacted: bytes) -> None:
-        if size < MAX_BYTES // 2 and DROPPED not in redacted[:24]:  # a failure may pass, and is counted each time
+        if size < MAX_BYTES // 2 and not _is_dropped(redacted):
             self._memory.put(key, value, size + _ENTRY_BYTES)
 
-    def _converted(self, content: Frozen, start: int = 0) -> Draft:
-        hits = self.redactor.scanner.screen(content, start)
-        if content.convert is None and content.data[:1] != b'"':
-            return self.redactor.draft(b"[" + content.data[start:] if start else content.data, True, hits)
-        value = content.thaw(start)
+    def _converted(self, content: Frozen, convert: Callable[[Any], Any] | None) -> Draft:
+        hits = self.redactor.scanner.screen(content)
+        if convert is None and content.data[:1] != b'"':
+            return self.redactor.draft(content.data, True, hits)
+        value = orjson.loads(content.data)
+        value = convert(value) if convert else value
         is_text = isinstance(value, str)
         # Converting moves text about and parses JSON strings, so only a scan that found nothing still holds.
         return self.redactor.draft(utf8(value) if is_text else dumps(value), not is_text, None if hits else hits)
 
 
-def _is_list(text: str) -> bool:
-    return text[:2] == "[{"
+def _is_dropped(redacted: bytes) -> bool:
+    """A failure may pass, and is counted each time, so it is never remembered."""
+    return DROPPED in redacted[:24]
 
 
-def _extended(earlier: bytes, more: bytes) -> bytes:
-    """Two JSON lists as one. If the second could not be redacted, its marker becomes an item."""
-    rest = memoryview(more)[1:] if more[:1] == b"[" else more + b"]"
-    return earlier if more == b"[]" else b"".join((memoryview(earlier)[:-1], b",", rest))
+def _listed(items: list[Any], start: AnyStr, comma: AnyStr, end: AnyStr) -> AnyStr:
+    """In one copy."""
+    parts: list[Any] = [start, *[comma] * (2 * len(items) - 1), end]
+    parts[1:-1:2] = items
+    return start[:0].join(parts)
 
 
 def _items(data: bytes) -> tuple[bytes, list[bytes], bytes]:
@@ -154,11 +168,3 @@ def _items(data: bytes) -> tuple[bytes, list[bytes], bytes]:
         comma = b", " if data.startswith(b" ", first.end()) else b","
         return opening, data[first.end() : -2].split(b"}" + comma + opening, _MAX_ITEMS), comma
     return b"", [], b""
-
-
-def _is_object(item: bytes) -> bool:
-    try:
-        orjson.loads(item)
-    except ValueError:
-        return False
-    return True

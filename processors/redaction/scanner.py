@@ -70,11 +70,11 @@ class Scanner:
         ).matching
         self._compiled: dict[int, Any] = {}
 
-    def screen(self, content: Frozen, start: int = 0) -> list[int]:
-        """The patterns that occur from `start` on. The answer is kept for the next stage that asks."""
-        if content.screened is None or content.screened[0] is not self or content.screened[1] > start:
-            content.screened = self, start, self.matching(content.data[start:])
-        hits: list[int] = content.screened[2]
+    def screen(self, content: Frozen) -> list[int]:
+        """The patterns that occur in it. The answer is kept for the next stage that asks."""
+        if content.screened is None or content.screened[0] is not self:
+            content.screened = self, self.matching(content.data)
+        hits: list[int] = content.screened[1]
         return hits
 
     def may_hold_media(self, data: bytes, hits: list[int]) -> bool:

@@ -1,14 +1,15 @@
 """Turns content filters, refusals, secrets and suspected injections into `security_event` spans."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from spanloom.core.bounded import Budgeted, Recent
-from spanloom.core.frozen import Frozen, as_bytes, continuation, dumps, parsed
+from spanloom.core.bounded import Recent
+from spanloom.core.frozen import Frozen, as_bytes, dumps, parsed
 from spanloom.core.guard import lost
 from spanloom.processors import redaction
+from spanloom.processors.histories import Histories, Messages
 from spanloom.processors.redaction.scanner import Scanner, Unavailable
 from spanloom.processors.security.injection import SIGNS, assess
 from spanloom.semconv import attributes as A
@@ -26,7 +27,6 @@ _SOURCE_OF_ROLE = {"system": "system", "developer": "system", "assistant": "outp
 _INHERITED = (*A.CORRELATION.values(), A.CONVERSATION_ID)
 _NOT_SECRETS = ("text", "number", "content", "personal")
 _MAX_EVENTS = 32  # for one trace
-_MAX_HISTORIES, _MAX_HISTORY_BYTES = 256, 8 * 2**20
 
 
 class _Finding(NamedTuple):
@@ -42,7 +42,7 @@ class SecurityEvents:
 
     def __init__(self) -> None:
         redaction.watch_for(tuple(sign.pattern for sign in SIGNS))
-        self._prompts: Budgeted[int, bytes] = Budgeted(_MAX_HISTORY_BYTES)  # the last one of each recent trace
+        self._histories = Histories()
         self._reported: Recent[int, dict[tuple[str, int], set[str]]] = Recent(1024)
 
     def __call__(self, record: SpanRecord, /) -> Sequence[SpanRecord] | None:
@@ -56,18 +56,17 @@ class SecurityEvents:
         found: list[_Finding] = []
         for key, content in record.content.items():
             if key == A.INPUT_MESSAGES:
-                data = as_bytes(content)
-                start = continuation(self._prompts.get(record.trace_id) or b"", data)  # a loop resends its history
-                self._prompts.put(record.trace_id, data, max(len(data), _MAX_HISTORY_BYTES // _MAX_HISTORIES))
-                if start < len(data) and _is_suspect(scanner, content, data, start):
-                    messages = content.thaw(start) if type(content) is Frozen else parsed(content)
-                    for source, text in _texts(messages):
-                        found += _findings(scanner, text, source)
+                prompt = content if type(content) is Frozen else Messages(as_bytes(content))
+                convert = prompt.convert
+                for run in self._histories.runs(prompt, record):  # a conversation resends its history
+                    if run.findings is None or run.findings[0] != (scanner, convert):
+                        run.findings = (scanner, convert), _in_messages(scanner, run, convert)
+                    found += run.findings[1]
             elif key in _SOURCES or (key == A.INPUT and A.TASK in record.attributes):
                 data = as_bytes(content)
                 # A task's structured input may be a whole graph state, whose messages are scanned as prompts.
                 is_state = key == A.INPUT and data.startswith((b"{", b"["))
-                if not is_state and _is_suspect(scanner, content, data, 0):
+                if not is_state and _is_suspect(scanner, content, data):
                     found += _findings(scanner, data, _SOURCES.get(key, "user_input"))
         return [finding for finding in found if self._is_new(record.trace_id, finding)]
 
@@ -100,11 +99,19 @@ def _blocked(attributes: dict[str, Any]) -> list[_Finding]:
     return []
 
 
-def _is_suspect(scanner: Scanner, content: Any, data: bytes, start: int) -> bool:
-    hits = scanner.screen(content, start) if type(content) is Frozen else scanner.matching(data[start:])
+def _in_messages(scanner: Scanner, run: Messages, convert: Callable[[Any], Any] | None) -> list[_Finding]:
+    if not _is_suspect(scanner, run, run.data):
+        return []
+    messages = parsed(run.data.decode(errors="replace"))
+    texts = _texts(convert(messages) if convert else messages)
+    return [*dict.fromkeys(finding for source, text in texts for finding in _findings(scanner, text, source))]
+
+
+def _is_suspect(scanner: Scanner, content: Any, data: bytes) -> bool:
+    hits = scanner.screen(content) if isinstance(content, Frozen) else scanner.matching(data)
     if not hits:
         return False
-    hits = scanner.undisguised(data[start:], hits)[1]
+    hits = scanner.undisguised(data, hits)[1]
     return bool(scanner.watched(hits)) or scanner.may_hold_secret(hits)
 
 

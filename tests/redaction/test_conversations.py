@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import spanloom
 from spanloom.core import guard
 from spanloom.core.frozen import Frozen
-from spanloom.processors import conversations, redaction, repeats
+from spanloom.processors import conversations, histories, redaction, repeats
 from spanloom.processors.redaction import Redactor
 from spanloom.processors.render import Render
 from spanloom.semconv import attributes as A
@@ -23,6 +23,7 @@ from support.provider import ToolCall, chat
 from support.shared import DATA, needs_data
 
 MARKER = "[REDACTED:personal_data]"
+LONG = "and so on " * 120
 traces = count(1)
 AS_RECORDED = {"our own": lambda messages: Frozen(messages, list), "as text": json.dumps, "as a list": list}
 
@@ -117,25 +118,47 @@ def test_a_growing_history_gives_what_it_would_give_alone(steps, form):
 
 @pytest.mark.parametrize("form", AS_RECORDED.values(), ids=AS_RECORDED)
 def test_a_message_is_redacted_once_until_the_rules_change(form):
-    seen, render, messages = Counter(), Render(), []
+    seen, render, messages = Counter(), Render(), said(LONG)
     redaction.add_redactor(lambda text: seen.update([text]) or text)
     for text in ("about TKT-1", '{"last_name": "Okafor"}', "from Okafor", "thanks"):
         messages += said(text)
         rendered(render, form(messages), ANN)
     assert (seen["about TKT-1"], seen["from Okafor"]) == (1, 1)
     redaction.add_rule("ticket", r"TKT-\d")
-    assert json.loads(rendered(render, form(messages + said("bye")), ANN))[0]["content"] == "about [REDACTED:ticket]"
+    assert json.loads(rendered(render, form(messages + said("bye")), ANN))[1]["content"] == "about [REDACTED:ticket]"
+
+
+def test_conversations_share_the_work_on_their_prompt_but_not_their_values():
+    seen, render, system = Counter(), Render(), {"role": "system", "content": f"Ask for Okafor. {LONG}"}
+    redaction.add_redactor(lambda text: seen.update([text]) or text)
+    questions = ["Hi", '{"last_name": "Okafor"}', "Hello"]
+    shown = [rendered(render, Frozen([system, *said(f"An example, {LONG}", each)], list)) for each in questions]
+    assert ["Okafor" in each for each in shown] == [True, False, True]
+    assert (seen[system["content"]], seen[f"An example, {LONG}"]) == (1, 1)
+
+
+def test_an_edited_message_is_a_new_one():
+    render, messages = Render(), said(LONG, f"{LONG} to nobody {LONG}")
+    rendered(render, Frozen(messages, list), ANN)
+    messages[1]["content"] = f"{LONG} a@mail.co {LONG}"
+    assert "[REDACTED:email]" in rendered(render, Frozen(messages + said("more"), list), ANN)
+
+
+def test_messages_inside_a_message_are_not_cut_from_their_key():
+    messages = [{"role": "system", "secret": said(LONG, "two")}, {"role": "tool", "secret": said(LONG, "two")}]
+    shown = json.loads(rendered(Render(), Frozen(messages)))
+    assert [each["secret"] for each in shown] == ["[REDACTED:sensitive_key]"] * 2
 
 
 @pytest.mark.parametrize("form", AS_RECORDED.values(), ids=AS_RECORDED)
 def test_a_failure_is_not_remembered(form):
     is_down, render = [False], Render()
     redaction.add_redactor(lambda text: 1 / 0 if is_down[0] else text)
-    rendered(render, form(said("one")), ANN)
+    rendered(render, form(said(LONG)), ANN)
     is_down[0] = True
-    assert "[REDACTED:failed]" in json.loads(rendered(render, form(said("one", "two")), ANN))
+    assert "[REDACTED:failed]" in json.loads(rendered(render, form(said(LONG, "two")), ANN))
     is_down[0] = False
-    assert json.loads(rendered(render, form(said("one", "two", "three")), ANN)) == said("one", "two", "three")
+    assert json.loads(rendered(render, form(said(LONG, "two", "three")), ANN)) == said(LONG, "two", "three")
     guard.recent_faults.clear()
 
 
@@ -147,7 +170,8 @@ def test_a_list_inside_an_item_is_not_cut_from_its_key():
 
 def test_memory_is_bounded_in_bytes(monkeypatch):
     monkeypatch.setattr(conversations, "MAX_BYTES", 2**17)
-    monkeypatch.setattr(repeats, "MAX_BYTES", 2**17)
+    monkeypatch.setattr(repeats, "MAX_BYTES", 2**16)
+    monkeypatch.setattr(histories, "MAX_BYTES", 2**16)
     render = Render()
     rendered(render, said('{"street": "1 Oak Street"}'))
     tracemalloc.start()

@@ -64,22 +64,24 @@ class Frozen:
     For a list of messages, `convert` must treat each one alone: a history that grows is converted piece by piece.
     """
 
-    __slots__ = ("convert", "data", "screened")
+    __slots__ = ("convert", "data", "is_changed", "runs", "screened")
 
     def __init__(self, value: Any, convert: Callable[[Any], Any] | None = None) -> None:
         # orjson's buffer is up to eight times its length, and every budget in bytes goes by the length.
         self.data = memoryview(dumps(value)).tobytes()
         self.convert = convert
         self.screened: Any = None  # what a scan found, for the next stage that would make the same one
+        self.runs: Any = None  # and the parts that a prompt was cut into
+        self.is_changed = False
 
-    def thaw(self, start: int = 0) -> Any:
-        """The value; or, given the offset of an item in a list, the list from that item on."""
-        value = orjson.loads(b"[" + self.data[start:] if start else self.data)
+    def thaw(self) -> Any:
+        value = orjson.loads(self.data)
         return self.convert(value) if self.convert else value
 
     def then(self, change: Callable[[Any], Any]) -> "Frozen":
-        """The same content, with one more conversion."""
+        """The same content, with one more conversion, whose outcome may hold only for its own conversation."""
         changed, first = copy(self), self.convert
+        changed.is_changed = True
         changed.convert = (lambda value: change(first(value))) if first else change
         return changed
 
@@ -111,22 +113,25 @@ def as_bytes(content: Any) -> bytes:
     return utf8(content) if isinstance(content, str) else dumps(content)
 
 
-def continuation(earlier: bytes, data: bytes) -> int:
-    """Where the new items start in a JSON list that extends an earlier one, or 0 if it does not."""
-    end = len(earlier) - 1
-    return end + 1 if end > 1 and data[end : end + 1] == b"," and data.startswith(memoryview(earlier)[:end]) else 0
+def is_json(data: bytes) -> bool:
+    try:
+        orjson.loads(data)
+    except ValueError:
+        return False
+    return True
 
 
 class Encoded(str):
     """Long text that remembers its UTF-8, so that measuring and sending it do not encode it again."""
 
     __slots__ = ("utf8",)
+    SHORTEST = 4096
     utf8: bytes
 
     @classmethod
     def of(cls, utf8: bytes, text: str | None = None) -> str:
         text = utf8.decode(errors="replace") if text is None else text
-        if len(utf8) < 4096 or text.isascii():
+        if len(utf8) < cls.SHORTEST or text.isascii():
             return text
         encoded = cls(text)
         encoded.utf8 = utf8
