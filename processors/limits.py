@@ -7,6 +7,7 @@ import orjson
 from spanloom import settings
 from spanloom.core.frozen import Encoded, dumps, parsed, utf8
 from spanloom.core.guard import lost
+from spanloom.processors.long_prompts import without_oldest
 from spanloom.processors.redaction import Redacted
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import ERROR, SpanRecord
@@ -24,6 +25,11 @@ class Limit:
         cuts = 0 if record.native and _all_fit(attributes, limit) else _fit(attributes, limit)
         if record.content:
             texts = {name: each.text for name, each in record.content.items() if type(each) is Redacted}
+            if A.INPUT_MESSAGES in texts:
+                texts[A.INPUT_MESSAGES], omitted = without_oldest(texts[A.INPUT_MESSAGES], limit)
+                if omitted:
+                    attributes[A.OMITTED_MESSAGES] = omitted
+                    cuts += 1
             cuts += _fit(texts, limit)
             attributes.update(texts)
             record.content = {}

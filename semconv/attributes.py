@@ -39,6 +39,7 @@ SNAPSHOT = _define(
     "spanloom.snapshot", _S, "Why content is here (`rate`, `policy`, `failure`) or is not (`dropped`, `declined`)"
 )
 TRUNCATED = _define("spanloom.truncated", _S, "True if a value was cut to fit a size limit")
+OMITTED_MESSAGES = _define("spanloom.omitted_messages", _S, "How many old messages a prompt lost to that limit")
 HIGH_RISK = _define("spanloom.high_risk", _S, "True if the policy marks the workflow or tool as high-risk")
 INPUT = _define("spanloom.input", _IN, "Input of a span that has no more specific attribute")
 OUTPUT = _define("spanloom.output", _OUT, "Output of a span that has no more specific attribute")

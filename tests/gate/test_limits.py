@@ -1,10 +1,13 @@
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import spanloom
 from spanloom.processors.limits import cut
+from support.clients import MODEL, openai_client
+from support.provider import chat
 
 long_text = st.builds(lambda piece, times: piece * times, st.text('a中😀"\\\n\x01', max_size=4), st.integers(0, 900))
 values = st.recursive(
@@ -47,6 +50,29 @@ def test_a_long_history_keeps_its_start_and_end():
     kept = json.loads(cut(json.dumps(messages), 10_000))
     assert (kept[0], kept[-1]) == (messages[0], messages[-1])
     assert 100 < len(kept) < 200
+
+
+@pytest.mark.parametrize(
+    ("steps", "last", "kept"),
+    [(3, 900, [0, 1, 2]), (30, 900, [23, 24, 25, 26, 27, 28, 29]), (30, 6000, [27, 28, 29]), (30, 20_000, [29])],
+)
+def test_a_long_prompt_loses_its_oldest_turns(spans, provider, configure, steps, last, kept):
+    configure(snapshot_rate=1, max_content_bytes=10_000)
+    messages = [{"role": "system", "content": "Rules. " * 200}, {"role": "user", "content": "Audit the books"}]
+    for step in range(steps):
+        call = {"id": f"c{step}", "type": "function", "function": {"name": "read", "arguments": "{}"}}
+        result = {"role": "tool", "tool_call_id": f"c{step}", "content": "é " * ((last if step == 29 else 900) // 3)}
+        messages += [{"role": "assistant", "tool_calls": [call]}, result]
+    provider.queue(chat("Done."))
+    openai_client(provider).chat.completions.create(model=MODEL, messages=messages)
+    found = spans.of_type("llm_call")[0].attributes
+    text = found["gen_ai.input.messages"]
+    system, question, *rest = [each["parts"][0] for each in json.loads(text)]
+    assert (system["content"], question["content"]) == (messages[0]["content"], "Audit the books")
+    assert [part["id"] for part in rest] == [f"c{step}" for step in kept for _ in "ab"]
+    assert found.get("spanloom.omitted_messages", 0) == 2 * (steps - len(kept))
+    assert found.get("spanloom.truncated", False) is (steps > 3)
+    assert len(text.encode()) <= 10_000 and ("more]" in text) is (last > 10_000)
 
 
 def test_a_secret_at_the_cut_is_redacted_first(spans, configure):
