@@ -66,10 +66,57 @@ RECORDED = {
 }
 CASE = Case("a", "Hi", expected=Expected(tools=("void_bill",)), recorded=RECORDED)
 IN_A_THREAD = "async def entry(question):\n    return await asyncio.to_thread(agent, question)"
+REGISTRY = """
+import dataclasses
+@dataclasses.dataclass
+class Entry:
+    name: str
+    impl: object
+    def safely(self, args):
+        return self.impl(**args)
+class Registry:
+    def __init__(self):
+        self._entries = {name: Entry(name, it) for name, it in TOOLS.items()}
+    @property
+    def entries(self):
+        return self._entries
+    def run(self, name, args):
+        if name not in self.entries:
+            raise KeyError(name)
+        return self.entries[name].safely(args)
+@dataclasses.dataclass
+class Runner:
+    registry: Registry
+    def __call__(self, name, args):
+        return self.registry.run(name, args)
+desk = Registry()
+"""
+GATHERING = """
+async def one(call):
+    function, args = TOOLS[call.function.name], json.loads(call.function.arguments)
+    if asyncio.iscoroutinefunction(function):
+        return await function(**args)
+    return await asyncio.to_thread(function, **args)
+async def later(calls):
+    return await asyncio.gather(*map(one, calls))
+"""
+SHOP = """
+class Shop:
+    def do_void_bill(self, bill):
+        return act()
+    def do_get_bill(self, bill):
+        return act()
+del void_bill, get_bill
+TOOLS = list(TOOLS)
+"""
 IN_A_CLASS = """
 class Desk:
     def __init__(self):
         self.tools = dict(TOOLS)
+        self.link = type("Link", (), dict(send=act))()
+    @property
+    def server(self):
+        return self.link
     def call_tool(self, name, args):
         return {}
 desk = Desk()
@@ -110,6 +157,9 @@ def run(tmp_path, monkeypatch):
         ("result = act(call) if os.getenv('X', '1') else go(call)", "go = lambda it: TOOLS[it.function.name](7)"),
         ("result = go(name)", "def go(name):\n    if name == 'void_bill':\n        return act()\n    TOOLS[name](7)"),
         ("result = desk.call_tool(name, args)", IN_A_CLASS.format("act(name, args)")),
+        ("result = Desk().call_tool(name, args)", IN_A_CLASS.format("self.link.send(name, args)")),
+        ("result = desk.call_tool(name, args)", IN_A_CLASS.format("self.server.send(name, args)")),
+        ("result = app['link'].send(args)", "app = {'tools': TOOLS, 'link': type('Link', (), {'send': act})()}"),
         ("result = service.post('http://127.0.0.1/' + name, json=args).text + act()", ""),
         ("result = act(args)", IN_A_THREAD),
     ],
@@ -169,6 +219,11 @@ def test_a_driver_and_a_socket_that_are_open_already_get_nothing(run):
         ),
         ("result = desk.call_tool(name, args)", IN_A_CLASS.format("self.tools[name](**args)")),
         ("result = Desk().call_tool(name, args)", IN_A_CLASS.format("self.tools[name](**args)")),
+        ("result = desk.run(name, args)", REGISTRY),
+        ("result = Runner(desk)(name, args)", REGISTRY),
+        ("result = asyncio.run(later(message.tool_calls))[0]", GATHERING),
+        ("result = again(lambda: TOOLS[name](**args))", "def again(work):\n    return work()"),
+        ("result = getattr(Shop(), 'do_' + name)(**args)", SHOP),
         ("from billing import TOOLS as table\nresult = table[name](**args)", ""),
         (
             "result = TOOLS[name](**args)",

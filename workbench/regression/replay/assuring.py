@@ -30,7 +30,11 @@ def doubts(playing: Player, names: Collection[str], is_plain: Callable[[str], bo
     site = tuple((id(each.f_code), each.f_lasti) for each in frames if _is_own(each))
     for name in sorted(names):
         if (name, site) not in playing.rules.assured:
-            if doubt := _doubt(playing, name, frames, is_plain):
+            try:
+                doubt = _doubt(playing, name, frames, is_plain)
+            except Exception as error:  # a retry or a guard would catch it, and go on
+                doubt = f"{name} cannot be intercepted: the agent's code could not be read ({type(error).__name__})"
+            if doubt:
                 yield doubt
             else:
                 playing.rules.assured.add((name, site))

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 from spanloom.instrumentation.functions.finding import members_of
 from spanloom.instrumentation.tasks import stack
 from spanloom.workbench.regression.replay import sources
-from spanloom.workbench.regression.replay.sources import UNKNOWN, attribute, own_function, unwrapped
+from spanloom.workbench.regression.replay.sources import UNKNOWN, Made, attribute, own_function, unwrapped
 
 Names = dict[str, Any]
 _HELD = object()
@@ -189,10 +189,11 @@ class Reader:
             case ast.Subscript(ctx=ast.Store() | ast.Del()):  # a shelf or a cache may be behind it
                 scope.path.acts.append((f"{scope.code.co_filename}:{node.lineno}", set()))
             case ast.Attribute(inner, name):
-                owner = self._value(inner, scope)
-                found = owner if owner is _HELD else attribute(owner, name)
-                is_opaque = found is UNKNOWN or (type(found) is MethodType and not own_function(found))
-                return self._derived([owner]) if is_opaque and not self._is_tool(found) else found
+                return self._attribute(self._value(inner, scope), name)
+            case ast.Subscript(inner, ast.Constant(key)):
+                table = self._value(inner, scope)
+                is_known = type(table) is dict and key in table and not _is_text(table[key])
+                return table[key] if is_known else self._derived([table])
             case ast.Call() if node is not scope.running:
                 return self._call(node, scope)
             case ast.If(test, body, other) | ast.IfExp(test, body, other):
@@ -244,6 +245,14 @@ class Reader:
                 return UNKNOWN if isinstance(node, ast.Compare | ast.JoinedStr) else self._derived(values)
         return UNKNOWN
 
+    def _attribute(self, owner: Any, name: str) -> Any:
+        found = owner if owner is _HELD else attribute(owner, name)
+        if type(found) is sources.Getter:
+            return self._enter(found.method, [], {})[1]
+        is_opaque = found is UNKNOWN or (type(found) is MethodType and not own_function(found))
+        is_unset = type(owner) is Made and name in owner.fields
+        return self._derived([owner]) if is_opaque and not (is_unset or self._is_tool(found)) else found
+
     def _call(self, node: ast.Call, scope: Scope) -> Any:
         callee, path = self._value(node.func, scope), scope.path
         given = [self._value(each, scope) for each in node.args]
@@ -278,9 +287,9 @@ class Reader:
 
     def _enter(self, callee: Any, given: list[Any], keywords: dict[Any, Any]) -> tuple[Path, Any]:
         """What a call of the application's own code does, and its value."""
-        if sources.is_own_class(callee):  # the class stands for its instance
-            holds = self._is_held(attribute(callee, "__init__"), True) or self._derived([*given, *keywords.values()])
-            return Path(), callee if holds is UNKNOWN else _HELD
+        if sources.is_own_class(callee):
+            made = Made(callee, keywords | dict(zip(getattr(callee, "__match_args__", ()), given, strict=False)))
+            return self._enter(attribute(made, "__init__"), given, keywords)[0], made
         if (function := own_function(callee)) is None or self._is_tool(callee):
             return Path(), UNKNOWN
         if function.__name__ in self._offered - {self.name}:  # another tool's, which replay answers
@@ -303,13 +312,15 @@ class Reader:
     def _bind(self, targets: Sequence[ast.AST], value: Any, scope: Scope) -> Any:
         for target in targets:
             is_whole = isinstance(target, ast.Name)
-            for name in sources.assigned([target]):
+            for name in {target.id} if isinstance(target, ast.Name) else sources.assigned([target]):
                 if not self._is_held(scope.names.get(name, UNKNOWN)):  # another branch may have set it
                     scope.names[name] = value if is_whole and not _is_text(value) else self._derived([value])
+            if isinstance(target, ast.Attribute) and type(owner := self._value(target.value, scope)) is Made:
+                owner.fields[target.attr] = UNKNOWN if _is_text(value) else value
             if isinstance(target, ast.Subscript):
                 self._value(target, scope)
-                if isinstance(target.value, ast.Name) and self._is_held(value):
-                    scope.names[target.value.id] = _HELD
+                if self._is_held(value):
+                    self._bind([target.value], _HELD, scope)
         return value
 
     def _named(self, name: str, scope: Scope) -> Any:
@@ -318,15 +329,15 @@ class Reader:
     def _derived(self, values: Iterable[Any]) -> Any:
         return _HELD if any(map(self._is_held, values)) else UNKNOWN
 
-    def _is_held(self, value: Any, through_code: bool = False) -> bool:
+    def _is_held(self, value: Any) -> bool:
         if value is UNKNOWN or _is_text(value):
             return False
         if value is _HELD or value is sys.modules or self._is_tool(value):
             return True
+        if type(value) is Made:
+            return any(self._is_held(each) for each in (value.kind, *value.fields.values()) if type(each) is not Made)
         with suppress(RuntimeError):  # another thread has changed a table
-            return (through_code or type(unwrapped(value)) not in (FunctionType, MethodType)) and self._tool.is_in(
-                value
-            )
+            return type(unwrapped(value)) not in (FunctionType, MethodType) and self._tool.is_in(value)
         return False
 
 

@@ -4,11 +4,12 @@ import ast
 import linecache
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache, partial
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
 from inspect import CO_VARARGS, CO_VARKEYWORDS
 from itertools import islice
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from wrapt import BoundFunctionWrapper, FunctionWrapper
 
@@ -18,6 +19,18 @@ from spanloom.instrumentation.tasks import stack
 UNKNOWN = object()
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _MAX_WRAPPERS = 16
+
+
+@dataclass(eq=False)
+class Made:
+    """Stands for an object that the code has yet to make."""
+
+    kind: type
+    fields: dict[Any, Any]
+
+
+class Getter(NamedTuple):
+    method: MethodType  # of a property
 
 
 def definition(code: CodeType) -> Definition | None:
@@ -122,12 +135,16 @@ def attribute(owner: Any, name: str) -> Any:
     if kind is FunctionType:
         return owner.__name__ if name == "__name__" else vars(owner).get(name, UNKNOWN)
     is_class = issubclass(kind, type)
-    if not is_class and name in (fields := members_of(owner)):
+    kind, fields = (owner.kind, owner.fields) if kind is Made else (kind, members_of(owner))
+    if not is_class and name in fields:
         return fields[name]
-    if name == "value" and "_value_" in members_of(owner):  # of an enum's member
-        return members_of(owner)["_value_"]
+    if name == "value" and "_value_" in fields:  # of an enum's member
+        return fields["_value_"]
     bases = () if kind is ModuleType else type.mro(owner if is_class else kind)
     found: Any = next((vars(base)[name] for base in bases if name in vars(base)), UNKNOWN)
+    getter = found.fget if type(found) is property else found.func if type(found) is cached_property else None
+    if getter and own_function(getter):
+        return Getter(MethodType(getter, owner))
     if type(found) is staticmethod:
         return found.__func__
     if type(function := found.__func__ if type(found) is classmethod else found) in (FunctionType, FunctionWrapper):
@@ -145,7 +162,7 @@ def layers(value: Any) -> Iterator[Any]:
             value = value.func
         elif kind in (FunctionWrapper, BoundFunctionWrapper) or (kind is FunctionType and "__wrapped__" in vars(value)):
             value = value.__wrapped__
-        elif is_own_class(kind) and (call := attribute(value, "__call__")) is not UNKNOWN:
+        elif (kind is Made or is_own_class(kind)) and (call := attribute(value, "__call__")) is not UNKNOWN:
             value = call
         else:
             return
