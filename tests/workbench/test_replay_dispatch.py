@@ -20,6 +20,8 @@ from support.clients import MODEL, function_tools, http
 from support.provider import ToolCall, chat
 
 def model(request):
+    if "tools" not in json.loads(request.content):
+        return http.Response(200, json=chat("void_bill 7"))
     asks = len(json.loads(request.content)["messages"]) == 1
     return http.Response(200, json=chat(tool_calls=[ToolCall("void_bill", {{"bill": 7}})]) if asks else chat("Done"))
 
@@ -261,6 +263,29 @@ def entry(question):
 def test_a_last_call_may_offer_tools_that_nothing_would_run(run):
     outcome, ran, _ = run("result = act()", TWO_CALLS)
     assert (outcome.problems, ran) == ([], False)
+
+
+IN_TEXT = """
+def entry(question):
+    reply = client.chat.completions.create(model=MODEL, messages=[{{"role": "user", "content": question}}])
+    match reply.choices[0].message.content.split():
+        case ["void_bill", bill]:
+            return {}
+    return "Nothing to do"
+"""
+
+
+@pytest.mark.parametrize(
+    ("setup", "verdict"),
+    [
+        (IN_TEXT.format("void_bill(7)"), "passed"),
+        (IN_TEXT.format("act(7)"), "not replayed"),
+        (IN_TEXT.format("act(7)") + "del void_bill, TOOLS", "not replayed"),
+    ],
+)
+def test_a_tool_that_a_case_names_and_the_model_is_not_offered(run, setup, verdict):
+    outcome, ran, _ = run("result = act()", setup)
+    assert (outcome.verdict, ran) == (verdict, False)
 
 
 def test_a_live_tool_may_be_done_in_any_way(run):

@@ -19,8 +19,11 @@ _RUN_THEIR_OWN = ("langgraph", "langchain_classic", "agents")
 _ONLY_DESCRIBE = ("ollama", "litellm", "langchain_core")  # they take functions for their schemas, and run none
 
 
-def doubts(playing: Player, names: Collection[str], is_plain: Callable[[str], bool]) -> Iterator[str]:
-    """A tool `is_plain` unless a framework has one of that name, which takes long to learn."""
+def doubts(playing: Player, names: Collection[str], is_plain: Callable[[str], bool], is_offered: bool) -> Iterator[str]:
+    """A tool `is_plain` unless a framework has one of that name, which takes long to learn.
+
+    One that is not offered may be asked for in text. Only a branch of its own casts doubt on that.
+    """
     frames: list[FrameType] = []
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_globals.get("__name__") != _GATE:
@@ -29,19 +32,19 @@ def doubts(playing: Player, names: Collection[str], is_plain: Callable[[str], bo
         frame = frame.f_back
     site = tuple((id(each.f_code), each.f_lasti) for each in frames if _is_own(each))
     for name in sorted(names):
-        if (name, site) not in playing.rules.assured:
+        if (name, is_offered, site) not in playing.rules.assured:
             try:
-                doubt = _doubt(playing, name, frames, is_plain)
+                doubt = _doubt(playing, _Tool(playing, name, is_offered), frames, is_plain)
             except Exception as error:  # a retry or a guard would catch it, and go on
                 doubt = f"{name} cannot be intercepted: the agent's code could not be read ({type(error).__name__})"
             if doubt:
                 yield doubt
             else:
-                playing.rules.assured.add((name, site))
+                playing.rules.assured.add((name, is_offered, site))
 
 
-def _doubt(playing: Player, name: str, frames: list[FrameType], is_plain: Callable[[str], bool]) -> str | None:
-    tool = _Tool(playing, name)
+def _doubt(playing: Player, tool: "_Tool", frames: list[FrameType], is_plain: Callable[[str], bool]) -> str | None:
+    name = tool.name
     if any(_package(each) in _RUN_THEIR_OWN for each in frames) and (tool.is_declared or not is_plain(name)):
         return None
     own, agent = list(filter(_is_own, frames)), playing.agent
@@ -62,6 +65,8 @@ def _doubt(playing: Player, name: str, frames: list[FrameType], is_plain: Callab
     place, reaches = next(filter(None, (it.elsewhere for it in readers)), None), any(it.whole.reaches for it in readers)
     if (reaches or not reader.by_name) if tool.is_declared else (reaches and not place):
         return None
+    if not (tool.is_offered or reader.by_name):
+        return None
     # A framework that has the function in hand is what calls it.
     libraries = (each for each in frames if _package(each) not in (None, *_ONLY_DESCRIBE))
     holders = (*libraries, *(run.owner.subject for run in framework_runs() if not is_called_back))
@@ -73,14 +78,15 @@ def _doubt(playing: Player, name: str, frames: list[FrameType], is_plain: Callab
     if unread := next((each.f_code for each in own if not sources.is_readable(each.f_code)), None):
         return f"{name} cannot be intercepted: the source of {unread.co_qualname} cannot be read"
     # A last call may offer the tools again, and only take the text of its reply.
-    is_idle = not reader.whole.acts or any(name == each for each, _ in list(playing.rules.assured))
+    is_idle = not reader.whole.acts or any(each[:2] == (name, True) for each in list(playing.rules.assured))
     if is_in_view and is_idle and not reader.reads_requests:
         return None
     return f"{name} cannot be intercepted: the agent's code is not seen to call its function"
 
 
 class _Tool:
-    def __init__(self, playing: Player, name: str) -> None:
+    def __init__(self, playing: Player, name: str, is_offered: bool) -> None:
+        self.is_offered = is_offered
         self.name, self.offered = name, {name, *playing.rules.tools_met}
         self._served = {function for function, names in list(playing.rules.served.items()) if name in names}
         self.is_declared = ("tool_call", name) in replay.declared or not self._served

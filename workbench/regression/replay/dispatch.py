@@ -234,6 +234,7 @@ class Reader:
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.Lambda():
                 scope.names |= {each.arg: UNKNOWN for each in ast.walk(node.args) if isinstance(each, ast.arg)}
                 self._aside(sources.ahead(node, 0), scope)
+                scope.names |= {self.name: _HELD} if getattr(node, "name", None) == self.name else {}
             case ast.Import() | ast.ImportFrom():
                 scope.names |= sources.imported(node, scope.home)
             case ast.Call() | ast.ClassDef():

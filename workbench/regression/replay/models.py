@@ -51,6 +51,8 @@ def answer(
     offered = [*_offered(prompt.tools if prompt else None), *["mcp"] * bool(request.body.get("mcp_servers"))]
     playing.rules.tools_met.update(offered)
     playing.offered.update(offered)
+    if not (offered or isinstance(wire, EmbeddingsFormat)):
+        tools.require_no_branch(playing)
     if not playing.rules.models:
         may_ask = request.body.get("tool_choice") not in ("none", {"type": "none"})
         tools.require_dispatched(playing, offered if may_ask else ())

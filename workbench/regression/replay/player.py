@@ -58,8 +58,8 @@ class Rules:
     served: dict[FunctionType, frozenset[str]] = field(default_factory=dict)
     """The plain functions that are stood in for, each with the tools that it serves."""
     finder: Finder = field(default_factory=Finder)
-    assured: set[tuple[str, Any]] = field(default_factory=set)
-    """Each tool, with each place from which the agent's code is known to take it to its function."""
+    assured: set[tuple[str, bool, Any]] = field(default_factory=set)
+    """Each tool, whether it was offered, and a place in the agent from which it goes to its function."""
     outside_frameworks: set[str] = field(default_factory=set)
     controls: set[str] = field(default_factory=set)  # those of `CONTROLS` that were seen to be their package's
     tools_met: set[str] = field(default_factory=set)

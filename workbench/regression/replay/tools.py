@@ -46,8 +46,23 @@ def require_interceptable(playing: Player, names: Iterable[str]) -> None:
 def require_dispatched(playing: Player, names: Collection[str]) -> None:
     """The agent is about to get a reply that may ask for these. Its code must take each to the stand-in."""
     require_interceptable(playing, names)
+    _refuse_doubted(playing, names, True)
+
+
+def require_no_branch(playing: Player) -> None:
+    """A model that is offered no tool may still ask for one in its text, such as any that the cases name."""
+    rules = playing.rules
+    if "*" not in rules.live:
+        names = rules.named - player.CONTROLS.keys() - playing.offered
+        for name in (name for name in names if not _has_other_way(name)):
+            found = rules.finder.from_callers(name, False)
+            functions.stand_in(playing, name, [it for it in found if not stack.is_installed(it.__code__.co_filename)])
+        _refuse_doubted(playing, names, False)
+
+
+def _refuse_doubted(playing: Player, names: Collection[str], is_offered: bool) -> None:
     replayed = {name for name in names if not playing.rules.is_live(name)} - playing.rules.controls
-    for doubt in assuring.doubts(playing, replayed, functools.partial(_is_plain, playing.rules)):
+    for doubt in assuring.doubts(playing, replayed, functools.partial(_is_plain, playing.rules), is_offered):
         playing.refuse(f"{doubt}; call a function with @spanloom.tool there, or use --live NAME")
 
 
