@@ -18,6 +18,7 @@ _DELTA = re.compile(
 )
 _PADDING = rb'(?:, ?"(?:obfuscation|p|sequence_number|output_index)": ?(?:"\w*+"|\d++))*+ *+\}'
 _ENDING = re.compile(_PADDING + rb"\Z")
+_NUMBERED = re.compile(rb'\.delta", ?"sequence_number": ?\d+')  # where that stands at the start instead
 _NAMES_A_TOOL = re.compile(rb'"name": ?"[^"]')  # such an event may be a whole call, not a piece of one
 _AFTER = b"\x01"  # stands for what follows the text; JSON cannot hold it
 _ALIKE, _ALIKE_TO_THE_END = (
@@ -57,6 +58,8 @@ def events(block: bytes) -> list[Any]:
     bare = [loads(last)] if last[:1] == b"{" else []  # Gemini ends a stream that fails with JSON, not an event
     if bare:
         block = block[: block.rindex(last)]
+    if _NUMBERED.search(block, len(block) // 2, len(block) // 2 + _WORTH_MERGING):
+        block = _NUMBERED.sub(b'.delta"', block)
     while len(block) > _WORTH_MERGING:
         size, block = len(block), _merged(block)
         if len(block) > size * 3 // 4:

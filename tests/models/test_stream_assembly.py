@@ -89,8 +89,10 @@ def test_merging_runs_of_deltas_changes_nothing(runs, padded, compact):
     assert first == second
 
 
-def test_a_run_of_deltas_is_parsed_as_one():
-    block = b"".join(wire({"type": "x", "delta": f'{number}"}}', "sequence_number": number}) for number in range(300))
+@pytest.mark.parametrize("keys", [("type", "delta", "sequence_number"), ("type", "sequence_number", "delta")])
+def test_a_run_of_deltas_is_parsed_as_one(keys):
+    events = ({"type": "text.delta", "delta": f'{number}"}}', "sequence_number": number} for number in range(300))
+    block = b"".join(wire({key: event[key] for key in keys}) for event in events)
     assert ["".join(event["delta"] for event in sse.events(block)), len(sse.events(block))] == [
         "".join(f'{number}"}}' for number in range(300)),
         2,
