@@ -1,10 +1,11 @@
 """Estimates the tokens in each part of a model's request."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 from spanloom.core.frozen import dumps, parsed, thaw
-from spanloom.core.prompts import PromptView
+from spanloom.core.prompts import PromptView, each_in
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import SpanRecord
 
@@ -88,7 +89,8 @@ def _mark(text: str, place: int) -> int:
 
 
 def _move_documents(text: str, tokens: int, place: int, sizes: list[int], probes: Probes) -> None:
-    found = min(tokens - _FRAME, sum([size for probe, size in probes if probe in text]))
+    texts, sizes_of = zip(*probes, strict=True)
+    found = min(tokens - _FRAME, sum(compress(sizes_of, each_in(text, texts))))
     sizes[DOCUMENTS] += found
     sizes[place] -= found
 

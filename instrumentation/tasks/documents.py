@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Callable, Set
+from itertools import compress
 from typing import Any, NamedTuple
 
 from spanloom.core import labels
-from spanloom.core.frozen import dumps
+from spanloom.core.frozen import dumps, utf8
 from spanloom.core.keys import keyed_hash
-from spanloom.core.prompts import probe_of
+from spanloom.core.prompts import each_in, probe_of
 from spanloom.instrumentation.tasks.task import Call
 
 _OVERHEAD = 2048  # bytes that a held span takes besides its documents
@@ -40,7 +41,10 @@ class Retrieved:
 
     def documents_in(self, text: bytes, known: Set[int] = frozenset()) -> set[int]:
         """The positions of the documents that are in some JSON."""
-        return {n for n, document in enumerate(self.documents) if n in known or _appears(document, text)}
+        probes = {n: probe for n, each in enumerate(self.documents) if n not in known and (probe := _probe(each))}
+        found = {*known, *compress(probes, each_in(text, map(utf8, probes.values())))}
+        probes = {n: probe for n, probe in probes.items() if n not in found and not probe.isascii()}
+        return found.union(compress(probes, each_in(text, map(_escaped, probes.values()))))
 
     def texts(self) -> list[str]:
         return [document.text for document in self.documents if document.text]
@@ -81,13 +85,15 @@ def present(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _appears(document: Document, prompt: bytes) -> bool:
+def _probe(document: Document) -> str:
+    """Empty if there is too little to tell it by."""
     probe = probe_of(document.text or document.id)
-    if len(probe) < (1 if document.text else 4):
-        return False
-    if probe.encode("utf-8", "replace") in prompt:
-        return True
-    return not probe.isascii() and json.dumps(probe)[1:-1].replace("\\", "\\\\").encode() in prompt
+    return probe if document.text or len(probe) >= 4 else ""
+
+
+def _escaped(probe: str) -> bytes:
+    """As it stands in JSON that a message holds as text."""
+    return json.dumps(probe)[1:-1].replace("\\", "\\\\").encode()
 
 
 def _cited(document: Document, rank: int, answer: str) -> bool:

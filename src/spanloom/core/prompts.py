@@ -1,9 +1,9 @@
 """A model's request as the gate measures it, and how a document is known in one."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, AnyStr, NamedTuple
 
 _UNESCAPED = re.compile(r"""[^"'\\\x00-\x1f]+""")
 
@@ -38,3 +38,13 @@ def probe_of(document: str) -> str:
     """The longest early stretch that no quoting changes: prompts hold documents cut short, and as JSON or a repr."""
     longest: str = max(_UNESCAPED.findall(document[:400]), key=len, default="")
     return longest.strip()[:160]
+
+
+def each_in(text: AnyStr, probes: Iterable[AnyStr]) -> Iterator[bool]:
+    """Documents mostly stand in the order in which they were found, so each search starts at the last one's place."""
+    start = 0
+    for probe in probes:
+        if (at := text.find(probe, start)) < 0 and start:
+            at = text.find(probe, 0, start + len(probe))
+        start = start if at < 0 else at
+        yield at >= 0
