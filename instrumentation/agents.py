@@ -1,6 +1,7 @@
 """Agents, chains and graphs: the outermost is the task."""
 
 from collections.abc import Callable
+from functools import partial
 from time import time_ns
 from typing import Any
 
@@ -9,16 +10,25 @@ from opentelemetry.context import Context, get_current
 from spanloom.core.frozen import dumps
 from spanloom.core.guard import contained
 from spanloom.core.recorder import Ids
-from spanloom.instrumentation import driver, events
+from spanloom.instrumentation import borrowed, driver, events
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.hooks import Watch
-from spanloom.instrumentation.tasks.adoption import adopt
+from spanloom.instrumentation.tasks.adoption import Begun, adopt
+from spanloom.instrumentation.tasks.sessions import Conversation
+from spanloom.runtime import runtime
+from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
 
 
 def start_task(op: Operation, context: Context, ids: Ids, given: Any) -> Call:
     """`driver.start` for a run that is `given` an input, which adopts the retrievals that made that input."""
-    return adopt(op, context, ids, given, given) or driver.start(op, context, ids=ids)
+    spans = borrowed.opening(op, context) if runtime.tasks.waiting else None
+    begun = Begun(spans, partial(driver.start, op, context)) if spans else None
+    call = adopt(op, context, ids, given, given, begun) or driver.start(op, context, ids=ids)
+    if call.task is not None and call.task.root is call and A.SESSION_ID not in call.ids:
+        with contained:
+            call.task.conversation = Conversation(given, call.ids)
+    return call
 
 
 def agent(name: str) -> Operation:

@@ -52,6 +52,8 @@ def start(
     assert recorder is not None
     if context is None:
         context = get_current()
+    if runtime.traces.rival_spans:
+        context = borrowed.back_in_place(context, op.type)
     if op.lender:
         recorder = borrowed.recorder_for(op, context, recorder)
     parent = call_in(context) if context else None

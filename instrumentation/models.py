@@ -155,6 +155,8 @@ def _observe(task: Task, call: Call, prompt: Prompt, settled: bool) -> None:
     op.task_steps = (op.task_steps or 0) + 1
     op.prompt_version = op.prompt_version or call.op.prompt_version
     if not settled:
+        if task.session is None and task.conversation is not None:
+            task.session = task.conversation.session_in(prompt)
         task.look_at_stream()
         if requests := task.requests:
             infer_tools(task, results_for(len(requests), last_turn(prompt), prompt), call.start_ns)

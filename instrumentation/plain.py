@@ -27,6 +27,9 @@ class PlainRecorder:
     def enclose(self, children: Sequence[Span], op: Operation, start_ns: int) -> None:
         return None
 
+    def take_in(self, children: Sequence[Span], task: Span, opening: Sequence[Span]) -> None:
+        """Another vendor's spans stay where they began."""
+
     def new_trace_id(self) -> int:
         return self._ids.generate_trace_id()
 

@@ -18,6 +18,7 @@ from spanloom.processors.classify import note_start
 from spanloom.processors.engine import otel
 from spanloom.processors.engine.light_span import SAMPLED, LightSpan
 from spanloom.processors.engine.sampling import unwrapped
+from spanloom.processors.engine.taking_in import take_in
 from spanloom.processors.engine.worker import SPAN_BYTES
 from spanloom.processors.gate import Gate
 from spanloom.runtime import runtime
@@ -92,6 +93,10 @@ class GateRecorder:
         if self._gate.processors():
             self._gate.announce(span, get_current())
         return span
+
+    def take_in(self, children: Sequence[Any], task: Any, opening: Sequence[Any]) -> None:
+        take_in(children, task, opening, is_unseen=not self._gate.processors())
+        self._gate.origins.note_agent_work(task.get_span_context().trace_id)
 
     def close(self, span: Any, op: Operation, ids: Ids, end_ns: int) -> None:
         if ids is not span.ids:

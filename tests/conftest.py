@@ -62,6 +62,7 @@ def spans(configure, monkeypatch, request):
         runtime.sweep(Sweep.EXIT)
         runtime.tasks.latest.set(None)
         runtime.tasks.by_reply.clear()
+        runtime.answers.clear()
         runtime.traced_tools.clear()
         runtime.tool_routes.clear()
     stages = captured._gate.worker.stages  # these remember one test's tools and requests in the next

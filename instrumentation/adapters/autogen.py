@@ -1,14 +1,20 @@
 """AutoGen's AgentChat. Its spans of agents and tools are borrowed, and a team, which has none, is given one."""
 
+import os
+from contextlib import nullcontext
 from typing import Any
 
-from spanloom.core.patching import Function, when_imported
+from opentelemetry.context import create_key, get_value, set_value
+from opentelemetry.trace import INVALID_SPAN
+
+from spanloom.core.patching import Function, patch, when_imported
 from spanloom.instrumentation import agents, driver, events, tools
 from spanloom.instrumentation.hooks import Hook, Watch, watch, watch_family
 from spanloom.instrumentation.memory import use_memory
 from spanloom.semconv.types import MEMORY_READ
 
 _SCOPE = "autogen-core"
+_IN_TEAM = create_key("spanloom-autogen-team")
 
 
 def install() -> None:
@@ -19,6 +25,7 @@ def install() -> None:
 class _Team(agents.Run):
     def __init__(self, team: Any, *, task: Any = None, **_: Any) -> None:
         super().__init__(agents.workflow(team.name), team, _text(task))
+        self.context = set_value(_IN_TEAM, self, self.context)
 
     def saw(self, item: Any) -> None:
         if hasattr(item, "stop_reason"):  # the result, after which its reader may stop
@@ -37,10 +44,29 @@ def _watch_runtime(module: Any) -> None:
         watch(envelope, "__init__", _posted)
     for method in ("_process_send", "_process_publish", "_process_response"):
         watch(module.SingleThreadedAgentRuntime, method, _delivered)
+    watch(module.SingleThreadedAgentRuntime, "__init__", _made)
+
+
+def _made(runtime: Any, *, tracer_provider: Any = None, **_: Any) -> Hook:
+    _result, error = yield None
+    if error is None and tracer_provider is None and "AUTOGEN_DISABLE_RUNTIME_TRACING" not in os.environ:
+        runtime._tracer_helper.spanloom_unasked = True
+
+
+def _quiet_in_a_team(trace_block: Function) -> Function:
+    """A runtime has several spans for each message. They go, unless the application has said that it wants them."""
+
+    def wrapper(helper: Any, *args: Any, **kwargs: Any) -> Any:
+        if hasattr(helper, "spanloom_unasked") and get_value(_IN_TEAM):
+            return nullcontext(INVALID_SPAN)
+        return trace_block(helper, *args, **kwargs)
+
+    return wrapper
 
 
 def _posted(envelope: Any, **_: Any) -> None:
-    if isinstance(team := agents.current_run(), _Team):
+    team: Any = get_value(_IN_TEAM)
+    if team is not None and not team.call.ended:
         envelope.spanloom_team = team
 
 
@@ -115,6 +141,7 @@ _AGENT: dict[str, Function] = {"on_messages": _agent, "on_messages_stream": _age
 _TOOL: dict[str, Function] = {"run": _tool, "run_stream": _tool}
 _PARTS: dict[str, Function] = {
     "autogen_core._single_threaded_agent_runtime": _watch_runtime,
+    "autogen_core._telemetry._tracing": lambda module: patch(module.TraceHelper, "trace_block", _quiet_in_a_team),
     "autogen_core.tools._base": lambda module: watch_family(module.BaseTool, _TOOL),
     "autogen_core.memory._base_memory": lambda module: watch_family(module.Memory, _MEMORY),
     "autogen_agentchat.agents._base_chat_agent": lambda module: watch_family(module.BaseChatAgent, _AGENT),

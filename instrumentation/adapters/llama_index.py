@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from spanloom.core.guard import contained
-from spanloom.core.patching import when_imported
-from spanloom.instrumentation import agents, stores, tools
+from spanloom.core.patching import patch, when_imported
+from spanloom.instrumentation import agents, rivals, stores, tools
 from spanloom.instrumentation.agents import Run
 from spanloom.instrumentation.hooks import Hook, following, watch, watch_family
 from spanloom.instrumentation.memory import use_memory
@@ -45,6 +45,7 @@ def _watch_chat_engines(module: Any) -> None:
 
 def _watch_dispatcher(module: Any) -> None:
     watch(module.Dispatcher, "restore_propagation_context", _keep_context, optional=True)
+    patch(module.Dispatcher, "span_enter", rivals.keeping_context)
 
 
 def _keep_context(*_: Any, **__: Any) -> Hook:

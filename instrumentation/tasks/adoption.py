@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from opentelemetry.context import Context
 
@@ -23,6 +23,7 @@ from spanloom.instrumentation.tasks.ownership import (
     same_person,
 )
 from spanloom.instrumentation.tasks.task import Call, enclose
+from spanloom.runtime import runtime
 from spanloom.semconv.operation import Operation
 
 _MAX_WAITING = 8
@@ -34,6 +35,13 @@ class _Tie(IntEnum):
     NONE = 0
     ASKED = 1  # its words are in the question
     IN_HAND = 2  # and the code holds the very object that was searched for, not another user's equal one
+
+
+class Begun(NamedTuple):
+    """A task around which libraries have started spans already."""
+
+    spans: list[Any]  # innermost first
+    start: Callable[..., Call]  # takes `ids`
 
 
 def offer(retrieval: Retrieved) -> bool:
@@ -54,19 +62,27 @@ def offer(retrieval: Retrieved) -> bool:
     return True
 
 
-def adopt(op: Operation, context: Context, ids: Ids, given: Any, question: Any) -> Call | None:
+def adopt(
+    op: Operation, context: Context, ids: Ids, given: Any, question: Any, begun: Begun | None = None
+) -> Call | None:
     """Start a task, if a retrieval's documents are in what it is `given` or its query is in the `question`."""
     if not registry.waiting:
         return None
-    ambient = ambient_in(context)
+    if begun is None:
+        around = ambient.get_span_context().span_id if (ambient := ambient_in(context)) is not None else 0
+    else:
+        around = parent.span_id if (parent := begun.spans[-1].parent) is not None else 0
     with registry.lock:
-        near = [registry.latest.get()] if ambient is None else registry.under(ambient.get_span_context().span_id)
-        holders = [holder for holder in near if holder and holder.retrievals and holder.ambient is ambient]
+        near = registry.under(around) if around else [registry.latest.get()]
+        holders = [holder for holder in near if holder and holder.retrievals and holder.ambient_id == around]
         if not holders:
             return None
         known = with_found(ids_in(context), ids)
-        used = _used(_finished(holders, known), given, question, known, ambient is not None)
-        call = enclose([each.call for each in used], op, context, _all_ids(known, used)) if used else None
+        used, call = _used(_finished(holders, known), given, question, known, bool(around)), None
+        if used and begun is None:
+            call = enclose([each.call for each in used], op, context, _all_ids(known, used))
+        elif used and begun is not None:
+            call = _take_in([each.call for each in used], begun.start(ids=_all_ids(known, used)), begun.spans)
         if call is not None and call.task is not None:
             for retrieval in used:
                 call.task.adopt(retrieval)
@@ -76,6 +92,16 @@ def adopt(op: Operation, context: Context, ids: Ids, given: Any, question: Any) 
             )
             if not holder.retrievals:
                 holder.close()
+    return call
+
+
+def _take_in(children: list[Call], call: Call, spans: list[Any]) -> Call:
+    assert runtime.recorder is not None
+    opening = spans if call.span in spans else [call.span, *spans]
+    runtime.recorder.take_in([child.span for child in children], call.span, opening)
+    call.start_ns = children[0].start_ns
+    for child in children:
+        child.parent, child.task = call, call.task
     return call
 
 

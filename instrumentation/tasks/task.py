@@ -165,8 +165,10 @@ class Task:
     grown: Callable[[], None] | None = None
     """Tells whoever keeps this task within a budget that it holds more."""
     session: str | None = None
-    """Of an inferred task, the id that it shares with the other turns of its conversation."""
+    """The inferred id that it shares with the other turns of its conversation."""
     history: SentHistory | None = None
+    conversation: Any = None
+    """Of a framework's run that was given no session id, what infers one."""
 
     def __init__(self, root: Call) -> None:
         self.root: Call | None = root
@@ -258,6 +260,8 @@ class Task:
         self.drop_requests(end_ns)
         used = [retrieval.call.span for retrieval in self.retrievals if retrieval.release(answer)]
         if answer is not None and root.op.status == "success":
+            if self.conversation is not None:
+                self.conversation.answered(answer)
             op = Operation(type="agent_step", name="answer", step_kind="answer", inferred=True)
             span = root.child(op, self.answered_ns)
             op.output = span.keep(answer)

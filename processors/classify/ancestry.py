@@ -19,6 +19,9 @@ def work_of(kind: SpanType, operation: object, tool: object) -> Work:
 def note_start(span_id: int, parent: Any) -> None:
     """`parent` is the span, if any, in the context in which this one starts."""
     above = _TOP
+    if runtime.tasks.waiting and parent is not None:
+        parent_id = parent.get_span_context().span_id
+        runtime.traces.children.put(parent_id, runtime.traces.children.get(parent_id, 0) + 1)
     if (op := getattr(parent, "op", None)) is not None:
         counted = op.type in T.COUNTED
         above = Ancestry(op.type != "custom", work_of(op.type, op.operation, op.tool_name) if counted else None)

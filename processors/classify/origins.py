@@ -4,12 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 from weakref import ref
 
+from opentelemetry.context import get_current
+from opentelemetry.trace import INVALID_SPAN
+
 from spanloom.core.bounded import Recent
 from spanloom.processors.classify import authors
 from spanloom.processors.classify import tables as T
 from spanloom.processors.classify.kinds import is_ordinary, names_agent_work
 from spanloom.runtime import runtime
-from spanloom.runtime.traces import RivalCall
+from spanloom.runtime.traces import RivalCall, RivalSpan
 from spanloom.semconv.record import Author, SpanRecord
 
 
@@ -25,6 +28,9 @@ class Origins:
         author = self._authors.put(context.span_id, authors.of_caller(scope))
         if T.RIVAL_CLIENTS.get(scope) in runtime.adapters:
             _note_rival(span, parent)
+        elif T.RIVAL_SCOPES.get(scope) in runtime.adapters:
+            noted = RivalSpan(ref(span), ref(parent or INVALID_SPAN), ref(get_current()))
+            runtime.traces.rival_spans.put(context.span_id, noted)
         is_under_ours = hasattr(parent, "op")
         if not is_under_ours and (attributes := getattr(parent, "attributes", None)):  # it may have gained some
             above = self._authors.get(parent.get_span_context().span_id)

@@ -96,10 +96,11 @@ class Classify:
 def _take_loan(record: SpanRecord) -> tuple[str, dict[str, Any]] | None:
     """The names that an adapter has read from the library's objects, which need no doubting."""
     attributes = record.attributes
-    if not attributes.pop(BORROWED):  # the library ended it first: a stream was dropped with its work unfinished
+    if not (ended := attributes.pop(BORROWED)):  # the library ended it first: a stream was dropped unfinished
         if record.status_code != ERROR:
             attributes[A.STATUS] = "cancelled"
         return None
+    record.inferred_session = ended if isinstance(ended, str) else None
     raised = [event for event in record.events if event.name == A.EXCEPTION_EVENT]
     for event in raised[1:]:  # the library has recorded it too
         if event.attributes.get(A.EXCEPTION_TYPE) == raised[0].attributes.get(A.EXCEPTION_TYPE):

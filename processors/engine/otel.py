@@ -177,6 +177,12 @@ def attach_note(span: Any, note: Mapping[str, Any]) -> None:
     span._attributes.spanloom_note = note
 
 
+def restart(span: Any, context: trace.SpanContext, start_ns: int) -> None:
+    """Change the trace and the start of an open span."""
+    if span.is_recording():
+        span._context, span._start_time = context, start_ns
+
+
 def note_on(span: ReadableSpan) -> Any:
     return getattr(span._attributes, "spanloom_note", None)
 

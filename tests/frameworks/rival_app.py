@@ -1,5 +1,6 @@
 """An application that switches another vendor's instrumentors on in code: `rival_app.py VENDOR PROVIDER_URL`."""
 
+import os
 import sys
 from importlib import import_module
 
@@ -10,6 +11,8 @@ from langchain_core.retrievers import BaseRetriever
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from opentelemetry import trace
+
+import spanloom
 
 vendor, url = sys.argv[1:]
 for library in ("openai", "langchain"):
@@ -23,6 +26,7 @@ class Policies(BaseRetriever):
 
 
 @tool
+@(spanloom.tool if "DECLARED" in os.environ else lambda function: function)
 def search(query: str) -> str:
     """The zebra description."""
     return Policies().invoke(query)[0].page_content

@@ -11,7 +11,10 @@ import anthropic
 import chromadb
 import mcp
 import openai
+from opentelemetry import trace
 from qdrant_client import QdrantClient, models
+
+import spanloom
 
 url, *modules = sys.argv[1:]
 agents.set_trace_processors([])  # the default one would send its traces to OpenAI
@@ -34,8 +37,10 @@ qdrant.query_points("policies", [1.0, 0.0])
 
 
 @agents.function_tool
+@spanloom.tool
 def search(query: str) -> str:
     """The zebra description."""
+    trace.get_tracer("app").start_span("in the tool").end()
     return "zebra-result"
 
 

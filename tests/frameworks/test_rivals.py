@@ -77,9 +77,24 @@ def assert_counted_once(spans):
     assert {span.parent_id for span in spans} <= {"", *(span.span_id for span in spans)}
 
 
+def types_above(spans, wanted):
+    """For each span whose name starts so, and that is no copy."""
+    by_id, found = {span.span_id: span for span in spans}, []
+    for span in sorted(spans, key=lambda span: span.start_ns):
+        if span.name.startswith(wanted) and A.DUPLICATE not in span.attributes:
+            found.append([])
+            while span := by_id.get(span.parent_id):
+                found[-1] += {span.attributes[A.SPAN_TYPE]} - {"custom"}
+    return found
+
+
 def test_beside_spanloom_everything_counts_once_and_nothing_leaks(run):
-    receiver = run()
+    receiver = run(DECLARED="true")
     assert_counted_once(receiver.spans)
+    [above_retrieval], above_chats = (types_above(receiver.spans, name) for name in ("retrieval Policies", "chat"))
+    assert above_retrieval[:2] == ["tool_call", "agent_step"]
+    if not [span for span in receiver.spans if ".genai." in span.scope]:  # that one takes a node's work out of it
+        assert [above_retrieval[1:], *above_chats[-2:]] == [["agent_step"] * 2] * 3  # a node, and the agent
     copies = [span.attributes for span in receiver.spans if A.DUPLICATE in span.attributes]
     counted_by = ("gen_ai.operation", "gen_ai.usage", "llm.token_count", "openinference.span.kind", "traceloop.span")
     assert copies and not [name for each in copies for name in each if name.startswith(counted_by)]
@@ -104,6 +119,8 @@ def test_beside_our_other_adapters_too(vendor, packages, tmp_path):
         launch(tmp_path, APP.with_name("rival_others_app.py"), provider.url, *modules, env=env)
     types = Counter(span.attributes[A.SPAN_TYPE] for span in receiver.spans)
     assert [types[kind] for kind in ("llm_call", "tool_call", "rag_query", "stage_transition")] == [5, 2, 2, 1]
+    assert types_above(receiver.spans, "in the tool") == [["tool_call", "agent_step", "agent_step"]]
+    assert types_above(receiver.spans, "chat gpt") == [["agent_step"] * 2] * 3  # an agent, and the workflow
     assert sum(A.TASK in span.attributes for span in receiver.spans) == 1
     assert b"zebra" not in receiver.raw
 

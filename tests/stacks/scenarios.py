@@ -7,8 +7,9 @@ returns its answer. It may also set:
     RIVALS = [...]          other vendors' instrumentors, as "module:Class", each switched on in its turn
     def reply(request)      the model, where `scripted.reply` will not do; it returns None to leave a request to that
 
-Every scenario runs under default settings, then with content on, then beside each rival. What really happened is
-written to runs.json, for the test to hold the spans against.
+Every scenario runs under default settings, then with content on, then beside each rival. After the first of these,
+the tool is also a `@spanloom.tool`. What really happened is written to runs.json, for the test to hold the spans
+against.
 """
 
 import asyncio
@@ -26,7 +27,7 @@ from pathlib import Path
 @dataclass
 class Scenario:
     agents: list
-    """The name of each agent span. Beside a rival, only the set of them counts."""
+    """The name of each agent span."""
     tools: dict = field(default_factory=dict)
     """The statuses of the spans of each tool but `look_up`, whose runs are counted."""
     handoffs: list = field(default_factory=list)
@@ -39,6 +40,8 @@ class Scenario:
     """The names of further spans that must be there, such as those of memory and approvals."""
     tasks: list = field(default_factory=lambda: ["success"])
     """The status of each task, in order of start. Each is a trace. Unless all succeed, no answer is expected."""
+    sessions: list = field(default_factory=list)
+    """For each task, a number that it shares with the other turns of its conversation."""
     asks: list = field(default_factory=list)
     """Pairs of a tool and its arguments. The model asks for each in turn, once it is offered, before all else."""
     provider: str = "openai"
@@ -47,6 +50,8 @@ class Scenario:
 
 
 SCENARIOS = {}
+TURNS = {"tasks": ["success"] * 4, "sessions": [0, 1, 0, 0]}
+"""A first turn, somebody else's, and two more of the first conversation."""
 
 
 def scenario(**expected):
@@ -100,6 +105,7 @@ def main(path, *only):
         default = settings.current()
         run_all("default")
         fence("content begins")
+        shop.visit = spanloom.tool("look_up")(shop.visit)
         settings.use(replace(default, snapshot_rate=1))
         run_all("content")
         fence("content ends")

@@ -69,8 +69,7 @@ def one_trace_and_task_a_run(run):
 
 def agents_have_their_names(run):
     named = [span.attributes.get(A.AGENT_NAME) for span in run.having(A.OPERATION, "invoke_agent")]
-    counted = Counter if run.is_alone else set
-    assert counted(named) == counted(run.agents)
+    assert Counter(named) == Counter(run.agents)
     assert [list(values(span, A.STAGE_FROM, A.STAGE_TO)) for span in run.of_type("stage_transition")] == run.handoffs
 
 
@@ -81,7 +80,7 @@ def model_calls_count_once(run):
     for call in calls:
         assert values(call, A.PROVIDER, A.INPUT_TOKENS, A.OUTPUT_TOKENS) == (run.provider, USAGE.input, USAGE.output)
         assert call.attributes.get(A.COST, 0) > 0
-        assert any(span.attributes.get(A.TASK) for span in run.above(call)) or not run.is_alone
+        assert any(span.attributes.get(A.TASK) for span in run.above(call))
 
 
 def each_tool_run_is_one_span(run):
@@ -93,20 +92,26 @@ def each_tool_run_is_one_span(run):
     assert not [span.name for span in spans if span.attributes.get(A.INFERRED)]
     inside = [span for span in run.spans if span.name == "check the stock"]
     around = [next((each.span_id for each in run.above(span) if each in spans), None) for span in inside]
-    # A rival may put what a tool does under its own copy of the tool's span.
-    assert len(set(around) - {None} if run.is_alone else around) == len(run.visited)
+    assert len(set(around) - {None}) == len(run.visited)
 
 
 def retrievals_have_their_documents(run):
     found = [json.loads(span.attributes.get(A.DOCUMENTS, "[]")) for span in run.of_type("rag_query")]
     assert list(map(len, found)) == run.retrievals
+    assert all(any(each.attributes.get(A.TASK) for each in run.above(span)) for span in run.of_type("rag_query"))
     if run.scored:
         assert {(type(each.get("score")), each.get("source")) for ranking in found for each in ranking} == {
             (float, "shelf.md")
         }
 
 
+def turns_share_a_session(run):
+    found = [task.attributes.get(A.SESSION_ID) for task in run.having(A.TASK, True)]
+    assert not run.sessions or (all(found) and list(map(found.index, found)) == run.sessions)
+
+
 def the_rest_is_there(run):
+    assert not [span.name for span in run.spans if span.scope == "autogen SingleThreadedAgentRuntime"]
     assert not Counter(run.others) - Counter(span.name for span in run.spans)
 
 
@@ -135,6 +140,7 @@ CHECKS = (
     model_calls_count_once,
     each_tool_run_is_one_span,
     retrievals_have_their_documents,
+    turns_share_a_session,
     the_rest_is_there,
     content_is_readable,
 )

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from spanloom.core.bounded import Recent
-from spanloom.instrumentation import driver, tools
+from spanloom.core.patching import patch
+from spanloom.instrumentation import driver, rivals, tools
 from spanloom.instrumentation.adapters.langchain.messages import result_content
 from spanloom.instrumentation.graphs import runs
 from spanloom.instrumentation.graphs.state import is_message, plain_value
@@ -19,6 +20,8 @@ def patch_tools(module: Any) -> None:
         watch(module.BaseTool, name, _ToolRun)
     for name in ("_handle_tool_error", "_handle_validation_error"):
         watch(module, name, _handled)
+    for manager in (module.CallbackManager, module.AsyncCallbackManager):
+        patch(manager, "on_tool_start", rivals.keeping_context)
 
 
 class _ToolRun(Watch):

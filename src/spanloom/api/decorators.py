@@ -10,7 +10,7 @@ from opentelemetry.context import Context, get_current
 from spanloom.api.span import Span
 from spanloom.core.guard import lost
 from spanloom.core.recorder import IDS_KEY, ids_in
-from spanloom.instrumentation import driver, replay
+from spanloom.instrumentation import borrowed, driver, replay
 from spanloom.instrumentation.tools import definition_version
 from spanloom.instrumentation.wrapping import Watch, wrapped
 
@@ -112,7 +112,7 @@ def tool(name: Any = None, *, version: str | None = None, side_effect: bool | No
         tool_version = version or definition_version([name, parameters, inspect.getdoc(function)])
 
         def begin(arguments: dict[str, Any]) -> Span | None:
-            outer = driver.current_call()
+            outer = driver.call_in(borrowed.back_in_place(get_current()))
             if (
                 outer is not None
                 and outer.op.tool_name == name

@@ -34,6 +34,9 @@ class Recorder(Protocol):
     def enclose(self, children: Sequence[Span], op: Operation, start_ns: int) -> Span | None:
         """Start a span between open siblings and their parent, or return None if that cannot be done."""
 
+    def take_in(self, children: Sequence[Span], task: Span, opening: Sequence[Span]) -> None:
+        """Move open spans under a task that has just begun, with the spans in `opening`, innermost first."""
+
     def new_trace_id(self) -> int:
         """An id from the provider's generator."""
 

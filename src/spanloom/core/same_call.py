@@ -3,7 +3,8 @@
 COUNTED_MARK = "spanloom="
 """In an MCP request's `tracestate`, before the id of the sending span: the client has counted this call."""
 BORROWED = "spanloom.borrowed"
-"""On a library's span that a call of ours lives on: whether that call has ended. The gate takes it off."""
+"""On a library's span that a call of ours lives on: false until that call has ended, then its inferred session or
+true. The gate takes it off."""
 
 
 def same_tool(outer: str, inner: str) -> bool:

@@ -62,6 +62,8 @@ class Runtime:
         self.pauses: Recent[str, tuple[SpanContext, int]] = Recent(20_000)
         """By approval id, the span and time of each pause, for its resume to link to."""
         self.memory_writes: Recent[str, SpanContext] = Recent(20_000)
+        self.answers: Recent[int, tuple[Any, ...]] = Recent(10_000)
+        """By a hash of their answer, the frameworks' runs whose session was inferred."""
         self.request_keys = RequestKeys()
         self.error_messages: deque[str] = deque(maxlen=32)
         """Of the latest failures in agent work. A retry helper logs them when the exception is no longer at hand."""

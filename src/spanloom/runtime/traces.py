@@ -40,6 +40,14 @@ class RivalCall(NamedTuple):
         return current is self.parent or (current is not None and current.get_span_context().span_id in self.span_ids)
 
 
+class RivalSpan(NamedTuple):
+    """Another vendor's span of a framework that we trace. All three are weak references."""
+
+    span: Callable[[], Any]
+    parent: Callable[[], Any]
+    began_in: Callable[[], Any]  # the context that was current, which need not be its parent's
+
+
 class TraceNotes:
     def __init__(self) -> None:
         self.ids: Recent[int, dict[str, Any]] = Recent(LIMIT)
@@ -50,6 +58,9 @@ class TraceNotes:
         """By span, for others' spans and for ours directly under them."""
         self.rival_call: ContextVar[RivalCall | None] = ContextVar("spanloom-rival-call", default=None)
         """The latest span here of another vendor's instrumentor for a model's client."""
+        self.rival_spans: Recent[int, RivalSpan] = Recent(LIMIT)
+        self.children: Recent[int, int] = Recent(LIMIT)
+        """By a library's span, how many have started directly under it. Counted only while an inferred task waits."""
         self.taken_over: Recent[int, SpanContext] = Recent(LIMIT)
         """By such a span: ours for the same call."""
         self.covered: Recent[int, SpanType] = Recent(LIMIT)

@@ -1,4 +1,5 @@
 import asyncio
+import os
 
 from autogen_agentchat.agents import AssistantAgent
 from autogen_agentchat.conditions import MaxMessageTermination
@@ -6,6 +7,7 @@ from autogen_agentchat.teams import RoundRobinGroupChat
 from autogen_ext.models.openai import OpenAIChatCompletionClient
 from shop import INSTRUCTIONS, MODEL, QUESTION, look_up
 
+os.environ["AUTOGEN_DISABLE_RUNTIME_TRACING"] = "false"  # the runtime's spans quote every message
 client = OpenAIChatCompletionClient(model=MODEL)
 clerk = AssistantAgent("clerk", client, tools=[look_up], system_message=INSTRUCTIONS)
 critic = AssistantAgent("critic", client, system_message=INSTRUCTIONS)

@@ -5,8 +5,9 @@ from agent_framework import Agent, Message, tool
 from agent_framework.openai import OpenAIChatClient, OpenAIChatCompletionClient
 from agent_framework.orchestrations import HandoffBuilder
 from aside import aside
-from scenarios import scenario
-from shop import BOTH, INSTRUCTIONS, MODEL, QUESTION
+from scenarios import TURNS, scenario
+from shelf import informed_question
+from shop import BOTH, INSTRUCTIONS, MODEL, QUESTION, another_question
 from shop import look_up as in_the_shop
 
 
@@ -70,3 +71,17 @@ async def approving():
     session = agent.create_session()
     [asked] = (await agent.run(QUESTION, session=session, stream=True).get_final_response()).user_input_requests
     return await agent.run(Message("user", [asked.to_function_approval_response(True)]), session=session)
+
+
+@scenario(agents=["clerk"], retrievals=[1])
+async def after_a_search():
+    return await clerk().run(informed_question())
+
+
+@scenario(agents=["clerk"] * 4, **TURNS)
+async def turns():
+    ours = []
+    for history in (ours, [], ours, ours):
+        history.append(Message("user", [another_question()]))
+        history += (await clerk().run(history)).messages
+    return ours[-1].text

@@ -9,9 +9,10 @@ from autogen_agentchat.tools import AgentTool
 from autogen_core import CancellationToken, SingleThreadedAgentRuntime
 from autogen_core.memory import ListMemory, MemoryContent
 from autogen_ext.models.openai import OpenAIChatCompletionClient
-from scenarios import scenario
+from scenarios import TURNS, scenario
 from scripted import ANSWER
-from shop import BOTH, INSTRUCTIONS, MODEL, QUESTION, look_up
+from shelf import informed_question
+from shop import BOTH, INSTRUCTIONS, MODEL, QUESTION, another_question, look_up
 
 RIVALS = ["openinference.instrumentation.autogen_agentchat:AutogenAgentChatInstrumentor"]
 
@@ -73,3 +74,14 @@ async def swarm():
 @scenario(agents=["boss", "clerk"], tools={"clerk": ["success"]}, asks=[("clerk", {"task": QUESTION})])
 async def as_a_tool():
     return await clerk("boss", [AgentTool(clerk())]).run(task=QUESTION)
+
+
+@scenario(agents=["clerk"], retrievals=[1])
+async def after_a_search():
+    return await clerk().run(task=informed_question())
+
+
+@scenario(agents=["clerk"] * 4, **TURNS)
+async def turns():
+    ours = clerk()
+    return [await each.run(task=another_question()) for each in (ours, clerk(), ours, ours)]

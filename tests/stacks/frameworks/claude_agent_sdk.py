@@ -7,6 +7,7 @@ import claude_agent_sdk as sdk
 import shop
 from scenarios import scenario
 from scripted import next_cities, say
+from shelf import informed_question
 from shop import BOTH, INSTRUCTIONS, QUESTION
 
 from support.provider import ToolCall, error
@@ -99,3 +100,8 @@ async def resumed_in_another_subprocess():
 async def refused_by_the_provider():
     with suppress(sdk.ClaudeSDKError):
         await ask(f"{QUESTION} zebrabroken")
+
+
+@scenario(agents=["claude"], retrievals=[1], provider="anthropic")
+async def after_a_search():
+    return (await ask(informed_question(), mcp_servers={}))[-1].result

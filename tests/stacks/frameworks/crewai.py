@@ -4,9 +4,9 @@ from crewai import LLM, Agent, Crew, Knowledge, Memory, Process, Task
 from crewai.flow import Flow, HumanFeedbackPending, human_feedback, listen, start
 from crewai.knowledge.storage.knowledge_storage import KnowledgeStorage
 from crewai.tools import tool
-from scenarios import scenario
+from scenarios import TURNS, scenario
 from scripted import next_cities, say
-from shop import BOTH, INSTRUCTIONS, MODEL, QUESTION, look_up
+from shop import BOTH, INSTRUCTIONS, MODEL, QUESTION, another_question, look_up
 
 RIVALS = [
     "openinference.instrumentation.crewai:CrewAIInstrumentor",
@@ -115,3 +115,12 @@ def flow_with_feedback():
             return agent().kickoff(QUESTION).raw
 
     return Desk.from_pending(Desk().kickoff().context.flow_id).resume("zebrayes")
+
+
+@scenario(agents=["Senior Clerk"] * 4, **TURNS)
+def turns():
+    ours = []
+    for history in (ours, [], ours, ours):
+        history.append({"role": "user", "content": another_question()})
+        history.append({"role": "assistant", "content": agent().kickoff(list(history)).raw})
+    return ours

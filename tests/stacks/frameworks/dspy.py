@@ -4,9 +4,9 @@ import pickle
 import cloudpickle
 import dspy
 import numpy
-from scenarios import scenario
+from scenarios import TURNS, scenario
 from scripted import ANSWER, next_cities, say
-from shop import BOTH, MODEL, QUESTION, look_up
+from shop import BOTH, MODEL, QUESTION, another_question, look_up
 
 from support.provider import ToolCall
 
@@ -55,3 +55,12 @@ def program_in_threads():
 @scenario(agents=[], retrievals=[2])
 async def streamed():
     return [each async for each in dspy.streamify(Desk())(question=QUESTION)][-1].answer
+
+
+@scenario(agents=[], **TURNS)
+def turns():
+    chat, ours = dspy.Predict("question, history: dspy.History -> answer"), []
+    for history in (ours, [], ours, ours):
+        answer = chat(question=(asked := another_question()), history=dspy.History(messages=history)).answer
+        history.append({"question": asked, "answer": answer})
+    return ours

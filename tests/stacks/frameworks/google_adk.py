@@ -7,6 +7,7 @@ from google.adk.runners import InMemoryRunner
 from google.adk.tools import AgentTool, FunctionTool, load_memory
 from google.genai import types
 from scenarios import scenario
+from shelf import informed_question
 from shop import BOTH, INSTRUCTIONS, MODEL, QUESTION, look_up
 
 RIVALS = ["openinference.instrumentation.google_adk:GoogleADKInstrumentor"]
@@ -88,3 +89,8 @@ async def remembering():
         await callback_context.add_session_to_memory()
 
     return await ask(runner(clerk(tools=[load_memory], before_agent_callback=remember)))
+
+
+@scenario(agents=["clerk"], retrievals=[1])
+async def after_a_search():
+    return await ask(runner(clerk()), informed_question())

@@ -10,8 +10,8 @@ from haystack.dataclasses import ChatMessage
 from haystack.dataclasses.breakpoints import Breakpoint
 from haystack.document_stores.in_memory import InMemoryDocumentStore
 from haystack.tools import ComponentTool, create_tool_from_function
-from scenarios import scenario
-from shop import BOTH, INSTRUCTIONS, MODEL, QUESTION, look_up
+from scenarios import TURNS, scenario
+from shop import BOTH, INSTRUCTIONS, MODEL, QUESTION, another_question, look_up
 
 RIVALS = ["openinference.instrumentation.haystack:HaystackInstrumentor"]  # OpenLLMetry's fails to start on Haystack 3
 store = InMemoryDocumentStore()
@@ -78,3 +78,12 @@ async def streamed_pipeline():
 def at_a_breakpoint():
     with suppress(Exception):
         pipeline().run({"query": QUESTION, "question": QUESTION}, break_point=Breakpoint("prompt"))
+
+
+@scenario(agents=["Agent"] * 4, **TURNS)
+def turns():
+    ours = []
+    for history in (ours, [], ours, ours):
+        history.append(ChatMessage.from_user(another_question()))
+        history.append(agent().run(history)["last_message"])
+    return ours[-1].text

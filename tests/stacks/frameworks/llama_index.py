@@ -7,9 +7,9 @@ from llama_index.core.memory import Memory, StaticMemoryBlock
 from llama_index.core.tools import QueryEngineTool
 from llama_index.core.workflow import Context, HumanResponseEvent, InputRequiredEvent
 from llama_index.llms.openai import OpenAI
-from scenarios import scenario
+from scenarios import TURNS, scenario
 from scripted import ANSWER, next_cities, say
-from shop import BOTH, INSTRUCTIONS, MODEL, QUESTION, look_up
+from shop import BOTH, INSTRUCTIONS, MODEL, QUESTION, another_question, look_up
 from workflows import Workflow, step
 from workflows.events import StartEvent, StopEvent
 
@@ -132,8 +132,7 @@ async def cancelled():
         await handler
 
 
-# OpenLLMetry runs the function in a context that lacks the tool's span, so the decorator makes a second one.
-@scenario(agents=["clerk"], tools={"declared": ["success"]}, asks=[("declared", {})], broken_by=["opentelemetry."])
+@scenario(agents=["clerk"], tools={"declared": ["success"]}, asks=[("declared", {})])
 async def with_a_declared_tool():
     @spanloom.tool
     def declared():
@@ -145,3 +144,9 @@ async def with_a_declared_tool():
 @scenario(agents=[], retrievals=[2])
 def condensed_chat():
     return "".join(index.as_chat_engine("condense_question", llm=llm()).stream_chat(QUESTION).response_gen)
+
+
+@scenario(agents=["clerk"] * 4, **TURNS)
+async def turns():
+    clerk, ours, other = agent(), Memory.from_defaults(), Memory.from_defaults()
+    return [str(await clerk.run(another_question(), memory=each)) for each in (ours, other, ours, ours)]

@@ -3,11 +3,13 @@ from contextlib import suppress
 from functools import wraps
 
 import shop
+from opentelemetry import trace
 from pydantic import BaseModel
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, ModelRetry, Tool
 from pydantic_ai.capabilities import Instrumentation
 from scenarios import scenario
 from scripted import ANSWER
+from shelf import informed_question
 from shop import BOTH, INSTRUCTIONS, MODEL, QUESTION
 
 ENVIRONMENT = "pydantic"
@@ -70,3 +72,14 @@ def approving():
     decisions = {call.tool_call_id: "zebracity" in call.args for call in paused.output.approvals}
     results = DeferredToolResults(approvals=decisions)
     return agent.run_sync(message_history=paused.all_messages(), deferred_tool_results=results).output
+
+
+@scenario(agents=["clerk"], retrievals=[1])
+def after_a_search():
+    return clerk().run_sync(informed_question()).output
+
+
+@scenario(agents=["clerk"], retrievals=[1])
+def after_a_search_in_a_request():
+    with trace.get_tracer("shop").start_as_current_span("POST /ask"):
+        return after_a_search()

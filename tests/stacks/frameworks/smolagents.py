@@ -1,8 +1,8 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from scenarios import scenario
+from scenarios import TURNS, scenario
 from scripted import ANSWER, next_cities, say
-from shop import BOTH, INSTRUCTIONS, MODEL, QUESTION, look_up
+from shop import BOTH, INSTRUCTIONS, MODEL, QUESTION, another_question, look_up
 from smolagents import CodeAgent, OpenAIModel, ToolCallingAgent, tool
 
 from support.provider import ToolCall
@@ -67,3 +67,9 @@ def left_unread():
     steps = agent().run(QUESTION, stream=True)
     next(steps)
     del steps
+
+
+@scenario(agents=["clerk"] * 4, **TURNS)
+def turns():
+    ours = agent()
+    return [each.run(another_question(), reset=False) for each in (ours, agent(), ours, ours)]

@@ -1,7 +1,8 @@
 import asyncio
 
-from scenarios import scenario
-from shop import BOTH, INSTRUCTIONS, MODEL, QUESTION, look_up
+from scenarios import TURNS, scenario
+from shelf import informed_question
+from shop import BOTH, INSTRUCTIONS, MODEL, QUESTION, another_question, look_up
 from strands import Agent, tool
 from strands.hooks import BeforeToolCallEvent
 from strands.memory import MemoryEntry, MemoryManager
@@ -75,3 +76,14 @@ def remembering():
             return [MemoryEntry(content="zebramemory")]
 
     return clerk(tools=(), memory_manager=MemoryManager(stores=[Notes()]))(QUESTION)
+
+
+@scenario(agents=["clerk"], retrievals=[1])
+def after_a_search():
+    return clerk()(informed_question())
+
+
+@scenario(agents=["clerk"] * 4, **TURNS)
+def turns():
+    ours = clerk()
+    return [each(another_question()) for each in (ours, clerk(), ours, ours)][-1]
