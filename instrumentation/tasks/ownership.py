@@ -25,7 +25,10 @@ def own_loop(ids: Ids, with_task: bool = False) -> Loop | None:
     if loop is None or conflict(loop.ids, ids):
         return None
     if loop.busy and (root := loop.root) is not None and root.task is not None:
+        callers = loop.callers
         root.task.look_at_stream()
+        if loop.step is not None and loop.callers is not callers:
+            loop.callers = {}  # those are the callers of whatever is running now, which may not have asked
     return loop
 
 

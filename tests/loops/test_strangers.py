@@ -15,7 +15,7 @@ from opentelemetry import trace
 import spanloom
 from spanloom.semconv import attributes as A
 from support.clients import MODEL, function_tools, openai_client
-from support.provider import ToolCall, chat
+from support.provider import ToolCall, chat, chat_stream
 
 ARGUMENTS = {"city": "Oslo"}
 
@@ -257,3 +257,24 @@ def test_a_thread_of_anyio_joins(spans, ask, tools):
 
     asyncio.run(loop())
     assert joined(spans) == [True]
+
+
+@pytest.mark.parametrize("is_stranger", [False, True])
+def test_after_a_stream_that_is_left_open(provider, spans, is_stranger):
+    def read(stream):
+        calls = []
+        for chunk in stream:
+            calls += [call for call in chunk.choices[0].delta.tool_calls or () if call.id]
+            if chunk.choices[0].finish_reason:
+                return calls
+
+    provider.queue(chat_stream(tool_calls=[ToolCall("weather", ARGUMENTS)]))
+    tools = {"weather": spanloom.tool("weather")(look_up)}
+    options = {"messages": [{"role": "user", "content": "Weather?"}], "tools": function_tools("weather")}
+    with openai_client(provider).chat.completions.create(model=MODEL, stream=True, **options) as stream:
+        calls = read(stream)
+        if is_stranger:
+            page(tools)
+        for call in () if is_stranger else calls:
+            tools[call.function.name](**ARGUMENTS)
+    assert joined(spans) == [not is_stranger]
