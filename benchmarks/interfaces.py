@@ -18,7 +18,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # for the scripted replies
 
-from opentelemetry import trace
+from opentelemetry import metrics, trace
 
 import spanloom
 from benchmarks.overhead import workloads
@@ -137,7 +137,8 @@ def main() -> None:
                 for scale, count in zip((1, 10), counts, strict=True):
                     cells.append(f"{statistics.median(added(case(Scene(), scale), count)):,.0f}")
             print(f"| {title} | {' | '.join(cells)} |", flush=True)
-        trace.get_tracer_provider().shutdown()  # while the receiver is still there
+        for provider in (trace.get_tracer_provider(), metrics.get_meter_provider()):
+            provider.shutdown()  # while the receiver is still there
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import json
 
 import anthropic
 import openai
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
