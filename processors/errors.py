@@ -9,7 +9,7 @@ from spanloom.semconv.record import ERROR, SpanRecord
 
 class DescribeError:
     def __call__(self, record: SpanRecord) -> None:
-        if record.status_code != ERROR and A.TOOL_REPORTED_ERROR not in record.attributes:
+        if record.status_code != ERROR:
             return
         attributes, unsent, record.unsent_error = record.attributes, record.unsent_error, None
         if attributes.get(A.SPAN_TYPE) not in CALLS or A.ERROR_FINGERPRINT in attributes:

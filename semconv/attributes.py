@@ -163,7 +163,6 @@ TOOL_VERSION = _define("spanloom.tool.version", _M, "As declared, or else a hash
 TOOL_SIDE_EFFECT = _define("spanloom.tool.side_effect", _S, "Whether the tool changes the world; absent if unknown")
 TOOL_APPROVAL = _define("spanloom.tool.approval", _M, "The approval decision that preceded the call")
 TOOL_SHARED_WINDOW = _define("spanloom.tool.shared_window", _S, "True if the duration covers several parallel tools")
-TOOL_REPORTED_ERROR = _define("spanloom.tool.reported_error", _S, "True if it returned what reads as an error")
 TOOL_ARGUMENTS = _define("gen_ai.tool.call.arguments", _IN, "The arguments, as JSON")
 TOOL_RESULT = _define("gen_ai.tool.call.result", _OUT, "The result; a summary for high-risk tools")
 RESULT_SIZE = _define("spanloom.result.size", _S, "On `tool_result`: bytes in the result")

@@ -115,7 +115,6 @@ class Operation(_Sparse):
     side_effect: Annotated[bool | None, A.TOOL_SIDE_EFFECT] = None
     tool_approval: Annotated[str | None, A.TOOL_APPROVAL] = None
     shared_window: Annotated[bool | None, A.TOOL_SHARED_WINDOW] = None
-    reported_error: Annotated[bool | None, A.TOOL_REPORTED_ERROR] = None
     tool_arguments: Annotated[Any, A.TOOL_ARGUMENTS] = None
     tool_result: Annotated[Any, A.TOOL_RESULT] = None
     result_size: Annotated[int | None, A.RESULT_SIZE] = None

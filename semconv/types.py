@@ -45,6 +45,3 @@ TYPE_OF_OPERATION: Final[dict[str, SpanType]] = {
     "plan": "agent_step",
     **dict.fromkeys((*MEMORY_WRITES, MEMORY_READ), "custom"),
 }
-
-TOOL_ERROR = "tool_error"
-"""The `error.type` where a tool's result, and no exception, tells of the failure."""

@@ -14,7 +14,6 @@ from spanloom.core.keys import tool_fingerprint
 from spanloom.instrumentation.tasks.task import Call, Task, ToolRequest
 from spanloom.runtime import runtime
 from spanloom.semconv.operation import Operation
-from spanloom.semconv.types import TOOL_ERROR
 
 MEASURED = object()
 """The owner of a plain function's span, until a library that runs the same tool inside it takes the span over."""
@@ -59,31 +58,26 @@ def end_tool(
     """End a tool's span and add its `tool_result`. To end one that was paused or blocked, set `op.status` first."""
     if call.ended:
         return
-    op = call.op
+    op, is_read = call.op, False  # whether the failure is read from the result's wording
     op.tool_result = call.keep(result)
     if error is not None:
         call.fail(error)
     elif op.status == "success" and (is_error or _reports_error(result)):
-        if is_error or op.inferred:
-            op.status, op.error_type = "failed", op.error_type or TOOL_ERROR
-        else:  # it was seen to return, and wording does not overrule that
-            op.reported_error = True
-    status = "failed" if op.reported_error else op.status  # of the result
-    if status == "failed" and not (call.capture or op.error_message or result is None):
+        op.status, op.error_type, is_read = "failed", op.error_type or "tool_error", not is_error
+    if op.status == "failed" and not (call.capture or op.error_message or result is None):
         op.error_message = result if type(result) is str else dumps(result).decode()  # for the gate to hash and drop
     evidence = call.span
     end_ns = end_ns or time_ns()
     if op.status in ("success", "failed") and settings.current().tool_result_spans:
-        outcome = Operation(type="tool_result", name=f"tool_result {op.tool_name}", status=status)
-        outcome.inferred = op.inferred or op.reported_error
-        outcome.error_type = TOOL_ERROR if op.reported_error else op.error_type
+        outcome = Operation(type="tool_result", name=f"tool_result {op.tool_name}", status=op.status)
+        outcome.inferred, outcome.error_type = op.inferred or is_read or None, op.error_type
         if result is not None:
             outcome.result_size, outcome.result_items = _measure(result)
         evidence = call.mark(outcome, end_ns)
     if (task := call.task) and task.open and op.tool_name:
-        if status == "failed":
+        if op.status == "failed":
             task.failures[op.tool_name] = task.failures.get(op.tool_name, 0) + 1
-        elif status == "success":
+        elif op.status == "success":
             task.failures.pop(op.tool_name, None)
             task.results.append(evidence)
     call.end(end_ns=end_ns)

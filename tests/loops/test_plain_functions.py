@@ -279,15 +279,11 @@ def test_arguments_that_do_not_fit_fail_the_call_although_nothing_ran(loop, argu
 
 @pytest.mark.parametrize("snapshot_rate", [0, 1])
 @pytest.mark.parametrize("declare", [lambda it: it, spanloom.tool("weather")], ids=["plain", "decorated"])
-def test_wording_fails_the_result_and_not_the_run(loop, spans, configure, tmp_path, declare, snapshot_rate):
+def test_a_failure_that_is_read_from_wording_says_so(loop, spans, configure, tmp_path, declare, snapshot_rate):
     configure(snapshot_rate=snapshot_rate)
     first, second = loop(holding({"weather": declare(lambda city: "Error: city not found")}), *CITIES[:2])
-    assert (first.status_code, first.attributes[A.STATUS], first.attributes[A.TOOL_REPORTED_ERROR]) == (
-        0,
-        "success",
-        True,
-    )
-    assert A.ERROR_TYPE not in first.attributes and second.attributes[A.RETRIES] == 1
+    assert (first.attributes[A.STATUS], first.attributes[A.ERROR_TYPE]) == ("failed", "tool_error")
+    assert A.INFERRED not in first.attributes and second.attributes[A.RETRIES] == 1
     results = [(each.attributes[A.STATUS], each.attributes[A.INFERRED]) for each in spans.of_type("tool_result")]
     assert results == [("failed", True)] * 2
     assert ("not found" in repr(spans.all())) == bool(snapshot_rate)

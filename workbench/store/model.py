@@ -10,7 +10,7 @@ from spanloom.core.frozen import parsed
 from spanloom.processors.classify.duplicates import copies
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import ERROR, SpanRecord
-from spanloom.semconv.types import AIDS, SPAN_TYPES, STATUSES, TOOL_ERROR, SpanType, Status
+from spanloom.semconv.types import AIDS, SPAN_TYPES, STATUSES, SpanType, Status
 from spanloom.workbench.store.alignment import Alignment, is_aside, is_cut_from
 from spanloom.workbench.store.results import ResultName
 
@@ -143,9 +143,6 @@ class StoredSpan:
         if status not in STATUSES:  # the SDK gives none to an inferred span whose end it lost
             unset = "unknown" if A.INFERRED in self.attributes else "success"
             status = "failed" if record.status_code == ERROR else unset
-        if status == "success" and self.attributes.get(A.TOOL_REPORTED_ERROR) is True:
-            # The run worked and the call did not, which is what errors, findings and comparisons are about.
-            status, self.attributes = "failed", {A.ERROR_TYPE: TOOL_ERROR, **self.attributes}
         self.status: Status = status
         self.parent: StoredSpan | None = None
         self.children: list[StoredSpan] = []

@@ -78,8 +78,7 @@ def _metadata(attributes: dict[str, Any], place: int, private: Private, foreign:
 
 
 def _has_failed(record: SpanRecord) -> bool:
-    attributes = record.attributes
-    return record.status_code == ERROR or attributes.get(A.STATUS) == "failed" or A.TOOL_REPORTED_ERROR in attributes
+    return record.status_code == ERROR or record.attributes.get(A.STATUS) == "failed"
 
 
 def _hold_error(record: SpanRecord, private: Private) -> None:
