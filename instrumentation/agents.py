@@ -14,7 +14,7 @@ from spanloom.instrumentation import borrowed, driver, events
 from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.hooks import Watch
 from spanloom.instrumentation.tasks.adoption import Begun, adopt
-from spanloom.instrumentation.tasks.sessions import Conversation
+from spanloom.instrumentation.tasks.sessions import InferredSession
 from spanloom.runtime import runtime
 from spanloom.semconv import attributes as A
 from spanloom.semconv.operation import Operation
@@ -27,7 +27,7 @@ def start_task(op: Operation, context: Context, ids: Ids, given: Any) -> Call:
     call = adopt(op, context, ids, given, given, begun) or driver.start(op, context, ids=ids)
     if call.task is not None and call.task.root is call and A.SESSION_ID not in call.ids:
         with contained:
-            call.task.conversation = Conversation(given, call.ids)
+            call.task.conversation = InferredSession(given, call.ids)
     return call
 
 

@@ -11,7 +11,7 @@ from opentelemetry.context import Context, attach, detach, get_current
 from spanloom.core.guard import contained
 from spanloom.core.patching import Function, patch, when_imported
 from spanloom.instrumentation import driver
-from spanloom.instrumentation.tasks.evidence import Job
+from spanloom.instrumentation.tasks.evidence import PoolJob
 from spanloom.runtime import runtime
 
 
@@ -30,13 +30,13 @@ def _carrying_context(submit: Function) -> Function:
         # An interpreter pool pickles its work, and a context cannot be pickled.
         if args and runtime.recorder is not None and type(pool).__name__ != "InterpreterPoolExecutor":
             with contained:
-                args = partial(_run, get_current(), Job(), runtime.tasks.latest.get(), args[0]), *args[1:]
+                args = partial(_run, get_current(), PoolJob(), runtime.tasks.latest.get(), args[0]), *args[1:]
         return submit(pool, *args, **kwargs)
 
     return wrapper
 
 
-def _run(context: Context, job: Job, loop: Any, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _run(context: Context, job: PoolJob, loop: Any, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     call = driver.call_in(context)
     if call and call.task and call.task.root:
         task = call.task.root.op

@@ -5,7 +5,7 @@ from typing import Any
 import orjson
 
 from spanloom import settings
-from spanloom.core.frozen import Encoded, dumps, parsed, utf8
+from spanloom.core.frozen import EncodedText, dumps, parsed, utf8
 from spanloom.core.guard import lost
 from spanloom.processors.long_prompts import without_oldest
 from spanloom.processors.redaction import Redacted
@@ -81,7 +81,7 @@ def _fit(attributes: dict[str, Any], limit: int) -> int:
     safe = limit // 4  # characters that fit whatever they are
     for name, value in attributes.items():
         kind = type(value)
-        if kind is str or kind is Encoded:
+        if kind is str or kind is EncodedText:
             if len(value) > safe and (short := cut(value, limit)) is not value:
                 attributes[name] = short
                 cuts += 1

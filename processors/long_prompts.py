@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from itertools import accumulate, takewhile
 
-from spanloom.core.frozen import Encoded, dumps, parsed, utf8
+from spanloom.core.frozen import EncodedText, dumps, parsed, utf8
 
 
 def without_oldest(prompt: str, limit: int) -> tuple[str, int]:
@@ -26,4 +26,4 @@ def without_oldest(prompt: str, limit: int) -> tuple[str, int]:
     oldest = len(items) - bisect_right(list(accumulate(sizes)), room)
     start = next((at for at in starts if at >= oldest), starts[-1])
     kept = [*items[:first], *[items[at] for at in question if at < start], *items[start:]]
-    return Encoded.of(b"[%b]" % b",".join(kept)), len(items) - len(kept)
+    return EncodedText.of(b"[%b]" % b",".join(kept)), len(items) - len(kept)

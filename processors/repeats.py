@@ -9,7 +9,7 @@ from typing import Any, AnyStr
 import orjson
 
 from spanloom.core.bounded import Budgeted
-from spanloom.core.frozen import Encoded, Frozen, dumps, is_json, utf8
+from spanloom.core.frozen import EncodedText, Frozen, dumps, is_json, utf8
 from spanloom.processors.histories import Messages
 from spanloom.processors.redaction.recurrence import KnownValues, Value
 from spanloom.processors.redaction.redactor import DROPPED, Draft, Redactor
@@ -56,7 +56,7 @@ class Repeats:
         """They belong to no conversation, and their examples are nobody's data."""
         key = content.data, content.convert is None, "definitions"
         if (text := self._memory.get(key)) is None:
-            text = Encoded.of(data := self._converted(content, content.convert).data)
+            text = EncodedText.of(data := self._converted(content, content.convert).data)
             self._remember(key, text, len(content.data) + len(data), data)
         return text
 
@@ -75,14 +75,14 @@ class Repeats:
                 if each.stamp is not stamp:
                     data = self._without(known, each.draft) if known else each.draft.data
                     if len(rendered) == 1 and data[:1] != b"[":
-                        return Encoded.of(data)
+                        return EncodedText.of(data)
                     each.items = memoryview(data)[1:-1] if data[:1] == b"[" else data  # a failure becomes an item
                     each.text, each.stamp = str(each.items, "utf-8", "replace"), _is_dropped(data) or stamp
             shown = [each for each in rendered if each.text]
             text = _listed([each.text for each in shown], "[", ",", "]")
-            if len(text) < Encoded.SHORTEST or text.isascii():
+            if len(text) < EncodedText.SHORTEST or text.isascii():
                 return text
-            return Encoded.of(_listed([each.items for each in shown], b"[", b",", b"]"), text)
+            return EncodedText.of(_listed([each.items for each in shown], b"[", b",", b"]"), text)
 
         return frozenset().union(*[each.draft.values for each in rendered if each.draft.values]), finish
 
@@ -96,7 +96,7 @@ class Repeats:
 
         def finish(known: KnownValues | None) -> str:
             done = [self._without(known, draft) if known else draft.data for draft in drafts]
-            return Encoded.of(done[0] if is_whole else b"[%s]" % comma.join(done))
+            return EncodedText.of(done[0] if is_whole else b"[%s]" % comma.join(done))
 
         return frozenset().union(*[draft.values for draft in drafts if draft.values]), finish
 
@@ -132,7 +132,7 @@ class Repeats:
         return data
 
     def _finished(self, draft: Draft, known: KnownValues | None) -> str:
-        return Encoded.of(self.redactor.without(known, draft) if known else draft.data)
+        return EncodedText.of(self.redactor.without(known, draft) if known else draft.data)
 
     def _remember(self, key: Hashable, value: object, size: int, redacted: bytes) -> None:
         if size < MAX_BYTES // 2 and not _is_dropped(redacted):

@@ -150,7 +150,7 @@ class RunningCode:
         return own if alike else None
 
 
-class Job:
+class PoolJob:
     """Work that is given to a pool, whose thread will not see the submitter's frames. `with job:` goes around it."""
 
     in_hand: Sequence[set[int]] = ()
@@ -172,7 +172,7 @@ class Job:
         runtime.jobs.pop(threading.get_ident(), None)
 
 
-def _running_job() -> Job | None:
+def _running_job() -> PoolJob | None:
     """Not from the context, which `asyncio.to_thread` swaps. gevent may replace `get_ident` after this is imported."""
     return runtime.jobs.get(threading.get_ident())
 

@@ -27,7 +27,7 @@ class _Answered(NamedTuple):
     person: Ids
 
 
-class Conversation:
+class InferredSession:
     """Of a task to which nobody has given a session id."""
 
     def __init__(self, given: Any, ids: Ids) -> None:

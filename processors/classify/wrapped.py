@@ -8,24 +8,24 @@ from spanloom.semconv import attributes as A
 _REMEMBERED = 16  # single calls under one span
 
 
-class Tokens(NamedTuple):
+class TokenTotals(NamedTuple):
     given: int = 0
     produced: int = 0
 
-    def plus(self, other: "Tokens") -> "Tokens":
-        return Tokens(self.given + other.given, self.produced + other.produced)
+    def plus(self, other: "TokenTotals") -> "TokenTotals":
+        return TokenTotals(self.given + other.given, self.produced + other.produced)
 
 
-_NONE = Tokens()
+_NONE = TokenTotals()
 
 
 class Wrapped(NamedTuple):
     """Of bounded size, however many calls it stands for."""
 
-    calls: tuple[Tokens, ...] = ()  # the latest
-    chats: Tokens = _NONE
-    embeddings: Tokens = _NONE
-    in_tools: Tokens = _NONE  # calls that a tool or a retrieval made, which are in none of the other fields
+    calls: tuple[TokenTotals, ...] = ()  # the latest
+    chats: TokenTotals = _NONE
+    embeddings: TokenTotals = _NONE
+    in_tools: TokenTotals = _NONE  # calls that a tool or a retrieval made, which are in none of the other fields
     model: int = 0  # a hash of the latest call's model
     unmetered: bool = False  # a call reported no usage
 
@@ -46,7 +46,7 @@ class Wrapped(NamedTuple):
         )
 
     @property
-    def direct(self) -> Tokens:
+    def direct(self) -> TokenTotals:
         return self.chats.plus(self.embeddings)
 
     def behind_a_tool(self) -> "Wrapped":
@@ -72,9 +72,9 @@ class Wrapped(NamedTuple):
         return self.unmetered and self.direct == _NONE and _tally(attributes) != _NONE
 
 
-def _tally(attributes: Mapping[str, Any]) -> Tokens:
+def _tally(attributes: Mapping[str, Any]) -> TokenTotals:
     given, produced = attributes.get(A.INPUT_TOKENS), attributes.get(A.OUTPUT_TOKENS)
-    return Tokens(given if type(given) is int else 0, produced if type(produced) is int else 0)
+    return TokenTotals(given if type(given) is int else 0, produced if type(produced) is int else 0)
 
 
 def _model(attributes: Mapping[str, Any]) -> int:

@@ -21,7 +21,7 @@ class Rule(NamedTuple):
     """A `number` may be part of a machine-made id. A `content` rule does not apply to metadata."""
 
 
-class Reader(NamedTuple):
+class StructuralRule(NamedTuple):
     """A rule whose values are found from the structure around a match of its pattern, which has no group."""
 
     name: str
@@ -113,13 +113,13 @@ def sensitive_key_rules(keys: str) -> tuple[Rule, ...]:
     )
 
 
-def secret_columns(keys: str) -> Reader:
+def secret_columns(keys: str) -> StructuralRule:
     is_secret = re.compile(f"(?i:{keys})$".encode()).search
 
     def kind_of(label: bytes) -> personal_keys.Kind | None:
         return "secret" if is_secret(label) and not _LANGUAGE_TOKEN.fullmatch(label) else None
 
-    return Reader(SENSITIVE_KEY, columns.pattern(keys), partial(columns.read, kind_of), "text")
+    return StructuralRule(SENSITIVE_KEY, columns.pattern(keys), partial(columns.read, kind_of), "text")
 
 
 def key_pattern(names: Iterable[str]) -> str:
@@ -276,10 +276,10 @@ RULES: tuple[Rule, ...] = (
     ),
 )
 
-READERS: tuple[Reader, ...] = (
+READERS: tuple[StructuralRule, ...] = (
     secret_columns(SENSITIVE_KEYS),
-    Reader(PERSONAL_DATA, personal.PATTERN, personal.read, "personal"),
-    Reader(
+    StructuralRule(PERSONAL_DATA, personal.PATTERN, personal.read, "personal"),
+    StructuralRule(
         PERSONAL_DATA,
         columns.pattern(f"{personal.TELLING_KEYS}|name"),
         partial(columns.read, personal_keys.kind_of),
@@ -288,9 +288,9 @@ READERS: tuple[Reader, ...] = (
 )
 
 
-def in_force(disabled: Collection[str], own_keys: Sequence[str]) -> list[Rule | Reader]:
+def in_force(disabled: Collection[str], own_keys: Sequence[str]) -> list[Rule | StructuralRule]:
     """Of two rules that find the same value, the earlier one names it."""
-    own: list[Rule | Reader] = []
+    own: list[Rule | StructuralRule] = []
     if own_keys:
         own = [*sensitive_key_rules(key_pattern(own_keys)), secret_columns(spellings(own_keys))]
     return [

@@ -13,7 +13,7 @@ from spanloom.core.frozen import Frozen
 from spanloom.processors.redaction import media
 from spanloom.processors.redaction.checks import before
 from spanloom.processors.redaction.recurrence import KnownValues, Value, words_of
-from spanloom.processors.redaction.rules import PERSONAL_DATA, SENSITIVE_KEY, Reader, Rule
+from spanloom.processors.redaction.rules import PERSONAL_DATA, SENSITIVE_KEY, Rule, StructuralRule
 from spanloom.processors.redaction.views import DISGUISED, FORM_ENCODED, View
 
 MARKER = re.compile(rb"\[REDACTED:[\w.\x80-\xff-]{1,200}(?:#[0-9a-f]{8})?\]")
@@ -59,7 +59,7 @@ class Scanner:
     """`watched` patterns are no rules. They ride along in the same pass, so that the security scan needs none."""
 
     def __init__(
-        self, rules: Sequence[Rule | Reader], allowed: Callable[[bytes], bool], watched: Sequence[str] = ()
+        self, rules: Sequence[Rule | StructuralRule], allowed: Callable[[bytes], bool], watched: Sequence[str] = ()
     ) -> None:
         self._rules = rules
         self._allowed = allowed
@@ -148,7 +148,7 @@ class Scanner:
             rule = self._rules[index]
             if index not in self._compiled:
                 self._compiled[index] = re2.compile(rule.pattern.encode()).search
-            if isinstance(rule, Reader):
+            if isinstance(rule, StructuralRule):
                 found += at_most(self._fields(rule, self._compiled[index], data, values))
             else:
                 found += at_most(self._matches(rule, self._compiled[index], data, windows.get(index), values))
@@ -164,7 +164,7 @@ class Scanner:
                 windows[index].append(low)
         return windows
 
-    def _fields(self, reader: Reader, search: Any, data: bytes, values: set[Value]) -> Iterator[Finding]:
+    def _fields(self, reader: StructuralRule, search: Any, data: bytes, values: set[Value]) -> Iterator[Finding]:
         for start, end, kind in reader.read(data, lambda place: (match := search(data, place)) and match.span()):
             if not self._allowed(value := data[start:end]):
                 values.add(Value(kind, value))

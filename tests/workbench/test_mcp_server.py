@@ -9,7 +9,7 @@ import mcp
 import pytest
 
 from spanloom.workbench.access import tokens
-from spanloom.workbench.coding_agents.server import AnswerServer, Reader
+from spanloom.workbench.coding_agents.server import AnswerServer, Audience
 from spanloom.workbench.store.database import Database
 from support.manual import examples
 from support.stores import rows_of
@@ -28,7 +28,7 @@ def server(db, store):
     with closing(Database(db)) as database:
 
         def start(secret=None, tenant=None, allows_content=True):
-            running = AnswerServer(Reader(database, "mcp:test", secret, tenant, allows_content))
+            running = AnswerServer(Audience(database, "mcp:test", secret, tenant, allows_content))
 
             async def call(name, **arguments):
                 async with mcp.Client(running) as client:

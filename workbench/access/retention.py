@@ -13,7 +13,7 @@ from spanloom.workbench.store.times import counted, format_period
 EVERY_TENANT = ""
 
 
-class Periods(NamedTuple):
+class RetentionPeriods(NamedTuple):
     """In seconds; None keeps for good."""
 
     content: float | None = None
@@ -23,8 +23,8 @@ class Periods(NamedTuple):
         return {name: format_period(period) if period else "forever" for name, period in self._asdict().items()}
 
 
-def periods(store: Store) -> dict[str, Periods]:
-    return {tenant: Periods(*seconds) for tenant, seconds in access.periods(store).items()}
+def periods(store: Store) -> dict[str, RetentionPeriods]:
+    return {tenant: RetentionPeriods(*seconds) for tenant, seconds in access.periods(store).items()}
 
 
 def set_periods(store: Store, tenant: str, changes: dict[str, float | None]) -> None:
@@ -33,7 +33,7 @@ def set_periods(store: Store, tenant: str, changes: dict[str, float | None]) -> 
         known = periods(store)
         if tenant not in (EVERY_TENANT, DEFAULT_TENANT, *known, *access.owners(store)):
             raise UserError(f"no token or import has the tenant {tenant}; a label on spans cannot have its own periods")
-        chosen = known.get(tenant, known.get(EVERY_TENANT, Periods()))._replace(**changes)
+        chosen = known.get(tenant, known.get(EVERY_TENANT, RetentionPeriods()))._replace(**changes)
         if 0 in chosen:
             raise UserError("a period must be longer than zero; write `forever` to keep everything")
         if chosen.content and chosen.metadata and chosen.content > chosen.metadata:
@@ -49,7 +49,7 @@ def apply(store: Store) -> Counter[str]:
     if known := periods(store):
         store.settle(again=True)
     for owner in access.owners(store) if known else ():
-        content, metadata = known.get(owner, known.get(EVERY_TENANT, Periods()))
+        content, metadata = known.get(owner, known.get(EVERY_TENANT, RetentionPeriods()))
         gone: Counter[str] = Counter()
         if metadata:
             gone["task"], gone["other span"] = deletion.expire_metadata(store, owner, _ago(metadata))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from spanloom.workbench.analysis.intervals import Sample
-from spanloom.workbench.analysis.metrics import METRICS, Metric, Unit, show, show_change
+from spanloom.workbench.analysis.metrics import METRICS, TaskMetric, Unit, show, show_change
 from spanloom.workbench.analysis.timeline import DAY, HOUR, Cell, Timeline, merged, summed, timeline
 from spanloom.workbench.store.core import Store
 from spanloom.workbench.store.search import Filter
@@ -29,7 +29,7 @@ _SIGMAS = 3.2
 _MIN_TASKS, _MIN_HISTORY = 10, 20
 _MEMORY = 7  # days, or windows of a day or more
 _SURGE = 2.0
-_VOLUME = Metric("volume", "tasks", "count")
+_VOLUME = TaskMetric("volume", "tasks", "count")
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def _windows(cells: list[Cell], width: int) -> list[Cell]:
     ]
 
 
-def _flagged(metric: Metric, windows: list[Cell], seasonal: bool) -> Iterator[tuple[Cell, float]]:
+def _flagged(metric: TaskMetric, windows: list[Cell], seasonal: bool) -> Iterator[tuple[Cell, float]]:
     """Each unusual window, with the value that was expected of it. It does not become part of the history."""
     usual: list[Cell] = []
     for window in windows:
@@ -129,7 +129,7 @@ def _surge(window: Cell, peers: list[Cell]) -> float | None:
     return median(counts) if window.tasks > max(_SURGE * most, most + _SIGMAS * math.sqrt(most), _MIN_HISTORY) else None
 
 
-def _departure(metric: Metric, now: Sample, peers: list[Sample], whole_days: bool) -> float | None:
+def _departure(metric: TaskMetric, now: Sample, peers: list[Sample], whole_days: bool) -> float | None:
     """The usual value, if `now` is further from it than chance and the swings between peers explain."""
     past = summed(peers)
     if now.count < _MIN_TASKS or past.count < _MIN_HISTORY:
@@ -157,7 +157,7 @@ def _mean(sample: Sample) -> float:
     return sample.mean
 
 
-def _runs(metric: Metric, scales: list[list[tuple[Cell, float]]]) -> list[list[tuple[Cell, float]]]:
+def _runs(metric: TaskMetric, scales: list[list[tuple[Cell, float]]]) -> list[list[tuple[Cell, float]]]:
     """Windows that touch make one anomaly. A day whose excess lies in its flagged hours is told by those."""
 
     def excess(window: Cell, expected: float) -> float:
@@ -179,7 +179,7 @@ def _runs(metric: Metric, scales: list[list[tuple[Cell, float]]]) -> list[list[t
     return runs
 
 
-def _anomaly(metric: Metric, run: list[tuple[Cell, float]], line: Timeline) -> Anomaly:
+def _anomaly(metric: TaskMetric, run: list[tuple[Cell, float]], line: Timeline) -> Anomaly:
     whole = merged([window for window, _ in run])
     if metric is _VOLUME:
         value, expected = float(whole.tasks), sum(usual for _, usual in run)

@@ -14,7 +14,7 @@ from spanloom.workbench.analysis.cohort import SEGMENTS, Cohort, Family, Trait, 
 from spanloom.workbench.analysis.contrast import Contrast, contrast
 from spanloom.workbench.analysis.effects import EVERYTHING, Effect, Incident, Release
 from spanloom.workbench.analysis.intervals import Sample, rate_difference
-from spanloom.workbench.analysis.metrics import ADDS_UP, FEW_TASKS, SIZES, Metric
+from spanloom.workbench.analysis.metrics import ADDS_UP, FEW_TASKS, SIZES, TaskMetric
 from spanloom.workbench.analysis.strata import BASELINE, CANDIDATE, Codes, Floats, Mask, among, totals
 
 How = Literal["new", "changed", "mix", "volume", "everywhere", "incident"]
@@ -51,7 +51,7 @@ class Periods:
     """A metric in two periods of a cohort."""
 
     cohort: Cohort
-    metric: Metric
+    metric: TaskMetric
     before: Mask  # the tasks that have a value
     after: Mask
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from spanloom.workbench.analysis.attribution import How, Periods, Suspect
 from spanloom.workbench.analysis.effects import EVERYTHING
-from spanloom.workbench.analysis.evidence import Evidence, evidence_for
+from spanloom.workbench.analysis.evidence import SuspectEvidence, evidence_for
 from spanloom.workbench.analysis.metrics import show_change
 from spanloom.workbench.analysis.strata import Mask
 from spanloom.workbench.store.core import Store
@@ -39,7 +39,7 @@ class Cause:
     change: str  # that effect, as in "+27%"
     share_of_tasks: float
     certain: bool  # False if there are too few tasks to rule out chance
-    evidence: list[Evidence]
+    evidence: list[SuspectEvidence]
     examples: list[str]  # refs of tasks
     next_step: str
     arrived: int | None = None  # when a new version was first used

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spanloom.workbench.analysis.intervals import Sample, rate_difference
-from spanloom.workbench.analysis.metrics import Metric
+from spanloom.workbench.analysis.metrics import TaskMetric
 from spanloom.workbench.analysis.strata import (
     BASELINE,
     CANDIDATE,
@@ -76,7 +76,7 @@ class Family:
 class Cohort:
     """Tasks are known by their position, and the oldest is first."""
 
-    def __init__(self, store: Store, tasks: Iterable[int], metrics: Sequence[Metric]) -> None:
+    def __init__(self, store: Store, tasks: Iterable[int], metrics: Sequence[TaskMetric]) -> None:
         names = [metric.measure for metric in metrics if not metric.is_evaluation]
         found = samples.columns(store, sorted(set(tasks)), [*names, *_GAPS.values()])
         self.ids: Codes = np.array(found["id"], np.int64)
@@ -117,7 +117,7 @@ class Cohort:
     def conversations(self, tasks: Mask) -> int:
         return int(np.count_nonzero(np.bincount(self.conversation[tasks])))
 
-    def sample(self, metric: Metric, side: Codes, rows: Mask) -> Mask:
+    def sample(self, metric: TaskMetric, side: Codes, rows: Mask) -> Mask:
         """What was said of a whole conversation counts once, and not at all if that was on both sides."""
         if metric.measure not in self._of_conversations:
             return rows
@@ -125,11 +125,11 @@ class Cohort:
         eligible = rows & ~(was & now)[self.conversation] & ((side != CONTROL) | ~(was | now)[self.conversation])
         return among(eligible, is_first(self.conversation[eligible]))
 
-    def observed(self, values: Floats, side: Codes, rows: Mask, metric: Metric) -> Observations:
+    def observed(self, values: Floats, side: Codes, rows: Mask, metric: TaskMetric) -> Observations:
         conversation, workflow = crossed(self.conversation[rows]), crossed(self.codes["workflow"][rows])
         return Observations(values[rows], side[rows], conversation, workflow, self.time_ns[rows], metric.unit).tamed()
 
-    def shortfall(self, metric: Metric, sides: Mapping[str, Mask]) -> str | None:
+    def shortfall(self, metric: TaskMetric, sides: Mapping[str, Mask]) -> str | None:
         """Why two sides' sums cannot be compared: the tasks that have all of theirs may be unlike the rest."""
         if (partial := self.partial.get(metric.measure)) is None:
             return None

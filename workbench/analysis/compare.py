@@ -10,7 +10,7 @@ from spanloom.core.errors import UserError
 from spanloom.workbench.analysis.cohort import Cohort
 from spanloom.workbench.analysis.dimensions import whatever_the_outcome
 from spanloom.workbench.analysis.effects import Effect, Release
-from spanloom.workbench.analysis.metrics import FALSE_ALARMS, METRICS, Delta, Metric, score_metric
+from spanloom.workbench.analysis.metrics import FALSE_ALARMS, METRICS, Delta, TaskMetric, score_metric
 from spanloom.workbench.analysis.periods import sampled
 from spanloom.workbench.analysis.strata import Floats, on_one_thread
 from spanloom.workbench.analysis.versions import Version, choose
@@ -23,11 +23,11 @@ from spanloom.workbench.store.times import counted
 _COMPARED = [
     *map(METRICS.__getitem__, ("success", "completion", "tokens", "cost", "latency", "steps", "tool_failures")),
     METRICS["trajectory"],
-    Metric("repeats", "tasks with a repeated call", "rate"),
+    TaskMetric("repeats", "tasks with a repeated call", "rate"),
 ]
-_CALL_FAILURES = Metric("call_failures", "tasks in which it failed", "rate")
+_CALL_FAILURES = TaskMetric("call_failures", "tasks in which it failed", "rate")
 _FEW_JUDGED = 0.2  # of the tasks
-_CALL_SECONDS = Metric("call_seconds", "time per call", "seconds")
+_CALL_SECONDS = TaskMetric("call_seconds", "time per call", "seconds")
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Row(Delta):
+class ComparedMetric(Delta):
     entangled_with: list[str]
     """If there is any, the figures are of all these changes together, and there is no verdict."""
 
@@ -53,7 +53,7 @@ class Comparison:
     by: str
     baseline: Side
     candidate: Side
-    deltas: list[Row]
+    deltas: list[ComparedMetric]
     verdict: str
     notes: list[str]
     versions: list[str]  # all of this kind, in order of first use
@@ -110,7 +110,7 @@ def _judged_apart(store: Store, wanted: Filter, results: Floats) -> Cohort | Non
     return Cohort(store, samples.having(store, wanted, sampled(round(share * tasks)), "success"), [METRICS["success"]])
 
 
-def _measures(release: Release, by: str) -> Iterator[tuple[Metric, Floats]]:
+def _measures(release: Release, by: str) -> Iterator[tuple[TaskMetric, Floats]]:
     cohort = release.cohort
     yield from ((metric, cohort.values[metric.measure]) for metric in _COMPARED)
     if by in OF_CALLS:
@@ -124,9 +124,9 @@ def _measures(release: Release, by: str) -> Iterator[tuple[Metric, Floats]]:
             yield replace(score_metric(name.removeprefix(SCORE)), unit="rate" if passes else "score"), values
 
 
-def _row(effect: Effect) -> Row:
+def _row(effect: Effect) -> ComparedMetric:
     delta = replace(effect.delta, verdict="unclear") if effect.rivals else effect.delta
-    return Row(**vars(delta), entangled_with=[str(rival) for rival in effect.rivals])
+    return ComparedMetric(**vars(delta), entangled_with=[str(rival) for rival in effect.rivals])
 
 
 def _in_words(effects: list[Effect]) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from spanloom.workbench.analysis import incidents
 from spanloom.workbench.analysis.cohort import Cohort, Family, Trait
 from spanloom.workbench.analysis.contrast import Contrast, contrast, information
-from spanloom.workbench.analysis.metrics import Delta, Metric
+from spanloom.workbench.analysis.metrics import Delta, TaskMetric
 from spanloom.workbench.analysis.strata import (
     BASELINE,
     CANDIDATE,
@@ -79,14 +79,14 @@ class Release:
         self.side = np.select([self.baseline, self.candidate], [BASELINE, CANDIDATE], CONTROL)
         self.others = list(self._other_versions()) if self.baseline.any() and self.candidate.any() else []
 
-    def measurable(self, metric: Metric, values: Floats) -> bool:
+    def measurable(self, metric: TaskMetric, values: Floats) -> bool:
         rows = self._sample(metric, values)
         return bool(self.baseline[rows].any() and self.candidate[rows].any())
 
-    def _sample(self, metric: Metric, values: Floats) -> Mask:
+    def _sample(self, metric: TaskMetric, values: Floats) -> Mask:
         return self.cohort.sample(metric, self.side, ~np.isnan(values) & ~self.both)
 
-    def effect(self, metric: Metric, confidence: float, values: Floats) -> Effect:
+    def effect(self, metric: TaskMetric, confidence: float, values: Floats) -> Effect:
         """It must be `measurable`."""
         cohort, rows = self.cohort, self._sample(metric, values)
         data = cohort.observed(values, self.side, rows, metric)
@@ -142,7 +142,7 @@ class Release:
             default=(family.traits[0], 0),
         )[0]
 
-    def _incidents(self, data: Observations, rows: Mask, held: list[Held], metric: Metric) -> Iterator[Held]:
+    def _incidents(self, data: Observations, rows: Mask, held: list[Held], metric: TaskMetric) -> Iterator[Held]:
         scopes = {EVERYTHING: np.ones(len(data.values), bool)}
         for dimension in ("tenant", "workflow"):
             largest = [trait for trait in self.cohort.members if trait.dimension == dimension][:_SCANNED]
@@ -154,7 +154,7 @@ class Release:
             yield Held(incident, np.where(stretch.edges, 2 + data.side, stretch.inside))  # edges are compared with none
 
     def _coinciding(
-        self, data: Observations, rows: Mask, held: list[Held], own: Contrast, metric: Metric
+        self, data: Observations, rows: Mask, held: list[Held], own: Contrast, metric: TaskMetric
     ) -> Iterator[str]:
         """Where one version followed the other: what changed with it, left no new version, and accounts for it all."""
         cohort = self.cohort
@@ -190,7 +190,7 @@ def _is_confined(data: Observations, strata: Codes, own: Contrast, tasks: Mask) 
     return not unmoved.low < own.change < unmoved.high and abs(unmoved.value) < abs(own.change) / 3
 
 
-def judged(metric: Metric, data: Observations, found: Contrast, confidence: float) -> Delta:
+def judged(metric: TaskMetric, data: Observations, found: Contrast, confidence: float) -> Delta:
     interval = found.interval(confidence)
     # An adjusted rate could otherwise pass 100%.
     lowest, highest = data.values.min() - min(found.change, 0), data.values.max() - max(found.change, 0)

@@ -8,26 +8,28 @@ import numpy as np
 from spanloom.workbench.analysis.attribution import CONFIDENCE, Periods, Suspect
 from spanloom.workbench.analysis.cohort import RELEASES, Trait, Usage
 from spanloom.workbench.analysis.intervals import Sample, rate_difference
-from spanloom.workbench.analysis.metrics import ADDS_UP, FEW_TASKS, Metric, Unit, show
+from spanloom.workbench.analysis.metrics import ADDS_UP, FEW_TASKS, TaskMetric, Unit, show
 from spanloom.workbench.analysis.strata import Floats, Mask
 from spanloom.workbench.store.detection.kinds import KINDS
 
 
 @dataclass(frozen=True)
-class Evidence:
+class SuspectEvidence:
     kind: str  # a kind of finding; or `calls`, `size`, `seconds`, `failures` or `price`
     subject: str
     message: str
 
 
-def evidence_for(suspect: Suspect, periods: Periods, findings: Mapping[tuple[str, str], Mask]) -> Iterator[Evidence]:
+def evidence_for(
+    suspect: Suspect, periods: Periods, findings: Mapping[tuple[str, str], Mask]
+) -> Iterator[SuspectEvidence]:
     """Findings first, then the calls that changed most. `findings` has the tasks of each kind and subject."""
     cohort, metric = periods.cohort, periods.metric
     # What another change did is no evidence, so the tasks weigh as they did in the estimate.
     peers, tasks = _weights(suspect, periods)
     counts = round(peers.sum()), round(tasks.sum())
     worse = suspect.raises != metric.higher_is_better
-    ranked: list[tuple[float, Evidence]] = []
+    ranked: list[tuple[float, SuspectEvidence]] = []
     security = metric.name == "security"  # nothing that the agent calls explains an attack on it
     for (kind, subject), having in sorted(findings.items()):
         was, now = (Sample.of_hits(round(side[having].sum()), round(side.sum())) for side in (peers, tasks))
@@ -37,7 +39,7 @@ def evidence_for(suspect: Suspect, periods: Periods, findings: Mapping[tuple[str
         if rise.excludes_zero or (min(counts) < FEW_TASKS and abs(rise.value) >= 0.3):
             shares = f"in {now.mean:.0%} of these tasks, against {was.mean:.0%} before"
             ranked.append(
-                (abs(rise.value), Evidence(kind, subject, f"{KINDS[kind].title} ({kind}): {subject}, {shares}"))
+                (abs(rise.value), SuspectEvidence(kind, subject, f"{KINDS[kind].title} ({kind}): {subject}, {shares}"))
             )
     yield from (evidence for _, evidence in sorted(ranked, key=lambda each: -each[0])[:2])
     if security:
@@ -57,8 +59,8 @@ def _weights(suspect: Suspect, periods: Periods) -> list[Floats]:
 
 
 def _call_changes(
-    trait: Trait, old: Usage, new: Usage, peers: int, tasks: int, metric: Metric
-) -> Iterator[tuple[float, Evidence]]:
+    trait: Trait, old: Usage, new: Usage, peers: int, tasks: int, metric: TaskMetric
+) -> Iterator[tuple[float, SuspectEvidence]]:
     subject = "the model" if trait.dimension == "model" else trait.name
     measures: list[tuple[str, str, Unit, float, float]] = [
         ("calls", "calls per task", "count", old.calls / peers, new.calls / tasks)
@@ -80,4 +82,4 @@ def _call_changes(
         floor = {"calls": 0.25, "failures": 0.03}.get(kind, 0.0)
         if abs(now - was) > max(0.2 * min(was, now), floor):
             message = f"{subject}: {label} went from {show(was, unit)} to {show(now, unit)}"
-            yield abs(now - was) / max(was, now), Evidence(kind, subject, message)
+            yield abs(now - was) / max(was, now), SuspectEvidence(kind, subject, message)

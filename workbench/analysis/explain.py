@@ -11,7 +11,16 @@ from spanloom.workbench.analysis.cohort import Cohort
 from spanloom.workbench.analysis.dimensions import whatever_the_outcome
 from spanloom.workbench.analysis.effects import EVERYTHING
 from spanloom.workbench.analysis.intervals import Interval, Sample
-from spanloom.workbench.analysis.metrics import ADDS_UP, FEW_TASKS, Delta, Metric, Unit, metric_named, show, show_change
+from spanloom.workbench.analysis.metrics import (
+    ADDS_UP,
+    FEW_TASKS,
+    Delta,
+    TaskMetric,
+    Unit,
+    metric_named,
+    show,
+    show_change,
+)
 from spanloom.workbench.analysis.periods import Period, chosen_periods, sampled
 from spanloom.workbench.analysis.strata import on_one_thread
 from spanloom.workbench.analysis.timeline import DAY, HOUR
@@ -110,7 +119,7 @@ def _asked_about(wanted: Filter) -> str:
     return next((_OF_ONLY[only] for only in wanted.all_only if only in _OF_ONLY), otherwise)
 
 
-def _cohort(store: Store, wanted: Filter, metric: Metric, known: dict[Period, int]) -> Cohort:
+def _cohort(store: Store, wanted: Filter, metric: TaskMetric, known: dict[Period, int]) -> Cohort:
     """All tasks are sampled, for what they lack and what they ran on. If few have a value, so are those."""
     tasks = []
     for period, count in known.items():
@@ -147,7 +156,7 @@ def _rank(suspects: list[Suspect], mean: Delta, batches: bool) -> None:
     suspects.sort(key=order)
 
 
-def _headline(metric: Metric, mean: Delta) -> str:
+def _headline(metric: TaskMetric, mean: Delta) -> str:
     means = f"{show(mean.before, metric.unit)} to {show(mean.after, metric.unit)}"
     label = metric.label[0].upper() + metric.label[1:]
     few = min(mean.before_count, mean.after_count) < FEW_TASKS
@@ -156,7 +165,7 @@ def _headline(metric: Metric, mean: Delta) -> str:
     return f"{label} {'rose' if mean.after > mean.before else 'fell'} {mean.change.lstrip('+-')}, from {means}."
 
 
-def _totals(metric: Metric, old: float, new: float, unequal: tuple[Period, Period] | None) -> str:
+def _totals(metric: TaskMetric, old: float, new: float, unequal: tuple[Period, Period] | None) -> str:
     was, now = show(old, metric.unit), show(new, metric.unit)
     if unequal:
         return f" The total was {was} in {unequal[0].duration}, and then {now} in {unequal[1].duration}."

@@ -21,7 +21,7 @@ _NEGLIGIBLE = 0.02  # of a size
 
 
 @dataclass(frozen=True)
-class Metric:
+class TaskMetric:
     name: str
     label: str
     unit: Unit
@@ -45,27 +45,27 @@ class Metric:
 METRICS = {
     metric.name: metric
     for metric in (
-        Metric("tokens", "tokens per task", "count"),
-        Metric("cost", "cost per task", "usd"),
-        Metric("latency", "latency", "seconds"),
-        Metric("steps", "steps per task", "count"),
-        Metric("success", "success", "rate", higher_is_better=True),
-        Metric("completion", "completion", "rate", higher_is_better=True),
-        Metric("failures", "failed tasks", "rate"),
-        Metric("tool_failures", "tasks with a failing tool", "rate"),
-        Metric("security", "tasks with a security event", "rate"),
-        Metric("score", "lowest evaluation score", "score", higher_is_better=True),
-        Metric("checks", "tasks that fail a check", "rate"),
-        Metric("trajectory", "trajectory score", "score", higher_is_better=True),
+        TaskMetric("tokens", "tokens per task", "count"),
+        TaskMetric("cost", "cost per task", "usd"),
+        TaskMetric("latency", "latency", "seconds"),
+        TaskMetric("steps", "steps per task", "count"),
+        TaskMetric("success", "success", "rate", higher_is_better=True),
+        TaskMetric("completion", "completion", "rate", higher_is_better=True),
+        TaskMetric("failures", "failed tasks", "rate"),
+        TaskMetric("tool_failures", "tasks with a failing tool", "rate"),
+        TaskMetric("security", "tasks with a security event", "rate"),
+        TaskMetric("score", "lowest evaluation score", "score", higher_is_better=True),
+        TaskMetric("checks", "tasks that fail a check", "rate"),
+        TaskMetric("trajectory", "trajectory score", "score", higher_is_better=True),
     )
 }
 
 
-def score_metric(name: str) -> Metric:
+def score_metric(name: str) -> TaskMetric:
     return replace(METRICS["score"], name=name, label=f"{name} score", is_evaluation=True)
 
 
-def metric_named(store: Store, name: str) -> Metric:
+def metric_named(store: Store, name: str) -> TaskMetric:
     """One of `METRICS`, or an evaluation by its name."""
     if name in METRICS:
         return METRICS[name]
@@ -103,7 +103,7 @@ class Delta:
         return f"{show_change(self.before, low, self.unit)} to {show_change(self.before, high, self.unit)}"
 
 
-def delta(metric: Metric, before: Sample, after: Sample, confidence: float) -> Delta:
+def delta(metric: TaskMetric, before: Sample, after: Sample, confidence: float) -> Delta:
     interval = metric.difference(before, after, confidence)
     means, counts = (before.mean, after.mean), (before.count, after.count)
     return Delta(

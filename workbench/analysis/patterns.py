@@ -31,14 +31,14 @@ Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
-class Side:
+class FailureShare:
     conversations: int
     failed: int
     rate: Interval
 
 
 @dataclass(frozen=True)
-class Case:
+class JudgedConversation:
     session: str | None
     tenant: str | None
     ref: str
@@ -51,11 +51,11 @@ class Case:
 class FailurePattern:
     sentence: str
     trait: str
-    those: Side
-    others: Side
+    those: FailureShare
+    others: FailureShare
     p_value: float
     """How often some trait is as strong on shuffled results."""
-    examples: list[Case]
+    examples: list[JudgedConversation]
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def find_patterns(store: Store, wanted: Filter, limit: int = -1) -> PatternSearc
     return PatternSearch(patterns, len(sample), int(failed.sum()), len(traits), is_newest)
 
 
-def cases_of(store: Store, wanted: Filter, trait: str, others: bool, only_failed: bool) -> list[Case]:
+def cases_of(store: Store, wanted: Filter, trait: str, others: bool, only_failed: bool) -> list[JudgedConversation]:
     """The conversations that a count of `find_patterns` counts, newest first."""
     sample = profiles.read(store, profiles.judged(store, wanted)[0])
     traits, has = tabulate(sample)
@@ -162,10 +162,10 @@ def _shows_within(has: Flags, failed: Flags, stronger: Flags) -> bool:
     return bool(variance and excess * np.sign(failed[has].mean() - failed.mean()) > _ADDS * variance**0.5)
 
 
-def _side(failed: Flags) -> Side:
-    return Side(len(failed), int(failed.sum()), rate_interval(int(failed.sum()), len(failed)))
+def _side(failed: Flags) -> FailureShare:
+    return FailureShare(len(failed), int(failed.sum()), rate_interval(int(failed.sum()), len(failed)))
 
 
-def _case(profile: Profile) -> Case:
+def _case(profile: Profile) -> JudgedConversation:
     (start_ns, key, result, _), first = profile.head, profile.turns[0]
-    return Case(key.session, key.tenant or None, f"{first.trace_id}.{first.id}", start_ns, result)
+    return JudgedConversation(key.session, key.tenant or None, f"{first.trace_id}.{first.id}", start_ns, result)

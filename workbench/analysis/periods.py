@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 
 from spanloom.core.errors import UserError
 from spanloom.workbench.analysis.intervals import Sample
-from spanloom.workbench.analysis.metrics import FEW_TASKS, Metric
+from spanloom.workbench.analysis.metrics import FEW_TASKS, TaskMetric
 from spanloom.workbench.analysis.timeline import DAY, HOUR
 from spanloom.workbench.store.connection import Row
 from spanloom.workbench.store.core import Store
@@ -55,7 +55,7 @@ def period_of(store: Store, wanted: Filter, since: int, until: int) -> Period:
     return Period(since, until, store.count(replace(wanted, since=since, until=until)))
 
 
-def chosen_periods(store: Store, wanted: Filter, metric: Metric, baseline: Filter | None) -> tuple[Period, Period]:
+def chosen_periods(store: Store, wanted: Filter, metric: TaskMetric, baseline: Filter | None) -> tuple[Period, Period]:
     """`wanted.since` starts the later period, and the times of `baseline` bound the earlier."""
     given = baseline if baseline and (baseline.since is not None or baseline.until is not None) else None
     since = wanted.since if wanted.since is not None or not given else given.until
@@ -94,7 +94,7 @@ def period_before(store: Store, wanted: Filter, after: Period, floor: int = 0) -
     return period_of(store, wanted, found[0].start_ns if found else first, end)
 
 
-def latest_periods(store: Store, wanted: Filter, metric: Metric | None = None) -> tuple[Period, Period] | None:
+def latest_periods(store: Store, wanted: Filter, metric: TaskMetric | None = None) -> tuple[Period, Period] | None:
     """Since the metric's last clear shift against before it. Without one: the last week, day or batch of runs."""
     if not (whole := extent(store, wanted)):
         return None

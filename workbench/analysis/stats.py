@@ -46,7 +46,7 @@ class Latency:
 
 
 @dataclass(frozen=True)
-class Score:
+class MeanScore:
     count: int
     mean: float
 
@@ -85,7 +85,7 @@ class Group:
     unmetered_calls: int
     unpriced_calls: int
     latency: dict[str, Latency]  # per task, over the tasks that have that part; `call` is one model or tool call
-    scores: dict[str, Score] = field(default_factory=dict)
+    scores: dict[str, MeanScore] = field(default_factory=dict)
     failure_modes: dict[str, int] = field(default_factory=dict)
     deltas: list[Delta] = field(default_factory=list)
 
@@ -121,10 +121,10 @@ def _groups(store: Store, wanted: Filter, by: str | None) -> list[Group]:
     query = Groups(store, wanted, by)
     success = query.success()
     groups = {key: _group(key, row, success.get(key, Success())) for key, row in query.figures().items()}
-    scores: defaultdict[str | None, dict[str, Score]] = defaultdict(dict)
+    scores: defaultdict[str | None, dict[str, MeanScore]] = defaultdict(dict)
     for key, name, count, total in query.scores():
-        known = scores[key].get(name, Score(0, 0))
-        scores[key][name] = Score(known.count + count, (known.count * known.mean + total) / (known.count + count))
+        known = scores[key].get(name, MeanScore(0, 0))
+        scores[key][name] = MeanScore(known.count + count, (known.count * known.mean + total) / (known.count + count))
     modes: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
     for key, mode, count in query.failure_modes():
         modes[key][mode or "unknown"] = count

@@ -32,7 +32,7 @@ _READ_ONLY = ToolAnnotations(read_only_hint=True, destructive_hint=False, idempo
 
 
 @dataclass(frozen=True)
-class Reader:
+class Audience:
     """Whom the server answers, and with what."""
 
     database: Database
@@ -76,13 +76,13 @@ class Reader:
 
 
 class AnswerServer(MCPServer[None]):
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Audience) -> None:
         super().__init__("spanloom", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING")
         self._arguments: dict[str, set[str]] = {}
         for tool in ANSWERS:
             self._offer(reader, tool)
 
-    def _offer(self, reader: Reader, tool: Callable[..., Any]) -> None:
+    def _offer(self, reader: Audience, tool: Callable[..., Any]) -> None:
         def call(**given: Any) -> str:
             try:
                 return reader.answer(tool, given)

@@ -11,7 +11,7 @@ from spanloom.policy.model import tool_key
 from spanloom.processors import redaction
 from spanloom.semconv import attributes as A
 from spanloom.workbench.evaluation import reading, seals
-from spanloom.workbench.evaluation.expectations import Action
+from spanloom.workbench.evaluation.expectations import ExpectedCall
 from spanloom.workbench.store.model import StoredSpan, Task
 
 Effect = Literal["read", "write", "unknown"]
@@ -81,11 +81,11 @@ def uses_in(task: Task) -> list[ToolUse]:
     return uses
 
 
-def is_named(action: Action, use: ToolUse) -> bool:
+def is_named(action: ExpectedCall, use: ToolUse) -> bool:
     return tool_key(action.name) == tool_key(use.name)
 
 
-def fits(action: Action, use: ToolUse) -> bool | None:
+def fits(action: ExpectedCall, use: ToolUse) -> bool | None:
     """None if redaction, or a want of content, hides whether it does."""
     if not is_named(action, use):
         return False
@@ -97,7 +97,7 @@ def fits(action: Action, use: ToolUse) -> bool | None:
     return not any(found) and (None if found else True)
 
 
-def difference(action: Action, use: ToolUse) -> str:
+def difference(action: ExpectedCall, use: ToolUse) -> str:
     """Of each argument that is not as expected, both values. They are redacted, and sealed to show that they differ."""
     names = list(dict.fromkeys(name for name, _ in _mismatches(action, use)))
     given = seals.sealed_data(use.arguments if isinstance(use.arguments, dict) else {})
@@ -118,7 +118,7 @@ def _short(value: Any) -> str:
     return text if len(text) <= 200 else text[:200] + "…"
 
 
-def _mismatches(action: Action, use: ToolUse) -> Iterator[tuple[str, bool]]:
+def _mismatches(action: ExpectedCall, use: ToolUse) -> Iterator[tuple[str, bool]]:
     """The name of each argument that differs or may, and whether it is certain to."""
     given = use.arguments if isinstance(use.arguments, dict) else {}
 
@@ -157,7 +157,7 @@ def _mismatches(action: Action, use: ToolUse) -> Iterator[tuple[str, bool]]:
         yield from ((name, certain) for certain in compare(wanted, given.get(name, _ABSENT), name))
 
 
-def assigned(actions: list[Action], uses: list[ToolUse]) -> dict[int, int]:
+def assigned(actions: list[ExpectedCall], uses: list[ToolUse]) -> dict[int, int]:
     """For as many actions as can have one, the place of a call of its own that succeeded (Kuhn's matching)."""
     options = [[at for at, use in enumerate(uses) if use.succeeded and fits(action, use)] for action in actions]
     owners: dict[int, int] = {}
@@ -176,6 +176,6 @@ def assigned(actions: list[Action], uses: list[ToolUse]) -> dict[int, int]:
     return {action: at for at, action in owners.items()}
 
 
-def are_in_order(actions: list[Action], uses: list[ToolUse]) -> bool:
+def are_in_order(actions: list[ExpectedCall], uses: list[ToolUse]) -> bool:
     rest = iter(uses)
     return all(any(use.succeeded and fits(action, use) for use in rest) for action in actions)

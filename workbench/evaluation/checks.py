@@ -11,7 +11,7 @@ from spanloom.policy.model import tool_key
 from spanloom.semconv import attributes as A
 from spanloom.workbench.evaluation import actions, reading, schemas, seals
 from spanloom.workbench.evaluation.actions import ToolUse, WitnessedTask
-from spanloom.workbench.evaluation.expectations import Action, Expected
+from spanloom.workbench.evaluation.expectations import Expected, ExpectedCall
 from spanloom.workbench.evaluation.scores import FAIL, PASS, NotEvaluated, Score
 from spanloom.workbench.store.detection.faults import ran_out_of_tokens
 from spanloom.workbench.store.model import StoredSpan, Task, messages_of
@@ -94,7 +94,7 @@ def expected_tools(task: Task, expected: Expected) -> Score:
     return _decided(faults, len(wanted) + len(expected.forbidden) + len(expected.max_calls))
 
 
-def _missed(action: Action, spare: list[ToolUse]) -> str | None:
+def _missed(action: ExpectedCall, spare: list[ToolUse]) -> str | None:
     """None if it may have been called."""
     found = [(use, actions.fits(action, use)) for use in spare if actions.is_named(action, use)]
     if not found:
@@ -106,7 +106,7 @@ def _missed(action: Action, spare: list[ToolUse]) -> str | None:
     return f"{action.name} had wrong arguments: {min((actions.difference(action, use) for use, _ in found), key=len)}"
 
 
-def _named(action: Action) -> str:
+def _named(action: ExpectedCall) -> str:
     return actions.shown(action.name, action.arguments) if action.arguments else action.name
 
 
@@ -224,7 +224,7 @@ def reference_answer(task: Task, expected: Expected) -> Score:
     answer, found = _answer(task), set()
     for each in reference["any_of"] if isinstance(reference, dict) and [*reference] == ["any_of"] else [reference]:
         if isinstance(each, dict | list):
-            found.add(actions.fits(Action("", {"": each}), ToolUse("", {"": parsed(answer)})))
+            found.add(actions.fits(ExpectedCall("", {"": each}), ToolUse("", {"": parsed(answer)})))
         else:
             found.add(seals.has_text(answer, str(each).rstrip(".。") or str(each), whole_words=True))
     fault = f"the answer is not {Expected(answer=reference).sealed().answer!r}"

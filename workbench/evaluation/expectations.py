@@ -25,7 +25,7 @@ _MAX_ACTIONS = 500
 _WITH_ARGUMENTS = re.compile(r"([^\s,;({]+)\s*\(?\s*(\{.*?)\)?", re.DOTALL)
 
 
-class Action(NamedTuple):
+class ExpectedCall(NamedTuple):
     """A call of a tool. The arguments that are given must match; others are free."""
 
     name: str
@@ -33,7 +33,7 @@ class Action(NamedTuple):
     recorded: str | None = None  # the fingerprint of the call that it was taken from
 
     @classmethod
-    def of(cls, entry: str | Mapping[str, Any]) -> "Action":
+    def of(cls, entry: str | Mapping[str, Any]) -> "ExpectedCall":
         return cls(entry) if isinstance(entry, str) else cls(**entry)
 
 
@@ -42,7 +42,7 @@ class Expected:
     behaviour: str = ""  # in words: for people and the judge
     contains: tuple[str, ...] = ()
     excludes: tuple[str, ...] = ()
-    tools: tuple[Any, ...] = ()  # each a name, or the fields of an `Action`
+    tools: tuple[Any, ...] = ()  # each a name, or the fields of an `ExpectedCall`
     forbidden_tools: tuple[Any, ...] = ()
     documents: tuple[str, ...] = ()
     max_steps: int | None = None
@@ -75,12 +75,12 @@ class Expected:
         return cls.parse(found)
 
     @property
-    def actions(self) -> list[Action]:
-        return list(map(Action.of, self.tools))
+    def actions(self) -> list[ExpectedCall]:
+        return list(map(ExpectedCall.of, self.tools))
 
     @property
-    def forbidden(self) -> list[Action]:
-        return list(map(Action.of, self.forbidden_tools))
+    def forbidden(self) -> list[ExpectedCall]:
+        return list(map(ExpectedCall.of, self.forbidden_tools))
 
     @property
     def tool_names(self) -> list[str]:
@@ -120,11 +120,13 @@ class Expected:
             for entry, action in zip(self.tools, self.actions, strict=True)
             if entry not in more.tools and (action.name not in named or (action.arguments and not action.recorded))
         ]
-        known = {Action.of(entry).name for entry in kept}
+        known = {ExpectedCall.of(entry).name for entry in kept}
         values = (self | more).as_json() | {"max_calls": {**self.max_calls, **more.max_calls}}
         for name in LISTS:
             values[name] = [*getattr(self, name), *(it for it in getattr(more, name) if it not in getattr(self, name))]
-        values["tools"] = kept + [it for it in more.tools if Action.of(it).arguments or Action.of(it).name not in known]
+        values["tools"] = kept + [
+            it for it in more.tools if ExpectedCall.of(it).arguments or ExpectedCall.of(it).name not in known
+        ]
         # What is asked for by name is not ruled out by a limit that the recording gave.
         for name, count in Counter(action.name for action in more.actions).items():
             if values["max_calls"].get(name, count) < count and name not in more.max_calls:

@@ -83,19 +83,19 @@ ARTICLES = {
 
 
 @dataclass
-class Tool:
+class ShopTool:
     version: str
     seconds: float
     result_bytes: float
     failure_rate: float = 0.01
 
 
-def _tools() -> dict[str, Tool]:
+def _tools() -> dict[str, ShopTool]:
     return {
-        SEARCH: Tool("1", 0.15, 1600),
-        "get_order": Tool("2", 0.25, 700, 0.03),
-        "track_parcel": Tool("1", 0.6, 500),
-        "issue_refund": Tool("1", 0.5, 120),
+        SEARCH: ShopTool("1", 0.15, 1600),
+        "get_order": ShopTool("2", 0.25, 700, 0.03),
+        "track_parcel": ShopTool("1", 0.6, 500),
+        "issue_refund": ShopTool("1", 0.5, 120),
     }
 
 
@@ -118,7 +118,7 @@ class Setup:
     agent_version: str = "1.4"
     model: str = "gpt-4o-mini"
     model_version: str = "gpt-4o-mini-2024-07-18"
-    tools: dict[str, Tool] = field(default_factory=_tools)
+    tools: dict[str, ShopTool] = field(default_factory=_tools)
     price: float = 1.0  # these four are factors
     prompt_size: float = 1.0
     reply_size: float = 1.0

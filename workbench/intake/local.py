@@ -9,7 +9,7 @@ from pathlib import Path
 
 from spanloom.backends.destination import Destination
 from spanloom.backends.sinks import OtlpSink
-from spanloom.backends.transport import Delivery, Receipt, untraced
+from spanloom.backends.transport import Delivery, DeliveryReceipt, untraced
 from spanloom.core.errors import UserError
 from spanloom.core.guard import lost
 from spanloom.runtime import runtime
@@ -42,23 +42,23 @@ class LocalSink(OtlpSink):
             with suppress(UserError, OSError), self._opened():  # the first export reports what is wrong
                 pass
 
-    def _export(self, records: Sequence[SpanRecord]) -> Receipt:
+    def _export(self, records: Sequence[SpanRecord]) -> DeliveryReceipt:
         deadline = time.monotonic() + _TRY_FOR
         while (reply := self._write(records)).outcome is Delivery.UNAVAILABLE and time.monotonic() < deadline:
             time.sleep(0.005)
         return reply
 
-    def _write(self, records: Sequence[SpanRecord]) -> Receipt:
+    def _write(self, records: Sequence[SpanRecord]) -> DeliveryReceipt:
         try:
             with self._opened() as store:
                 refused = store.add(records).refused
         except StoreBusy as error:
-            return Receipt(Delivery.UNAVAILABLE, str(error))
+            return DeliveryReceipt(Delivery.UNAVAILABLE, str(error))
         except (UserError, OSError) as error:
-            return Receipt(Delivery.REFUSED, str(error))
+            return DeliveryReceipt(Delivery.REFUSED, str(error))
         for reason, count in refused.items():
             lost("span", reason, count)
-        return Receipt(Delivery.ACCEPTED)
+        return DeliveryReceipt(Delivery.ACCEPTED)
 
     @contextmanager
     def _opened(self) -> Iterator[Store]:

@@ -17,7 +17,7 @@ LINKS = {
 }
 
 
-class Document(NamedTuple):
+class ShownDocument(NamedTuple):
     rank: Any
     id: Any
     source: Any
@@ -40,7 +40,7 @@ class Tie(NamedTuple):
     task: Summary | None  # None if it is not in the store
 
 
-def documents(retrieval: StoredSpan) -> list[Document]:
+def documents(retrieval: StoredSpan) -> list[ShownDocument]:
     texts = retrieval.objects(A.DOCUMENT_TEXTS)
     rows = retrieval.objects(A.DOCUMENTS) or texts
     # Chunks of one file may share an id, so the position says more where both lists are whole.
@@ -48,7 +48,7 @@ def documents(retrieval: StoredSpan) -> list[Document]:
         by_id = {str(each.get("id")): each for each in texts}
         texts = [by_id.get(str(row.get("id")), {}) for row in rows]
     return [
-        Document(
+        ShownDocument(
             row.get("rank", rank),
             row.get("id"),
             row.get("source"),

@@ -19,7 +19,7 @@ _TASKS_A_PAGE, _CONVERSATIONS_A_PAGE = 25, 50
 
 
 @dataclass(frozen=True)
-class Entry:
+class SessionEntry:
     task: Summary
     idle: float | None  # seconds since the task before it ended
     lines: list[Line]
@@ -69,7 +69,7 @@ def _page(call: WebRequest, conversation: Conversation, current: Summary | None)
     for at in range((page - 1) * _TASKS_A_PAGE, min(page * _TASKS_A_PAGE, len(tasks))):
         task = tasks[at]
         idle = (task.start_ns - tasks[at - 1].end_ns) / 1e9 if at else None
-        entries.append(Entry(task, idle, exchange(store.view(task.id)) if task.has_content else []))
+        entries.append(SessionEntry(task, idle, exchange(store.view(task.id)) if task.has_content else []))
     remarks = conversations.remarks(store, conversation)
     if any(remark.comment for remark in remarks):
         store.audit("view", f"comments on the conversation of {tasks[0].trace_id}", conversation.owner)

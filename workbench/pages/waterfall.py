@@ -15,7 +15,7 @@ _LABELS = (A.APPROVAL_DECISION, A.SECURITY_RULE, A.EVALUATION_LABEL)
 
 
 @dataclass(frozen=True)
-class Row:
+class WaterfallRow:
     span: StoredSpan
     indent: int
     left: float | None  # percent; None for an evaluation that came after the task
@@ -25,7 +25,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Waterfall:
-    rows: list[Row]
+    rows: list[WaterfallRow]
     ticks: list[float]  # the start, middle and end of the axis, in seconds into the task
     page: int
     pages: int
@@ -55,12 +55,12 @@ def _extent(spans: list[StoredSpan]) -> tuple[int, int]:
     return min(span.start_ns for span in timed), max(span.end_ns for span in timed)
 
 
-def _row(span: StoredSpan, top_depth: int, start: int, end: int) -> Row:
+def _row(span: StoredSpan, top_depth: int, start: int, end: int) -> WaterfallRow:
     scale = 100 / max(end - start, 1)
     left, right = (round((min(max(edge, start), end) - start) * scale, 2) for edge in (span.start_ns, span.end_ns))
     later = span.evaluates and span.start_ns > end
     indent = min(span.depth - top_depth, _DEEPEST)
-    return Row(span, indent, None if later else left, round(right - left, 2), " · ".join(_notes(span)))
+    return WaterfallRow(span, indent, None if later else left, round(right - left, 2), " · ".join(_notes(span)))
 
 
 def row_of(span: StoredSpan) -> StoredSpan:

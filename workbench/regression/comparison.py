@@ -20,7 +20,7 @@ _LATENCY_FLOOR = 0.25  # seconds; a busy machine adds this much to every run ali
 
 
 @dataclass(frozen=True)
-class Change:
+class MeanChange:
     name: str
     value: float
     baseline: float | None = None
@@ -80,7 +80,7 @@ def _fell(score: str, runs: list[CaseRun], before: list[CaseRun]) -> bool:
     return max(run.scores.get(score, 1) for run in runs) < min(run.scores.get(score, 0) for run in before)
 
 
-def changes(now: Runs, before: Runs, allowed: Mapping[str, float]) -> list[Change]:
+def changes(now: Runs, before: Runs, allowed: Mapping[str, float]) -> list[MeanChange]:
     readers: dict[str, Callable[[CaseRun], float | None]] = {
         "quality": lambda run: None if run.only_limits else run.passed
     }
@@ -94,7 +94,7 @@ def changes(now: Runs, before: Runs, allowed: Mapping[str, float]) -> list[Chang
         if pairs := [(old[key], new[key]) for key in new if key in old]:
             found.append(_change(name, pairs, allowed))
         elif new:
-            found.append(Change(name, fmean(sample.mean for sample in new.values())))
+            found.append(MeanChange(name, fmean(sample.mean for sample in new.values())))
     return found
 
 
@@ -104,17 +104,17 @@ def _samples(cases: Runs, read: Callable[[CaseRun], float | None]) -> dict[str, 
     return {key: sample for key, sample in samples.items() if sample.count}
 
 
-def _change(name: str, pairs: list[tuple[Sample, Sample]], allowed: Mapping[str, float]) -> Change:
+def _change(name: str, pairs: list[tuple[Sample, Sample]], allowed: Mapping[str, float]) -> MeanChange:
     baseline, value = (fmean(pair[side].mean for pair in pairs) for side in (0, 1))
     if (interval := _difference(pairs, name == "quality")) is None:
-        return Change(name, value, baseline, None, "too few runs")
+        return MeanChange(name, value, baseline, None, "too few runs")
     if name == "quality" or name not in allowed:
         margin, worse, better = allowed["quality"] / 100, -interval.high, interval.low
     else:
         margin, worse, better = baseline * allowed[name] / 100, interval.low, -interval.high
         margin = max(margin, _LATENCY_FLOOR) if name == "latency" else margin
     verdict = "regressed" if worse > margin else "improved" if better > margin else "within tolerance"
-    return Change(name, value, baseline, interval, verdict)
+    return MeanChange(name, value, baseline, interval, verdict)
 
 
 def _difference(pairs: list[tuple[Sample, Sample]], is_rate: bool) -> Interval | None:

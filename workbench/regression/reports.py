@@ -11,7 +11,7 @@ from spanloom.processors import redaction
 from spanloom.workbench.datasets.cases import Case
 from spanloom.workbench.datasets.history import as_text
 from spanloom.workbench.evaluation import actions
-from spanloom.workbench.regression.comparison import BLOCKING, Change
+from spanloom.workbench.regression.comparison import BLOCKING, MeanChange
 from spanloom.workbench.regression.running import CaseRun, telling
 from spanloom.workbench.store.times import counted
 
@@ -96,11 +96,11 @@ class Outcome:
 @dataclass(frozen=True)
 class Report:
     outcomes: list[Outcome]
-    changes: list[Change]
+    changes: list[MeanChange]
     notes: list[str]
 
     @property
-    def regressed(self) -> list[Change]:
+    def regressed(self) -> list[MeanChange]:
         return [change for change in self.changes if change.verdict == "regressed"]
 
     @property
@@ -174,7 +174,7 @@ class Report:
         return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
-def change_row(change: Change) -> tuple[str, ...]:
+def change_row(change: MeanChange) -> tuple[str, ...]:
     form = _FORMATS.get(change.name, "{:.0%}").format
 
     def signed(value: float) -> str:
@@ -192,7 +192,7 @@ def _brief(text: str, most: int = _SHOWN) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def _sentence(change: Change) -> str:
+def _sentence(change: MeanChange) -> str:
     name, baseline, now, moved, verdict = change_row(change)
     return printable(f"{verdict}  {name}: from {baseline} to {now}, {moved}")
 

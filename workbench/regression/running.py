@@ -30,7 +30,7 @@ from spanloom.workbench.datasets.history import as_text, tool_exchange
 from spanloom.workbench.evaluation import actions, reading
 from spanloom.workbench.evaluation.actions import WitnessedTask
 from spanloom.workbench.evaluation.checks import CHECKS
-from spanloom.workbench.evaluation.expectations import Action, Expected
+from spanloom.workbench.evaluation.expectations import Expected, ExpectedCall
 from spanloom.workbench.evaluation.online import standing
 from spanloom.workbench.evaluation.scores import FAIL, Result
 from spanloom.workbench.regression.breaches import breaches_in
@@ -214,7 +214,7 @@ def _joined(answers: list[Any]) -> Any:
 def _waived(expected: Expected, rules: Rules) -> Expected:
     """`--any-arguments` frees the arguments that were taken from the recording, and not those that someone wrote."""
 
-    def entry(action: Action, written: Any) -> Any:
+    def entry(action: ExpectedCall, written: Any) -> Any:
         return {"name": action.name} if action.recorded and action.name in rules.any_arguments else written
 
     return replace(expected, tools=tuple(map(entry, expected.actions, expected.tools)))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from spanloom.backends import messages
 from spanloom.backends.destination import Destination, number
-from spanloom.backends.transport import Delivery, Receipt, Transport
+from spanloom.backends.transport import Delivery, DeliveryReceipt, Transport
 from spanloom.core.guard import contained, losses, lost, warn_once
 from spanloom.runtime import runtime
 from spanloom.semconv.record import SpanRecord
@@ -47,7 +47,7 @@ class Outbox:
 
     fallback: Callable[[Sequence[SpanRecord]], None] | None = None
     """If set, it gets the spans that the destination does not take, and they are not retried."""
-    export: Callable[[Sequence[SpanRecord]], Receipt] | None = None
+    export: Callable[[Sequence[SpanRecord]], DeliveryReceipt] | None = None
     """If set, it gets the spans in place of OTLP."""
 
     def __init__(self, destination: Destination) -> None:
@@ -200,13 +200,13 @@ class Outbox:
                     self._items += parcel.items
         self._wake()
 
-    def _send(self, batch: list[_Parcel], body: bytes, timeout: float) -> Receipt:
+    def _send(self, batch: list[_Parcel], body: bytes, timeout: float) -> DeliveryReceipt:
         if self.export:
             return self.export(_records(batch))
         assert self._transport
         return self._transport.send(body, timeout)
 
-    def _settle(self, batch: list[_Parcel], body: bytes, reply: Receipt) -> list[_Parcel]:
+    def _settle(self, batch: list[_Parcel], body: bytes, reply: DeliveryReceipt) -> list[_Parcel]:
         """Act on a reply, and return what must be sent again."""
         to, count = self.destination, _count(batch)
         if self._closed:
@@ -243,7 +243,7 @@ class Outbox:
         self._warn(f"does not take spans ({detail})", "no endpoint is set, so they are printed here")
         self.fallback(_records(batch))
 
-    def _back_off(self, batch: list[_Parcel], reply: Receipt) -> list[_Parcel]:
+    def _back_off(self, batch: list[_Parcel], reply: DeliveryReceipt) -> list[_Parcel]:
         now = time.monotonic()
         jitter = 0.8 + os.urandom(1)[0] / 640  # not from `random`, whose sequence is the application's
         backoff = min(_FIRST_BACKOFF * 2 ** min(self._failures, 10), _LONGEST_BACKOFF) * jitter

@@ -7,7 +7,7 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from spanloom.backends.destination import Destination
 from spanloom.backends.encoding import encode_batches
 from spanloom.backends.outbox import Outbox
-from spanloom.backends.transport import Delivery, Receipt, untraced
+from spanloom.backends.transport import Delivery, DeliveryReceipt, untraced
 from spanloom.core.errors import UserError
 from spanloom.core.sink import Sink
 from spanloom.processors.engine.sdk_spans import to_readable
@@ -52,14 +52,14 @@ class ExporterSink(OtlpSink):
         self._exporter = exporter
         self.outbox.export = self._export
 
-    def _export(self, records: Sequence[SpanRecord]) -> Receipt:
+    def _export(self, records: Sequence[SpanRecord]) -> DeliveryReceipt:
         spans = [to_readable(record) for record in records]
         try:
             with untraced():
                 failed = self._exporter.export(spans) is SpanExportResult.FAILURE
         except Exception as error:
-            return Receipt(Delivery.REFUSED, type(error).__name__)
-        return Receipt(Delivery.REFUSED, "its export failed") if failed else Receipt(Delivery.ACCEPTED)
+            return DeliveryReceipt(Delivery.REFUSED, type(error).__name__)
+        return DeliveryReceipt(Delivery.REFUSED, "its export failed") if failed else DeliveryReceipt(Delivery.ACCEPTED)
 
     def close(self, deadline: float) -> None:
         super().close(deadline)

@@ -23,11 +23,11 @@ def run(args: argparse.Namespace) -> None:
             f"this needs the package mcp 2 or later, and {release or 'none'} is installed: pip install 'mcp>=2'. "
             "If the application uses an older one, give the workbench an environment of its own"
         )
-    from spanloom.workbench.coding_agents.server import AnswerServer, Reader
+    from spanloom.workbench.coding_agents.server import AnswerServer, Audience
 
     with closing(Database(options.address(args), progress=options.note)) as database:
         secret = os.environ.get("SPANLOOM_TOKEN")
-        reader = Reader(database, options.actor("mcp"), secret, args.tenant, not args.no_content)
+        reader = Audience(database, options.actor("mcp"), secret, args.tenant, not args.no_content)
         with reader.open():  # a wrong address or token is said now, and not at the first question
             pass
         AnswerServer(reader).run()

@@ -4,7 +4,7 @@ import argparse
 
 from spanloom.cli import options
 from spanloom.core.terminal import printable
-from spanloom.workbench.analysis.patterns import Side, find_patterns
+from spanloom.workbench.analysis.patterns import FailureShare, find_patterns
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -33,5 +33,5 @@ def run(args: argparse.Namespace) -> None:
         print(f"{found.scope} {verdict}")
 
 
-def _share(side: Side) -> str:
+def _share(side: FailureShare) -> str:
     return f"{side.failed:,} of {side.conversations:,} (95% interval {side.rate.low:.0%} to {side.rate.high:.0%})"

@@ -18,14 +18,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    typed = {name: text for name in retention.Periods._fields if (text := getattr(args, name)) is not None}
+    typed = {name: text for name in retention.RetentionPeriods._fields if (text := getattr(args, name)) is not None}
     changes = {name: _period(text.strip()) for name, text in typed.items()}
     with options.store(args, create=bool(changes)) as store:
         if changes:
             retention.set_periods(store, args.tenant or retention.EVERY_TENANT, changes)
-        known = {retention.EVERY_TENANT: retention.Periods()} | retention.periods(store)
+        known = {retention.EVERY_TENANT: retention.RetentionPeriods()} | retention.periods(store)
         rows = [{"tenant": tenant or "*", **periods.words()} for tenant, periods in known.items()]
-        options.print_rows(args, rows, ("tenant", *retention.Periods._fields))
+        options.print_rows(args, rows, ("tenant", *retention.RetentionPeriods._fields))
         if args.apply:
             options.note(f"Deleted {retention.described(retention.apply(store)) or 'nothing'}.")
         elif changes:

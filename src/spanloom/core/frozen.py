@@ -52,7 +52,7 @@ def parsed(value: Any) -> Any:
     """The object or list that a string holds as JSON; any other value as it is."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
         try:
-            return orjson.loads(value.utf8 if type(value) is Encoded else value)
+            return orjson.loads(value.utf8 if type(value) is EncodedText else value)
         except ValueError:
             pass
     return value
@@ -121,7 +121,7 @@ def is_json(data: bytes) -> bool:
     return True
 
 
-class Encoded(str):
+class EncodedText(str):
     """Long text that remembers its UTF-8, so that measuring and sending it do not encode it again."""
 
     __slots__ = ("utf8",)
@@ -139,4 +139,4 @@ class Encoded(str):
 
 
 def utf8(text: str) -> bytes:
-    return text.utf8 if type(text) is Encoded else text.encode("utf-8", "replace")
+    return text.utf8 if type(text) is EncodedText else text.encode("utf-8", "replace")

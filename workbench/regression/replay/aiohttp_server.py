@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from http.client import responses
 from typing import Any, cast
 
-from spanloom.workbench.regression.replay.models import Response
+from spanloom.workbench.regression.replay.models import ReplayedResponse
 
 
 class _Server(asyncio.Protocol):
-    def __init__(self, response: Response) -> None:
+    def __init__(self, response: ReplayedResponse) -> None:
         fields = response.headers | {"content-length": str(len(response.body)), "connection": "close"}
         lines = [f"HTTP/1.1 {response.status} {responses.get(response.status, 'Error')}"]
         lines += [f"{name}: {value}" for name, value in fields.items()]
@@ -28,7 +28,7 @@ class _Server(asyncio.Protocol):
 
 
 @contextmanager
-def answering(args: list[Any], response: Response) -> Iterator[None]:
+def answering(args: list[Any], response: ReplayedResponse) -> Iterator[None]:
     """`args` are those of a session's `_request`. A copy of the session takes its place, with another connector."""
 
     class Connector(sys.modules["aiohttp"].BaseConnector):  # type: ignore[misc]

@@ -11,7 +11,7 @@ from spanloom.instrumentation.driver import Call
 from spanloom.instrumentation.functions.assurance import held_by
 from spanloom.instrumentation.tasks import stack
 from spanloom.workbench.regression.replay import functions, sources
-from spanloom.workbench.regression.replay.dispatch import Reader
+from spanloom.workbench.regression.replay.dispatch import SourceReader
 from spanloom.workbench.regression.replay.player import Player
 
 _GATE = "spanloom.workbench.regression.calling"
@@ -54,13 +54,13 @@ def _doubt(playing: Player, tool: "_Tool", frames: list[FrameType], is_plain: Ca
     is_in_view = not is_called_back and entry is not None and any(each.f_code is entry.__code__ for each in own)
     if not is_in_view and (tool.is_declared or (not own and (framework_runs() or not is_plain(name)))):
         return None
-    readers = [reader := Reader(tool)]
+    readers = [reader := SourceReader(tool)]
     for frame in own:
         reader.ahead_of(frame)
     if not (is_in_view or reader.whole.reaches):  # the model is called in a task, a thread or a graph's node
         reader.all_of(agent)
         for function in () if reader.whole.reaches else _functions_beside(own):
-            (other := Reader(tool)).all_of(function)
+            (other := SourceReader(tool)).all_of(function)
             readers += [other] * other.reads_requests
     place, reaches = next(filter(None, (it.elsewhere for it in readers)), None), any(it.whole.reaches for it in readers)
     if (reaches or not reader.by_name) if tool.is_declared else (reaches and not place):

@@ -23,13 +23,13 @@ from spanloom.workbench.datasets.cases import Json
 from spanloom.workbench.regression.replay import framing
 
 
-class Api(NamedTuple):
+class ReplyFormat(NamedTuple):
     body: Callable[[Json], Json]
     events: Callable[[Json], Iterable[Json]]
     framing: framing.Framing
 
 
-def api_of(wire: WireFormat) -> Api | None:
+def api_of(wire: WireFormat) -> ReplyFormat | None:
     api = next((_APIS[kind] for kind in type(wire).__mro__ if kind in _APIS), None)
     return api._replace(framing=framing.aws_chunks) if api and isinstance(wire, Invoked) else api
 
@@ -358,19 +358,19 @@ def _at_once(body: Json) -> list[Json]:
     return [body]
 
 
-_APIS: dict[type, Api] = {
-    OpenAIChat: Api(_chat, _chat_events, framing.sse_until_done),
-    OpenAIResponses: Api(_response, _response_events, framing.sse),
-    AnthropicMessages: Api(_message, _message_events, framing.sse),
-    Gemini: Api(_gemini, _at_once, framing.sse_or_array),
-    GeminiInteractions: Api(_interaction, _interaction_events, framing.sse_until_done),
-    Converse: Api(_converse, _converse_events, framing.aws_events),
-    OllamaChat: Api(_ollama, _at_once, framing.json_lines),
-    OllamaGenerate: Api(_ollama_generate, _at_once, framing.json_lines),
-    CohereChat: Api(_cohere, _cohere_events, framing.sse_until_done),
-    CohereV1Chat: Api(_cohere_v1, _cohere_v1_events, framing.json_lines),
-    OpenAICompletions: Api(_completion, _at_once, framing.sse_until_done),
-    CohereGenerate: Api(_generation, _generation_events, framing.json_lines),
-    TextOnBedrock: Api(_bedrock_text, _at_once, framing.aws_chunks),
-    DashScope: Api(_dashscope, _at_once, framing.sse_with_status),
+_APIS: dict[type, ReplyFormat] = {
+    OpenAIChat: ReplyFormat(_chat, _chat_events, framing.sse_until_done),
+    OpenAIResponses: ReplyFormat(_response, _response_events, framing.sse),
+    AnthropicMessages: ReplyFormat(_message, _message_events, framing.sse),
+    Gemini: ReplyFormat(_gemini, _at_once, framing.sse_or_array),
+    GeminiInteractions: ReplyFormat(_interaction, _interaction_events, framing.sse_until_done),
+    Converse: ReplyFormat(_converse, _converse_events, framing.aws_events),
+    OllamaChat: ReplyFormat(_ollama, _at_once, framing.json_lines),
+    OllamaGenerate: ReplyFormat(_ollama_generate, _at_once, framing.json_lines),
+    CohereChat: ReplyFormat(_cohere, _cohere_events, framing.sse_until_done),
+    CohereV1Chat: ReplyFormat(_cohere_v1, _cohere_v1_events, framing.json_lines),
+    OpenAICompletions: ReplyFormat(_completion, _at_once, framing.sse_until_done),
+    CohereGenerate: ReplyFormat(_generation, _generation_events, framing.json_lines),
+    TextOnBedrock: ReplyFormat(_bedrock_text, _at_once, framing.aws_chunks),
+    DashScope: ReplyFormat(_dashscope, _at_once, framing.sse_with_status),
 }

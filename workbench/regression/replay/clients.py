@@ -10,7 +10,7 @@ from typing import Any
 
 from spanloom.core.frozen import dumps
 from spanloom.workbench.regression.replay import aiohttp_server, models
-from spanloom.workbench.regression.replay.models import ClientErrors, Response
+from spanloom.workbench.regression.replay.models import ClientErrors, ReplayedResponse
 from spanloom.workbench.regression.replay.player import Player
 
 
@@ -51,7 +51,7 @@ def for_botocore(playing: Player, request: Any) -> Any:
     return sys.modules["botocore.awsrequest"].AWSResponse(request.url, found.status, found.headers, _of_urllib3(found))
 
 
-def _of_urllib3(found: Response) -> Any:
+def _of_urllib3(found: ReplayedResponse) -> Any:
     return sys.modules["urllib3"].HTTPResponse(
         io.BytesIO(found.body), found.headers, found.status, preload_content=False
     )

@@ -54,7 +54,7 @@ class Path:
 
 
 @dataclass
-class Scope:
+class CodeScope:
     code: CodeType
     home: Names
     names: Names
@@ -66,7 +66,7 @@ class Scope:
     running: ast.AST | None = None  # the call in progress, which has a frame of its own
 
 
-class Tool(Protocol):
+class SoughtTool(Protocol):
     name: str
     offered: set[str]  # the names of all the tools
     is_declared: bool
@@ -76,8 +76,8 @@ class Tool(Protocol):
     def is_in(self, value: Any) -> bool: ...
 
 
-class Reader:
-    def __init__(self, tool: Tool) -> None:
+class SourceReader:
+    def __init__(self, tool: SoughtTool) -> None:
         self.name, self._offered, self._tool, self._is_tool = tool.name, tool.offered, tool, tool.is_function
         self.whole = Path()
         self.by_name: str | None = None
@@ -98,7 +98,7 @@ class Reader:
 
     def ahead_of(self, frame: FrameType) -> None:
         if (tree := sources.definition(frame.f_code)) is not None:
-            scope = Scope(frame.f_code, frame.f_globals, dict(stack.variables(frame)))
+            scope = CodeScope(frame.f_code, frame.f_globals, dict(stack.variables(frame)))
             scope.running, ahead = sources.running_call(tree, frame), sources.ahead(tree, frame.f_lineno)
             for name in sources.assigned(ahead):  # they still have the values of the loop's last round
                 if not self._is_held(scope.names.get(name, UNKNOWN)):
@@ -108,7 +108,7 @@ class Reader:
     def all_of(self, function: Any) -> None:
         self.whole.add(self._enter(function, [], {})[0])
 
-    def _body(self, body: Sequence[ast.AST], scope: Scope) -> Path:
+    def _body(self, body: Sequence[ast.AST], scope: CodeScope) -> Path:
         self._block(body, scope)
         for branch, is_setting in scope.detours:
             arguments = scope.path.handed | (scope.path.passed if is_setting else set())
@@ -116,12 +116,12 @@ class Reader:
         self.rival = self.rival or next((scope.own_results[it] for it in scope.results & {*scope.own_results}), None)
         return scope.path
 
-    def _block(self, body: Iterable[ast.AST], scope: Scope) -> None:
+    def _block(self, body: Iterable[ast.AST], scope: CodeScope) -> None:
         for node in body:
             if not scope.path.exits:
                 self._value(node, scope)
 
-    def _aside(self, body: Iterable[ast.AST], scope: Scope) -> Path:
+    def _aside(self, body: Iterable[ast.AST], scope: CodeScope) -> Path:
         """Code that may or may not run."""
         outer, scope.path = scope.path, Path()
         self._block(body, scope)
@@ -129,7 +129,7 @@ class Reader:
         outer.add(inner)
         return inner
 
-    def _choice(self, test: ast.AST, options: list[tuple[bool | None, Sequence[ast.AST]]], scope: Scope) -> None:
+    def _choice(self, test: ast.AST, options: list[tuple[bool | None, Sequence[ast.AST]]], scope: CodeScope) -> None:
         """Each option has whether the tool's name takes it, where that can be told."""
         paths: list[Path] = []
         for is_taken, body in options:
@@ -146,7 +146,7 @@ class Reader:
         scope.detours += [(path, is_setting) for path in paths if not path.reaches and (others or path.exits)]
         scope.path.exits = bool(paths) and all(path.exits for path in paths)
 
-    def _decides(self, test: ast.AST, scope: Scope) -> bool | None:
+    def _decides(self, test: ast.AST, scope: CodeScope) -> bool | None:
         """A test's outcome, if it is about tools' names."""
         match test:
             case ast.UnaryOp(ast.Not(), operand):
@@ -164,7 +164,7 @@ class Reader:
                     return bool(getattr(self.name, method)(ends))
         return None
 
-    def _texts(self, node: ast.AST, scope: Scope) -> set[str]:
+    def _texts(self, node: ast.AST, scope: CodeScope) -> set[str]:
         if isinstance(node, ast.Tuple | ast.List | ast.Set):
             return {text for item in node.elts for text in self._texts(item, scope)}
         is_plain = isinstance(node, ast.Constant | ast.Name | ast.Attribute) and not sources.has_call(node)
@@ -172,13 +172,13 @@ class Reader:
         items: Any = value if type(value) in (dict, set, frozenset, list, tuple) else [value]
         return {item for item in items if issubclass(type(item), str)}
 
-    def _matches(self, case: ast.match_case, scope: Scope) -> bool | None:
+    def _matches(self, case: ast.match_case, scope: CodeScope) -> bool | None:
         values = [each.value for each in ast.walk(case.pattern) if isinstance(each, ast.MatchValue)]
         if (texts := {text for value in values for text in self._texts(value, scope)}) & self._offered:
             return (None if case.guard else True) if self.name in texts else False
         return self._decides(case.guard, scope) if case.guard else None
 
-    def _value(self, node: ast.AST, scope: Scope) -> Any:
+    def _value(self, node: ast.AST, scope: CodeScope) -> Any:
         """Follows a statement or an expression. Its value is the real one, `_HELD` or `UNKNOWN`."""
         self.reads_requests |= getattr(node, "attr" if isinstance(node, ast.Attribute) else "value", 0) in _OF_REQUESTS
         match node:
@@ -254,7 +254,7 @@ class Reader:
         is_unset = type(owner) is Made and name in owner.fields
         return self._derived([owner]) if is_opaque and not (is_unset or self._is_tool(found)) else found
 
-    def _call(self, node: ast.Call, scope: Scope) -> Any:
+    def _call(self, node: ast.Call, scope: CodeScope) -> Any:
         callee, path = self._value(node.func, scope), scope.path
         given = [self._value(each, scope) for each in node.args]
         keywords = {each.arg: self._value(each.value, scope) for each in node.keywords}
@@ -302,7 +302,7 @@ class Reader:
             self._kept.append((given, keywords))
             names = dict.fromkeys((*code.co_varnames, *code.co_cellvars), UNKNOWN) | dict(members_of(function))
             names |= sources.bound(function, given, keywords, self._derived([*given, *keywords.values()]))
-            scope = Scope(code, function.__globals__, names)
+            scope = CodeScope(code, function.__globals__, names)
             self._depth += 1
             path = self._body(sources.ahead(tree, 0), scope)
             self._depth -= 1
@@ -310,7 +310,7 @@ class Reader:
             self._read[key] = path, UNKNOWN if _is_text(lone) else lone
         return self._read.get(key, (Path(), UNKNOWN))
 
-    def _bind(self, targets: Sequence[ast.AST], value: Any, scope: Scope) -> Any:
+    def _bind(self, targets: Sequence[ast.AST], value: Any, scope: CodeScope) -> Any:
         for target in targets:
             is_whole = isinstance(target, ast.Name)
             for name in {target.id} if isinstance(target, ast.Name) else sources.assigned([target]):
@@ -324,7 +324,7 @@ class Reader:
                     self._bind([target.value], _HELD, scope)
         return value
 
-    def _named(self, name: str, scope: Scope) -> Any:
+    def _named(self, name: str, scope: CodeScope) -> Any:
         return next((each[name] for each in (scope.names, scope.home, vars(builtins)) if name in each), UNKNOWN)
 
     def _derived(self, values: Iterable[Any]) -> Any:

@@ -22,7 +22,7 @@ _JSON = {"content-type": "application/json"}
 _router = Router(FORMATS)
 
 
-class Response(NamedTuple):
+class ReplayedResponse(NamedTuple):
     status: int
     headers: dict[str, str]
     body: bytes
@@ -41,7 +41,7 @@ def is_routed(path: str) -> bool:
 
 def answer(
     playing: Player, method: str, url: str, headers: Mapping[str, str], content: Any, errors: ClientErrors
-) -> Response | None:
+) -> ReplayedResponse | None:
     """None lets the request go out."""
     path = urlsplit(url).path
     if not (found := _read(method.upper(), path, headers, content)):
@@ -61,7 +61,9 @@ def answer(
         if playing.rules.live:  # a real store needs real vectors
             return None
         recorded = playing.embedding(wire.read_request(request)[0].request_model or request.named.get("model"))
-        return _failure(recorded, errors) or Response(200, dict(_JSON), dumps(vectors.body(wire, request, recorded)))
+        return _failure(recorded, errors) or ReplayedResponse(
+            200, dict(_JSON), dumps(vectors.body(wire, request, recorded))
+        )
     if (api := bodies.api_of(wire)) is None:
         playing.refuse(f"a request to {path} has no recording; --replay tools lets it through")
     reply = playing.reply(_digest(request, prompt))
@@ -70,9 +72,9 @@ def answer(
     tools.require_dispatched(playing, [asked["name"] for asked in reply.get("tool_calls", ())])
     whole = api.body({"model": request.body.get("model") or request.named.get("model")} | reply)
     if not wire.streams(request):
-        return Response(200, dict(_JSON), dumps(whole))
+        return ReplayedResponse(200, dict(_JSON), dumps(whole))
     media_type, data = api.framing(api.events(whole), url)
-    return Response(200, {"content-type": media_type}, data)
+    return ReplayedResponse(200, {"content-type": media_type}, data)
 
 
 def _digest(request: WireRequest, prompt: Prompt | None) -> str:
@@ -83,13 +85,13 @@ def _digest(request: WireRequest, prompt: Prompt | None) -> str:
     return prompt_digest(system, prompt.dialect.convert(prompt.messages))
 
 
-def _failure(recorded: Json, errors: ClientErrors) -> Response | None:
+def _failure(recorded: Json, errors: ClientErrors) -> ReplayedResponse | None:
     if not (error := recorded.get("error")):
         return None
     message = error.get("message", "")
     if "status" not in error:
         raise (errors.timeout if "Timeout" in error["type"] else errors.unreachable)(message)
-    return Response(error["status"], dict(_JSON), dumps({"error": {"message": message}, "message": message}))
+    return ReplayedResponse(error["status"], dict(_JSON), dumps({"error": {"message": message}, "message": message}))
 
 
 def _read(

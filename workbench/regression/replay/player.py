@@ -17,7 +17,7 @@ from spanloom.semconv.operation import Operation
 from spanloom.workbench.datasets.cases import Json
 from spanloom.workbench.evaluation import actions
 from spanloom.workbench.evaluation.actions import ToolUse
-from spanloom.workbench.evaluation.expectations import Action, Expected
+from spanloom.workbench.evaluation.expectations import Expected, ExpectedCall
 from spanloom.workbench.evaluation.seals import may_hide
 
 PLAYER_KEY = create_key("spanloom-replay")
@@ -174,7 +174,7 @@ class Player:
     def _unrecorded(self, use: ToolUse) -> NoReturn:
         """The run cannot go on. Whether that is the agent's fault depends on what the case expects."""
         name, expected = use.name, self._expected
-        never = [Action(tool) for tool, most in expected.max_calls.items() if not most]
+        never = [ExpectedCall(tool) for tool, most in expected.max_calls.items() if not most]
         if any(actions.fits(action, use) for action in (*expected.forbidden, *never)):
             self._fail(f"expected_tools: {actions.shown(name, use.arguments)} was called, and must not be")
         wanted = [action for action in expected.actions if actions.is_named(action, use) and action.arguments]
@@ -248,4 +248,4 @@ def _change(call: Json, use: ToolUse) -> str:
     recorded, given = call.get("arguments"), use.arguments
     if not (isinstance(recorded, dict) and isinstance(given, dict)):
         return ""
-    return actions.difference(Action(use.name, dict.fromkeys(given) | recorded), use)
+    return actions.difference(ExpectedCall(use.name, dict.fromkeys(given) | recorded), use)

@@ -14,11 +14,11 @@ from typing import Any
 from opentelemetry import context
 
 from spanloom.backends.destination import GRPC, Destination
-from spanloom.backends.transport.receipt import Delivery, Receipt, Send
+from spanloom.backends.transport.receipt import Delivery, DeliveryReceipt, Send
 from spanloom.core.errors import UserError
 from spanloom.processors.engine.otel import SUPPRESS_KEY
 
-__all__ = ["Delivery", "Receipt", "Transport", "untraced"]
+__all__ = ["Delivery", "DeliveryReceipt", "Transport", "untraced"]
 
 
 @contextmanager
@@ -52,12 +52,14 @@ class Transport:
         send = self._send = self._send or self._connect(self._credentials())
         return send
 
-    def send(self, body: bytes, timeout: float) -> Receipt:
+    def send(self, body: bytes, timeout: float) -> DeliveryReceipt:
         try:
             with untraced():
                 reply = self.connect()(body, timeout)
         except Exception as error:  # an unreadable certificate, a broken credential provider, an illegal header
-            reply = Receipt(Delivery.REFUSED, str(error) if isinstance(error, UserError) else type(error).__name__)
+            reply = DeliveryReceipt(
+                Delivery.REFUSED, str(error) if isinstance(error, UserError) else type(error).__name__
+            )
         if reply.outcome is Delivery.UNAVAILABLE:
             self.reset()
         return reply

@@ -13,7 +13,7 @@ from google.rpc.status_pb2 import Status
 
 from spanloom.backends import messages
 from spanloom.backends.destination import USER_AGENT, Destination, split_url, variable
-from spanloom.backends.transport.receipt import Delivery, Receipt, Send
+from spanloom.backends.transport.receipt import Delivery, DeliveryReceipt, Send
 from spanloom.runtime import runtime
 from spanloom.runtime.forks import ForkFence
 
@@ -39,15 +39,15 @@ def _connect(to: Destination, fence: ForkFence, credentials: Any) -> Send:
     with fence:
         export = _channel(to, credentials).unary_unary(f"/opentelemetry.proto.collector.{_SERVICES[to.signal]}/Export")
 
-    def send(body: bytes, timeout: float) -> Receipt:
+    def send(body: bytes, timeout: float) -> DeliveryReceipt:
         try:
             with fence:
                 answer = export(body, timeout, tuple(to.headers.items()))
         except grpc.RpcError as error:
             return _failure(error)
         if (rejected := messages.rejected(to.signal, answer)) is None:
-            return Receipt(Delivery.NOT_OTLP, "gRPC OK with another kind of message")
-        return Receipt(Delivery.ACCEPTED, "gRPC OK", rejected)
+            return DeliveryReceipt(Delivery.NOT_OTLP, "gRPC OK with another kind of message")
+        return DeliveryReceipt(Delivery.ACCEPTED, "gRPC OK", rejected)
 
     return send
 
@@ -65,7 +65,7 @@ def _channel(to: Destination, credentials: Any) -> Any:
     return grpc.secure_channel(target, credentials, options, compression)
 
 
-def _failure(error: Any) -> Receipt:
+def _failure(error: Any) -> DeliveryReceipt:
     code, wait = error.code().name, _retry_delay(dict(error.trailing_metadata() or ()))
     retryable = (variable("OTEL_PYTHON_EXPORTER_OTLP_GRPC_RETRYABLE_ERROR_CODES") or _RETRYABLE).upper()
     if code in ("RESOURCE_EXHAUSTED", "OUT_OF_RANGE") and _TOO_LARGE.search(error.details() or ""):
@@ -76,7 +76,7 @@ def _failure(error: Any) -> Receipt:
         outcome = _OUTCOMES.get(
             code, Delivery.UNAVAILABLE if code in re.findall(r"\w+", retryable) else Delivery.REFUSED
         )
-    return Receipt(outcome, f"gRPC {code}", retry_after=wait)
+    return DeliveryReceipt(outcome, f"gRPC {code}", retry_after=wait)
 
 
 def _retry_delay(trailers: dict[str, Any]) -> float:

@@ -15,7 +15,7 @@ import orjson
 from spanloom.backends import messages
 from spanloom.backends.destination import USER_AGENT, Destination, split_url
 from spanloom.backends.transport.clients import Post, Response, client_for, login
-from spanloom.backends.transport.receipt import Delivery, Receipt, Send
+from spanloom.backends.transport.receipt import Delivery, DeliveryReceipt, Send
 from spanloom.backends.vendors import VENDORS
 
 _FAILURES = {
@@ -33,7 +33,7 @@ def connector(to: Destination) -> Callable[[Any], Send]:
     return lambda session: partial(_send, to, client(session))
 
 
-def _send(to: Destination, post: Post, body: bytes, timeout: float) -> Receipt:
+def _send(to: Destination, post: Post, body: bytes, timeout: float) -> DeliveryReceipt:
     headers = {"content-type": "application/x-protobuf", "user-agent": USER_AGENT}
     headers |= {**login(split_url(to.url), "authorization"), **to.headers}
     if compress := _COMPRESSORS.get(to.compression):
@@ -41,14 +41,16 @@ def _send(to: Destination, post: Post, body: bytes, timeout: float) -> Receipt:
     try:
         response = post(body, headers, timeout)
     except (OSError, HTTPException) as error:
-        return Receipt(Delivery.UNAVAILABLE, type(error).__name__)
+        return DeliveryReceipt(Delivery.UNAVAILABLE, type(error).__name__)
     status = f"HTTP {response.status}"
     if not 200 <= response.status < 300:
-        return Receipt(_FAILURES.get(response.status, Delivery.REFUSED), status, retry_after=retry_after(response))
+        return DeliveryReceipt(
+            _FAILURES.get(response.status, Delivery.REFUSED), status, retry_after=retry_after(response)
+        )
     if (rejected := _rejected(to, response)) is None:
         kind = "a web page" if response.body.lstrip().startswith(b"<") else "a body that is no OTLP reply"
-        return Receipt(Delivery.NOT_OTLP, f"{status} with {kind}")
-    return Receipt(Delivery.ACCEPTED, status, rejected)
+        return DeliveryReceipt(Delivery.NOT_OTLP, f"{status} with {kind}")
+    return DeliveryReceipt(Delivery.ACCEPTED, status, rejected)
 
 
 def _rejected(to: Destination, response: Response) -> int | None:

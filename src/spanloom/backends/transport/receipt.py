@@ -15,7 +15,7 @@ class Delivery(Enum):
     NOT_OTLP = "not OTLP"  # a status of success from something else, such as a sign-in page
 
 
-class Receipt(NamedTuple):
+class DeliveryReceipt(NamedTuple):
     outcome: Delivery
     detail: str = ""
     """A status or a kind of error. Never the server's own words, which may quote a key or a span."""
@@ -24,5 +24,5 @@ class Receipt(NamedTuple):
     retry_after: float = 0.0
 
 
-Send = Callable[[bytes, float], Receipt]
+Send = Callable[[bytes, float], DeliveryReceipt]
 """Takes a serialized request and a timeout in seconds."""
