@@ -108,7 +108,7 @@ def cut(text: str, limit: int) -> str:
         return data[: max(limit - len(note) - 2, 0)].decode("utf-8", "ignore") + note
     lengths: list[int] = []
     items = _survey(value, lengths)
-    chars = max(_level(lengths, len(text) - limit * len(text) // len(data)), min(_SHORTEST, limit // 8))
+    chars = max(_level(lengths, len(data) - limit), min(_SHORTEST, limit // 8))
     while len(short := dumps(_shrunk(value, chars, items))) > limit:
         share = 0.95 * limit / len(short)
         if chars > _SHORTEST or (items <= 4 and chars > 16):
@@ -121,12 +121,12 @@ def cut(text: str, limit: int) -> str:
 
 
 def _survey(value: Any, lengths: list[int]) -> int:
-    """Collect the length of every string, and return the size of the largest container."""
+    """Collect the bytes that each string takes as JSON, and return the size of the largest container."""
     largest, pending = 0, [value]
     while pending:
         item = pending.pop()
         if isinstance(item, str):
-            lengths.append(len(item))
+            lengths.append(len(dumps(item)))
         elif isinstance(item, dict | list):
             largest = max(largest, len(item))
             pending.extend(item.values() if isinstance(item, dict) else item)
@@ -134,7 +134,7 @@ def _survey(value: Any, lengths: list[int]) -> int:
 
 
 def _level(lengths: list[int], excess: int) -> int:
-    """The length to which the longest strings must be cut to save `excess` characters."""
+    """The length to which the longest strings must be cut to save `excess` bytes."""
     lengths.sort(reverse=True)
     total = 0
     for count, length in enumerate(lengths, 1):

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import spanloom
 from spanloom.processors.limits import cut
+from spanloom.processors.long_prompts import without_oldest
 from support.clients import MODEL, openai_client
 from support.provider import chat
 
@@ -73,6 +74,25 @@ def test_a_long_prompt_loses_its_oldest_turns(spans, provider, configure, steps,
     assert found.get("spanloom.omitted_messages", 0) == 2 * (steps - len(kept))
     assert found.get("spanloom.truncated", False) is (steps > 3)
     assert len(text.encode()) <= 10_000 and ("more]" in text) is (last > 10_000)
+
+
+@pytest.mark.parametrize(
+    ("roles", "large", "kept"),
+    [
+        ("user assistant assistant tool tool", 4, [0, 1, 2, 3, 4]),
+        ("user assistant assistant tool tool assistant tool", 1, [0, 5, 6]),
+        ("system user assistant tool system", 3, [0, 1, 2, 3, 4]),
+        ("user assistant user user", 2, [2, 3]),
+    ],
+)
+def test_the_current_turn_is_cut_and_not_dropped(roles, large, kept):
+    messages = [{"role": role, "at": at, "text": "x" * 2000 * (at == large)} for at, role in enumerate(roles.split())]
+    text, omitted = without_oldest(json.dumps(messages), 1000)
+    assert ([each["at"] for each in json.loads(text)], omitted) == (kept, len(messages) - len(kept))
+
+
+def test_escapes_do_not_waste_the_limit():
+    assert 9000 < len(cut(json.dumps(["1,lamp,2\n" * 10_000]), 10_000).encode()) <= 10_000
 
 
 def test_a_secret_at_the_cut_is_redacted_first(spans, configure):
