@@ -15,14 +15,15 @@ def view_of(prompt: Prompt, version: str | None, task: Task | None) -> PromptVie
     messages, (role, parts), size = prompt.messages, prompt.dialect, prompt.size
     history, omitted = None, 0
     if task is not None and size and len(messages) >= _LONG_HISTORY:
-        if (history := task.history) is not None and _extends(prompt, history):
-            first = 0
-            while first < history.length and role(messages[first]) in ("system", "developer"):
-                first += 1
+        first = 0
+        while first < len(messages) - 1 and role(messages[first]) in ("system", "developer"):
+            first += 1
+        opening = hash(dumps(messages[first]))
+        if (history := task.history) is not None and history.opening == opening and _extends(prompt, history):
             messages, omitted = [*messages[:first], *messages[history.length :]], history.length - first
             size = min(size, size - history.size + _MESSAGE_BYTES * (first + len(prompt.tools or ())))
         else:
-            history = task.history = SentHistory()
+            history = task.history = SentHistory(opening)
         history.length, history.size, history.last = len(prompt.messages), prompt.size, hash(dumps(messages[-1]))
     texts = [text for found in task.retrievals for text in found.texts()] if task and task.retrievals else ()
     size = size or _MESSAGE_BYTES * len(messages)

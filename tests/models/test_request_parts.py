@@ -121,6 +121,20 @@ def test_a_long_loop_hands_over_only_its_new_messages(ask, monkeypatch, clears):
     assert last[A.REQUEST_REPEATED] == (about(1210) if clears else before[A.INPUT_TOKENS])
 
 
+def test_an_edit_of_a_long_loops_first_message_is_seen(ask):
+    @spanloom.agent
+    def loop():
+        messages = [said("system", 1000), {"role": "user", "content": "Budget left: 99"}]
+        for turn in range(10):
+            messages += [said("assistant", 50), said("tool", 200) | {"tool_call_id": f"c{turn}"}]
+            if turn == 9:
+                messages[1] = {"role": "user", "content": "Budget left: 42"}
+            yield ask(messages)
+
+    *_, last = loop()
+    assert (last[A.PREFIX_BREAK], last[A.REQUEST_REPEATED]) == ("history", about(1000))
+
+
 def test_a_moving_cache_marker_breaks_nothing(spans, provider):
     def turn(each, marked):
         block = {"type": "text", "text": each["content"]} | ({"cache_control": {"type": "ephemeral"}} if marked else {})

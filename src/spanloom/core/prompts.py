@@ -12,6 +12,7 @@ _UNESCAPED = re.compile(r"""[^"'\\\x00-\x1f]+""")
 class SentHistory:
     """What is known of a task's last request, so that of the next one only the new messages need be kept."""
 
+    opening: int  # a hash of the first message after the system prompt
     length: int = 0  # messages
     size: int = 0  # bytes
     last: int = 0  # a hash of the last message
