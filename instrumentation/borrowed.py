@@ -117,11 +117,11 @@ class _Borrowing:
             span.update_name(op.name)
             span.set_attributes({**metadata, **ids, **texts, BORROWED: op.inferred_session or True})
 
-    def wants_content(self, span: Span) -> bool:
+    def wants_content(self, span: Span, op: Operation) -> bool:
         if span is self._span:
             own = span.get_span_context()
             span = SimpleNamespace(trace_id=own.trace_id, flags=own.trace_flags)  # type: ignore[assignment]
-        return self._recorder.wants_content(span)
+        return self._recorder.wants_content(span, op)
 
     def enclose(self, children: Sequence[Span], op: Operation, start_ns: int) -> Span | None:
         return self._recorder.enclose(children, op, start_ns)

@@ -44,5 +44,5 @@ class PlainRecorder:
     def expect(self, size: int) -> bool:
         return False
 
-    def wants_content(self, span: Span) -> bool:
+    def wants_content(self, span: Span, op: Operation) -> bool:
         return False

@@ -1,5 +1,6 @@
 """The personal values that each recent conversation has shown. No conversation or tenant sees another's."""
 
+import re
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from spanloom.semconv.record import SpanRecord
 
 MAX_BYTES = 8 * 2**20
 _ENTRY_BYTES, _TRACE_BYTES = 1024, 320
+_texts = re.compile(rb'\{"type":"text","content":"((?:[^"\\]++|\\.)++)').findall
 
 
 class _Ids(NamedTuple):
@@ -25,11 +27,15 @@ Key = tuple[int | None, ...]
 
 
 class Conversations:
-    """A conversation is a tenant's session or, where there is none, one user's part of a trace."""
+    """A conversation is a tenant's session or, where there is none, one user's part of a trace.
+
+    Values pass from one such part to the next along an inferred session, and in the replies that a prompt resends.
+    """
 
     def __init__(self) -> None:
         self._known: Budgeted[Key, KnownValues] = Budgeted(MAX_BYTES)
         self._latest: Recent[int, _Ids] = Recent(4096)  # by trace
+        self._replies: Budgeted[int, frozenset[Value]] = Budgeted(MAX_BYTES // 8)
 
     @property
     def has_values(self) -> bool:
@@ -37,7 +43,7 @@ class Conversations:
 
     @property
     def size(self) -> int:
-        return self._known.size + _TRACE_BYTES * len(self._latest)
+        return self._known.size + self._replies.size + _TRACE_BYTES * len(self._latest)
 
     def key_of(self, record: SpanRecord) -> Key:
         """Other libraries put ids on some spans only, so a span goes on from its trace's last unless they disagree."""
@@ -53,16 +59,35 @@ class Conversations:
                 self.known(_key(ids, trace), list(earlier.values))
         return _key(self._latest.put(trace, ids), trace)
 
-    def known(self, key: Key, new: Collection[Value]) -> KnownValues | None:
+    def known(self, key: Key, new: Collection[Value], inferred_session: str | None = None) -> KnownValues | None:
         """All that a conversation has shown, `new` included."""
-        known = self._known.get(key)
-        if known is None and not new:
+        keys = [key, (hash(inferred_session),)] if inferred_session and _is_one_trace(key) else [key]
+        held = [each for each in map(self._known.get, keys) if each is not None]
+        if not held and not new:
             return None
-        known = known or KnownValues()
+        known = held[0] if held else KnownValues()
+        if held and held[-1] is not known:
+            known.add(held[-1].values)
         known.add(new)
-        self._known.put(key, known, known.size + _ENTRY_BYTES)
+        for each in keys:
+            self._known.put(each, known, known.size + _ENTRY_BYTES)
         return known
+
+    def note_reply(self, key: Key, messages: bytes, known: KnownValues) -> None:
+        for text in _texts(messages) if _is_one_trace(key) else ():
+            if values := known.written_in(text):
+                size = sum([_TRACE_BYTES + len(value.text) for value in values])
+                self._replies.put(hash((key[0], text.strip())), values, size + _TRACE_BYTES)
+
+    def in_replies(self, key: Key, messages: bytes) -> set[Value]:
+        """The values that were taken out of these messages when they were replies."""
+        texts = _texts(messages) if self._replies.size else ()
+        return {value for text in texts for value in self._replies.get(hash((key[0], text.strip()))) or ()}
 
 
 def _key(ids: _Ids, trace: int) -> Key:
     return (ids.tenant, ids.user, trace) if ids.session is None else (ids.tenant, ids.session)
+
+
+def _is_one_trace(key: Key) -> bool:
+    return len(key) == len(_NOBODY)

@@ -62,7 +62,7 @@ class AddClaimedIds:
 
 
 def add_inferred_session(record: SpanRecord) -> None:
-    """It comes last: a guess decides neither whose content is kept, nor what is redacted."""
+    """It comes last: a guess does not decide whose content is kept."""
     if record.inferred_session is not None and A.SESSION_ID not in record.attributes:
         record.attributes[A.SESSION_ID], record.attributes[A.SESSION_INFERRED] = record.inferred_session, True
 

@@ -131,10 +131,10 @@ class GateRecorder:
     def expect(self, size: int) -> bool:
         return self.worker.expect(SPAN_BYTES + size)
 
-    def wants_content(self, span: Any) -> bool:
+    def wants_content(self, span: Any, op: Operation) -> bool:
         if settings.current().never_needs_content or not span.flags & SAMPLED:
             return False
-        span.has_content = wanted = snapshots.may_need_content(span.trace_id)
+        span.has_content = wanted = snapshots.may_need_content(span.trace_id, op)
         return wanted
 
     def _sample(self, span: LightSpan, context: Context) -> None:

@@ -1,11 +1,13 @@
 """Turns content into redacted text."""
 
+from functools import partial
+
 from spanloom import policy
 from spanloom.core.frozen import Frozen, Unshown, as_bytes
 from spanloom.processors import redaction
 from spanloom.processors.conversations import Conversations
 from spanloom.processors.histories import Histories
-from spanloom.processors.redaction import Redacted
+from spanloom.processors.redaction import Redacted, Redactor
 from spanloom.processors.redaction.recurrence import Value
 from spanloom.processors.repeats import Repeats
 from spanloom.semconv import attributes as A
@@ -33,27 +35,31 @@ class Render:
             return
         content, record.content = record.content, {}  # if anything below fails, no text is left on the record
         repeats, conversation = self._memory(), self._conversations.key_of(record)
-        done, pending, unshown = {}, {}, []
-        values: set[Value] = set()
+        conversations, redactor = self._conversations, repeats.redactor
+        unshown = [content.pop(name) for name, value in tuple(content.items()) if type(value) is Unshown]
+
+        def hidden_in(messages: bytes) -> set[Value]:
+            """Converting them has set their risky results aside."""
+            return _taken_from(unshown, redactor) | conversations.in_replies(conversation, messages)
+
+        done, pending, values = {}, {}, _taken_from(unshown, redactor)
         for name, value in content.items():
             if type(value) is Redacted:
                 done[name] = value
-            elif type(value) is Unshown:
-                unshown.append(value)
             elif name == A.TOOL_DEFINITIONS:
                 done[name] = Redacted(repeats.definitions(value if type(value) is Frozen else Frozen(value)))
             else:
                 if type(value) is not Frozen:
                     found, pending[name] = repeats.by_item(as_bytes(value), not isinstance(value, str))
-                elif name == A.INPUT_MESSAGES:
-                    found, pending[name] = repeats.history(conversation, value, self._histories.runs(value, record))
+                elif name in (A.INPUT_MESSAGES, A.SYSTEM_INSTRUCTIONS):
+                    runs = self._histories.runs(value, record if name == A.INPUT_MESSAGES else None)
+                    found, pending[name] = repeats.history(conversation, value, runs, hidden_in)
+                elif name == A.OUTPUT_MESSAGES:
+                    found, pending[name] = repeats.once(value, partial(conversations.note_reply, conversation))
                 else:
                     found, pending[name] = repeats.once(value)
                 values |= found
-        for each in unshown:  # converting a history has added to them
-            for value in each.values:
-                values |= repeats.redactor.values_in(as_bytes(value))
-        known = self._conversations.known(conversation, values) if repeats.redactor.follows_values else None
+        known = conversations.known(conversation, values, record.inferred_session) if redactor.follows_values else None
         for name, finish in pending.items():
             done[name] = Redacted(finish(known))
         record.content = done
@@ -64,3 +70,11 @@ class Render:
         if self._repeats is None or self._repeats.redactor is not redactor or self._policy is not rules:
             self._repeats, self._policy = Repeats(redactor), rules
         return self._repeats
+
+
+def _taken_from(unshown: list[Unshown], redactor: Redactor) -> set[Value]:
+    values: set[Value] = set()
+    for each in unshown:
+        while each.values:
+            values |= redactor.values_in(as_bytes(each.values.pop()))
+    return values

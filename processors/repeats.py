@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, AnyStr
 
 import orjson
@@ -47,10 +46,17 @@ class Repeats:
     def size(self) -> int:
         return self._memory.size
 
-    def once(self, content: Frozen) -> Pending:
-        """Content that is unlikely to come again."""
+    def once(self, content: Frozen, note: Callable[[bytes, KnownValues], None] | None = None) -> Pending:
+        """Content that is unlikely to come again. `note` is shown it if it repeats a known value."""
         draft = self._converted(content, content.convert)
-        return draft.values, partial(self._finished, draft)
+
+        def finish(known: KnownValues | None) -> str:
+            data = self.redactor.without(known, draft) if known else draft.data
+            if known and note and data != draft.data:
+                note(draft.data, known)
+            return EncodedText.of(data)
+
+        return draft.values, finish
 
     def definitions(self, content: Frozen) -> str:
         """They belong to no conversation, and their examples are nobody's data."""
@@ -60,12 +66,15 @@ class Repeats:
             self._remember(key, text, len(content.data) + len(data), data)
         return text
 
-    def history(self, conversation: Hashable, prompt: Frozen, runs: list[Messages]) -> Pending:
-        """Only the runs that are new are converted and redacted."""
+    def history(
+        self, conversation: Hashable, prompt: Frozen, runs: list[Messages], hidden_in: Callable[[bytes], set[Value]]
+    ) -> Pending:
+        """Only new runs are converted and redacted. `hidden_in` gives a new run's values that stand under no key."""
         made_for, rendered = (self._stamp, conversation if prompt.is_changed else prompt.convert), []
         for run in runs:
             if (each := run.rendered) is None or each.made_for != made_for:
-                each = _Rendered(made_for, self._converted(run, prompt.convert))
+                draft = self._converted(run, prompt.convert)
+                each = _Rendered(made_for, draft._replace(values=draft.values | hidden_in(draft.data)))
                 run.rendered = None if _is_dropped(each.draft.data) else each
             rendered.append(each)
 
@@ -74,7 +83,7 @@ class Repeats:
             for each in rendered:
                 if each.stamp is not stamp:
                     data = self._without(known, each.draft) if known else each.draft.data
-                    if len(rendered) == 1 and data[:1] != b"[":
+                    if len(rendered) == 1 and not (each.draft.is_json and data[:1] == b"["):
                         return EncodedText.of(data)
                     each.items = memoryview(data)[1:-1] if data[:1] == b"[" else data  # a failure becomes an item
                     each.text, each.stamp = str(each.items, "utf-8", "replace"), _is_dropped(data) or stamp
@@ -130,9 +139,6 @@ class Repeats:
             data = self.redactor.without(known, draft)
             self._remember(key, data, len(draft.data) + len(data) + _ENTRY_BYTES * len(forms), data)
         return data
-
-    def _finished(self, draft: Draft, known: KnownValues | None) -> str:
-        return EncodedText.of(self.redactor.without(known, draft) if known else draft.data)
 
     def _remember(self, key: Hashable, value: object, size: int, redacted: bytes) -> None:
         if size < MAX_BYTES // 2 and not _is_dropped(redacted):

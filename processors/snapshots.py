@@ -11,7 +11,9 @@ from spanloom.core.guard import lost
 from spanloom.core.recorder import Ids, Sweep
 from spanloom.processors import redaction
 from spanloom.semconv import attributes as A
+from spanloom.semconv.operation import Operation
 from spanloom.semconv.record import ERROR, SpanRecord
+from spanloom.semconv.types import MEMORY_READ
 
 _INPUTS = A.with_privacy(A.Privacy.INPUT) | {A.OUTPUT_SCHEMA}
 _PART_BYTES = 256  # an event or a link
@@ -23,7 +25,12 @@ def in_sample(trace_id: int, rate: float) -> bool:
     return (trace_id ^ trace_id >> 64) * 0x9E3779B97F4A7C15 % 2**64 < rate * 2**64
 
 
-def may_need_content(trace_id: int) -> bool:
+def _brings_data(span_type: object, operation: object) -> bool:
+    """A later turn may be captured, and repeat a name from such a span without resending the record that has it."""
+    return span_type in ("tool_call", "rag_query") or operation == MEMORY_READ
+
+
+def may_need_content(trace_id: int, op: Operation) -> bool:
     """Asked when an operation starts, before its ids and its outcome are known."""
     options = settings.current()
     redaction.prepare()
@@ -31,7 +38,9 @@ def may_need_content(trace_id: int) -> bool:
         return True
     if not options.content_allowed:
         return False
-    if options.snapshot_on_failure or (options.snapshot_rate and in_sample(trace_id, options.snapshot_rate)):
+    if options.snapshot_on_failure:
+        return True
+    if options.snapshot_rate and (_brings_data(op.type, op.operation) or in_sample(trace_id, options.snapshot_rate)):
         return True
     return options.policy is not None and policy.current().may_capture
 
@@ -77,8 +86,10 @@ class DecideSnapshot:
                 record.content = {}
             elif reason := _reason(record.trace_id, record.attributes):
                 _keep(record, reason)
-            elif not settings.current().snapshot_on_failure or _forbidden():
+            elif _forbidden() or settings.current().never_needs_content:
                 record.content = {}
+            elif not settings.current().snapshot_on_failure:
+                _withhold(record)
         if not settings.current().snapshot_on_failure:
             return None
         return self._await_outcome(record, undecided=bool(record.content) and A.SNAPSHOT not in record.attributes)
@@ -124,7 +135,7 @@ class DecideSnapshot:
             if keep:
                 _keep(record, "failure")
             else:
-                record.content = {}
+                _withhold(record)
         return held.records
 
 
@@ -135,12 +146,20 @@ def _weigh(record: SpanRecord) -> int:
     return size + size_of(record.content.values()) + weigh([record.attributes, *parts, *texts])
 
 
+def _withhold(record: SpanRecord) -> None:
+    has_data = _brings_data(record.attributes.get(A.SPAN_TYPE), record.attributes.get(A.OPERATION))
+    record.content = {name: _unshown(value) for name, value in record.content.items()} if has_data else {}
+
+
+def _unshown(content: object) -> Unshown:
+    return content if type(content) is Unshown else Unshown([content])
+
+
 def _keep(record: SpanRecord, reason: str) -> None:
     options = settings.current()
     if not (options.capture_input and options.capture_output):
         wanted = {True: options.capture_input, False: options.capture_output}
         record.content = {
-            name: value if wanted[name in _INPUTS] or type(value) is Unshown else Unshown([value])
-            for name, value in record.content.items()
+            name: value if wanted[name in _INPUTS] else _unshown(value) for name, value in record.content.items()
         }
     record.attributes[A.SNAPSHOT] = reason

@@ -60,7 +60,7 @@ class Call:
         self.span = span
         self.ids = ids
         self.start_ns = start_ns
-        self.capture = by.wants_content(span)
+        self.capture = by.wants_content(span, op)
         self.ended = False
         self.parent: Call | None = None
         self.task: Task | None = None

@@ -60,7 +60,7 @@ class KnownValues:
         self.values: set[Value] = set()
         self.size = 0
         self.stamp = object()  # another whenever a value is added
-        self._by_anchor: dict[bytes, set[Form]] = {}
+        self._by_anchor: dict[bytes, dict[Form, Value]] = {}
 
     def add(self, values: Iterable[Value]) -> None:
         for value in values:
@@ -74,7 +74,7 @@ class KnownValues:
             self.size += _FORM_BYTES + len(value.text)
             for form in _forms(value):
                 if anchor := _anchor(form.text):
-                    self._by_anchor.setdefault(anchor, set()).add(form)
+                    self._by_anchor.setdefault(anchor, {})[form] = value
                     self.size += _FORM_BYTES + len(form.text)
 
     def find(self, data: bytes) -> Iterator[tuple[int, int, bool]]:
@@ -100,6 +100,11 @@ class KnownValues:
     def forms_among(self, words: set[bytes]) -> list[Form]:
         """All that a text with these words can hold. One look at them spares each value a search of its own."""
         return [form for anchor in self._by_anchor.keys() & words for form in self._by_anchor[anchor]]
+
+    def written_in(self, data: bytes) -> frozenset[Value]:
+        folded = _folded(data)
+        anchored = (self._by_anchor[anchor] for anchor in self._by_anchor.keys() & _words(folded))
+        return frozenset(value for forms in anchored for form, value in forms.items() if form.text in folded)
 
 
 def words_of(data: bytes) -> set[bytes]:

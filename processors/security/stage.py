@@ -62,6 +62,10 @@ class SecurityEvents:
                     if run.findings is None or run.findings[0] != (scanner, convert):
                         run.findings = (scanner, convert), _in_messages(scanner, run, convert)
                     found += run.findings[1]
+            elif key == A.SYSTEM_INSTRUCTIONS and type(content) is Frozen:
+                (run,) = self._histories.runs(content, None)
+                if _is_suspect(scanner, run, run.data):
+                    found += _findings(scanner, run.data, _SOURCES[key])
             elif key in _SOURCES or (key == A.INPUT and A.TASK in record.attributes):
                 data = as_bytes(content)
                 # A task's structured input may be a whole graph state, whose messages are scanned as prompts.

@@ -4,8 +4,10 @@ import json
 import re
 import tracemalloc
 from collections import Counter
+from contextlib import nullcontext, suppress
 from itertools import count
 
+import openai
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -18,8 +20,8 @@ from spanloom.processors.redaction import Redactor
 from spanloom.processors.render import Render
 from spanloom.semconv import attributes as A
 from spanloom.semconv.record import Scope, SpanRecord
-from support.clients import openai_client
-from support.provider import ToolCall, chat
+from support.clients import function_tools, openai_client
+from support.provider import ToolCall, chat, error
 from support.shared import DATA, needs_data
 
 MARKER = "[REDACTED:personal_data]"
@@ -66,6 +68,65 @@ def test_values_are_learnt_from_a_result_that_is_not_shown(spans, configure, opt
         spanloom.tool("mail")(lambda text: None)("Dear Ms Okafor")
     everything = str([span.attributes for span in spans.all()])
     assert f"Dear Ms {MARKER}" in everything and "East" not in everything
+
+
+def turn(provider, history, question, *replies, window=100):
+    """Of an agent that keeps only questions and answers."""
+    provider.queue(*replies)
+    history += said(question)
+    messages, create = history[-window:], openai_client(provider).chat.completions.create
+    while (reply := create(model="m", messages=messages, tools=function_tools("find")).choices[0].message).tool_calls:
+        messages += [reply, {"role": "tool", "tool_call_id": reply.tool_calls[0].id, "content": '{"surname":"Okafor"}'}]
+    history.append({"role": "assistant", "content": reply.content})
+
+
+FIND = chat(tool_calls=[ToolCall("find", {})])
+
+
+@pytest.mark.parametrize(
+    "answers", [["Hello Ms Okafor.", "Yes.", "No.", "Bye."], ["I have found your account.", "Bye, Ms Okafor."]]
+)
+def test_values_pass_to_later_turns_without_a_session_id(spans, configure, provider, answers):
+    configure(snapshot_rate=1)
+    history = []
+    turn(provider, history, "Who am I?", FIND, chat(answers[0]))
+    for number, answer in enumerate(answers[1:]):
+        turn(provider, history, f"And {number}?", chat(answer), window=6)
+    last = str(spans.of_type("llm_call")[-1].attributes)
+    assert f"Ms {MARKER}" in last and "Okafor" not in str([span.attributes for span in spans.all()])
+
+
+@pytest.mark.parametrize("session", ["s-1", None])
+@pytest.mark.parametrize("options", [{"snapshot_rate": 0.5}, {"snapshot_on_failure": True}])
+def test_values_are_learnt_from_turns_that_are_not_captured(spans, configure, provider, options, session):
+    configure(**options)
+    for number in range(40 if "snapshot_rate" in options else 1):
+        with spanloom.context(session_id=f"{session}-{number}") if session else nullcontext():
+            turn(provider, history := [], f"Who is number {number}?", FIND, chat("Hello Ms Okafor."))
+            with suppress(openai.BadRequestError):
+                turn(provider, history, "Thanks", error(400))
+    everything = str([span.attributes for span in spans.all()])
+    assert f"Ms {MARKER}" in everything and "Okafor" not in everything
+    assert not any(A.TOOL_RESULT in span.attributes for span in spans.all() if A.SNAPSHOT not in span.attributes)
+
+
+def test_a_forgotten_conversation_learns_again_from_a_summarised_result(spans, configure, provider, monkeypatch):
+    configure(snapshot_rate=1)
+    spanloom.tool("refund", side_effect=True)(lambda: None)()
+    call = {"id": "c1", "type": "function", "function": {"name": "refund", "arguments": "{}"}}
+    messages = [*said(LONG), {"role": "assistant", "tool_calls": [call]}]
+    messages += [{"role": "tool", "tool_call_id": "c1", "content": '{"surname": "Okafor"}'}, *said("I am Okafor")]
+    monkeypatch.setattr(conversations.Conversations, "known", forgetful(conversations.Conversations.known))
+    for _ in range(2):
+        provider.queue(chat("Done."))
+        with spanloom.context(session_id="s-1"):
+            openai_client(provider).chat.completions.create(model="m", messages=messages)
+    prompts = [span.attributes[A.INPUT_MESSAGES] for span in spans.of_type("llm_call")]
+    assert [f"I am {MARKER}" in each and "spanloom.summary" in each for each in prompts] == [True, True]
+
+
+def forgetful(known):
+    return lambda _, *arguments: known(conversations.Conversations(), *arguments)
 
 
 ANN = {A.TENANT_ID: "t-1", A.SESSION_ID: "s-1"}
@@ -135,6 +196,34 @@ def test_conversations_share_the_work_on_their_prompt_but_not_their_values():
     shown = [rendered(render, Frozen([system, *said(f"An example, {LONG}", each)], list)) for each in questions]
     assert ["Okafor" in each for each in shown] == [True, False, True]
     assert (seen[system["content"]], seen[f"An example, {LONG}"]) == (1, 1)
+
+
+@pytest.mark.parametrize("has_clock", [False, True])
+def test_messages_that_have_only_moved_are_not_redacted_again(has_clock):
+    seen, render, history = Counter(), Render(), []
+    redaction.add_redactor(lambda text: seen.update([text]) or text)
+    for number in range(12):
+        history += said(f"{number} {LONG}")
+        messages = [{"role": "system", "content": f"It is {number**3 * has_clock}. {LONG}"}, *history[-5:]]
+        assert json.loads(rendered(render, Frozen(messages, list), ANN)) == messages
+    assert {seen[each["content"]] for each in history} == {1}
+
+
+@given(st.lists(st.lists(st.integers(0, 5), min_size=1, max_size=6), max_size=8))
+def test_any_order_of_the_same_messages_comes_out_whole(requests):
+    render, kinds = Render(), [*said("ok", LONG, f"{LONG} 2"), {"role": "system", "content": LONG}]
+    kinds += [{"role": "tool", "content": kinds[:2]}, {"role": "tool", "content": [kinds[0], kinds[1], kinds[0]]}]
+    for request in requests:
+        messages = [kinds[kind] for kind in request]
+        assert json.loads(rendered(render, Frozen(messages, list), ANN)) == messages
+
+
+def test_instructions_are_redacted_once():
+    seen, render, parts = Counter(), Render(), [{"type": "text", "content": LONG}]
+    redaction.add_redactor(lambda text: seen.update([text]) or text)
+    for _ in range(3):
+        assert json.loads(rendered(render, Frozen(parts), name=A.SYSTEM_INSTRUCTIONS)) == parts
+    assert seen[LONG] == 1
 
 
 def test_an_edited_message_is_a_new_one():

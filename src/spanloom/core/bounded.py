@@ -47,6 +47,8 @@ class Budgeted(Generic[K, V]):
     def put(self, key: K, value: V, size: int) -> None:
         if old := self._entries.pop(key, None):
             self.size -= old[1]
+        if size > self.limit:
+            return
         self._entries[key] = value, size
         self.size += size
         while self.size > self.limit:

@@ -49,7 +49,7 @@ class Recorder(Protocol):
     def expect(self, size: int) -> bool:
         """Note that the next sweep has this many more bytes to deal with. False if they cannot wait for it."""
 
-    def wants_content(self, span: Span) -> bool:
+    def wants_content(self, span: Span, op: Operation) -> bool:
         """Whether this span's content may be needed. If not, it is not even copied."""
 
 
