@@ -1,13 +1,13 @@
 """Runs that have no thread id share an inferred session only where one's history has the other's turn."""
 
 import pytest
-from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
 
 import spanloom
 from spanloom.semconv import attributes as A
 from support.clients import MODEL
 from support.provider import chat
+from support.runnables import agent_of
 
 GREETED = [("user", "Hi"), ("assistant", "Hello!")]
 
@@ -15,7 +15,7 @@ GREETED = [("user", "Hi"), ("assistant", "Hello!")]
 @pytest.fixture
 def session_of(provider, spans):
     provider.default = lambda _: chat("Hello!")
-    agent = create_agent(ChatOpenAI(model=MODEL, base_url=f"{provider.url}/v1", api_key="test"))
+    agent, _ = agent_of(ChatOpenAI(model=MODEL, base_url=f"{provider.url}/v1", api_key="test"), [])
 
     def run(*messages, **ids):
         spans.clear()
