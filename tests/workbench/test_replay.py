@@ -556,6 +556,27 @@ def test_a_summary_needs_a_stand_in_and_a_refund_is_not_repeated(record, store, 
     assert not ran
 
 
+def test_a_tool_that_the_failed_task_skipped_gets_a_stand_in(record, cli):
+    ran = []
+
+    @spanloom.tool(side_effect=True)
+    def renew_loan(book: str):
+        ran.append(book)
+
+    @spanloom.agent
+    def agent(question, renews=False):
+        return renew_loan("Emma") if renews else "No."
+
+    case = record(agent, expected=Expected(tools=("renew_loan",)))
+    add, fixed = ["dataset", "add", "cases", case.source["trace_id"]], lambda question: agent(question, True)
+    assert "--result renew_loan=RESULT" in once(case, fixed).problems[0]
+    assert "no result of renew is missing" in cli(*add, "--result", "renew=done").err
+    cli(*add, "--result", "renew_loan=Renewed")
+    cli(*add, "--contains", "Renewed")
+    case = Case.parse(cli("dataset", "export", "cases").out)
+    assert (once(case, fixed).verdict, once(case, agent).verdict, ran) == ("passed", "failed", [])
+
+
 class Parcel(pydantic.BaseModel):
     weight: float
 

@@ -134,9 +134,10 @@ def _made(
     source: dict[str, Any] = {"label": review.label, "failure_mode": review.failure_mode} if review else {}
     source |= {"good": is_good or None, "conversation": whole or None, "reads": reads or None}
     case = case_of(own, source, [read[key] for key in before], [read[key] for key in after])
-    _supply(case, results or {}, earlier)
     labels: dict[str, Any] = {"tags": earlier.tags, "metadata": earlier.metadata} if earlier else {}
-    return replace(case, expected=expected.plus((more or Expected()).sealed()), **labels)
+    case = replace(case, expected=expected.plus((more or Expected()).sealed()), **labels)
+    _supply(case, results or {}, earlier)
+    return case
 
 
 def _is_good(store: Store, summary: Summary, whole: bool) -> bool:
@@ -172,8 +173,11 @@ def cases_of(store: Store, summary: Summary) -> dict[str, Case]:
 
 
 def _supply(case: Case, results: Mapping[str, Any], earlier: Case | None) -> None:
+    """A stand-in is for a withheld result, or for any call of a tool that the task had and did not use."""
+    called = {call["name"] for call in case.recorded.get("tools", ())}
+    unused = {*case.source.get("tools", ()), *(each.name for each in case.expected.actions)} - called
     lacking = list(withheld(case.recorded))
-    if unknown := results.keys() - {call["name"] for call in lacking}:
+    if unknown := results.keys() - unused - {call["name"] for call in lacking}:
         raise UserError(f"no result of {', '.join(sorted(unknown))} is missing from this case")
     supplied = earlier.recorded.get("tools", ()) if earlier else ()
     known = {call["name"]: call["result"] for call in supplied if "withheld" in call and "result" in call}
@@ -181,6 +185,8 @@ def _supply(case: Case, results: Mapping[str, Any], earlier: Case | None) -> Non
     for call in lacking:
         if call["name"] in known:
             call["result"] = known[call["name"]]
+    for name in sorted(unused & known.keys()):
+        case.recorded.setdefault("tools", []).append({"name": name, "withheld": "not called", "result": known[name]})
 
 
 def add_imported(store: Store, name: str, imported: list[Case], tenant: str | None) -> None:

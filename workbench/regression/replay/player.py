@@ -185,10 +185,11 @@ class Player:
         # A call that was taken from the recording had no further arguments.
         if (not wanted or (change and all(action.recorded for action in wanted))) and any(map(_writes, named)):
             self._fail(f"wrong arguments: {name}: {change}; --any-arguments {name} accepts that")
-        self._refuse_call(name, use.arguments, change, bool(named))
+        stand_in = f"`dataset add --result {name}=RESULT` gives it a stand-in, and "
+        self._refuse_call(name, use.arguments, change, bool(named), stand_in)
 
-    def _refuse_call(self, name: str, given: Any, change: str, has_others: bool) -> NoReturn:
-        loosely = f"--any-arguments {name} accepts other arguments, and " if has_others else ""
+    def _refuse_call(self, name: str, given: Any, change: str, has_others: bool, instead: str = "") -> NoReturn:
+        loosely = f"--any-arguments {name} accepts other arguments, and " if has_others else instead
         change = change and f" ({change})"
         self.refuse(f"{actions.shown(name, given)} has no recording{change}; {loosely}--live {name} runs it")
 
