@@ -29,7 +29,7 @@ class RiskModel:
     def note(self) -> str:
         among = f"{self.judged:,} judged conversation{'s' * (self.judged != 1)}, of which {self.failed:,} failed"
         if self.auc is None:
-            return f"No risk is given: it needs {FEWEST} failures and {FEWEST} successes, and there are {among}."
+            return f"No risk is given: it needs {FEWEST} failures and {FEWEST} successes, and has {among}."
         figure = f"cross-validated AUC is {self.auc:.2f}"
         if not self.weights:
             return f"No risk is given: on {among}, its {figure}, and chance can reach {self.needed:.2f}."
