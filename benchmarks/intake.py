@@ -18,10 +18,13 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from http.client import HTTPConnection
-from itertools import product
 from pathlib import Path
+from random import Random
 from subprocess import DEVNULL, PIPE, Popen, check_output
 from typing import Any
 
@@ -68,52 +71,83 @@ def requests_of(spans: list[SpanRecord]) -> list[bytes]:
     return [encode_request(spans[start : start + BATCH]) for start in range(0, len(spans), BATCH)]
 
 
-class _Contender:
-    """A server, with a token for each round. It is stopped between its rounds, so that its jobs slow no other."""
+def _with_other_traces(spans: list[SpanRecord], number: int) -> list[SpanRecord]:
+    """Trace ids that no other round has, as real ones never repeat."""
+    mask = Random(number).getrandbits(128)
 
-    def __init__(self, python: str, db: str, rounds: int, stack: ExitStack) -> None:
-        command = [python, "-m", "spanloom.cli"]
-        create = [*command, "token", "create", "--role=ingest", "--db", db, "--tenant"]
-        self._tokens = [check_output([*create, f"round-{n}"], stderr=DEVNULL, text=True).strip() for n in range(rounds)]
-        self._server = stack.enter_context(Popen([*command, "serve", "--port=0", "--db", db], stderr=PIPE, text=True))
-        stack.callback(self._server.kill)
-        address = re.search(r"http://([\d.]+:\d+)", self._server.stderr.readline() if self._server.stderr else "")
+    def moved(span: SpanRecord) -> SpanRecord:
+        links = tuple(link._replace(trace_id=link.trace_id ^ mask) for link in span.links)
+        return replace(span, trace_id=span.trace_id ^ mask, links=links)
+
+    return list(map(moved, spans))
+
+
+class _Server:
+    def __init__(self, command: list[str], stack: ExitStack) -> None:
+        self.process = stack.enter_context(Popen(command, stderr=PIPE, text=True))
+        stack.callback(self.process.kill)
+        address = re.search(r"http://([\d.]+:\d+)", self.process.stderr.readline() if self.process.stderr else "")
         assert address, "the server did not start"
         self._address = address[1]
-        self.rounds: list[tuple[float, float]] = []  # seconds, by the clock and of CPU
 
-    def take(self, bodies: list[bytes]) -> None:
-        self._server.send_signal(signal.SIGCONT)
-        headers = {"content-type": "application/x-protobuf", "authorization": f"Bearer {self._tokens.pop()}"}
-        started, cpu = time.perf_counter(), self._cpu_seconds()
+    def send(self, bodies: Iterator[bytes], token: str) -> None:
+        headers = {"content-type": "application/x-protobuf", "authorization": f"Bearer {token}"}
         with closing(HTTPConnection(self._address)) as http:
             for body in bodies:
                 http.request("POST", "/v1/traces", body, headers)
                 reply = http.getresponse()
                 assert (reply.status, reply.read()) == (200, b""), "spans were refused"
-        self.rounds.append((time.perf_counter() - started, self._cpu_seconds() - cpu))
-        self._server.send_signal(signal.SIGSTOP)
 
-    def _cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self._server.pid}/stat").read_text().rpartition(")")[2].split()
+    def cpu_seconds(self) -> float:
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     def peak_mb(self) -> float:
-        return int(Path(f"/proc/{self._server.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+        return int(Path(f"/proc/{self.process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
-def measure(servers: dict[str, tuple[str, str]], spans: list[SpanRecord], rounds: int) -> None:
-    """`servers` has each one's Python and store. They take turns, so that a change in the machine's speed hits all."""
-    bodies = requests_of(spans)
-    print(f"{len(spans):,} spans of {sum(map(len, bodies)) / len(spans):,.0f} bytes; the median of {rounds} rounds:")
+class _Contender:
+    """A store's servers, with a token for each round. They stop between their rounds, so their jobs slow no other."""
+
+    def __init__(self, python: str, db: str, servers: int, rounds: int, stack: ExitStack) -> None:
+        command = [python, "-m", "spanloom.cli"]
+        create = [*command, "token", "create", "--role=ingest", "--db", db, "--tenant"]
+        self._tokens = [check_output([*create, f"round-{n}"], stderr=DEVNULL, text=True).strip() for n in range(rounds)]
+        self.servers = [_Server([*command, "serve", "--port=0", "--db", db], stack) for _ in range(servers)]
+        self.rounds: list[tuple[float, float]] = []  # seconds, by the clock and of the servers' CPU
+
+    def take(self, bodies: list[bytes], senders: int) -> None:
+        self._signal(signal.SIGCONT)
+        waiting, token = iter(bodies), self._tokens.pop()
+        started, cpu = time.perf_counter(), self._cpu_seconds()
+        with ThreadPoolExecutor(senders * len(self.servers)) as pool:
+            list(pool.map(lambda server: server.send(waiting, token), self.servers * senders))
+        self.rounds.append((time.perf_counter() - started, self._cpu_seconds() - cpu))
+        self._signal(signal.SIGSTOP)
+
+    def _signal(self, number: int) -> None:
+        for server in self.servers:
+            server.process.send_signal(number)
+
+    def _cpu_seconds(self) -> float:
+        return sum(server.cpu_seconds() for server in self.servers)
+
+
+def measure(stores: dict[str, tuple[str, str, int]], spans: list[SpanRecord], rounds: int, senders: int) -> None:
+    """Each store has a Python, an address and a number of servers. They take turns, so a slow moment hits all."""
+    size = sum(map(len, requests_of(spans))) / len(spans)
+    print(f"{len(spans):,} spans of {size:,.0f} bytes; senders to a server: {senders}; the median of {rounds} rounds:")
     with ExitStack() as stack:
-        contenders = {name: _Contender(*server, rounds + 1, stack) for name, server in servers.items()}
-        for _, contender in product(range(rounds + 1), contenders.values()):
-            contender.take(bodies)
+        contenders = {name: _Contender(*store, rounds + 1, stack) for name, store in stores.items()}
+        for number in range(rounds + 1):
+            bodies = requests_of(_with_other_traces(spans, number))
+            for contender in contenders.values():
+                contender.take(bodies, senders)
         for name, contender in contenders.items():
             counted = zip(*contender.rounds[1:], strict=True)  # the first round loads code and prices
             by_clock, by_cpu = (len(spans) / statistics.median(seconds) for seconds in counted)
-            print(f"{name}: {by_clock:,.0f} spans/s, {by_cpu:,.0f} a CPU second, peak {contender.peak_mb():.0f} MB")
+            peak = max(server.peak_mb() for server in contender.servers)
+            print(f"{name}: {by_clock:,.0f} spans/s, {by_cpu:,.0f} a CPU second, peak {peak:.0f} MB")
 
 
 def main() -> None:
@@ -122,15 +156,17 @@ def main() -> None:
     parser.add_argument("--db", help="also measure on this PostgreSQL database")
     parser.add_argument("--against", metavar="PYTHON", help="also measure this one's Spanloom, on SQLite")
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--senders", type=int, default=1, help="requests at once to each server; a Collector sends 10")
+    parser.add_argument("--servers", type=int, default=1, help="how many share the PostgreSQL database")
     args = parser.parse_args()
     Path("build").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir="build") as folder:  # not /tmp, which may be memory
-        servers = {"SQLite": (sys.executable, f"{folder}/ours.db")}
+        stores = {"SQLite": (sys.executable, f"{folder}/ours.db", 1)}
         if args.against:
-            servers["the other, on SQLite"] = args.against, f"{folder}/other.db"
+            stores["the other, on SQLite"] = args.against, f"{folder}/other.db", 1
         if args.db:
-            servers["PostgreSQL"] = sys.executable, args.db
-        measure(servers, retail_spans(args.runs), args.rounds)
+            stores["PostgreSQL"] = sys.executable, args.db, args.servers
+        measure(stores, retail_spans(args.runs), args.rounds, args.senders)
 
 
 if __name__ == "__main__":
