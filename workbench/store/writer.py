@@ -188,6 +188,8 @@ class Writer:
         dates = {span.record.span_id: min(span.record.end_ns, self._now) for span in fresh}
         summary.dated_ns = dated_ns(task, dates | {record.span_id: row.dated_ns for row, record in stored})
         searched = [self._encoder.contents.piece(label_piece(text)) for text in labels(task)]
+        for span in task.spans:  # nothing reads the tree again, and without cycles it is freed with no collection
+            span.parent = None
         found = self._summaries[key] = TaskRows.of(summary, derived), searched
         return found
 
