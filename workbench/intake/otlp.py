@@ -7,6 +7,7 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans, Span, TracesData
 
+from spanloom.semconv import attributes as A
 from spanloom.semconv.record import Event, Link, Scope, ScopeAttributes, SpanRecord
 from spanloom.workbench.intake.decoded import (
     MAX_DEPTH,
@@ -19,6 +20,9 @@ from spanloom.workbench.intake.decoded import (
     too_deep,
 )
 from spanloom.workbench.intake.limits import NotProtobuf
+
+# One object for each known name: every later look-up of it then compares addresses, and no text.
+_shared_name = {name: name for name in A.REGISTRY}.get
 
 
 def decode_protobuf(body: bytes) -> Decoded:
@@ -102,7 +106,9 @@ def _id(name: str, data: bytes, size: int) -> int:
 
 
 def _attributes(pairs: Iterable[KeyValue], depth: int = 0) -> dict[str, Any]:
-    return {pair.key: (value := pair.value).string_value or _value(value, depth) for pair in pairs}
+    return {
+        _shared_name(key := pair.key, key): (value := pair.value).string_value or _value(value, depth) for pair in pairs
+    }
 
 
 def _value(value: AnyValue, depth: int) -> Any:
