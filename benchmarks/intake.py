@@ -96,7 +96,8 @@ class _Server:
             for body in bodies:
                 http.request("POST", "/v1/traces", body, headers)
                 reply = http.getresponse()
-                assert (reply.status, reply.read()) == (200, b""), "spans were refused"
+                answer = reply.status, reply.read()
+                assert answer == (200, b""), f"spans were refused: {answer}"
 
     def cpu_seconds(self) -> float:
         fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
