@@ -1,6 +1,7 @@
 """Cases are recorded from real runs through the real SDKs, and replayed with the provider watching."""
 
 import asyncio
+import gc
 import inspect
 import json
 import math
@@ -319,6 +320,16 @@ def test_a_loop_of_ones_own_with_langchains_tools(provider):
     call = {"name": "open_locker", "arguments": {"number": 1}}
     case = by_hand(replies=[{"tool_calls": [call]}], tools=[call | {"result": "open"}])
     assert ([once(case, it, replay="all").runs[0].answer for it in (direct, by_table)], ran) == (['["open"]'] * 2, [])
+
+
+def test_a_frameworks_tool_is_known_in_a_program_that_freezes_its_heap():
+    @tool
+    def open_freezer() -> str:
+        """Pre-forking servers freeze what they have imported."""
+
+    gc.freeze()
+    case = replace(by_hand(), expected=Expected(forbidden_tools=(open_freezer.name,)))
+    assert once(case, lambda question: "Closed").verdict == "passed"
 
 
 def send_cheque(amount):

@@ -149,6 +149,7 @@ def _framework_tools() -> set[str]:
     bases = [
         (getattr(sys.modules[module], name), field) for module, name, field in _TOOL_CLASSES if module in sys.modules
     ]
+    gc.unfreeze()  # or what the agent has frozen would not be listed
     objects, names = gc.get_objects() if bases else [], set()
     kinds = set(map(type, objects))
     for base, field in bases:
