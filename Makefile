@@ -8,7 +8,7 @@ PYTEST := pytest -q -n auto --maxprocesses 4 --dist loadfile
 # The tests start hundreds of processes, and uv compiles nothing.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-install test-oldest test-opentelemetry test-providers test-postgres test-stacks test-real-model collector test-collector bench
+.PHONY: demo test test-end-to-end lint test-install test-oldest test-opentelemetry test-providers test-postgres test-stacks test-real-model collector test-collector bench
 
 demo: $(VENV)/.examples
 	OTEL_TRACES_EXPORTER=$${OTEL_TRACES_EXPORTER:-tree} \
@@ -16,7 +16,11 @@ demo: $(VENV)/.examples
 	$(BIN)/opentelemetry-instrument $(BIN)/python examples/support_agent.py
 
 test: $(VENV)/.test
-	$(BIN)/$(PYTEST) $(ARGS)
+	$(BIN)/$(PYTEST) -m 'not end_to_end' $(ARGS)
+
+# Whole programs, servers, the browser and the manual's examples.
+test-end-to-end: $(VENV)/.test
+	$(BIN)/$(PYTEST) -m end_to_end $(ARGS)
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .

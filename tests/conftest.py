@@ -26,6 +26,13 @@ hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis_settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True, scope="module")
+def short_collections():
+    """A full collection would walk every library that has been imported, which takes a second."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def no_contained_faults():
     """A fault that the guard kept from the application fails the test. To expect one, clear `guard.recent_faults`."""
@@ -71,7 +78,10 @@ def spans(configure, monkeypatch, request):
 
 @pytest.fixture(scope="session")
 def packages():
-    """Gives a cached folder, for PYTHONPATH, with packages that must stay out of the other tests' environment."""
+    """Gives a cached folder, for PYTHONPATH, with packages that must stay out of the other tests' environment.
+
+    It installs them, so a test that uses it is marked `end_to_end`.
+    """
     from support.packages import cached
 
     return cached

@@ -18,6 +18,8 @@ from support.manual import PAGES, Reader, examples, shows
 from support.provider import Provider
 from support.receiver import Receiver
 
+pytestmark = pytest.mark.end_to_end
+
 NAMES = [str(page.relative_to(ROOT)) for page in PAGES]
 SKIPS = {
     "install": "tests/install follows the tutorial from the built wheel",

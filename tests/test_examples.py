@@ -15,6 +15,8 @@ from support.launch import launch
 from support.provider import Provider, ToolCall, chat_stream
 from support.receiver import Receiver
 
+pytestmark = pytest.mark.end_to_end
+
 AGENT = Path(__file__).parents[1] / "examples" / "support_agent.py"
 MANUAL_AGENT = AGENT.with_name("manual_agent.py")
 

@@ -12,6 +12,8 @@ import pytest
 from support.provider import chat
 from support.receiver import HANG
 
+pytestmark = pytest.mark.end_to_end
+
 both_protocols = pytest.mark.parametrize("protocol", ["http", "grpc"])
 ONLY_AT_EXIT = {"OTEL_BSP_SCHEDULE_DELAY": "600000"}
 

@@ -5,8 +5,12 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from support.provider import Provider, ToolCall, chat
 from support.receiver import Receiver
+
+pytestmark = pytest.mark.end_to_end
 
 PRELUDE = """
 import json, logging, os, signal, sys, threading, time

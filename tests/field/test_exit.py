@@ -9,6 +9,8 @@ from support.launch import launch
 from support.provider import USAGE, Provider, chat
 from support.receiver import Receiver
 
+pytestmark = pytest.mark.end_to_end
+
 SCRIPT = """
 import sys, openai
 client = openai.OpenAI(base_url=sys.argv[1], api_key="test")

@@ -10,6 +10,8 @@ from field.workloads import WORKLOADS, prompt
 
 from spanloom.core.frozen import Frozen
 
+pytestmark = pytest.mark.end_to_end
+
 MODES = {"off": {}, "on": {"snapshot_rate": 1}, "on failure": {"snapshot_on_failure": True}}
 PER_CALL = {"Call", "Exchange", "ModelCall", "Operation", "Task", "Tap", "Frozen", "SpanRecord", "OpenRun", "_Span"}
 

@@ -23,6 +23,8 @@ from support.packages import install
 from support.provider import USAGE, Provider, Reply, ToolCall, chat, chat_stream, error
 from support.receiver import Receiver
 
+pytestmark = pytest.mark.end_to_end
+
 STOCK = (
     *(f"opentelemetry-instrumentation-{name}==0.67b1" for name in ("fastapi", "asgi", "httpx")),
     "opentelemetry-instrumentation-logging==0.67b2",

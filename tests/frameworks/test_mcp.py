@@ -166,6 +166,7 @@ VERSION_1 = """
 """
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("client_counts", [True, False])
 def test_version_1(packages, tmp_path, client_counts):
     env = {

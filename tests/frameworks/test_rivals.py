@@ -22,6 +22,8 @@ from support.provider import (
 )
 from support.receiver import Receiver
 
+pytestmark = pytest.mark.end_to_end
+
 APP = Path(__file__).with_name("rival_app.py")
 VENDORS = {
     "openinference.instrumentation": (

@@ -2,6 +2,8 @@ import pytest
 
 from support.launch import launch
 
+pytestmark = pytest.mark.end_to_end
+
 SCRIPT = """
     import {first}
     from langchain_core.language_models import FakeListChatModel

@@ -8,6 +8,8 @@ from support.launch import launch
 from support.provider import ToolCall, chat, embeddings, error, message_stream, response_stream, sse
 from support.receiver import Receiver
 
+pytestmark = pytest.mark.end_to_end
+
 MAIL = "marker.person@example.com"
 TEXT = f"MARKERWORDS 邮箱{MAIL}，卡号4111 1111 1111 1111。"
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"

@@ -8,6 +8,8 @@ from metrics.launched import run
 from support.provider import Provider, ToolCall, chat, error
 from support.receiver import Receiver
 
+pytestmark = pytest.mark.end_to_end
+
 LOGS = {"SPANLOOM_EXPORT_LOGS": "true"}
 MODE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 PREAMBLE = """

@@ -10,6 +10,8 @@ from metrics.launched import run
 from support.provider import Provider, chat
 from support.receiver import HANG, Receiver
 
+pytestmark = pytest.mark.end_to_end
+
 CALLS = """
 from opentelemetry import metrics, trace
 def call(times=1, **more):

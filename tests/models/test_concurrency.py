@@ -9,6 +9,8 @@ from spanloom.semconv import attributes as A
 from support.launch import ROOT, launch
 from support.receiver import Receiver
 
+pytestmark = pytest.mark.end_to_end
+
 ROUNDS = 5
 LOOP = {"llm_call": 3, "tool_call": 6, "tool_result": 6}
 EXPECTED = {

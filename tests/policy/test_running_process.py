@@ -8,10 +8,14 @@ import sys
 import time
 from contextlib import contextmanager
 
+import pytest
+
 from spanloom.cli import main
 from spanloom.policy import edit, pseudonym
 from support.launch import command
 from support.manual import examples
+
+pytestmark = pytest.mark.end_to_end
 
 SERVICE = """
 import sys, spanloom

@@ -13,6 +13,8 @@ from support.provider import ToolCall, chat
 from support.receiver import Receiver
 from support.redaction_cases import PRIVATE, VALUES
 
+pytestmark = pytest.mark.end_to_end
+
 SAY = """
 import sys, spanloom
 from opentelemetry import trace

@@ -51,9 +51,7 @@ def call(request, spans, configure, provider, caplog):
         provider.queue(reply)
         return asyncio.run(main())
 
-    gc.freeze()  # so that a test's own collection has little to look at
     yield run
-    gc.unfreeze()
     assert not [r for r in caplog.get_records("call") if r.levelno >= logging.WARNING and r.name != "spanloom"]
 
 

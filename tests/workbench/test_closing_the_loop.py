@@ -10,6 +10,8 @@ import pytest
 from support.browser import browser, page  # noqa: F401
 from support.manual import Reader
 
+pytestmark = pytest.mark.end_to_end
+
 SHIP = """
 export OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:4319 SPANLOOM_SNAPSHOT_RATE=1
 SUPPORT_PROMPT=v2 opentelemetry-instrument python examples/support_agent.py

@@ -14,6 +14,8 @@ from support.browser import browser, page  # noqa: F401
 from support.launch import ROOT, launch
 from support.workbench import refund_task, span
 
+pytestmark = pytest.mark.end_to_end
+
 # ruff: noqa: F811
 MANY = ["/", "/sessions", "/tasks", "/findings", "/stats", "/explain", "/compare"]
 MARKUP = "\"'><img class=x src=x></title><b class=x>退款{{7*7}}"

@@ -24,6 +24,8 @@ from support.scoring import answered_task
 from support.stores import rows_of
 from support.workbench import NOW_NS, bearer, refund_task, send, server_process, serving, span, wait_until
 
+pytestmark = pytest.mark.end_to_end
+
 DAY = 86400
 
 

@@ -19,6 +19,8 @@ from support.clients import MODEL, function_tools, openai_client
 from support.provider import ToolCall, chat
 from support.workbench import refund_task, send, span
 
+pytestmark = pytest.mark.end_to_end
+
 # ruff: noqa: F811
 
 

@@ -2,10 +2,14 @@
 
 import json
 
+import pytest
+
 from spanloom.workbench.access import tokens
 from support.browser import browser, page  # noqa: F401
 from support.scoring import answered_task
 from support.workbench import refund_task, span
+
+pytestmark = pytest.mark.end_to_end
 
 MARKUP = '<img src=x onerror="alert(1)"></textarea><script>alert(2)</script>'
 
