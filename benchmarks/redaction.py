@@ -237,7 +237,7 @@ def read(path: Path) -> list[dict]:
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
+    parser.add_argument("folder", nargs="?", type=Path)
     parser.add_argument("--hostile", nargs="+", type=float, metavar="MB", help="time hostile texts of these sizes")
     args = parser.parse_args()
     folder = args.folder
@@ -252,7 +252,7 @@ def main() -> None:
         print(f"model-written templates with Faker's values, {name}:")
         personal_data(list(redaction_texts.rows(half)), redactor)
     injections(security)
-    if folder.exists():
+    if folder:
         print("pii-texts.jsonl, tuned on:")
         personal_data(read(folder / "pii-texts.jsonl"), redactor)
         retail([run["traj"] for run in read(folder / "retail-runs.jsonl")], security, redactor)
