@@ -123,6 +123,53 @@ def test_a_child_that_is_terminated_at_once_dies(serve, spawn):
     finish(spawn(script, serve().env))
 
 
+@pytest.mark.parametrize(("method", "timeout"), [("fork", None), ("spawn", 30)])
+def test_a_child_that_slept_through_its_sigterm_dies(serve, spawn, method, timeout):
+    """As when the signal lands just before a blocking call: Python notes it, but nothing wakes the main thread."""
+    receiver = serve()
+    script = f"""
+        import multiprocessing, threading
+        def sleep_through(ready):
+            work("child")
+            threading.Thread(target=time.sleep, args=(600,), daemon=True).start()
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+            threading.Timer(0.2, ready.set).start()
+            time.sleep(600)
+        if __name__ == "__main__":
+            context = multiprocessing.get_context({method!r})
+            child = context.Process(target=sleep_through, args=(ready := context.Event(),))
+            child.start()
+            ready.wait()
+            child.terminate()
+            child.join({timeout})
+            print(child.exitcode)
+            child.kill()
+    """
+    assert finish(spawn(script, receiver.env | {"PYTHONWARNINGS": "ignore"})).split() == ["-15"]
+    assert names(receiver) == ["child"]
+
+
+def test_joining_a_child_that_outlives_its_sigterm_times_out(serve, spawn):
+    script = """
+        import multiprocessing
+        def stay(ready):
+            signal.signal(signal.SIGTERM, lambda *_: print("once", flush=True))
+            ready.set()
+            while True:
+                time.sleep(0.01)
+        context = multiprocessing.get_context("fork")
+        child = context.Process(target=stay, args=(ready := context.Event(),))
+        child.start()
+        ready.wait()
+        child.terminate()
+        child.join(timeout=1)
+        print(child.exitcode, flush=True)
+        child.kill()
+    """
+    said = finish(spawn(script, serve().env | {"PYTHONWARNINGS": "ignore"}))
+    assert sorted(said.split()) == ["None", "once"]
+
+
 HANDLERS = {
     "none": ("", -15),
     "exits": ("signal.signal(15, lambda *_: sys.exit(3))", 3),

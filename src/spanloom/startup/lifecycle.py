@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 from spanloom.core.guard import contained
 from spanloom.core.patching import replace
 from spanloom.runtime import runtime
+from spanloom.startup import children
 
 EXIT_SECONDS = 10.0  # only against a deadlock: the gate bounds its own wait for backends
 _SERVERLESS = (
@@ -76,6 +77,7 @@ class Ending:
         if hasattr(os, "fork"):
             runtime.forks.in_child(self._in_child, self._hold_sigterm)
             _stand_in_for_default(self.on_sigterm)
+            children.install()
 
     def come_first(self) -> None:
         """Exit hooks run latest first. After a provider's own, traces and metrics would each wait for the backend."""
@@ -85,6 +87,8 @@ class Ending:
     def withdraw(self) -> None:
         self._finished = True
         atexit.unregister(self.at_exit)
+        if hasattr(os, "fork"):
+            children.withdraw()
         if _get_handler(signal.SIGTERM) == self.on_sigterm:
             with suppress(ValueError):  # only the main thread may; the handler then ends the process all the same
                 _set_handler(signal.SIGTERM, _signal.SIG_DFL)
