@@ -27,7 +27,7 @@ rules:
 	$(PYTHON) -m generator.monitoring
 
 test: collector test-programs
-	cd .. && $(PYTHON) -m pytest tests/collector
+	cd .. && $(PYTHON) -m pytest -q -n 2 --dist loadfile tests/collector
 
 test-programs: $(JAEGER) $(KAFKA) $(DATADOG) $(PROMETHEUS)
 	mkdir -p $(BUILD)

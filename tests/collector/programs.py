@@ -7,6 +7,7 @@ import sys
 import time
 import urllib.request
 from contextlib import suppress
+from itertools import cycle
 from pathlib import Path
 
 import yaml
@@ -15,16 +16,15 @@ ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build"
 CONFIGS = ROOT / "collector-config"
 
-_handed_out = set()
+# Each pytest worker has ports of its own, below those that the system hands out.
+_FIRST_PORT = 20_000 + 3_000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+_ports = cycle(range(_FIRST_PORT, _FIRST_PORT + 3_000))
 
 
 def free_port():
-    while True:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
-        if port not in _handed_out:
-            _handed_out.add(port)
+    for port in _ports:
+        with suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
             return port
 
 
