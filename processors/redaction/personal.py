@@ -70,7 +70,8 @@ _BARE_SHAPES: dict[Kind, str] = {
     rf"|(?:{_MONTH} \d\d?(?:st|nd|rd|th)?,?|\d\d?(?:st|nd|rd|th)?[ -]{_MONTH})[ -]\d{{4}}"
     r"|(?:datetime\.)?date(?:time)?\([\d, ]+\)",
     "street": rf"{_HAN}[\w#-]*|{_STREET}",
-    "postcode": r"(?:\d{3,8}(?:-\d{3,4}| [A-Z]{2}\b)?|[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z][A-Z\d])(?![A-Za-z\d]|\.\d)",
+    "postcode": r"(?:\d{3} \d\d|\d{3,8}(?:-\d{3,4}| [A-Z]{2}\b)?|[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z][A-Z\d])"
+    r"(?![A-Za-z\d]|\.\d)",
     "number": r"[A-Z]{0,4}[ -]?\d[\dA-Z]*(?:[ .-][\dA-Z]*\d[\dA-Z]*)*(?![A-Za-z\d])",
     "person": rf"{_HAN}{{2,4}}(?!{_HAN})|{FULL_NAME}{_ENDS}(?!\.)",
 }

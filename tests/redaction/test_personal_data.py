@@ -66,6 +66,11 @@ def test_attributes():
     assert redactor.attributes(kept | private) == kept | expected
 
 
+@pytest.mark.parametrize("code", ["19122", "19122-1234", "394 13", "7412 SL", "SW1A 1AA"])
+def test_a_postcode_after_its_label_goes_whole(code):
+    assert redactor.text(f"ZIP: {code}, 2 items") == f"ZIP: {MARKER}, 2 items"
+
+
 keys = st.sampled_from(["name", "last_name", "address", "zip", "dob", "customer", "password", "Okafor", "first", "0"])
 pieces = st.sampled_from([*"\"'\\\n :,{}[]|=+", "Okafor", "Null", "12 Oak St", "19122", "张伟", "zip", "dob", "%22"])
 texts = st.lists(pieces, max_size=6).map("".join) | st.sampled_from([plain(case) for case, _ in CASES])
