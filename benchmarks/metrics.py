@@ -45,7 +45,7 @@ def main():
 
     provider = LoggerProvider()
     provider.add_log_record_processor(OutboxProcessor(SimpleNamespace(put=lambda body, count: None)))
-    gate.join(provider, lambda trace_id: None)
+    gate.join(provider)
     bridge.install(provider)
     logging.root.addHandler(logging.NullHandler())
     report("a log record, redacted and encoded", lambda: logging.warning("order %d was refunded", time.time_ns()), 1000)

@@ -103,8 +103,9 @@ def model_call(messages: Frozen, trace_id: int = 0) -> SpanRecord:
 def timings(security: SecurityEvents, redactor: redaction.Redactor) -> None:
     render = Render()
 
-    def scan(messages):
-        security(record := model_call(Frozen(messages)))
+    def scan(text):
+        unseen = f"{next(ids)} {text}"  # a message that has been seen costs next to nothing
+        security(record := model_call(Frozen([{"role": "user", "parts": [{"type": "text", "content": unseen}]}])))
         return record
 
     print(f"{'µs of CPU':34}{'redact':>9}{'MB/s':>7}{'scan':>9}{'both':>9}")
@@ -124,8 +125,8 @@ def timings(security: SecurityEvents, redactor: redaction.Redactor) -> None:
     }.items():
         messages = [{"role": "user", "parts": [{"type": "text", "content": text}]}]
         alone = microseconds(partial(redactor.json, messages))
-        both = microseconds(lambda messages=messages: render(scan(messages)))
-        scanned = microseconds(partial(scan, messages))
+        both = microseconds(lambda text=text: render(scan(text)))
+        scanned = microseconds(partial(scan, text))
         print(f"{name:34}{alone:9.1f}{len(dumps(messages)) / alone:7.0f}{scanned:9.1f}{both:9.1f}")
     spent = microseconds(lambda: redactor.attributes({**METADATA, A.RESPONSE_ID: f"chatcmpl-Bx{next(ids)}"}))
     print(f"{'25 attributes, one never seen':34}{spent:9.1f}")
